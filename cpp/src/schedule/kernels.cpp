@@ -1,0 +1,123 @@
+#include "schedule/kernels.hpp"
+
+#include <cstdlib>
+#include <cstring>
+
+#if defined(__x86_64__) && defined(__GNUC__) && !defined(_WIN32)
+#define PACELINE_HAS_AVX2_PATH 1
+#include <immintrin.h>
+#else
+#define PACELINE_HAS_AVX2_PATH 0
+#endif
+
+namespace paceline {
+namespace {
+
+#if PACELINE_HAS_AVX2_PATH
+
+bool use_avx2() {
+  static const bool chosen = [] {
+    const char* portable = std::getenv("PACELINE_PORTABLE");
+    return !(portable && std::strcmp(portable, "1") == 0) && __builtin_cpu_supports("avx2");
+  }();
+  return chosen;
+}
+
+// `flatten` compiles the very same loop again, for the wider registers.
+template <class Loop>
+__attribute__((target("avx2"), flatten)) void run_with_avx2(Loop loop) {
+  loop();
+}
+
+// Compilers do not vectorise a loop with an early exit, so this one is spelled out. It may stop up
+// to three values short at the end of the array.
+__attribute__((target("avx2"))) std::size_t skip_within_avx2(const double* values,
+                                                             std::size_t count, double low,
+                                                             double high) {
+  const __m256d lows = _mm256_set1_pd(low), highs = _mm256_set1_pd(high);
+  std::size_t i = 0;
+  for (; i + 4 <= count; i += 4) {
+    const __m256d four = _mm256_loadu_pd(values + i);
+    const int outside = _mm256_movemask_pd(_mm256_or_pd(_mm256_cmp_pd(four, lows, _CMP_NGE_UQ),
+                                                        _mm256_cmp_pd(four, highs, _CMP_NLT_UQ)));
+    if (outside) return i + static_cast<std::size_t>(__builtin_ctz(static_cast<unsigned>(outside)));
+  }
+  return i;
+}
+
+#else
+
+bool use_avx2() { return false; }
+
+#endif
+
+template <class Loop>
+void vectorised(Loop loop) {
+#if PACELINE_HAS_AVX2_PATH
+  if (use_avx2()) return run_with_avx2(loop);
+#endif
+  loop();
+}
+
+template <Shape kShape>
+void fill_shaped(const Segment& shared, const double* steps, double* out, std::size_t count) {
+  vectorised([&shared, steps, out, count] {
+    const Segment segment = shared;  // A copy, which the stores to `out` cannot alias.
+    for (std::size_t i = 0; i < count; ++i) out[i] = segment.shaped_at<kShape>(steps[i]);
+  });
+}
+
+}  // namespace
+
+std::string_view instruction_set() { return use_avx2() ? "avx2" : "portable"; }
+
+void load_steps(const double* steps, double* out, std::size_t count) {
+  vectorised([=] {
+    for (std::size_t i = 0; i < count; ++i) out[i] = steps[i] + 0.0;
+  });
+}
+
+void load_steps(const std::int64_t* steps, double* out, std::size_t count) {
+  vectorised([=] {
+    // AVX2 cannot convert 64-bit integers. But one below 2^52, put in the low bits of the double
+    // 2^52, makes their sum.
+    std::uint64_t all_bits = 0;
+    for (std::size_t i = 0; i < count; ++i) {
+      const auto step = static_cast<std::uint64_t>(steps[i]);
+      const std::uint64_t bits = step | 0x4330000000000000;
+      double sum;
+      std::memcpy(&sum, &bits, sizeof sum);
+      out[i] = sum - 0x1p52;
+      all_bits |= step;
+    }
+    if (all_bits >> 52) {
+      for (std::size_t i = 0; i < count; ++i) out[i] = static_cast<double>(steps[i]);
+    }
+  });
+}
+
+std::size_t count_leading_within(const double* values, std::size_t count, double low, double high) {
+  std::size_t i = 0;
+#if PACELINE_HAS_AVX2_PATH
+  if (use_avx2()) i = skip_within_avx2(values, count, low, high);
+#endif
+  while (i < count && values[i] >= low && values[i] < high) ++i;
+  return i;
+}
+
+void fill_segment(const Segment& segment, const double* steps, double* out, std::size_t count) {
+  switch (segment.shape()) {
+    case Shape::hold:
+      return fill_shaped<Shape::hold>(segment, steps, out, count);
+    case Shape::linear:
+      return fill_shaped<Shape::linear>(segment, steps, out, count);
+    case Shape::cosine:
+      return fill_shaped<Shape::cosine>(segment, steps, out, count);
+    case Shape::geometric:
+      return fill_shaped<Shape::geometric>(segment, steps, out, count);
+    case Shape::sqrt:
+      return fill_shaped<Shape::sqrt>(segment, steps, out, count);
+  }
+}
+
+}  // namespace paceline

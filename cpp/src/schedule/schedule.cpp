@@ -1,0 +1,66 @@
+#include "paceline/schedule/schedule.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "arguments.hpp"
+#include "schedule/kernels.hpp"
+#include "schedule/node.hpp"
+
+namespace paceline {
+namespace {
+
+[[noreturn]] void refuse_step(double step) { refuse("step", "be finite and not negative", step); }
+
+[[noreturn]] void refuse_result(double step, double value) {
+  refuse("the schedule's value at step " + number_text(step), "be finite", value);
+}
+
+template <class Step>
+void evaluate_blocks(const Node& node, const Step* steps, double* out, std::size_t count) {
+  std::vector<double> memory((node.depth() + 1) * kBlock);
+  // Steps are checked in a private copy, so a thread that changes them cannot do harm.
+  double* const block = memory.data();
+  for (std::size_t done = 0; done < count; done += kBlock) {
+    const std::size_t size = std::min(kBlock, count - done);
+    load_steps(steps + done, block, size);
+    const std::size_t valid = count_leading_within(block, size, 0, kInfinity);
+    if (valid < size) refuse_step(block[valid]);
+    double* const values = out + done;
+    node.fill(block, values, size, block + kBlock);
+    const std::size_t finite =
+        count_leading_within(values, size, std::numeric_limits<double>::lowest(), kInfinity);
+    if (finite < size) refuse_result(block[finite], values[finite]);
+  }
+}
+
+}  // namespace
+
+Schedule::Schedule(double value) : Schedule(constant(value)) {}
+
+double Schedule::operator()(double step) const {
+  if (!(step >= 0 && step < kInfinity)) refuse_step(step);
+  const double value = node_->at(step + 0.0);
+  if (!std::isfinite(value)) refuse_result(step, value);
+  return value;
+}
+
+void Schedule::evaluate(const double* steps, double* out, std::size_t count) const {
+  evaluate_blocks(*node_, steps, out, count);
+}
+
+void Schedule::evaluate(const std::int64_t* steps, double* out, std::size_t count) const {
+  evaluate_blocks(*node_, steps, out, count);
+}
+
+std::string Schedule::text() const {
+  std::string text;
+  node_->write(text);
+  return text;
+}
+
+bool Schedule::operator==(const Schedule& other) const {
+  return node_ == other.node_ || text() == other.text();
+}
+
+}  // namespace paceline
