@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+namespace paceline::detail {
+
+// The latest `capacity` values. It fills from slot 0.
+class Ring {
+ public:
+  explicit Ring(std::size_t capacity) : slots_(capacity) {}
+
+  void push(double value) {
+    slots_[head_] = value;
+    if (++head_ == capacity()) {
+      head_ = 0;
+      full_ = true;
+    }
+  }
+
+  void clear() {
+    head_ = 0;
+    full_ = false;
+  }
+
+  std::size_t capacity() const { return slots_.size(); }
+  std::size_t size() const { return full_ ? capacity() : head_; }
+  bool full() const { return full_; }
+  std::size_t head() const { return head_; }  // The slot that the next value goes to.
+  double operator[](std::size_t slot) const { return slots_[slot]; }
+
+  // The values, oldest first, each multiplied by `sign`.
+  std::vector<double> in_order(double sign = 1) const {
+    std::vector<double> values;
+    values.reserve(size());
+    for (std::size_t slot = head_; slot < size(); ++slot) values.push_back(sign * slots_[slot]);
+    for (std::size_t slot = 0; slot < head_; ++slot) values.push_back(sign * slots_[slot]);
+    return values;
+  }
+
+ private:
+  std::vector<double> slots_;
+  std::size_t head_ = 0;
+  bool full_ = false;
+};
+
+}  // namespace paceline::detail

@@ -1,0 +1,21 @@
+#include "paceline/plateau/non_finite.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "arguments.hpp"
+
+namespace paceline {
+
+NonFinite::NonFinite(std::int64_t count) : count_(checked_count("NonFinite: count", count, 1)) {}
+
+bool NonFinite::update(double value) {
+  run_ = std::isfinite(value) ? 0 : std::min(run_ + 1, count_);
+  return run_ == count_;
+}
+
+void NonFinite::load_from(const DetectorState& state) {
+  run_ = checked_count("state: count", state.count, 0, count_);
+}
+
+}  // namespace paceline

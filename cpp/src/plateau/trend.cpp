@@ -1,0 +1,101 @@
+#include "paceline/plateau/trend.hpp"
+
+#include <cmath>
+
+#include "arguments.hpp"
+#include "paceline/plateau/counts.hpp"
+
+namespace paceline {
+
+using detail::LineFit;
+using detail::Moments;
+using detail::Walk;
+
+Trend::Trend(std::int64_t window, double confidence, double trim, Mode mode)
+    : confidence_(confidence),
+      z_squared_(detail::squared_z("Trend: confidence", confidence)),
+      trim_(checked_within("Trend: trim", trim, 0, 1)),
+      mode_(mode),
+      ring_(static_cast<std::size_t>(checked_count("Trend: window", window, 3, kMaxWindow))),
+      plain_(ring_.capacity()),
+      robust_(ring_.capacity()),
+      plain_fit_(static_cast<double>(window)),
+      robust_fit_(plain_fit_) {}
+
+bool Trend::update(double value) {
+  if (skips(value)) return false;
+  value *= sign_of(mode_);
+  if (!ring_.full()) must_keep_ = detail::kept_count(static_cast<double>(size() + 1), trim_);
+  ring_.push(value);
+  plain_.pushed(ring_, value);
+  robust_.pushed(ring_, value);
+  const Moments kept = slide_quantile();
+  // A count equals the window exactly when the fit of the whole window is undecided.
+  // The walk is from the newest value back, so a falling loss is a rising line.
+  if (!ring_.full() || plain_fit_.rises(plain_.whole(ring_), Walk::from_last, z_squared_)) {
+    return false;
+  }
+  if (kept.count < 3) return false;
+  if (kept.count != robust_fit_.count()) robust_fit_ = LineFit(kept.count);
+  return !robust_fit_.rises(kept, Walk::from_last, z_squared_);
+}
+
+// Moves the limit until it keeps the lowest must_keep_ values and their ties, and no others.
+Moments Trend::slide_quantile() {
+  for (;;) {
+    const detail::TrimmedMoments whole = robust_.whole(ring_);
+    if (whole.kept.count < must_keep_) {
+      robust_.switch_to({whole.lowest_dropped}, ring_);
+    } else if (whole.kept.count - whole.ties >= must_keep_) {
+      robust_.switch_to({std::nextafter(whole.highest_kept, -HUGE_VAL)}, ring_);
+    } else {
+      return whole.kept;
+    }
+  }
+}
+
+std::size_t Trend::steps_without_decrease(bool robust) const {
+  return robust ? count_steps_without_decrease_robust(ring_.in_order(), confidence_, trim_)
+                : count_steps_without_decrease(ring_.in_order(), confidence_);
+}
+
+double Trend::slope() const {
+  const Moments all = plain_.whole(ring_);
+  const double n = all.count;
+  if (n < 2) return 0;
+  return sign_of(mode_) * (all.ranked - 0.5 * (n - 1) * all.sum) * 12 / ((n * n - 1) * n);
+}
+
+double Trend::probability_of_decrease() const {
+  const Moments all = plain_.whole(ring_);
+  return all.count < 3 ? 0.5 : LineFit(all.count).probability_of_rise(all, Walk::from_last);
+}
+
+void Trend::restart() {
+  plain_.clear(ring_);
+  robust_.clear(ring_);
+  ring_.clear();
+}
+
+std::string Trend::text() const {
+  return "Trend(" + std::to_string(window()) + option_text("confidence", confidence_, 0.51) +
+         option_text("trim", trim_, 0.1) + mode_text(mode_) + ")";
+}
+
+// The counter is the head of a full ring. It decides how the sums are grouped, and so their last
+// bits.
+void Trend::save_to(DetectorState& state) const {
+  state.values = ring_.in_order(sign_of(mode_));
+  state.count = ring_.full() ? static_cast<std::int64_t>(ring_.head()) : 0;
+}
+
+void Trend::load_from(const DetectorState& state) {
+  const std::size_t last_head = state.values.size() == window() ? window() - 1 : 0;
+  const auto head = static_cast<std::size_t>(
+      checked_count("state: count", state.count, 0, static_cast<std::int64_t>(last_head)));
+  restart();
+  for (std::size_t i = 0; i < head; ++i) update(state.values[i]);
+  for (const double value : state.values) update(value);
+}
+
+}  // namespace paceline
