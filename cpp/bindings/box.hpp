@@ -1,0 +1,200 @@
+// Python types that hold a C++ value in place.
+//
+// py::class_ is not used: its instances can exist without their value (`Trend.__new__(Trend)`), and
+// it has no vectorcall slot. A Box is built whole in __new__, and its type is final and immutable.
+// pybind11 still wraps every method that is not called once per step.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <functional>
+#include <new>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "paceline/paceline.hpp"
+
+namespace paceline::bindings {
+
+namespace py = pybind11;
+
+// Calls `body`, and turns a C++ exception into a Python one, for slots that pybind11 does not wrap.
+template <class Body>
+PyObject* guarded(Body body) noexcept {
+  try {
+    return body();
+  } catch (py::error_already_set& error) {
+    error.restore();
+  } catch (const py::builtin_exception& error) {
+    error.set_error();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_ValueError, error.what());
+  }
+  return nullptr;
+}
+
+template <class T>
+struct Box {
+  PyObject base;
+  vectorcallfunc call;
+  alignas(T) unsigned char storage[sizeof(T)];
+
+  // These three are set once, at import, and live as long as the process.
+  static inline PyTypeObject* type = nullptr;
+  static inline PyObject* factory = nullptr;
+  static inline vectorcallfunc call_slot = nullptr;
+
+  static T& of(PyObject* self) {
+    return *std::launder(reinterpret_cast<T*>(reinterpret_cast<Box*>(self)->storage));
+  }
+
+  // Null unless `object` holds a T.
+  static T* find(py::handle object) {
+    return Py_TYPE(object.ptr()) == type ? &of(object.ptr()) : nullptr;
+  }
+
+  static py::object make(T value) {
+    PyObject* self = type->tp_alloc(type, 0);
+    if (!self) throw py::error_already_set();
+    reinterpret_cast<Box*>(self)->call = call_slot;
+    new (reinterpret_cast<Box*>(self)->storage) T(std::move(value));
+    return py::reinterpret_steal<py::object>(self);
+  }
+
+  static PyObject* construct(PyTypeObject*, PyObject* args, PyObject* kwargs) {
+    return PyObject_Call(factory, args, kwargs);
+  }
+
+  static void destroy(PyObject* self) {
+    of(self).~T();
+    type->tp_free(self);
+    Py_DECREF(type);
+  }
+};
+
+template <class Function>
+PyType_Slot slot(int id, Function* function) {
+  return {id, reinterpret_cast<void*>(function)};
+}
+
+// Creates the type paceline.<name>, and adds methods to it. It is immutable once this is destroyed.
+// A docstring starts with its signature, as in "name(a, b=1)\n--\n\nText".
+template <class T>
+class BoxType {
+ public:
+  BoxType(py::module_& module, const char* name, const char* doc,
+          std::vector<PyType_Slot> slots = {})
+      : name_(name) {
+    static const std::string full_name = std::string("paceline.") + name;
+    slots.push_back(slot(Py_tp_new, &Box<T>::construct));
+    slots.push_back(slot(Py_tp_dealloc, &Box<T>::destroy));
+    slots.push_back({Py_tp_doc, const_cast<char*>(doc)});
+    slots.push_back({0, nullptr});
+    PyType_Spec spec{full_name.c_str(), sizeof(Box<T>), 0, Py_TPFLAGS_DEFAULT, slots.data()};
+    type_ = PyType_FromSpec(&spec);
+    if (!type_) throw py::error_already_set();
+    Box<T>::type = reinterpret_cast<PyTypeObject*>(type_.ptr());
+    module.attr(name) = type_;
+    def("__repr__", [](const T& self) { return self.text(); });
+  }
+
+  BoxType(const BoxType&) = delete;
+
+  ~BoxType() {
+    Box<T>::type->tp_flags |= Py_TPFLAGS_IMMUTABLETYPE;
+    if (!Box<T>::call_slot) return;
+    Box<T>::type->tp_vectorcall_offset = offsetof(Box<T>, call);
+    Box<T>::type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
+  }
+
+  template <class Function, class... Extra>
+  BoxType& constructor(Function function, const Extra&... extra) {
+    Box<T>::factory = py::cpp_function(function, py::name(name_), extra...).release().ptr();
+    return *this;
+  }
+
+  template <class Function, class... Extra>
+  BoxType& def(const char* name, Function function, const Extra&... extra) {
+    return set(name, py::cpp_function(function, py::name(name), py::is_method(type_), extra...));
+  }
+
+  template <class Getter>
+  BoxType& property(const char* name, Getter getter, const char* doc = "") {
+    const py::handle builtin(reinterpret_cast<PyObject*>(&PyProperty_Type));
+    const auto get = [getter](const T& self) { return std::invoke(getter, self); };
+    return set(name, builtin(py::cpp_function(get), py::none(), py::none(), doc));
+  }
+
+  BoxType& set(const char* name, const py::object& value) {
+    type_.attr(name) = value;
+    return *this;
+  }
+
+  // Adds state_dict's other half, under both its names. pybind11 must not see the second: it takes
+  // a function called __setstate__ for a constructor of one of its own classes.
+  template <class Function>
+  BoxType& loaded_by(Function load, const char* doc) {
+    def("load_state_dict", load, py::arg("state"), doc);
+    return set("__setstate__", type_.attr("__dict__")["load_state_dict"]);
+  }
+
+  BoxType& compared_by_text() {
+    def("__eq__", [](const T& a, const T& b) { return a.text() == b.text(); }, py::is_operator());
+    return def("__hash__", [](const T& self) { return py::hash(py::str(self.text())); });
+  }
+
+  // Pickles as the constructor's arguments, read from the attributes of the same names, and then
+  // as state_dict() if there is one.
+  BoxType& pickled_by(std::vector<const char*> arguments) {
+    return def("__reduce__", [arguments](py::handle self) -> py::tuple {
+      py::dict kwargs;
+      for (const char* name : arguments) kwargs[name] = self.attr(name);
+      return py::make_tuple(
+          py::module_::import("copyreg").attr("__newobj_ex__"),
+          py::make_tuple(py::type::of(self), py::tuple(), kwargs),
+          py::hasattr(self, "state_dict") ? self.attr("state_dict")() : py::none());
+    });
+  }
+
+ private:
+  const char* name_;
+  py::handle type_;
+};
+
+// Lets pybind11 pass boxed values in and out.
+template <class T>
+struct BoxCaster {
+  static constexpr auto name = py::detail::const_name("object");
+  template <class>
+  using cast_op_type = T&;
+
+  bool load(py::handle source, bool) { return (value = Box<T>::find(source)) != nullptr; }
+  operator T&() { return *value; }
+  static py::handle cast(T source, py::return_value_policy, py::handle) {
+    return Box<T>::make(std::move(source)).release();
+  }
+
+  T* value = nullptr;
+};
+
+}  // namespace paceline::bindings
+
+#define PACELINE_BOXED(T)                                                                          \
+  template <>                                                                                      \
+  struct pybind11::detail::type_caster<paceline::T> : paceline::bindings::BoxCaster<paceline::T> { \
+  }
+
+PACELINE_BOXED(Schedule);
+PACELINE_BOXED(Trend);
+PACELINE_BOXED(Patience);
+PACELINE_BOXED(LastK);
+PACELINE_BOXED(Tiered);
+PACELINE_BOXED(NonFinite);
+PACELINE_BOXED(Cut);
+PACELINE_BOXED(Anneal);
+PACELINE_BOXED(Stop);
+PACELINE_BOXED(Rule);
+PACELINE_BOXED(Controller);

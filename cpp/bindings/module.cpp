@@ -1,0 +1,14 @@
+#include "bindings.hpp"
+
+PYBIND11_MODULE(_core, module) {
+  namespace bindings = paceline::bindings;
+  pybind11::options options;
+  options.disable_function_signatures();  // The docstrings carry ones that `inspect` can read.
+
+  module.doc() = "The compiled part of paceline. Import its names from `paceline`.";
+  module.attr("__version__") = PACELINE_VERSION;
+  bindings::bind_schedules(module);
+  bindings::bind_detectors(module);
+  bindings::bind_rules(module);
+  bindings::bind_controller(module);
+}

@@ -1,0 +1,49 @@
+"""Checks for arguments that Python code takes, worded as the core words its own."""
+
+import math
+import numbers
+from typing import SupportsFloat
+
+
+def finite(what: str, value: object) -> float:
+    """Return `value` as a float. `what` reads "cosine: steps"."""
+    is_complex = isinstance(value, numbers.Complex) and not isinstance(value, numbers.Real)
+    if isinstance(value, str | bytes) or is_complex or not isinstance(value, SupportsFloat):
+        raise TypeError(f"{what} must be a number, got {type(value).__name__}")
+    try:
+        number = float(value)
+    except OverflowError:
+        raise ValueError(f"{what} must fit in a float, got a larger number") from None
+    require(math.isfinite(number), what, "be finite", number)
+    return number
+
+
+def positive(what: str, value: object) -> float:
+    number = finite(what, value)
+    require(number > 0, what, "be positive", number)
+    return number
+
+
+def within(what: str, value: object, least: float, most: float = math.inf) -> float:
+    number = finite(what, value)
+    require(number >= least, what, f"be at least {least:.16g}", number)
+    require(number <= most, what, f"be at most {most:.16g}", number)
+    return number
+
+
+def whole(what: str, value: object, least: float, most: float = 2**53) -> int:
+    number = within(what, value, least, most)
+    require(number.is_integer(), what, "be a whole number", number)
+    return int(number)
+
+
+def one_of(what: str, value: object, *choices: str) -> str:
+    known = isinstance(value, str) and value in choices
+    require(known, what, f"be one of {', '.join(choices)}", value)
+    return str(value)
+
+
+def require(holds: bool, what: str, rule: str, got: object) -> None:
+    if not holds:
+        shown = f"{got:.16g}" if isinstance(got, float) else repr(got)[:120]
+        raise ValueError(f"{what} must {rule}, got {shown}")

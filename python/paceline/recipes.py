@@ -1,0 +1,241 @@
+"""Common schedules, each a few building blocks.
+
+Where a recipe takes `warmup`, `steps` is the whole run with the warm-up included. The rate rises
+from 0, reaches its peak exactly at step `warmup`, and holds its last value for ever after `steps`.
+"""
+
+import math
+from collections.abc import Iterable
+from itertools import islice
+from typing import overload
+
+from paceline._arguments import finite, one_of, positive, require, within
+from paceline._core import MAX_KNOTS, Schedule, chain, constant, piecewise, repeat, step
+
+__all__ = [
+    "cosine",
+    "cyclic",
+    "exponential",
+    "inverse_sqrt",
+    "linear",
+    "multistep",
+    "one_cycle",
+    "polynomial",
+    "rex",
+    "scale_for_batch",
+    "warmup",
+    "wsd",
+]
+
+
+def warmup(schedule: Schedule | float, steps: float, start: float = 0.0) -> Schedule:
+    """Ramp from `start` to `schedule(0)` over `steps`; the schedule counts from the ramp's end.
+
+    >>> warmup(1.0, 4)([0, 1, 4, 9]).tolist()
+    [0.0, 0.25, 1.0, 1.0]
+    """
+    steps, start = within("warmup: steps", steps, 0), finite("warmup: start", start)
+    if not isinstance(schedule, Schedule):
+        schedule = constant(finite("warmup: schedule", schedule))
+    if steps == 0:
+        return schedule
+    return chain([(0, piecewise([(0, start), (steps, schedule(0))])), (steps, schedule)])
+
+
+def linear(start: float, end: float, steps: float, *, warmup: float = 0) -> Schedule:
+    """A straight line from `start` to `end`.
+
+    >>> linear(1, 0, 10, warmup=2)([1, 2, 6, 10, 99]).tolist()
+    [0.5, 1.0, 0.5, 0.0, 0.0]
+    """
+    start, end = finite("linear: start", start), finite("linear: end", end)
+    steps, warmup = _run("linear", steps, warmup)
+    return _from_zero([(warmup, start), (steps, end)], ["linear"])
+
+
+def cosine(high: float, low: float, steps: float, *, warmup: float = 0) -> Schedule:
+    """Half a cosine: low + (high - low) * (1 + cos(pi * p)) / 2, with p the share that is done.
+
+    >>> cosine(1, 0, 100, warmup=20)([20, 60, 100, 200]).tolist()
+    [1.0, 0.5, 0.0, 0.0]
+    """
+    high, low = finite("cosine: high", high), finite("cosine: low", low)
+    steps, warmup = _run("cosine", steps, warmup)
+    return _from_zero([(warmup, high), (steps, low)], ["cosine"])
+
+
+def polynomial(
+    start: float, end: float, steps: float, power: float, *, warmup: float = 0
+) -> Schedule:
+    """end + (start - end) * (1 - p)**power, with p the share of the decay that is done.
+
+    >>> polynomial(1, 0, 10, 2)(5)
+    0.25
+    """
+    start, end = finite("polynomial: start", start), finite("polynomial: end", end)
+    kept = step ** positive("polynomial: power", power)
+    return _decay(start, end, kept, *_run("polynomial", steps, warmup))
+
+
+def rex(high: float, low: float, steps: float, *, warmup: float = 0) -> Schedule:
+    """low + (high - low) * (1 - p) / (1 - p/2) (Chen, Wolfe and Kyrillidis, arXiv:2107.04197).
+
+    >>> rex(3, 0, 10)(5)
+    2.0
+    """
+    high, low = finite("rex: high", high), finite("rex: low", low)
+    return _decay(high, low, 2 * step / (1 + step), *_run("rex", steps, warmup))
+
+
+def wsd(
+    peak: float,
+    steps: float,
+    *,
+    warmup: float,
+    decay: float,
+    low: float = 0.0,
+    shape: str = "linear",
+) -> Schedule:
+    """Warm up, stay at `peak`, and go to `low` over the last `decay` steps.
+
+    >>> wsd(1, 100, warmup=10, decay=20)([5, 10, 80, 90, 100]).tolist()
+    [0.5, 1.0, 1.0, 0.5, 0.0]
+    """
+    peak, low = finite("wsd: peak", peak), finite("wsd: low", low)
+    steps, warmup = _run("wsd", steps, warmup)
+    decay = within("wsd: decay", decay, 0, steps - warmup)
+    knots = [(warmup, peak), (max(warmup, steps - decay), peak), (steps, low)]
+    return _from_zero(knots, ["linear", shape])
+
+
+def inverse_sqrt(peak: float, warmup: float) -> Schedule:
+    """Warm up to `peak`, then peak * sqrt(warmup / step) (Vaswani et al., arXiv:1706.03762).
+
+    >>> inverse_sqrt(1, 100)([50, 100, 400]).tolist()
+    [0.5, 1.0, 0.5]
+    """
+    peak, warmup = finite("inverse_sqrt: peak", peak), positive("inverse_sqrt: warmup", warmup)
+    ramp = piecewise([(0, 0), (warmup, peak)])
+    return chain([(0, ramp), (warmup, peak * (warmup / (step + warmup)) ** 0.5)])
+
+
+def exponential(
+    start: float, factor: float, every: float = 1, *, staircase: bool = False
+) -> Schedule:
+    """start * factor**(step / every); with `staircase`, the exponent is rounded down.
+
+    >>> exponential(1, 0.5, 10, staircase=True)([9, 10, 25]).tolist()
+    [1.0, 0.5, 0.25]
+    """
+    start, factor = finite("exponential: start", start), within("exponential: factor", factor, 0)
+    every = positive("exponential: every", every)
+    require(staircase in (True, False), "exponential: staircase", "be True or False", staircase)
+    return start * factor ** (step // every if staircase else step / every)
+
+
+def multistep(start: float, milestones: Iterable[float], factor: float = 0.1) -> Schedule:
+    """Multiply by `factor` at each milestone. A milestone that is listed twice counts twice.
+
+    >>> multistep(1, [30, 60], 0.5)([29, 30, 60]).tolist()
+    [1.0, 0.5, 0.25]
+    """
+    knots = [(0.0, finite("multistep: start", start))]
+    factor = within("multistep: factor", factor, 0)
+    for given in islice(milestones, MAX_KNOTS):  # One more than fits, for piecewise to refuse.
+        previous, value = knots[-1]
+        milestone = within("multistep: each of milestones", given, 0)
+        require(milestone >= previous, "multistep: milestones", "be in order", milestone)
+        knots.append((milestone, value * factor))
+    return piecewise(knots, "hold")
+
+
+def cyclic(
+    low: float, high: float, up: float, down: float | None = None, *, gain: float = 1
+) -> Schedule:
+    """Triangles from `low` to `high` and back (Smith, arXiv:1506.01186).
+
+    Each rises for `up` steps and falls for `down`, which defaults to `up`. Triangle k stands
+    gain**k as high above `low` as the first.
+
+    >>> cyclic(1, 3, 10, gain=0.5)([0, 10, 20, 30]).tolist()
+    [1.0, 3.0, 1.0, 2.0]
+    """
+    low, high = finite("cyclic: low", low), finite("cyclic: high", high)
+    up = positive("cyclic: up", up)
+    period = up + (up if down is None else within("cyclic: down", down, 0))
+    if within("cyclic: gain", gain, 0) == 1:
+        return repeat(piecewise([(0, low), (up, high), (period, low)]), period)
+    return low + repeat(piecewise([(0, 0), (up, high - low), (period, 0)]), period, gain=gain)
+
+
+def one_cycle(
+    peak: float,
+    steps: float,
+    *,
+    rise: float = 0.3,
+    start: float | None = None,
+    end: float | None = None,
+    shape: str = "cosine",
+) -> Schedule:
+    """Rise from `start` to `peak`, then fall to `end` (Smith and Topin, arXiv:1708.07120).
+
+    As in torch, the peak is at step rise * steps - 1 and the end at steps - 1; `start` defaults to
+    peak / 25, and `end` to peak / 25e4.
+
+    >>> one_cycle(1, 10)([0, 2, 9, 11]).tolist()
+    [0.04, 1.0, 4e-06, 4e-06]
+    """
+    peak, steps = finite("one_cycle: peak", peak), within("one_cycle: steps", steps, 1)
+    start = peak / 25 if start is None else finite("one_cycle: start", start)
+    end = peak / 25e4 if end is None else finite("one_cycle: end", end)
+    top = within("one_cycle: rise", rise, 0, 1) * steps - 1
+    return piecewise([(min(top, 0), start), (top, peak), (steps - 1, end)], shape)
+
+
+@overload
+def scale_for_batch(
+    rate: Schedule, batch: float, reference: float = 256, rule: str = "linear"
+) -> Schedule: ...
+@overload
+def scale_for_batch(
+    rate: float, batch: float, reference: float = 256, rule: str = "linear"
+) -> float: ...
+def scale_for_batch(
+    rate: Schedule | float, batch: float, reference: float = 256, rule: str = "linear"
+) -> Schedule | float:
+    """Multiply a rate or a schedule by batch / reference, or by its root with rule="sqrt".
+
+    >>> scale_for_batch(0.1, 1024)
+    0.4
+    """
+    ratio = positive("scale_for_batch: batch", batch) / positive(
+        "scale_for_batch: reference", reference
+    )
+    if one_of("scale_for_batch: rule", rule, "linear", "sqrt") == "sqrt":
+        ratio = math.sqrt(ratio)
+    if isinstance(rate, Schedule):
+        return rate * ratio
+    return finite("scale_for_batch: the result", finite("scale_for_batch: rate", rate) * ratio)
+
+
+def _run(recipe: str, steps: float, warmup: float) -> tuple[float, float]:
+    steps, warmup = positive(f"{recipe}: steps", steps), within(f"{recipe}: warmup", warmup, 0)
+    rule = f"be no longer than the run ({steps:.16g} steps)"
+    require(warmup <= steps, f"{recipe}: warmup", rule, warmup)
+    return steps, warmup
+
+
+def _from_zero(knots: list[tuple[float, float]], shapes: list[str]) -> Schedule:
+    """These knots, after a ramp from 0 if the first is not at step 0."""
+    if knots[0][0] == 0:
+        return piecewise(knots, shapes)
+    return piecewise([(0, 0), *knots], ["linear", *shapes])
+
+
+def _decay(start: float, end: float, kept: Schedule, steps: float, ramp: float) -> Schedule:
+    """`kept` maps the share of the decay that is left to the share of the range that is kept."""
+    left = piecewise([(0, 1), (steps - ramp, 0)])
+    # Weighted so that both ends are exact.
+    blend = start * step + end * (1 - step)
+    decay = blend(kept(left))
+    return decay if ramp == 0 else chain([(0, piecewise([(0, 0), (ramp, start)])), (ramp, decay)])
