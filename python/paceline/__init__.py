@@ -30,6 +30,7 @@ from paceline._core import (
     step,
 )
 from paceline._core import __version__ as __version__
+from paceline.control_file import ControlFile
 from paceline.parsing import parse
 from paceline.recipes import (
     cosine,
@@ -48,6 +49,7 @@ from paceline.recipes import (
 
 __all__ = [
     "Anneal",
+    "ControlFile",
     "Controller",
     "Cut",
     "Event",

@@ -51,7 +51,7 @@ def test_every_window_of_the_real_json_curves_gets_dlibs_verdict(data):
         check_every_window(re.findall(r'loss": ([\d.]+)', (data / name).read_text()), 10)
 
 
-def generated(kind):
+def generate_curves():
     rng = np.random.default_rng(7)
     noise = rng.standard_normal(1200)
     curve = 2 * np.exp(-np.arange(1200) / 150) + 1 + 0.05 * noise
@@ -69,39 +69,27 @@ def generated(kind):
         "spiked": spiked,
         "falling": np.linspace(5, 1, 400),
         "rising": np.linspace(1, 5, 400),
-    }[kind]
+    }
 
 
-KINDS = [
-    "constant",
-    "zero",
-    "noisy",
-    "negative",
-    "tied",
-    "two values",
-    "offset",
-    "tiny",
-    "spiked",
-    "falling",
-    "rising",
-]
+CURVES = generate_curves()
 
 
 @pytest.mark.parametrize("window", [3, 4, 15, 16, 17, 32, 48, 101, 257])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", CURVES)
 def test_generated_curves_get_dlibs_verdict(kind, window):
-    check_every_window(generated(kind), window)
+    check_every_window(CURVES[kind], window)
 
 
 @pytest.mark.parametrize("trim", [0, 0.03, 0.5, 0.97, 1])
 @pytest.mark.parametrize("confidence", [0.500001, 0.7, 0.99, 0.999999])
 def test_other_settings_get_dlibs_verdict(confidence, trim):
-    check_every_window(generated("tied")[:600], 70, confidence, trim)
+    check_every_window(CURVES["tied"][:600], 70, confidence, trim)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", CURVES)
 def test_probabilities_and_counts_of_a_trend_are_dlibs(kind):
-    values = generated(kind)[:350].tolist()
+    values = CURVES[kind][:350].tolist()
     trend = pace.Trend(100)
     for end, value in enumerate(values, 1):
         trend.update(value)

@@ -1,0 +1,115 @@
+"""Steer a live run by editing a small text file."""
+
+import logging
+import math
+import os
+import re
+import stat
+import warnings
+from typing import NamedTuple
+
+from paceline._arguments import require, whole, within
+from paceline._core import Controller
+from paceline._text import encoding_of, inert, listing
+
+__all__ = ["ControlFile"]
+
+_MAX_BYTES = 65_536
+_ORDERS = ("learning_rate", "anneal", "stop")
+_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+
+
+class Orders(NamedTuple):
+    rate: float | None
+    anneal: int | None
+    stop: bool
+
+
+class ControlFile:
+    """A file of `name: value` lines, which may change while a job runs.
+
+    `learning_rate: 1e-4` pins the rate while that line is there, `anneal: 2000` starts a cooldown
+    once, and `stop: 1` ends the run. A missing file means no orders. A bad file warns once and
+    leaves the last good orders standing.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = os.path.abspath(path)
+        self._seen: bytes | str | None = None  # What the file last held, or why it was unreadable.
+        self._values: dict[str, float] | None = None  # None until a good file, or none, was seen.
+        self._unknown: set[str] = set()
+
+    def values(self) -> dict[str, float]:
+        """Look at the file, and return its last good values under their lower-cased names."""
+        self._look()
+        return dict(self._values or {})
+
+    def apply(self, controller: Controller) -> None:
+        """Look at the file, and bring `controller` in line with its orders."""
+        if (orders := self._orders()) is not None:
+            controller._obey(*orders)
+
+    def _orders(self) -> Orders | None:
+        """None while there has been no good file, so that a resumed run keeps the orders it had."""
+        self._look()
+        if self._values is None:
+            return None
+        unknown = self._values.keys() - _ORDERS
+        if unknown - self._unknown:
+            self._warn(f"ignoring {listing(sorted(unknown))}; the orders are {listing(_ORDERS)}")
+        self._unknown = unknown
+        anneal = int(self._values.get("anneal", 0)) or None
+        return Orders(self._values.get("learning_rate"), anneal, bool(self._values.get("stop")))
+
+    def _look(self) -> None:
+        # Contents are compared, because two quick edits can share a size and a timestamp.
+        seen = self._read()
+        if seen == self._seen:
+            return
+        self._seen = seen
+        try:
+            if isinstance(seen, str):
+                raise ValueError(seen)
+            self._values = _parse(seen)
+        except ValueError as error:
+            self._warn(f"{inert(error, 200)}; the last good orders stand")
+
+    def _read(self) -> bytes | str:
+        try:
+            if not stat.S_ISREG(os.stat(self.path).st_mode):
+                return "it is not a regular file"
+            with open(self.path, "rb") as file:
+                return file.read(_MAX_BYTES + 1)
+        except FileNotFoundError:
+            return b""
+        except (OSError, ValueError) as error:
+            return str(error)
+
+    def _warn(self, problem: str) -> None:
+        message = f"control file {inert(self.path, 200)}: {problem}"
+        try:
+            warnings.warn(message, stacklevel=4)
+        except UserWarning:  # Even where warnings are errors, a typo must not end the job.
+            logging.getLogger("paceline").warning(message)
+
+
+def _parse(content: bytes) -> dict[str, float]:
+    if len(content) > _MAX_BYTES:
+        raise ValueError(f"it is longer than {_MAX_BYTES:,} bytes")
+    values = {}
+    for number, line in enumerate(content.decode(encoding_of(content), "replace").splitlines(), 1):
+        if not (line := line.partition("#")[0].lower().strip()):
+            continue
+        name, *rest = (part.strip() for part in re.split("[:=]", line, maxsplit=1))
+        try:
+            (text,) = rest
+            value = _WORDS[text] if name == "stop" and text in _WORDS else float(text)
+        except ValueError:
+            value = math.nan
+        if not name or not math.isfinite(value):
+            raise ValueError(f"line {number} must read like 'name: 0.001', got {inert(line)!r}")
+        values[name] = value
+    within("learning_rate", values.get("learning_rate", 0), 0)
+    whole("anneal", values.get("anneal", 0), 0)
+    require(values.get("stop", 0) in (0, 1), "stop", "be 0 or 1", values.get("stop"))
+    return values
