@@ -1,0 +1,10 @@
+"""The torch adapter."""
+
+from paceline._extras import needs_extra
+
+with needs_extra("torch"):
+    from paceline.torch._scheduler import Scheduler
+
+Scheduler.__module__ = __name__
+
+__all__ = ["Scheduler"]

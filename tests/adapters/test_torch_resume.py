@@ -1,0 +1,132 @@
+import itertools
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from pytest import approx
+from support import run_python
+from torch_support import HALVING, cutting, sgd, through_disk, train, used_rates, weight
+
+import paceline as pace
+from paceline.torch import Scheduler
+
+ORDERS = [
+    order
+    for order in itertools.permutations(["build", "load optimizer", "load scheduler"])
+    if order.index("build") < order.index("load scheduler")
+]
+
+
+def resume(order, optimizer, saved, plan, **options):
+    for move in order:
+        if move == "build":
+            scheduler = Scheduler(optimizer, plan, **options)
+        elif move == "load optimizer":
+            optimizer.load_state_dict(saved[0])
+        else:
+            scheduler.load_state_dict(saved[1])
+    return scheduler
+
+
+def checkpoint(optimizer, scheduler):
+    return through_disk([optimizer.state_dict(), scheduler.state_dict()])
+
+
+@pytest.mark.parametrize("sync_every", [1, 4])
+@pytest.mark.parametrize("order", ORDERS)
+def test_resume_gives_the_same_rates_in_any_load_order_at_any_step(order, sync_every):
+    losses = torch.randn(60, generator=torch.Generator().manual_seed(1))
+    losses[13] = torch.nan
+    schedule = pace.warmup(pace.sgdr(np.float64(0.1), 0.01, 20), 5)
+    optimizer = sgd(0.5, 1.0)
+    unbroken = Scheduler(optimizer, cutting(schedule), sync_every=sync_every)
+    checkpoints, rates = [], []
+    for loss in losses:
+        checkpoints.append(checkpoint(optimizer, unbroken))
+        rates += train(optimizer, unbroken, [loss])
+    assert unbroken.controller.scale < 0.3
+    for stop, saved in enumerate(checkpoints):
+        optimizer = sgd(0.5, 1.0)
+        scheduler = resume(order, optimizer, saved, cutting(schedule), sync_every=sync_every)
+        assert train(optimizer, scheduler, losses[stop:]) == rates[stop:]
+        assert repr(scheduler.state_dict()) == repr(unbroken.state_dict())
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_the_rates_that_torch_gets_wrong_on_resuming(order):
+    schedule = pace.warmup(pace.cosine(0.1, 0, 90), 10, 0.001)
+    optimizer = sgd()
+    scheduler = Scheduler(optimizer, schedule)
+    train(optimizer, scheduler, [None] * 50)
+    resume(order, fresh := sgd(), checkpoint(optimizer, scheduler), schedule)
+    assert used_rates(fresh) == [approx(0.0586824, abs=5e-8)]
+
+    scheduler = Scheduler(optimizer, pace.cosine(0.1, 0, 100))
+    train(optimizer, scheduler, [None] * 100)
+    with pytest.warns(UserWarning, match="saved plan differs"):
+        scheduler = resume(order, fresh, checkpoint(optimizer, scheduler), "cosine(0.1, 0, 200)")
+    assert used_rates(fresh) == [0.05]
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_a_larger_group_that_was_added_later_keeps_its_ratio(order):
+    optimizer = sgd(0.1)
+    scheduler = Scheduler(optimizer, HALVING)
+    scheduler.step()
+    optimizer.add_param_group({"params": [weight()], "lr": 0.4})
+    scheduler = resume(order, fresh := sgd(0.1, 0.4), checkpoint(optimizer, scheduler), HALVING)
+    assert used_rates(fresh) == [0.05, 0.2]
+
+
+def test_an_optimizer_built_with_another_rate_still_follows_the_plan():
+    scheduler = Scheduler(fresh := sgd(3.0), HALVING)
+    scheduler.load_state_dict(Scheduler(sgd(0.1), HALVING).state_dict())
+    assert used_rates(fresh) == [0.1]
+
+
+@pytest.mark.parametrize("sync_every", [1, 3, 16, None])
+def test_no_loss_is_lost_when_sync_every_changes(sync_every):
+    def build(period):
+        return Scheduler(sgd(), pace.Controller(1, pace.Rule(pace.LastK(1))), sync_every=period)
+
+    before, after = build(8), build(sync_every)
+    for step in range(90):
+        if step == 21:
+            after.load_state_dict(before.state_dict())
+        (before if step < 21 else after).step(float(step))
+    assert [event.value for event in after.controller.events][:32] == list(range(32))
+
+
+def test_damaged_state_changes_nothing():
+    source, scheduler = (Scheduler(sgd(), cutting(), sync_every=4) for _ in range(2))
+    train(source.optimizer, source, [1.0] * 6)
+    good, before = source.state_dict(), scheduler.state_dict()
+    damaged = [{key: good[key] for key in good if key != gone} for gone in good]
+    damaged += [{**good, key: "x"} for key in good]
+    damaged += [{**good, "version": 2}, {**good, "losses": {"sent": [0.0] * 7, "filling": []}}, []]
+    for state in damaged:
+        with pytest.raises(ValueError, match="state"):
+            scheduler.load_state_dict(state)
+        assert scheduler.state_dict() == before
+
+
+def test_a_killed_process_resumes_to_the_same_rates_and_weights(tmp_path):
+    job = Path(__file__).parent / "jobs" / "killable.py"
+    run_python(job, tmp_path / "unbroken")
+    with subprocess.Popen(
+        [sys.executable, job, tmp_path / "broken", "wait"], stdout=subprocess.PIPE, text=True
+    ) as process:
+        assert process.stdout.readline() == "waiting\n"
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    assert len(torch.load(tmp_path / "broken")["rates"]) == 150
+    run_python(job, tmp_path / "broken")
+    unbroken, resumed = (torch.load(tmp_path / name) for name in ("unbroken", "broken"))
+    assert resumed["rates"] == unbroken["rates"]
+    assert resumed["scheduler"] == unbroken["scheduler"]
+    assert len(set(unbroken["rates"][150:])) > 2
+    torch.testing.assert_close(resumed["model"], unbroken["model"], rtol=0, atol=0)

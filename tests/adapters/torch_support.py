@@ -1,0 +1,48 @@
+"""Helpers for the tests of the torch adapters."""
+
+import io
+
+import torch
+
+import paceline as pace
+
+HALVING = 0.1 * 0.5**pace.step
+
+
+def weight(device="cpu"):
+    return torch.nn.Parameter(torch.zeros(1, dtype=torch.float64, device=device))
+
+
+def sgd(*rates, **options):
+    groups = [{"params": [weight()], "lr": rate} for rate in rates or [0.1]]
+    return torch.optim.SGD(groups, **options)
+
+
+def used_rates(optimizer):
+    """Make one update with gradients of 1, and return how far each group's weight moved."""
+    weights = [group["params"][0] for group in optimizer.param_groups]
+    for each in weights:
+        each.data.zero_()
+        each.grad = torch.ones_like(each)
+    optimizer.step()
+    return [-each.item() for each in weights]
+
+
+def train(optimizer, scheduler, losses):
+    """The rate that each update really used, in the first group."""
+    rates = []
+    for loss in losses:
+        rates.append(used_rates(optimizer)[0])
+        scheduler.step(loss)
+    return rates
+
+
+def through_disk(state):
+    file = io.BytesIO()
+    torch.save(state, file)
+    file.seek(0)
+    return torch.load(file, weights_only=True)
+
+
+def cutting(schedule=0.1, window=5):
+    return pace.Controller(schedule, pace.Rule(pace.Trend(window), pace.Cut(0.5)))
