@@ -1,0 +1,113 @@
+"""Schedules in the two forms that Keras takes without a paceline callback."""
+
+import functools
+import sys
+from typing import Any
+
+import keras
+import numpy as np
+
+from paceline._core import Schedule, sgdr
+from paceline._driver import ScheduleLike, to_schedule
+from paceline._table import table_of
+from paceline.keras._flavours import loaded_kerases
+
+
+class LearningRateSchedule(keras.optimizers.schedules.LearningRateSchedule):
+    """An in-graph schedule: a table of steps 0..steps, whose last value holds.
+
+    With `gradient_accumulation_steps=n`, Keras counts batches and not updates: pass
+    `schedule(step // n)`, and `steps` in batches.
+    """
+
+    __module__ = "paceline.keras"  # Saved models name it.
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> "LearningRateSchedule":
+        # tf-keras knows a schedule only by its own base class.
+        return super().__new__(_for_both(cls) if "tf_keras" in sys.modules else cls)
+
+    def __init__(self, schedule: ScheduleLike, steps: int) -> None:
+        self.schedule: Schedule = to_schedule(schedule)
+        table = table_of(self.schedule, steps, "the paceline.keras.Scheduler callback")
+        self.steps = len(table) - 1
+        self._table = table.astype(np.float32)
+        self._tensors: dict[str, Any] = {}
+
+    def __call__(self, step: Any) -> Any:
+        step = getattr(step, "value", step) if isinstance(step, keras.Variable) else step
+        tf = sys.modules.get("tensorflow")
+        if tf is not None and (keras.backend.backend() == "tensorflow" or _is_tf(tf, step)):
+            index = tf.clip_by_value(tf.cast(step, tf.int64), 0, self.steps)
+            return tf.gather(self._tf_table(tf), index)
+        index = keras.ops.cast(keras.ops.clip(step, 0, self.steps), "int32")
+        if keras.backend.backend() == "torch":
+            if "torch" not in self._tensors:
+                self._tensors["torch"] = keras.ops.convert_to_tensor(self._table)
+            return self._tensors["torch"].take(index.long())
+        return keras.ops.take(keras.ops.convert_to_tensor(self._table), index)
+
+    def _tf_table(self, tf: Any) -> Any:
+        """An eager tensor where there can be one, so that no traced graph holds a copy."""
+        with tf.init_scope():
+            if not tf.executing_eagerly():
+                return tf.constant(self._table)
+            if "tensorflow" not in self._tensors:
+                self._tensors["tensorflow"] = tf.constant(self._table)
+            return self._tensors["tensorflow"]
+
+    def get_config(self) -> dict[str, Any]:
+        return {"schedule": repr(self.schedule), "steps": self.steps}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr(self, "_plain_class", type(self)), (self.schedule, self.steps)
+
+
+def _is_tf(tf: Any, step: object) -> bool:
+    return isinstance(step, tf.Tensor | tf.Variable)
+
+
+@functools.cache
+def _for_both(plain: Any) -> Any:
+    base = sys.modules["tf_keras"].optimizers.schedules.LearningRateSchedule
+    if issubclass(plain, base):
+        return plain
+    return type(
+        plain.__name__, (plain, base), {"__module__": plain.__module__, "_plain_class": plain}
+    )
+
+
+# Under its bare name, which is what HDF5 files and the class for both flavours are saved with.
+for _each in loaded_kerases():
+    _each.utils.get_custom_objects()["LearningRateSchedule"] = LearningRateSchedule
+
+
+class CosineLRSchedule:
+    """SGDR by epoch, for `keras.callbacks.LearningRateScheduler`.
+
+    It is `sgdr(..., inclusive=True)`: with the defaults, it restarts at epochs 51, 152 and 353.
+    """
+
+    __module__ = "paceline.keras"
+
+    def __init__(
+        self,
+        lr_high: float,
+        lr_low: float,
+        initial_period: float = 50,
+        period_mult: float = 2,
+        high_lr_mult: float = 0.97,
+    ) -> None:
+        self.schedule = sgdr(
+            lr_high,
+            lr_low,
+            initial_period,
+            growth=period_mult,
+            peak_decay=high_lr_mult,
+            inclusive=True,
+        )
+
+    def __call__(self, epoch: float, lr: float | None = None) -> float:
+        return self.get_lr_for_epoch(epoch)
+
+    def get_lr_for_epoch(self, epoch: float) -> float:
+        return self.schedule(epoch)

@@ -1,0 +1,135 @@
+"""Finding out which updates `fit` really made, and with which losses.
+
+Callbacks cannot tell: they are called once per execution, perhaps from another thread, and with a
+running mean. So the model's train function is wrapped for the length of a fit, and so is the
+tracker that each batch's loss is handed to.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from paceline.keras._backends import Backend
+from paceline.keras._flavours import is_tf_keras
+
+
+class Updates:
+    """Calls `on_update(loss)` for each update, right after the execution that made it."""
+
+    def __init__(
+        self, backend: Backend, wants_loss: bool, on_update: Callable[[float | None], None]
+    ) -> None:
+        self._backend, self._model = backend, backend.model
+        self._wants_loss, self._on_update = wants_loss, on_update
+        optimizer = self._model.optimizer
+        self.batches_per_update = getattr(backend.optimizer, "gradient_accumulation_steps", 0) or 1
+        self._may_skip = optimizer is not backend.optimizer
+        size = getattr(self._model, "steps_per_execution", None)
+        self._per_execution = int(backend.read(size)) if hasattr(size, "numpy") else size or 1
+        self._accumulated: list[float | None] = []
+        self._recording = False
+        self._undo: list[Callable[[], None]] = []
+        # Set before each execution. A fit that raises never unwraps, and must leave no effect.
+        self.expected = False
+        self.is_wrapping = False
+
+    def batches_applied(self) -> int:
+        """By the optimizer's own count, which accumulation does not divide."""
+        optimizer = self._backend.optimizer
+        counter = getattr(optimizer, "_iterations", None)
+        return int(self._backend.read(optimizer.iterations if counter is None else counter))
+
+    def start(self) -> None:
+        self._applied, self._loss_scale = self.batches_applied(), self._read_loss_scale()
+        self._accumulated = [None] * (self._applied % self.batches_per_update)
+        if hasattr(self._model, "_make_train_function"):
+            return  # TensorFlow 1 graph mode, where a callback's logs do hold each batch's loss.
+        if left_behind := getattr(self._model.train_function, "paceline_updates", None):
+            left_behind.stop()
+        if self._wants_loss:
+            self._tap_loss_trackers()
+        self._wrap_train_function()
+        self.is_wrapping = True
+
+    def stop(self) -> None:
+        while self._undo:
+            self._undo.pop()()
+
+    def after_execution(self, logs: Any) -> None:
+        batches = 1
+        if self._per_execution > 1 or self._may_skip:
+            batches = self._count_new_batches()
+        else:
+            self._applied += 1
+        for loss in self._losses(batches, logs) if self._wants_loss else [None] * batches:
+            self._accumulated.append(loss)
+            if len(self._accumulated) == self.batches_per_update:
+                given = [each for each in self._accumulated if each is not None]
+                self._accumulated = []
+                self._on_update(sum(given) / len(given) if given else None)
+
+    def _count_new_batches(self) -> int:
+        before, self._applied = self._applied, self.batches_applied()
+        scale, self._loss_scale = self._loss_scale, self._read_loss_scale()
+        skipped = max(round(math.log2(scale / self._loss_scale)), 0)
+        return max(self._applied - before - skipped, 0)
+
+    def _read_loss_scale(self) -> float:
+        """tf-keras counts skipped updates too, and halves its scale for each. Keras 3 does not."""
+        if not (self._may_skip and is_tf_keras(self._model)):
+            return 1.0
+        return float(self._backend.read(self._model.optimizer.loss_scale))
+
+    def _losses(self, batches: int, logs: Any) -> list[float | None]:
+        latest = self._backend.recorded() if self.is_wrapping else []
+        if not latest or latest[-1] is None:  # A train_step that reports its loss by itself.
+            if "loss" not in logs:
+                raise ValueError("rules watch the loss, but train_step returns no 'loss'")
+            latest = [float(logs["loss"])]
+        if self._may_skip and batches < len(latest):
+            latest = [loss for loss in latest if loss is not None and math.isfinite(loss)]
+        padded: list[float | None] = [None] * batches
+        return (padded + latest)[len(latest) :]
+
+    def _wrap_train_function(self) -> None:
+        model, train = self._model, self._model.train_function
+
+        def train_function(*arguments: Any) -> Any:
+            if not self.expected:
+                return train(*arguments)
+            self.expected, self._recording = False, True
+            try:
+                result = train(*arguments)
+            finally:
+                self._recording = False
+            self.after_execution(self._backend.logs_from(result))
+            return result
+
+        def unwrap() -> None:
+            if model.train_function is train_function:
+                model.train_function = None if self._wants_loss else train
+
+        vars(train_function)["paceline_updates"] = self
+        model.train_function = train_function
+        self._undo.append(unwrap)
+
+    def _tap_loss_trackers(self) -> None:
+        record = self._backend.start_recording(self._per_execution)
+        self._undo.append(self._backend.stop_recording)
+        trackers = [metric for metric in self._model.metrics if metric.name == "loss"]
+        if is_tf_keras(self._model):  # Its own tracker is not listed before the first step.
+            trackers.append(self._model.compiled_loss._total_loss_mean)
+        for tracker in {id(each): each for each in trackers}.values():
+            self._tap(tracker, record)
+        self._model.make_train_function(force=True)  # An earlier trace would not record.
+
+    def _tap(self, tracker: Any, record: Callable[[Any, Any], None]) -> None:
+        update_state = tracker.update_state
+
+        def recording_update_state(values: Any, sample_weight: Any = None) -> Any:
+            if self._recording:  # Validation uses the same tracker.
+                record(values, 1 if sample_weight is None else sample_weight)
+            return update_state(values, sample_weight=sample_weight)
+
+        vars(tracker)["update_state"] = recording_update_state
+        self._undo.append(lambda: vars(tracker).update(update_state=update_state))

@@ -1,0 +1,82 @@
+import contextlib
+
+import pytest
+from keras_support import dataset, fit, keras, probe
+
+import paceline as pace
+from paceline.keras import Scheduler, load_model
+
+OPTIONS = {"validation_data": dataset([1]), "epochs": 8}
+LOSSES = [1, 1, 1]
+
+
+def scheduler(unit):
+    plan = pace.Controller(
+        pace.linear(0.1, 0.05, 24),
+        pace.Rule(pace.Trend(5), pace.Cut(0.9)),
+        pace.Rule(pace.Patience(3), pace.Cut(0.5), metric="val_loss"),
+    )
+    return Scheduler(plan, unit=unit)
+
+
+@pytest.fixture(scope="module", params=["step", "epoch"])
+def unbroken(request):
+    callback = scheduler(request.param)
+    moves = fit(probe(), LOSSES, callback, **OPTIONS)
+    return request.param, moves, callback.controller.state_dict()
+
+
+def check_the_rest(unbroken, model, callback, *others, **options):
+    _, moves, state = unbroken
+    assert fit(model, LOSSES, *others, callback, **OPTIONS, **options) == moves[9:]
+    assert callback.controller.state_dict() == state
+
+
+@pytest.mark.parametrize("same_callback", [True, False])
+def test_state_survives_initial_epoch(unbroken, same_callback):
+    model, callback = probe(), scheduler(unbroken[0])
+    fit(model, LOSSES, callback, **{**OPTIONS, "epochs": 3})
+    callback = callback if same_callback else scheduler(unbroken[0])
+    check_the_rest(unbroken, model, callback, initial_epoch=3)
+
+
+def test_state_survives_a_save_and_reload(unbroken, tmp_path):
+    path = str(tmp_path / "model.keras")
+    saver = keras.callbacks.ModelCheckpoint(path)
+    fit(probe(), LOSSES, saver, scheduler(unbroken[0]), **{**OPTIONS, "epochs": 3})
+    check_the_rest(unbroken, keras.models.load_model(path), scheduler(unbroken[0]), initial_epoch=3)
+
+
+def test_state_survives_backup_and_restore(unbroken, tmp_path):
+    class Crash(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs=None):
+            if self.epoch == 3:
+                raise KeyboardInterrupt
+
+        def on_epoch_begin(self, epoch, logs=None):
+            self.epoch = epoch
+
+    def backup():
+        return keras.callbacks.BackupAndRestore(str(tmp_path))
+
+    with contextlib.suppress(KeyboardInterrupt):
+        fit(probe(), LOSSES, backup(), scheduler(unbroken[0]), Crash(), **OPTIONS)
+    check_the_rest(unbroken, probe(), scheduler(unbroken[0]), backup())
+
+
+def test_a_model_without_state_resumes_at_its_optimizers_count_and_warns(tmp_path):
+    model = probe()
+    fit(model, LOSSES, scheduler("step"))
+    model.save(str(tmp_path / "model.h5"))
+    with pytest.warns(UserWarning, match="earlier cuts are lost"):
+        moves = fit(load_model(tmp_path / "model.h5"), [1], scheduler("step"), **OPTIONS)
+    assert moves[0] == pytest.approx(0.1 - 0.05 * 3 / 24, rel=1e-5)
+
+
+def test_borrowed_weights_start_a_new_run(tmp_path):
+    model = probe()
+    fit(model, LOSSES, Scheduler(pace.linear(0.1, 0, 4)))
+    model.save(str(tmp_path / "model.keras"))
+    model = keras.models.load_model(str(tmp_path / "model.keras"))
+    model.compile(keras.optimizers.SGD(), model.loss)
+    assert fit(model, [1], Scheduler(pace.linear(0.2, 0, 4))) == pytest.approx([0.2])
