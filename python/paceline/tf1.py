@@ -1,0 +1,202 @@
+"""Hooks for TensorFlow 1 sessions, such as `MonitoredTrainingSession`."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, SupportsFloat
+
+from paceline._arguments import whole
+from paceline._core import MAX_WINDOW, Controller, Trend
+from paceline._driver import ControlPath, Driver, Plan, logger
+from paceline._extras import needs_extra
+from paceline._text import inert, listing
+
+with needs_extra("tensorflow"):
+    import tensorflow.compat.v1 as tf
+
+__all__ = ["LearningRateHook", "SchedulerHook"]
+
+
+class SchedulerHook(tf.train.SessionRunHook):
+    """Set `target`, a placeholder or a variable, from a plan, and stop the session when it says so.
+
+    The plan follows the graph's global step, so validation runs do not count. Without a global
+    step, each `run` is a step. `loss` is a tensor or its name, for rules on the loss.
+    """
+
+    def __init__(
+        self, target: Any, plan: Plan, *, loss: Any = None, control_file: ControlPath = None
+    ) -> None:
+        self._driver = Driver(plan, control_file)
+        if self._driver.watches_loss and loss is None:
+            raise ValueError("rules watch the loss: pass its tensor as loss=")
+        self._target, self._loss = target, loss
+        self._coordinator: Any = None
+
+    @property
+    def controller(self) -> Controller:
+        return self._driver.controller
+
+    def observe(self, metric: str, value: SupportsFloat) -> None:
+        """Feed the rules on `metric`, such as a validation loss."""
+        self.controller.observe(metric, value)
+        self._settle()
+
+    def begin(self) -> None:
+        variables = tf.global_variables() + tf.local_variables()
+        if isinstance(target := self._target, str):
+            target = next((v for v in variables if target in (v.name, v.op.name)), target)
+        self._assign = None
+        if isinstance(target, tf.Variable) or hasattr(target, "assign"):
+            _check_graph("target", target)
+            self._value = tf.placeholder(target.dtype.base_dtype, ())
+            self._assign = target.assign(self._value, read_value=False)
+        else:
+            self._value = _find_scalar("target", target)
+        self._loss_tensor = _find_scalar("loss", self._loss) if self._driver.watches_loss else None
+        self._global_step = tf.train.get_global_step()
+        self._read_step = None if self._global_step is None else tf.identity(self._global_step)
+        self._trains: dict[tuple[Any, ...], bool] = {}
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        self._assigned: float | None = None
+        self._coordinator = coord
+        if self._read_step is not None:
+            self.controller.seek(int(session.run(self._read_step)))
+        self._settle()
+
+    def before_run(self, run_context: Any) -> Any:
+        rate = self._settle()
+        wanted = self._loss_tensor is not None and self._is_training(run_context)
+        fetches = [self._loss_tensor] if wanted else []
+        if self._assign is None:
+            return tf.train.SessionRunArgs(fetches, {self._value: rate})
+        if rate != self._assigned:  # In a run of its own: inside this one, it would race.
+            run_context.session.run(self._assign, {self._value: rate})
+            self._assigned = rate
+        return tf.train.SessionRunArgs(fetches)
+
+    def after_run(self, run_context: Any, run_values: Any) -> None:
+        step = self.controller.step + 1
+        if self._read_step is not None:  # Read beside the train op, it could be either value.
+            step = int(run_context.session.run(self._read_step))
+        if step > self.controller.step:
+            self.controller.advance(run_values.results[0].item() if run_values.results else None)
+        if step != self.controller.step:
+            self.controller.seek(step)
+        self._settle()
+        if self.controller.stopped:
+            run_context.request_stop()
+
+    def _settle(self) -> float:
+        rate = self._driver.settle()
+        if self.controller.stopped and self._coordinator is not None:
+            self._coordinator.request_stop()
+        return rate
+
+    def _is_training(self, run_context: Any) -> bool:
+        """Whether the loss can be fetched too. In other runs it may lack a feed or eat a batch."""
+        if self._global_step is None:
+            return True
+        graph, fetches = run_context.session.graph, run_context.original_args.fetches
+        elements = [graph.as_graph_element(fetch) for fetch in _graph_elements(fetches)]
+        ops = tuple(getattr(element, "op", element) for element in elements)
+        if ops not in self._trains:
+            users = self._global_step.op.outputs[0].consumers()
+            writers = {op for op in users if op.type not in _READING_OPS}
+            self._trains[ops] = not _ancestors(ops).isdisjoint({*writers, self._loss_tensor.op})
+        return self._trains[ops]
+
+
+class LearningRateHook(tf.train.SessionRunHook):
+    """Watch tensors for flatlining, each with its own `Trend(threshold + 1)`, on every `run`.
+
+    `tensors` maps tags to tensors or their names. Each tag is logged once, under `name`, when it
+    flatlines. When the tag `total_loss` does, `ok()` and `run` turn false for good.
+    """
+
+    def __init__(
+        self,
+        tensors: Mapping[str, Any],
+        total_loss: str = "total_loss",
+        threshold: int = 500,
+        name: str = "learn_rate",
+    ) -> None:
+        if not isinstance(tensors, Mapping):
+            raise TypeError(f"tensors must map tags to tensors, got {type(tensors).__name__}")
+        if total_loss not in tensors:
+            raise ValueError(
+                f"total_loss must be one of the tags ({listing(tensors)}), got {total_loss!r}"
+            )
+        window = whole("threshold", threshold, 2, MAX_WINDOW - 1) + 1
+        self._tensors, self._total_loss = dict(tensors), total_loss
+        self._falling = {tag: Trend(window) for tag in tensors}
+        self.name = name
+        self.run = True
+
+    def ok(self) -> bool:
+        """Whether the total loss is still falling."""
+        return self.run
+
+    def begin(self) -> None:
+        found = {
+            tag: _find_scalar(f"tensors[{tag!r}]", each) for tag, each in self._tensors.items()
+        }
+        self._arguments = tf.train.SessionRunArgs(found)
+
+    def before_run(self, run_context: Any) -> Any:
+        return self._arguments
+
+    def after_run(self, run_context: Any, run_values: Any) -> None:
+        results = run_values.results
+        for tag, trend in self._falling.items():
+            if trend.update(results[tag]):
+                self._flatlined(tag, trend)
+
+    def _flatlined(self, tag: str, trend: Trend) -> None:
+        logger.info("%s: %s has not fallen for %d steps", self.name, inert(tag), trend.window)
+        # A new dict, because after_run is walking the old one.
+        self._falling = {other: each for other, each in self._falling.items() if other != tag}
+        self.run &= tag != self._total_loss
+
+
+_READING_OPS = {"ReadVariableOp", "VarIsInitializedOp", "IsVariableInitialized", "Identity"}
+
+
+def _graph_elements(fetches: Any) -> list[Any]:
+    return [fetch for fetch in tf.nest.flatten(fetches, expand_composites=False) if _has_op(fetch)]
+
+
+def _has_op(fetch: Any) -> bool:
+    return isinstance(fetch, str | tf.Operation | tf.Tensor | tf.Variable)
+
+
+def _ancestors(ops: Iterable[Any]) -> set[Any]:
+    found, waiting = set(), list(ops)
+    while waiting:
+        if (op := waiting.pop()) not in found:
+            found.add(op)
+            waiting += [tensor.op for tensor in op.inputs] + list(op.control_inputs)
+    return found
+
+
+def _check_graph(what: str, element: Any) -> None:
+    if getattr(element, "graph", None) is not tf.get_default_graph():
+        raise ValueError(f"{what} must be a tensor of the session's graph, or the name of one")
+
+
+def _find_scalar(what: str, given: Any) -> Any:
+    if isinstance(given, str):
+        try:
+            given = tf.get_default_graph().as_graph_element(given)
+        except (KeyError, ValueError):
+            raise ValueError(f"{what}: the graph has nothing named {inert(given)!r}") from None
+    _check_graph(what, given)
+    if isinstance(given, tf.Operation):
+        if len(given.outputs) != 1:
+            choices = listing(output.name for output in given.outputs)
+            raise ValueError(
+                f"{what}: {given.name!r} is ambiguous. Name one of its outputs: {choices}"
+            )
+        given = given.outputs[0]
+    if given.shape.rank not in (None, 0):
+        raise ValueError(f"{what} must be a scalar, got the shape {given.shape}. Reduce it first")
+    return given
