@@ -43,3 +43,7 @@ def migration_rows(heading):
     rows = re.findall(r"^\| `(.+?)` \| `(.+?)` \|", section, re.MULTILINE)
     assert rows
     return rows
+
+
+def lists(series):
+    return [part.tolist() for part in series]

@@ -30,6 +30,7 @@ from paceline._core import (
     step,
 )
 from paceline._core import __version__ as __version__
+from paceline._plotting import plot
 from paceline.control_file import ControlFile
 from paceline.parsing import parse
 from paceline.recipes import (
@@ -76,6 +77,7 @@ __all__ = [
     "one_cycle",
     "parse",
     "piecewise",
+    "plot",
     "polynomial",
     "probability_that_sequence_is_increasing",
     "repeat",

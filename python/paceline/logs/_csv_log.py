@@ -1,0 +1,165 @@
+"""A CSV log that a run appends to, and can resume from."""
+
+import csv
+import io
+import numbers
+import os
+import re
+from collections.abc import Iterable, Iterator
+from types import TracebackType
+from typing import Any, BinaryIO
+
+from paceline._text import encoding_of, inert, listing
+from paceline.logs._columns import warn
+from paceline.logs._lines import MAX_LINE, decoded, lines_of, warn_torn
+from paceline.logs._names import epochs_among, rates_among
+from paceline.logs._read import sample_of
+from paceline.logs._table import read_table
+
+# Where a spreadsheet would see a cell start: some split on semicolons, whatever the quotes say.
+_FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@])")
+
+
+class CsvLog:
+    """Append rows to a CSV file, under an optional title line and a header. Each row is flushed.
+
+    An existing file must have the same header. If its last row is torn, which is to say that it
+    does not end in a newline, that row is removed with a warning.
+    """
+
+    __module__ = "paceline.logs"
+
+    def __init__(
+        self, path: str | os.PathLike[str], columns: Iterable[str], *, title: str | None = None
+    ) -> None:
+        self._columns = columns.split(",") if isinstance(columns, str) else list(columns)
+        is_named = all(isinstance(name, str) and name.strip() for name in self._columns)
+        if not self._columns or not is_named or len({*self._columns}) < len(self._columns):
+            raise ValueError(f"columns must be distinct names, got {listing(self._columns)}")
+        opening = (b"" if title is None else _line([title])) + _line(self._columns)
+        self._file = open(path, "a+b")  # noqa: SIM115
+        try:
+            self._prepare(opening, inert(path, 200))
+        except BaseException:
+            self._file.close()
+            raise
+
+    def write(self, /, **row: Any) -> None:
+        """Append a row of numbers, tensors or text. A column that is not given is left empty."""
+        if unknown := [name for name in row if name not in self._columns]:
+            raise ValueError(
+                f"no column is named {listing(unknown)}; there are {listing(self._columns)}"
+            )
+        self._append(_line(row.get(name) for name in self._columns))
+
+    def close(self) -> None:
+        self._file.close()
+
+    def __enter__(self) -> "CsvLog":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.close()
+
+    def _append(self, line: bytes) -> None:
+        self._file.write(line)
+        self._file.flush()
+
+    def _prepare(self, opening: bytes, name: str) -> None:
+        self._file.seek(0)
+        start = self._file.read(len(opening) + 65_536)
+        if opening.startswith(start):  # New, or killed before its header was whole.
+            return self._append(opening[len(start) :])
+        if (encoding := encoding_of(start)) not in ("utf-8", "utf-8-sig"):
+            raise ValueError(f"{name} is saved as {encoding}. Save it as UTF-8 to append to it")
+        lines = [line for line in start.decode(encoding, "replace").splitlines() if line.strip()]
+        header = _cells(_line(self._columns).decode())
+        found = next((i for i, line in enumerate(lines[:50]) if _cells(line) == header), None)
+        if found is None:
+            raise ValueError(
+                f"{name} does not have the header {inert(','.join(self._columns), 300)!r}. "
+                f"It starts: {listing(lines[:2])}"
+            )
+        whole, tail = _split_off_tail(self._file)
+        if tail and found == len(lines) - 1 and len(start) == whole + len(tail):
+            self._append(b"\n")  # The header itself lacks only its newline.
+        elif tail:
+            text = inert(tail.decode(errors="replace"), 300)
+            warn(f"{name}: the last row is torn, and is removed: {text!r}")
+            self._file.truncate(whole)
+        return None
+
+
+def last_logged(path: str | os.PathLike[str]) -> tuple[int, float]:
+    """The epoch and the rate in a CSV log's last whole row, which is one that ends in a newline."""
+    try:
+        with open(path, "rb") as file:
+            start = file.read(65_536)
+            file.seek(0)
+            with decoded(file, start) as text:
+                lines = _whole(lines_of(text, None))
+                columns = read_table(sample_of(lines), lines).numeric()
+    except ValueError as error:
+        raise ValueError(f"{inert(path, 200)} has no whole row to resume from: {error}") from None
+    last_row = max((column.rows[-1] for column in columns.values()), default=0)
+    found = []
+    for what, names in ("epoch", epochs_among(columns)), ("rate", rates_among(list(columns))):
+        if len(names) != 1 or columns[names[0]].rows[-1] != last_row:
+            filled = listing(name for name in columns if columns[name].rows[-1] == last_row)
+            raise ValueError(
+                f"{inert(path, 200)}: line {last_row}, its last whole row, does not have exactly "
+                f"one {what}. It has: {filled}"
+            )
+        found.append(columns[names[0]].values[-1])
+    if not found[0].is_integer():
+        raise ValueError(
+            f"{inert(path, 200)}: line {last_row} has the epoch {found[0]}, not a whole one"
+        )
+    return int(found[0]), found[1]
+
+
+def _whole(lines: Iterator[str]) -> Iterator[str]:
+    for number, line in enumerate(lines, 1):
+        if line.endswith("\n"):
+            yield line
+        elif line.strip():
+            warn_torn(number, line)
+
+
+def _split_off_tail(file: BinaryIO) -> tuple[int, bytes]:
+    """How many bytes are in whole lines, and what follows them."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(size - MAX_LINE, 0))
+    _, newline, tail = file.read().rpartition(b"\n")
+    if not newline and (size > MAX_LINE or b"\r" in tail[:-1]):
+        raise ValueError("the log's lines do not end in newlines, so it cannot be appended to")
+    return size - len(tail), tail
+
+
+def _cells(line: str) -> list[str]:
+    cells = next(csv.reader([line.replace("\0", "")[:100_000]], skipinitialspace=True))
+    return [cell.strip().casefold() for cell in cells]
+
+
+def _line(values: Iterable[object]) -> bytes:
+    line = io.StringIO()
+    csv.writer(line, lineterminator="\n").writerow(map(_cell, values))
+    return line.getvalue().encode()
+
+
+def _cell(value: Any) -> str:
+    if not isinstance(value, str) and hasattr(value, "item"):
+        value = value.item()
+    if value is None:
+        return ""
+    if isinstance(value, numbers.Integral):
+        return str(int(value))
+    if not isinstance(value, str) and hasattr(value, "__float__"):
+        return repr(float(value))
+    # With its newlines escaped, a row is a line, and a torn one can be told.
+    return _FORMULA.sub(r"\1'", inert(value, MAX_LINE))

@@ -1,0 +1,125 @@
+"""Working out a table's delimiter, header and decimal mark from its first lines."""
+
+import csv
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from paceline._text import inert, listing
+from paceline.logs._names import counters_among
+from paceline.logs._numbers import decimal_mark, looks_numeric
+
+BARE_NAME = "value"
+_ONE_CELL = "\x1f"  # A delimiter that never occurs.
+_SPACES = " "
+_DECIMAL_COMMA = re.compile(r"\s*[-+]?\d+(,\d+)?([eE][-+]?\d+)?\s*")
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    mark: str | None
+    names: list[str]
+    header_line: int  # 0 for a bare column.
+
+
+def rows_of(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not blank, with the number of its last line."""
+    if delimiter == _SPACES:
+        lines = (" ".join(line.split()) for line in lines)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            if (cells and cells[0].strip()) or any(map(str.strip, cells)):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise ValueError(f"line {reader.line_num}: {error}. Is a quote left open?") from None
+
+
+def has_numbers(cells: list[str]) -> bool:
+    return any(map(looks_numeric, cells))
+
+
+def is_comment(cells: list[str]) -> bool:
+    return cells[0].startswith("#") and not _is_failed_value(cells[0])
+
+
+def _is_failed_value(cell: str) -> bool:
+    return re.fullmatch(r"#[A-Z/0]+[!?]|#?N/?A", cell.strip(), re.IGNORECASE) is not None
+
+
+def names_in(cells: list[str]) -> list[str]:
+    names = [cell.strip() for cell in cells]
+    names[0] = names[0].lstrip("# ")
+    while names and not names[-1]:
+        names.pop()
+    return names
+
+
+def layout_of(sample: list[str]) -> Layout:
+    delimiter = _delimiter_of(sample)
+    rows = list(rows_of(sample, delimiter))
+    data = [(line, cells) for line, cells in rows if has_numbers(cells)]
+    if not data:
+        raise ValueError("the log holds no numbers")
+    width = Counter(len(cells) for _, cells in data).most_common(1)[0][0]
+    filled = Counter(len(names_in(cells)) for _, cells in data).most_common(1)[0][0]
+    header = _header_of(rows, width, filled)
+    if header is None and delimiter == "," and _has_decimal_commas(sample, data):
+        delimiter, rows = _ONE_CELL, list(rows_of(sample, _ONE_CELL))
+        data, filled = [row for row in rows if has_numbers(row[1])], 1
+        header = _header_of(rows, 1, 1)
+    if header is None and filled > 1:
+        line, cells = data[0]
+        raise ValueError(
+            f"line {line} has {len(cells)} columns ({listing(cells, 8)}), but no header above it "
+            "names them all. Add one, such as 'step,loss'"
+        )
+    line, names = header or (0, [BARE_NAME])
+    check_names(names, line)
+    cells = [cell for number, row in data if number > line for cell in row]
+    return Layout(delimiter, decimal_mark(cells, delimiter), names, line)
+
+
+def check_names(names: list[str], line: int) -> None:
+    for name, count in Counter(filter(None, names)).most_common(1):
+        if count > 1:
+            raise ValueError(f"line {line}: the header names {inert(name)!r} {count} times")
+
+
+def _delimiter_of(sample: list[str]) -> str:
+    unquoted = [re.sub(r'"[^"]*"', "0", line) for line in sample]
+    data = [line for line in unquoted if has_numbers(re.split(r"[\t;|,\s]+", line))]
+    # A comma comes late because it may be the decimal mark.
+    for delimiter in "\t", ";", "|", ",":
+        if 2 * sum(delimiter in line.strip(" \n") for line in data) >= max(len(data), 1):
+            return delimiter
+    return _SPACES if 2 * sum(len(line.split()) > 1 for line in data) > len(data) else _ONE_CELL
+
+
+def _header_of(
+    rows: list[tuple[int, list[str]]], width: int, filled: int
+) -> tuple[int, list[str]] | None:
+    """A row of words that is as wide as the data: one that names a step, or else the nearest."""
+    found = None
+    for (line, cells), (_, below) in itertools.pairwise(rows):
+        if cells[0] == "#" and len(cells) == width + 1:  # As numpy.savetxt writes it.
+            cells = cells[1:]
+        names = names_in(cells)
+        if _is_failed_value(cells[0]) or (len(cells) == width and all(map(looks_numeric, names))):
+            break
+        if has_numbers(cells) or len(names) < filled or 2 * sum(map(bool, names)) < filled:
+            continue
+        if width > 1 and len(names) <= width and counters_among(names):
+            return line, names
+        if has_numbers(below) or is_comment(below):
+            found = found if found and is_comment(cells) else (line, names)
+    return found
+
+
+def _has_decimal_commas(sample: list[str], data: list[tuple[int, list[str]]]) -> bool:
+    """Whether this is one named column of numbers such as 0,53. Without a name it may be two."""
+    first = data[0][0]
+    is_named = any(line.strip() for line in sample[: first - 1])
+    return is_named and all(_DECIMAL_COMMA.fullmatch(sample[line - 1]) for line, _ in data)

@@ -1,0 +1,13 @@
+import pytest
+
+from paceline.logs import read
+
+
+@pytest.fixture
+def log(tmp_path):
+    def read_content(content):
+        path = tmp_path / "log"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read(path)
+
+    return read_content

@@ -1,0 +1,156 @@
+import contextlib
+import math
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import lists
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+HEADER = "step,loss,lr\n"
+ROWS = ["0,2.5,0.001\n", "10,1.234,0.0005\n", "20,-0.75,5e-05\n", "30,0.5,5e-05\n"]
+CLEAN = HEADER + "".join(ROWS)
+LOSS = [[0, 10, 20, 30], [2.5, 1.234, -0.75, 0.5]]
+
+
+TITLE = "run 7, seed=1\n"
+VARIANTS = {
+    "clean": CLEAN,
+    "bom": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "utf-16 with no mark": CLEAN.encode("utf-16-be"),
+    "cp1252": ("café\n" + CLEAN).encode("cp1252"),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "no last newline": CLEAN.strip(),
+    "tabs": CLEAN.replace(",", "\t"),
+    "spaces": "# " + CLEAN.replace(",", "   "),
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "quoted decimal commas": '"'
+    + CLEAN.strip().replace(",", '","').replace("\n", '"\n"').replace(".", ",")
+    + '"\n',
+    "padding": CLEAN.replace(",", "  ,   ").replace("\n", " \n"),
+    "upper case": CLEAN.upper(),
+    "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,\n"),
+    "trailing commas": CLEAN.replace("\n", ",\n"),
+    "title": TITLE + CLEAN,
+    "wide title": "my,fine,run\nseed,42,\n" + CLEAN,
+    "comments": HEADER + "# note, 5, 6\n" + "".join(ROWS),
+    "repeated header": HEADER + ROWS[0] + ROWS[1] + HEADER.upper() + ROWS[2] + ROWS[3],
+    "repeated title": TITLE + HEADER + ROWS[0] + "resumed at 12:30\n" + HEADER + "".join(ROWS[1:]),
+    "header that changes": HEADER + "".join(ROWS[:3]) + "lr,step,loss,new\n5e-05,30,0.5,1\n",
+    "newest first": HEADER + "".join(ROWS[::-1]),
+    "text column": "note," + HEADER + "".join('"lr=1, a\nb",' + row for row in ROWS),
+    "zero bytes": CLEAN + "\0" * 50,
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_table_reads_as_the_clean_one_however_it_was_saved(log, variant):
+    found = log(VARIANTS[variant])
+    assert lists(found.series("loss")) == LOSS
+    assert found.series("LR")[1].tolist() == [0.001, 0.0005, 5e-05, 5e-05]
+    assert found.series("loss")[0].dtype == np.int64
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "expected"),
+    [
+        ("3\n2.5\n", "value", [[0, 1], [3, 2.5]]),
+        ("a,b,c\nnote,loss,x\nhi,3,1\n", "loss", [[0], [3]]),
+        ("loss\n3\n2,5\n1,25\n", "loss", [[0, 1, 2], [3, 2.5, 1.25]]),
+        ("Wall time,Step,Value\n1.7e9,5,0.5\n1.8e9,9,0.25\n", "value", [[5, 9], [0.5, 0.25]]),
+        ('"Step","a - loss","a - loss__MIN"\n"1","2.5","2"\n', "a - loss", [[1], [2.5]]),
+        (",epoch,loss\n0,0.5,3\n1,1.0,2\n", "loss", [[0.5, 1], [3, 2]]),
+        ("epoch,loss\n0,3\n0,2\n1,1\n1,0\n", "loss", [[0, 0, 1, 1], [3, 2, 1, 0]]),
+        ("epoch,step,loss\n0,0,3\n0,1,2\n1,0,1\n1,1,0\n", "loss", [[0, 1, 2, 3], [3, 2, 1, 0]]),
+        ("step,loss\n0,NA\n1,tensor(0.5)\n2,-inf\n", "loss", [[1, 2], [0.5, -math.inf]]),
+        ('step,loss\n"1,000",0.5\n"2,000",0.25\n', "loss", [[1000, 2000], [0.5, 0.25]]),
+    ],
+)
+def test_other_layouts(log, content, name, expected):
+    assert lists(log(content).series(name)) == expected
+
+
+def test_nan_stays_nan(log):
+    assert np.isnan(log("step,loss\n0,1\n1,NaN\n").series("loss")[1]).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("torn", ["4", "40,0.", "40,0.4,", "40,0.4,5", "40,0.4,5e-", "40,0.4,5e-0"])
+def test_a_torn_last_row_is_dropped_with_a_warning(log, torn):
+    with pytest.warns(UserWarning, match="line 6 is torn"):
+        assert lists(log(CLEAN + torn).series("loss")) == LOSS
+
+
+def test_a_row_torn_before_a_resume_is_dropped_with_a_warning(log):
+    with pytest.warns(UserWarning, match="line 3 is torn"):
+        found = log(HEADER + ROWS[0] + "10,1.\n" + HEADER + "".join(ROWS[1:]))
+    assert lists(found.series("loss")) == LOSS
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        HEADER + ROWS[0] + "10,9,9\n20,9,9\n25,9,9\n" + "".join(ROWS[1:]),
+        HEADER + ROWS[0] + "10,9,9\n" + HEADER + "".join(ROWS[1:]),
+    ],
+)
+def test_where_steps_rewind_the_later_values_win_with_a_warning(log, content):
+    with pytest.warns(UserWarning, match="rewind.*loss, lr"):
+        assert lists(log(content).series("loss")) == LOSS
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no numbers"),
+        (HEADER, "no numbers"),
+        ("0,53\n0,41\n", r"line 1 has 2 columns \(0, 53\), but no header"),
+        (CLEAN.replace("1.234", "oops"), "line 3 has 'oops' under 'loss'"),
+        ("loss,step\n1,0\n#DIV/0!,1\n2,2\n", "line 3 has '#DIV/0!'"),
+        ("#DIV/0!\n1\n2\n", "line 1 holds no number"),
+        (CLEAN.replace("1.234,", ""), "line 3 has 2 cells, not 3"),
+        (HEADER + "n,nats,rate\n" + "".join(ROWS), "line 2 holds no number"),
+        ("step,loss,loss\n1,2,3\n", "names 'loss' 2 times"),
+        ('step,loss\n1,"1,234"\n', "line 2: '1,234' is ambiguous"),
+        ("step;loss\n1.000;0,5\n", "line 2: '1.000' is ambiguous"),
+        ("step,loss\n1,2\nnan,3\n", "line 3: 'step' must be finite"),
+        (b"PK\x03\x04", "zip or Excel"),
+        pytest.param(CLEAN + "9" * 1_000_001, "line 6 is longer than 1,000,000", id="long"),
+        pytest.param(
+            ",".join(f"c{i}" for i in range(10_001)) + "\n" + "1," * 10_000 + "1\n",
+            "10,000 names",
+            id="wide",
+        ),
+    ],
+)
+def test_what_is_ambiguous_is_refused_with_its_cause_and_line(log, content, message):
+    with pytest.raises(ValueError, match=message):
+        log(content)
+
+
+def test_an_unknown_name_lists_the_columns_inertly(log):
+    with pytest.raises(KeyError, match=r"no series 'acc'. It has: \\x1b\[2Jloss, lr"):
+        log(CLEAN.replace("loss", "\x1b[2Jloss")).series("acc")
+
+
+PIECES = [*',,,;\t\n\n\n\r "#=:{}[]-.e', "step", "loss", "epoch", "nan", "1", "2", "0.5", "1e999"]
+SEEDS = [CLEAN, "s:1 loss:2.5\ns:2 loss:2\n", '{"step": 1, "a": 2}\n' * 2, '[{"step": 1, "a": 2}]']
+
+
+@given(
+    st.sampled_from(SEEDS),
+    st.lists(st.tuples(st.integers(0, 80), st.integers(0, 6), st.sampled_from(PIECES)), max_size=8),
+    st.binary(max_size=3),
+)
+def test_fuzzed_logs_are_read_or_refused(log, text, edits, tail):
+    for place, length, piece in edits:
+        text = text[:place] + piece + text[place + length :]
+    with warnings.catch_warnings(), contextlib.suppress(ValueError):
+        warnings.simplefilter("ignore", UserWarning)
+        found = log(text.encode() + tail)
+        assert all(len(steps) == len(values) for steps, values in map(found.series, found.names))
