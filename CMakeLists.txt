@@ -16,9 +16,9 @@ function(paceline_configure target)
   if(MSVC)
     target_compile_options(${target} PRIVATE /W3 /fp:precise /utf-8 $<$<BOOL:${PACELINE_WERROR}>:/WX>)
   else()
-    # No fused multiply-add, so that scalar and vector code round alike. The other two flags let
-    # loops vectorise, and change no result.
-    target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math
+    # No fused multiply-add, so that scalar and vector code round alike. The next two flags let
+    # loops vectorise, and change no result. GCC's packing of scalar code slows the detectors.
+    target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math $<$<CXX_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>
       -Wall -Wextra -Wshadow -Wconversion $<$<BOOL:${PACELINE_WERROR}>:-Werror>)
   endif()
   if(PACELINE_SANITIZE)

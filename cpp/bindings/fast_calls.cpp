@@ -3,6 +3,7 @@
 #include <array>
 
 #include "bindings.hpp"
+#include "inlining.hpp"
 
 namespace paceline::bindings {
 namespace {
@@ -18,8 +19,8 @@ struct Signature {
 };
 
 template <std::size_t N>
-Arguments<N> match_names(const Signature<N>& signature, PyObject* const* args, std::size_t count,
-                         PyObject* keywords) {
+PACELINE_NOINLINE Arguments<N> match_names(const Signature<N>& signature, PyObject* const* args,
+                                           std::size_t count, PyObject* keywords) {
   const auto mismatch = [&] { return py::type_error(std::string("expected ") + signature.text); };
   if (count > N) throw mismatch();
   Arguments<N> bound{};
@@ -43,8 +44,8 @@ Arguments<N> match_names(const Signature<N>& signature, PyObject* const* args, s
 
 // Borrowed references to the arguments, in the signature's order.
 template <std::size_t N>
-Arguments<N> match(const Signature<N>& signature, PyObject* const* args, Py_ssize_t given,
-                   PyObject* keywords) {
+inline Arguments<N> match(const Signature<N>& signature, PyObject* const* args, Py_ssize_t given,
+                          PyObject* keywords) {
   const auto count = static_cast<std::size_t>(given);
   if (keywords || count > N || count < signature.required) {
     return match_names(signature, args, count, keywords);

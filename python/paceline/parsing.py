@@ -2,10 +2,12 @@
 
 import ast
 import copyreg
+import functools
 import operator
 import re
 import warnings
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 from paceline import _core, recipes
@@ -35,6 +37,7 @@ _FOREIGN = re.compile(r"""[^A-Za-z0-9_ \t\r\n.,()\[\]'"=+\-*/]|==|(?<!\w)_""", r
 _OPERAND = re.compile(
     r"""(?:[\d.][\d_]*\.?[\d_]*(?:[eE][-+]?\d+)?|\w+|'\w*'|"\w*"|[)\]'"])(?=\s*([^\s,)\]=]))?"""
 )
+_PAIR = re.compile(r"[,\[] ?\([-\d.e]{1,30}, ?[-\d.e]{1,30}\)")  # A knot, or a constant stage.
 _MAX_OPERANDS = 4 * MAX_KNOTS + 10 * MAX_NODES
 
 
@@ -70,11 +73,15 @@ def _screened(text: str) -> str:
     text = _COMMENT.sub("", text.removeprefix("\ufeff")).strip()
     if not text:
         raise ValueError("the text is empty")
+    too_large = ValueError(f"the text has more than {MAX_NODES:,} nodes or {MAX_KNOTS:,} knots")
+    most_pairs = MAX_KNOTS + min(text.count("chain"), 1) * MAX_NODES
+    if text.count("[") > _MAX_OPERANDS or next(islice(_PAIR.finditer(text), most_pairs, None), 0):
+        raise too_large
     operations = 0
     for count, operand in enumerate(_OPERAND.finditer(text)):
         operations += operand[1] is not None
         if operations > MAX_NODES or count > _MAX_OPERANDS:
-            raise ValueError(f"the text has more than {MAX_NODES:,} nodes or {MAX_KNOTS:,} knots")
+            raise too_large
     if foreign := _FOREIGN.search(text):
         raise ValueError(f"unexpected {foreign[0]!r} at character {foreign.start() + 1}")
     return text
@@ -151,11 +158,16 @@ class _Reader:
         return callee(*values, **named)
 
 
-def _check_signature(function: Any, values: list[Any], named: dict[str, Any]) -> None:
+@functools.cache
+def _signature_of(function: Any) -> Any:
     import inspect  # Slow to import, and needed only here.
 
+    return inspect.signature(function)
+
+
+def _check_signature(function: Any, values: list[Any], named: dict[str, Any]) -> None:
     try:
-        inspect.signature(function).bind(*values, **named)
+        _signature_of(function).bind(*values, **named)
     except TypeError as error:
         raise ValueError(f"{function.__name__}: {error}") from None
 

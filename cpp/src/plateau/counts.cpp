@@ -1,6 +1,7 @@
 #include "paceline/plateau/counts.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "arguments.hpp"
@@ -14,7 +15,9 @@ using detail::Moments;
 using detail::Walk;
 
 void check_series(const std::vector<double>& series) {
-  for (std::size_t i = 0; i < series.size(); ++i) {
+  std::size_t finite = 0;
+  for (const double value : series) finite += value - value == 0;  // No early exit: it vectorises.
+  for (std::size_t i = 0; finite < series.size(); ++i) {
     if (!std::isfinite(series[i])) {
       refuse("time_series[" + std::to_string(i) + "]", "be finite", series[i]);
     }
@@ -40,15 +43,16 @@ std::size_t longest_undecided(const std::vector<double>& series, double z_square
   }
   for (std::size_t stride = marks.size(); stride-- > 0;) {
     const std::size_t done = stride * kStride, end = std::min(done + kStride, size);
-    std::size_t longest = 0;
-    moments = marks[stride];
-    for (std::size_t length = done + 1; length <= end; ++length) {
-      extend(moments, length);
-      if (moments.count < 3) continue;
-      const bool falls = LineFit(moments.count).rises(moments, Walk::from_first, z_squared);
-      longest = falls ? longest : length;
+    std::array<Moments, kStride> suffixes;
+    Moments suffix = marks[stride];
+    for (std::size_t i = 0; i < end - done; ++i) {
+      extend(suffix, done + i + 1);
+      suffixes[i] = suffix;
     }
-    if (longest > 0) return longest;
+    for (std::size_t i = end - done; i-- > 0 && suffixes[i].count >= 3;) {
+      const LineFit fit(suffixes[i].count);
+      if (!fit.rises(suffixes[i], Walk::from_first, z_squared)) return done + i + 1;
+    }
   }
   return 0;
 }

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "arguments.hpp"
+#include "inlining.hpp"
 #include "paceline/plateau/counts.hpp"
 
 namespace paceline {
@@ -22,26 +23,27 @@ Trend::Trend(std::int64_t window, double confidence, double trim, Mode mode)
       plain_fit_(static_cast<double>(window)),
       robust_fit_(plain_fit_) {}
 
-bool Trend::update(double value) {
+PACELINE_FLATTEN bool Trend::update(double value) {
   if (skips(value)) return false;
   value *= sign_of(mode_);
   if (!ring_.full()) must_keep_ = detail::kept_count(static_cast<double>(size() + 1), trim_);
   ring_.push(value);
   plain_.pushed(ring_, value);
   robust_.pushed(ring_, value);
-  const Moments kept = slide_quantile();
+  slide_quantile();
   // A count equals the window exactly when the fit of the whole window is undecided.
   // The walk is from the newest value back, so a falling loss is a rising line.
   if (!ring_.full() || plain_fit_.rises(plain_.whole(ring_), Walk::from_last, z_squared_)) {
     return false;
   }
+  const Moments kept = robust_.whole(ring_).kept;
   if (kept.count < 3) return false;
   if (kept.count != robust_fit_.count()) robust_fit_ = LineFit(kept.count);
   return !robust_fit_.rises(kept, Walk::from_last, z_squared_);
 }
 
 // Moves the limit until it keeps the lowest must_keep_ values and their ties, and no others.
-Moments Trend::slide_quantile() {
+void Trend::slide_quantile() {
   for (;;) {
     const detail::TrimmedMoments whole = robust_.whole(ring_);
     if (whole.kept.count < must_keep_) {
@@ -49,7 +51,7 @@ Moments Trend::slide_quantile() {
     } else if (whole.kept.count - whole.ties >= must_keep_) {
       robust_.switch_to({std::nextafter(whole.highest_kept, -HUGE_VAL)}, ring_);
     } else {
-      return whole.kept;
+      return;
     }
   }
 }

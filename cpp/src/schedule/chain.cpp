@@ -54,7 +54,7 @@ class Chain final : public Node {
   }
 
  private:
-  Intervals<Spacing::even> intervals_;
+  Intervals<EvenBuckets> intervals_;
   std::vector<Schedule> stages_;
 };
 

@@ -48,7 +48,7 @@ class Cycles {
 
   double period_, growth_, pause_, log_growth_;
   bool whole_steps_;  // Every cycle lasts the same whole number of steps.
-  std::optional<Intervals<Spacing::geometric>> table_;
+  std::optional<Intervals<GeometricBuckets>> table_;
   std::size_t listed_ = 0;
 };
 

@@ -11,32 +11,70 @@
 
 namespace paceline {
 
-// The spacing that the buckets suit: knots tend to be even, and growing cycles are geometric.
-enum class Spacing { even, geometric };
+// Buckets map the steps from `first` to `last` onto 0..most, and never fall as the step grows. That
+// alone makes a search right, whatever the rounding. These suit knots.
+class EvenBuckets {
+ public:
+  EvenBuckets(double first = 0, double last = 0, std::size_t most = 0)
+      : first_(first),
+        most_(static_cast<double>(most)),
+        scale_(last > first ? most_ / (last - first) : 0) {}
 
-template <Spacing kSpacing>
+  std::size_t operator()(double step) const {
+    const double place = (step - first_) * scale_;
+    return static_cast<std::uint32_t>(std::min(place > 0 ? place : 0, most_));
+  }
+
+ private:
+  double first_, most_, scale_;
+};
+
+// These suit growing cycles: the bits of a double that is not negative grow like its logarithm.
+class GeometricBuckets {
+ public:
+  GeometricBuckets(double first = 0, double last = 0, std::size_t most = 0)
+      : first_(bits_of(first)), extent_(bits_of(last) - first_) {
+    while (static_cast<std::uint64_t>(extent_ >> shift_) > most) ++shift_;
+  }
+
+  std::size_t operator()(double step) const {
+    const std::int64_t place = std::clamp<std::int64_t>(bits_of(step) - first_, 0, extent_);
+    return static_cast<std::size_t>(place >> shift_);
+  }
+
+ private:
+  static std::int64_t bits_of(double step) {
+    std::int64_t bits;
+    std::memcpy(&bits, &step, sizeof bits);
+    return bits & std::numeric_limits<std::int64_t>::max();  // -0 is 0.
+  }
+
+  std::int64_t first_, extent_;
+  int shift_ = 0;
+};
+
+template <class Buckets>
 class Intervals {
  public:
   // Requires sorted starts, the first at or below every step. The last interval has no end.
   explicit Intervals(std::vector<double> starts) : bounds_(std::move(starts)) {
     const std::size_t size = bounds_.size();
-    origin_ = key(bounds_[size > 1 ? 1 : 0]);
-    const double extent = key(bounds_.back()) - origin_;
-    last_bucket_ = static_cast<double>(2 * size);
-    scale_ = extent > 0 ? last_bucket_ / extent : 0;
+    const double first = bounds_[size > 1 ? 1 : 0], last = bounds_.back();
+    buckets_ = Buckets(first, last, 2 * size);
     // below_[b] counts the starts, after the first, that lie in buckets before b.
     below_.assign(2 * size + 2, 0);
-    for (std::size_t i = 1; i < size; ++i) ++below_[bucket(bounds_[i]) + 1];
+    for (std::size_t i = 1; i < size; ++i) ++below_[buckets_(bounds_[i]) + 1];
     for (std::size_t b = 1; b < below_.size(); ++b) below_[b] += below_[b - 1];
     bounds_.push_back(kInfinity);
   }
 
   // The last interval that starts at or before `step`.
   std::size_t find(double step) const {
-    const std::size_t b = bucket(step);
+    const std::size_t b = buckets_(step);
     const std::size_t first = below_[b], last = below_[b + 1];
     const double* const ends = bounds_.data() + 1;
-    if (last - first <= 1) return first + (ends[first] <= step);
+    if (step < ends[first]) return first;
+    if (last - first <= 1) return last;
     return static_cast<std::size_t>(std::upper_bound(ends + first, ends + last, step) - ends);
   }
 
@@ -44,22 +82,9 @@ class Intervals {
   double end(std::size_t interval) const { return bounds_[interval + 1]; }
 
  private:
-  static double key(double step) {
-    if constexpr (kSpacing == Spacing::even) return step;
-    std::int64_t bits;  // Those of a positive double grow like its logarithm.
-    std::memcpy(&bits, &step, sizeof bits);
-    return static_cast<double>(bits);
-  }
-
-  // Never falls as the step grows. That alone makes find() right, whatever the rounding.
-  std::size_t bucket(double step) const {
-    const double place = (key(step) - origin_) * scale_;
-    return static_cast<std::uint32_t>(std::min(place > 0 ? place : 0, last_bucket_));
-  }
-
   std::vector<double> bounds_;
   std::vector<std::uint32_t> below_;
-  double origin_, scale_, last_bucket_;
+  Buckets buckets_;
 };
 
 }  // namespace paceline

@@ -25,8 +25,8 @@ bool use_avx2() {
 
 // `flatten` compiles the very same loop again, for the wider registers.
 template <class Loop>
-__attribute__((target("avx2"), flatten)) void run_with_avx2(Loop loop) {
-  loop();
+__attribute__((target("avx2"), flatten)) auto run_with_avx2(Loop loop) {
+  return loop();
 }
 
 // Compilers do not vectorise a loop with an early exit, so this one is spelled out. It may stop up
@@ -36,6 +36,7 @@ __attribute__((target("avx2"))) std::size_t skip_within_avx2(const double* value
                                                              double high) {
   const __m256d lows = _mm256_set1_pd(low), highs = _mm256_set1_pd(high);
   std::size_t i = 0;
+#pragma GCC unroll 4
   for (; i + 4 <= count; i += 4) {
     const __m256d four = _mm256_loadu_pd(values + i);
     const int outside = _mm256_movemask_pd(_mm256_or_pd(_mm256_cmp_pd(four, lows, _CMP_NGE_UQ),
@@ -52,11 +53,18 @@ bool use_avx2() { return false; }
 #endif
 
 template <class Loop>
-void vectorised(Loop loop) {
+auto vectorised(Loop loop) {
 #if PACELINE_HAS_AVX2_PATH
   if (use_avx2()) return run_with_avx2(loop);
 #endif
-  loop();
+  return loop();
+}
+
+template <class To, class From>
+To same_bits(From from) {
+  To to;
+  std::memcpy(&to, &from, sizeof to);
+  return to;
 }
 
 template <Shape kShape>
@@ -71,29 +79,36 @@ void fill_shaped(const Segment& shared, const double* steps, double* out, std::s
 
 std::string_view instruction_set() { return use_avx2() ? "avx2" : "portable"; }
 
-void load_steps(const double* steps, double* out, std::size_t count) {
-  vectorised([=] {
-    for (std::size_t i = 0; i < count; ++i) out[i] = steps[i] + 0.0;
-  });
+bool load_steps(const double* steps, double* out, std::size_t count) {
+  // Adding 1 to the exponent carries an infinity or a NaN into the sign bit.
+  return !(vectorised([=] {
+             std::uint64_t signs = 0;
+             for (std::size_t i = 0; i < count; ++i) {
+               const double step = steps[i] + 0.0;
+               const auto bits = same_bits<std::uint64_t>(step);
+               signs |= bits | (bits + (std::uint64_t{1} << 52));
+               out[i] = step;
+             }
+             return signs;
+           }) >>
+           63);
 }
 
-void load_steps(const std::int64_t* steps, double* out, std::size_t count) {
-  vectorised([=] {
-    // AVX2 cannot convert 64-bit integers. But one below 2^52, put in the low bits of the double
-    // 2^52, makes their sum.
-    std::uint64_t all_bits = 0;
+bool load_steps(const std::int64_t* steps, double* out, std::size_t count) {
+  // AVX2 cannot convert 64-bit integers. But one below 2^52, put in the low bits of the double
+  // 2^52, makes their sum.
+  const std::uint64_t all_bits = vectorised([=] {
+    std::uint64_t seen = 0;
     for (std::size_t i = 0; i < count; ++i) {
       const auto step = static_cast<std::uint64_t>(steps[i]);
-      const std::uint64_t bits = step | 0x4330000000000000;
-      double sum;
-      std::memcpy(&sum, &bits, sizeof sum);
-      out[i] = sum - 0x1p52;
-      all_bits |= step;
+      out[i] = same_bits<double>(step | 0x4330000000000000) - 0x1p52;
+      seen |= step;
     }
-    if (all_bits >> 52) {
-      for (std::size_t i = 0; i < count; ++i) out[i] = static_cast<double>(steps[i]);
-    }
+    return seen;
   });
+  if (!(all_bits >> 52)) return true;
+  for (std::size_t i = 0; i < count; ++i) out[i] = static_cast<double>(steps[i]);
+  return load_steps(out, out, count);
 }
 
 std::size_t count_leading_within(const double* values, std::size_t count, double low, double high) {

@@ -9,9 +9,9 @@
 
 namespace paceline {
 
-// Copies steps as doubles, with -0 made 0.
-void load_steps(const double* steps, double* out, std::size_t count);
-void load_steps(const std::int64_t* steps, double* out, std::size_t count);
+// Copies steps as doubles, with -0 made 0. Says whether all are finite and not negative.
+bool load_steps(const double* steps, double* out, std::size_t count);
+bool load_steps(const std::int64_t* steps, double* out, std::size_t count);
 
 // How many values, from the first on, lie in [low, high). NaN lies nowhere.
 std::size_t count_leading_within(const double* values, std::size_t count, double low, double high);

@@ -31,6 +31,8 @@ class Node {
   virtual void write(std::string& text) const = 0;
   virtual Binding binding() const { return Binding::atom; }
 
+  virtual bool is_always_finite() const { return false; }
+
   // The value, if this node is a constant.
   virtual const double* number() const { return nullptr; }
 

@@ -56,6 +56,8 @@ class Piecewise final : public Node {
     }
   }
 
+  bool is_always_finite() const override { return true; }  // Values stay between their knots.
+
   void write(std::string& text) const override {
     text += "piecewise([";
     for (std::size_t i = 0; i < points_.size(); ++i)
@@ -75,7 +77,7 @@ class Piecewise final : public Node {
  private:
   std::vector<Knot> points_;
   std::vector<Shape> shapes_;
-  Intervals<Spacing::even> intervals_;
+  Intervals<EvenBuckets> intervals_;
   std::vector<Segment> segments_;  // One per interval, the two flat ends included.
 };
 

@@ -4,15 +4,18 @@
 #include <cmath>
 
 #include "arguments.hpp"
+#include "inlining.hpp"
 #include "schedule/kernels.hpp"
 #include "schedule/node.hpp"
 
 namespace paceline {
 namespace {
 
-[[noreturn]] void refuse_step(double step) { refuse("step", "be finite and not negative", step); }
+[[noreturn]] PACELINE_NOINLINE void refuse_step(double step) {
+  refuse("step", "be finite and not negative", step);
+}
 
-[[noreturn]] void refuse_result(double step, double value) {
+[[noreturn]] PACELINE_NOINLINE void refuse_result(double step, double value) {
   refuse("the schedule's value at step " + number_text(step), "be finite", value);
 }
 
@@ -23,11 +26,12 @@ void evaluate_blocks(const Node& node, const Step* steps, double* out, std::size
   double* const block = memory.data();
   for (std::size_t done = 0; done < count; done += kBlock) {
     const std::size_t size = std::min(kBlock, count - done);
-    load_steps(steps + done, block, size);
-    const std::size_t valid = count_leading_within(block, size, 0, kInfinity);
-    if (valid < size) refuse_step(block[valid]);
+    if (!load_steps(steps + done, block, size)) {
+      refuse_step(block[count_leading_within(block, size, 0, kInfinity)]);
+    }
     double* const values = out + done;
     node.fill(block, values, size, block + kBlock);
+    if (node.is_always_finite()) continue;
     const std::size_t finite =
         count_leading_within(values, size, std::numeric_limits<double>::lowest(), kInfinity);
     if (finite < size) refuse_result(block[finite], values[finite]);

@@ -19,7 +19,7 @@ inline double cosine_ease(double share) {
   const double high = (0.012903445012937696 - 0.000964781326239933 * v) +
                       (5.2291431841632926e-05 - 2.083196731363474e-06 * v) * v2;
   const double eased = v * (low + high * v4);
-  return share < rest ? eased : 1 - eased;
+  return share > 0.5 ? 1 - eased : eased;  // Not the test above, or GCC evaluates the fit twice.
 }
 
 class Segment {
@@ -52,7 +52,7 @@ class Segment {
   double shaped_at(double step) const {
     if constexpr (kShape == Shape::hold) return first_;
     const double distance = (step - anchor_) / span_;
-    const double share = distance > 0 ? distance : 0;
+    const double share = 0.5 * (distance + std::fabs(distance));  // max(distance, 0), unbranched.
     double value;
     if constexpr (kShape == Shape::geometric) {
       value = base_ * std::pow(range_, share);

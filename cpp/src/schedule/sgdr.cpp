@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "arguments.hpp"
+#include "inlining.hpp"
 #include "schedule/cycles.hpp"
 #include "schedule/kernels.hpp"
 
@@ -27,7 +28,8 @@ class Sgdr final : public Node {
 
   double at(double step) const override {
     const std::size_t k = cycles_.find_listed(step);
-    return k < cycles_.listed() ? listed_[k].at(step) : descent(cycles_.solve(step)).at(step);
+    // Every descent is a cosine, so the shape need not be looked up.
+    return k < cycles_.listed() ? listed_[k].shaped_at<Shape::cosine>(step) : solved_at(step);
   }
 
   void fill(const double* steps, double* out, std::size_t count, double*) const override {
@@ -48,6 +50,10 @@ class Sgdr final : public Node {
   }
 
  private:
+  PACELINE_NOINLINE double solved_at(double step) const {
+    return descent(cycles_.solve(step)).at(step);
+  }
+
   Segment descent(const Cycle& cycle) const {
     const double decayed = peak_decay_ == 1 ? high_ : high_ * std::pow(peak_decay_, cycle.number);
     const double peak = std::max(low_, decayed);

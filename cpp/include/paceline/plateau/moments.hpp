@@ -2,11 +2,12 @@
 // nothing drifts and an evicted spike leaves no rounding behind.
 #pragma once
 
+#include <algorithm>
 #include <limits>
 
 namespace paceline::detail {
 
-// What a least-squares line needs. Sums are taken about the run's first value, which keeps them
+// What a least-squares line needs. Sums are taken about one of the run's values, which keeps them
 // small however large the values are, and needs no division.
 struct Moments {
   double count = 0;
@@ -15,15 +16,14 @@ struct Moments {
   double squares = 0;  // Of d * d.
   double ranked = 0;   // Of i * d, where i counts the values from 0.
 
-  static Moments of(double value) { return {1, value, 0, 0, 0}; }
-
   void append(double value) {
-    origin = count == 0 ? value : origin;
-    const double d = value - origin;
-    sum += d;
-    squares += d * d;
-    ranked += count * d;
-    count += 1;
+    const double rank = count;
+    ranked += rank * include(value);
+  }
+
+  void prepend(double value) {
+    ranked += sum;  // Every value moves up one rank.
+    include(value);
   }
 
   friend Moments merge(const Moments& a, const Moments& b) {
@@ -33,6 +33,16 @@ struct Moments {
     return {a.count + b.count, a.origin, a.sum + b_sum,
             a.squares + (b.squares + shift * (b.sum + b_sum)),
             a.ranked + (b.ranked + shifts * (0.5 * (b.count - 1))) + a.count * b_sum};
+  }
+
+ private:
+  double include(double value) {
+    if (count == 0) origin = value;
+    const double d = value - origin;
+    sum += d;
+    squares += d * d;
+    count += 1;
+    return d;
   }
 };
 
@@ -44,8 +54,6 @@ struct TrimmedMoments {
   double ties = 0;  // How many values equal highest_kept.
   double lowest_dropped = std::numeric_limits<double>::infinity();
 
-  bool holds_for(double limit) const { return highest_kept <= limit && limit < lowest_dropped; }
-
   friend TrimmedMoments merge(const TrimmedMoments& a, const TrimmedMoments& b) {
     const double highest = a.highest_kept > b.highest_kept ? a.highest_kept : b.highest_kept;
     return {merge(a.kept, b.kept), highest,
@@ -54,12 +62,12 @@ struct TrimmedMoments {
   }
 };
 
-// Summarisers say how values become a summary, and whether an earlier summary still holds.
+// Summarisers say how a value joins a summary, and whether an earlier summary still holds.
 struct KeepAll {
   using Summary = Moments;
 
-  Summary of(double value) const { return Moments::of(value); }
   void append(Summary& summary, double value) const { summary.append(value); }
+  void prepend(Summary& summary, double value) const { summary.prepend(value); }
   bool holds(const Summary&) const { return true; }
 };
 
@@ -67,24 +75,29 @@ struct KeepUpTo {
   using Summary = TrimmedMoments;
   double limit = std::numeric_limits<double>::max();
 
-  Summary of(double value) const {
-    Summary summary;
-    append(summary, value);
-    return summary;
-  }
-
   void append(Summary& summary, double value) const {
-    if (value <= limit) {
-      summary.kept.append(value);
-      const double highest = summary.highest_kept > value ? summary.highest_kept : value;
-      summary.ties = (summary.highest_kept == highest ? summary.ties : 0) + (value == highest);
-      summary.highest_kept = highest;
-    } else {
-      summary.lowest_dropped = summary.lowest_dropped < value ? summary.lowest_dropped : value;
-    }
+    if (keeps(summary, value)) summary.kept.append(value);
   }
 
-  bool holds(const Summary& summary) const { return summary.holds_for(limit); }
+  void prepend(Summary& summary, double value) const {
+    if (keeps(summary, value)) summary.kept.prepend(value);
+  }
+
+  bool holds(const Summary& summary) const {
+    return summary.highest_kept <= limit && limit < summary.lowest_dropped;
+  }
+
+ private:
+  bool keeps(Summary& summary, double value) const {
+    if (value > limit) {
+      summary.lowest_dropped = std::min(summary.lowest_dropped, value);
+      return false;
+    }
+    summary.ties =
+        (value > summary.highest_kept ? 0 : summary.ties) + (value >= summary.highest_kept ? 1 : 0);
+    summary.highest_kept = std::max(summary.highest_kept, value);
+    return true;
+  }
 };
 
 }  // namespace paceline::detail

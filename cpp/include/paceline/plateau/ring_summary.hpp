@@ -102,7 +102,8 @@ class RingSummary {
     const std::size_t first = open_ * kBlock;
     Summary rest;
     for (std::size_t slot = std::min(first + kBlock, ring.capacity()); slot-- > ring.head();) {
-      oldest_[slot - first] = rest = merge(summariser_.of(ring[slot]), rest);
+      summariser_.prepend(rest, ring[slot]);
+      oldest_[slot - first] = rest;
     }
   }
 

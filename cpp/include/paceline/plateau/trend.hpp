@@ -37,7 +37,7 @@ class Trend final : public Detector {
   void save_to(DetectorState& state) const override;
   void load_from(const DetectorState& state) override;
 
-  detail::Moments slide_quantile();
+  void slide_quantile();
 
   double confidence_, z_squared_, trim_;
   Mode mode_;
