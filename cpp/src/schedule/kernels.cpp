@@ -1,33 +1,17 @@
 #include "schedule/kernels.hpp"
 
-#include <cstdlib>
 #include <cstring>
 
-#if defined(__x86_64__) && defined(__GNUC__) && !defined(_WIN32)
-#define PACELINE_HAS_AVX2_PATH 1
+#include "vectorised.hpp"
+
+#if PACELINE_HAS_AVX2_PATH
 #include <immintrin.h>
-#else
-#define PACELINE_HAS_AVX2_PATH 0
 #endif
 
 namespace paceline {
 namespace {
 
 #if PACELINE_HAS_AVX2_PATH
-
-bool use_avx2() {
-  static const bool chosen = [] {
-    const char* portable = std::getenv("PACELINE_PORTABLE");
-    return !(portable && std::strcmp(portable, "1") == 0) && __builtin_cpu_supports("avx2");
-  }();
-  return chosen;
-}
-
-// `flatten` compiles the very same loop again, for the wider registers.
-template <class Loop>
-__attribute__((target("avx2"), flatten)) auto run_with_avx2(Loop loop) {
-  return loop();
-}
 
 // Compilers do not vectorise a loop with an early exit, so this one is spelled out. It may stop up
 // to three values short at the end of the array.
@@ -46,19 +30,7 @@ __attribute__((target("avx2"))) std::size_t skip_within_avx2(const double* value
   return i;
 }
 
-#else
-
-bool use_avx2() { return false; }
-
 #endif
-
-template <class Loop>
-auto vectorised(Loop loop) {
-#if PACELINE_HAS_AVX2_PATH
-  if (use_avx2()) return run_with_avx2(loop);
-#endif
-  return loop();
-}
 
 template <class To, class From>
 To same_bits(From from) {

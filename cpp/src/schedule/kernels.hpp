@@ -1,5 +1,4 @@
-// The loops over arrays. Each uses AVX2 where the processor has it, and gives the same bits where
-// it has not, or where the environment variable PACELINE_PORTABLE is 1.
+// The loops over arrays of steps, each vectorised.
 #pragma once
 
 #include <cstddef>

@@ -31,7 +31,8 @@ class LineFit {
   bool rises(const Moments& moments, Walk walk, double z_squared) const {
     const Line line = fit(moments, walk);
     const double evidence = line.slope * line.slope * ((count_ - 2) * spread_);
-    return (line.slope > 0) & ((evidence > z_squared * line.cost) | (line.cost <= 0));
+    const double bar = line.cost <= 0 ? -1 : z_squared * line.cost;  // No error: the sign decides.
+    return (line.slope > 0 ? evidence : -1) > bar;
   }
 
   double probability_of_rise(const Moments& moments, Walk walk) const;

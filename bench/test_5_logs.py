@@ -1,0 +1,51 @@
+import json
+import subprocess
+import sys
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from paceline.logs import read
+
+GPT2 = Path(__file__).resolve().parents[2] / "shared" / "data" / "llmc-gpt2-124m.log"
+FORMATS = {
+    "CSV": ("step,loss,lr\n", "{},{},0.001\n"),
+    "key:value": ("", "s:{} loss:{} lr:0.001\n"),
+    "JSON lines": ("", '{{"step": {}, "loss": {}, "lr": 0.001}}\n'),
+}
+
+
+def peak_bytes(path):
+    tracemalloc.start()
+    read(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_reading_is_linear(race, note, tmp_path, kind):
+    header, row = FORMATS[kind]
+    losses = np.random.default_rng(0).random(10**6).tolist()
+    names = {"read": read, "long": tmp_path / "long", "short": tmp_path / "short"}
+    for name, size in ("long", 10**6), ("short", 10**5):
+        names[name].write_text(header + "".join(map(row.format, range(size), losses)))
+    assert read(names["short"]).series("loss")[1].tolist() == losses[: 10**5]
+    sides = ("read(long)", 1, 10**6), ("read(short)", 2, 10**5)
+    race(f"Reading 10^6 rows of {kind}, per row", "10^5 rows", *sides, names, rounds=2, at_most=1.5)
+    long, short = peak_bytes(names["long"]) / 10**6, peak_bytes(names["short"]) / 10**5
+    cells = f"{long:.0f} B", f"{short:.0f} B", long / short
+    note(f"Peak memory for 10^6 rows of {kind}, per row", "10^5 rows", *cells, at_most=1.5)
+
+
+@pytest.mark.skipif(not GPT2.exists(), reason="the real logs in ../shared/data are absent")
+def test_replay_beside_starting_python(race):
+    def run(*arguments):
+        return subprocess.check_output([sys.executable, *arguments])
+
+    names = {"run": run, "replay": ["-m", "paceline", "replay", GPT2]}
+    assert json.loads(run(*names["replay"], "--json"))["suggested_window"] == 1000
+    sides = ("run(*replay)", 1, 1), ("run('-c', 'import numpy')", 1, 1)
+    race("paceline replay of the GPT-2 log", "starting Python with NumPy", *sides, names, rounds=5)
