@@ -5,6 +5,9 @@
 
 namespace paceline::bindings {
 
+// The most values that all the rules of a controller may remember, which is about 1 GB.
+inline constexpr std::size_t kMaxValuesHeld = 30'000'000;
+
 void bind_schedules(py::module_& module);
 void bind_detectors(py::module_& module);
 void bind_rules(py::module_& module);
@@ -26,6 +29,6 @@ PyGetSetDef* controller_getters();
 py::dict write_state(const std::string& detector, const DetectorState& state);
 DetectorState read_detector_state(py::handle state, const std::string& detector);
 py::dict write_state(const ControllerState& state);
-ControllerState read_controller_state(py::handle state, std::size_t own_rules);
+ControllerState read_controller_state(py::handle state);
 
 }  // namespace paceline::bindings

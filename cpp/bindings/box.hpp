@@ -69,9 +69,10 @@ struct Box {
   }
 
   static void destroy(PyObject* self) {
+    PyTypeObject* const own_type = Py_TYPE(self);
     of(self).~T();
-    type->tp_free(self);
-    Py_DECREF(type);
+    own_type->tp_free(self);
+    Py_DECREF(own_type);
   }
 };
 

@@ -11,11 +11,17 @@ using namespace py::literals;
 py::handle event_type;  // Lives as long as the process.
 
 Controller make_controller(py::handle schedule, const py::args& items) {
-  std::vector<Rule> rules;
-  for (const py::object& item : to_items(items, "Controller: rules", kMaxRules)) {
+  std::int64_t held = 0;
+  for (const py::handle item : items) {
     const Rule* rule = Box<Rule>::find(item);
     if (!rule) refuse_type("Controller: each rule", "a Rule(detector, action)", item);
-    rules.push_back(*rule);
+    held += static_cast<std::int64_t>(rule->detector().capacity());
+  }
+  // Before any copy: one rule, given a thousand times, is small in Python and would be huge here.
+  checked_count("Controller: the sum of the rules' windows", held, 0, kMaxValuesHeld);
+  std::vector<Rule> rules;
+  for (const py::object& item : to_items(items, "Controller: rules", kMaxRules)) {
+    rules.push_back(*Box<Rule>::find(item));
   }
   return Controller(to_schedule(schedule, "Controller: schedule"), std::move(rules));
 }
@@ -71,9 +77,7 @@ double obey(Controller& self, py::handle rate, py::handle anneal, py::handle sto
   return self.obey(orders);
 }
 
-void load(Controller& self, py::handle state) {
-  self.load(read_controller_state(state, self.rules().size()), &warn);
-}
+void load(Controller& self, py::handle state) { self.load(read_controller_state(state), &warn); }
 
 py::tuple reduce(const Controller& self) {
   const py::object arguments = py::make_tuple(self.schedule()) + copies_of_rules(self);

@@ -1,5 +1,6 @@
 // The entry points that run on every training step. pybind11's dispatcher costs more than the work
 // that they do, so they use CPython's calling conventions directly.
+#include <algorithm>
 #include <array>
 
 #include "bindings.hpp"

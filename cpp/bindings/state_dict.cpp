@@ -50,6 +50,11 @@ class Field {
     return to_text(value_, place_);
   }
 
+  std::int64_t length() const {
+    expect(PyList_CheckExact(value_.ptr()) || PyTuple_CheckExact(value_.ptr()), "a list");
+    return PySequence_Fast_GET_SIZE(value_.ptr());
+  }
+
   std::vector<Field> items(std::size_t most) const {
     std::vector<Field> fields;
     for (const py::handle item : snapshot(most)) {
@@ -83,8 +88,7 @@ class Field {
   }
 
   py::tuple snapshot(std::size_t most) const {
-    expect(PyList_CheckExact(value_.ptr()) || PyTuple_CheckExact(value_.ptr()), "a list");
-    check_size(py::len(value_), most);
+    check_size(static_cast<std::size_t>(length()), most);
     return value_;
   }
 
@@ -112,9 +116,8 @@ void write_detector(const DetectorState& state, py::dict& out) {
   out["skipped"] = state.skipped;
 }
 
-DetectorState read_detector(const Field& field, std::size_t most_values) {
-  return {field["values"].numbers(std::min<std::size_t>(most_values, kMaxWindow)),
-          field["count"].whole(), field["skipped"].whole()};
+DetectorState read_detector(const Field& field) {
+  return {field["values"].numbers(kMaxWindow), field["count"].whole(), field["skipped"].whole()};
 }
 
 // JSON has no NaN or infinity, and NaN would make equal states unequal, so those go as text.
@@ -168,7 +171,7 @@ DetectorState read_detector_state(py::handle state, const std::string& detector)
   const Field root = open_state(state);
   const std::string saved = root["detector"].text(kMaxRuleText);
   if (saved != detector) refuse("state", "be that of " + excerpt(detector, 120), saved);
-  return read_detector(root, kMaxWindow);
+  return read_detector(root);
 }
 
 py::dict write_state(const ControllerState& state) {
@@ -189,16 +192,17 @@ py::dict write_state(const ControllerState& state) {
       "ordered_anneal"_a = or_none(run.ordered_anneal), "rules"_a = rules, "events"_a = events);
 }
 
-ControllerState read_controller_state(py::handle saved, std::size_t own_rules) {
+ControllerState read_controller_state(py::handle saved) {
   const Field root = open_state(saved);
   ControllerState state{root["schedule"].text(kMaxScheduleText), {}, {}};
-  // One list, named by a thousand rules, is small in Python and would be huge here.
-  std::size_t room = (own_rules + 2) * kMaxWindow;
-  for (const Field& rule : root["rules"].items(kMaxRules)) {
+  const std::vector<Field> rules = root["rules"].items(kMaxRules);
+  std::int64_t held = 0;
+  for (const Field& rule : rules) held += rule["values"].length();
+  checked_count("state: the number of values in all", held, 0, kMaxValuesHeld);
+  for (const Field& rule : rules) {
     state.rules.push_back(
-        {rule["rule"].text(kMaxRuleText), read_detector(rule, room),
+        {rule["rule"].text(kMaxRuleText), read_detector(rule),
          RuleProgress{rule["cooldown_left"].whole(), rule["first_step"].whole()}});
-    room -= state.rules.back().detector.values.size();
   }
   RunState& run = state.run;
   run.step = root["step"].whole();

@@ -1,14 +1,17 @@
 """Checks for arguments that Python code takes, worded as the core words its own."""
 
 import math
-import numbers
-from typing import SupportsFloat
+from typing import SupportsFloat, TypeGuard
+
+
+def is_number(value: object) -> TypeGuard[SupportsFloat]:
+    """Whether `float` takes it as a real number, and not as text."""
+    return hasattr(value, "__float__") and not isinstance(value, str | bytes | complex)
 
 
 def finite(what: str, value: object) -> float:
     """Return `value` as a float. `what` reads "cosine: steps"."""
-    is_complex = isinstance(value, numbers.Complex) and not isinstance(value, numbers.Real)
-    if isinstance(value, str | bytes) or is_complex or not isinstance(value, SupportsFloat):
+    if not is_number(value):
         raise TypeError(f"{what} must be a number, got {type(value).__name__}")
     try:
         number = float(value)
@@ -26,8 +29,9 @@ def positive(what: str, value: object) -> float:
 
 def within(what: str, value: object, least: float, most: float = math.inf) -> float:
     number = finite(what, value)
-    require(number >= least, what, f"be at least {least:.16g}", number)
-    require(number <= most, what, f"be at most {most:.16g}", number)
+    if not least <= number <= most:
+        require(number >= least, what, f"be at least {least:.16g}", number)
+        require(number <= most, what, f"be at most {most:.16g}", number)
     return number
 
 

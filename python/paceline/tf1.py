@@ -51,7 +51,9 @@ class SchedulerHook(tf.train.SessionRunHook):
             self._assign = target.assign(self._value, read_value=False)
         else:
             self._value = _find_scalar("target", target)
-        self._loss_tensor = _find_scalar("loss", self._loss) if self._driver.watches_loss else None
+        self._loss_tensor: Any = (
+            _find_scalar("loss", self._loss) if self._driver.watches_loss else None
+        )
         self._global_step = tf.train.get_global_step()
         self._read_step = None if self._global_step is None else tf.identity(self._global_step)
         self._trains: dict[tuple[Any, ...], bool] = {}

@@ -1,7 +1,9 @@
 import contextlib
+import copy
 
 import pytest
-from keras_support import dataset, fit, keras, probe
+from keras_support import BACKEND, IS_TF_KERAS, dataset, fit, keras, probe, weight_of
+from support import run_python
 
 import paceline as pace
 from paceline.keras import Scheduler, load_model
@@ -80,3 +82,16 @@ def test_borrowed_weights_start_a_new_run(tmp_path):
     model = keras.models.load_model(str(tmp_path / "model.keras"))
     model.compile(keras.optimizers.SGD(), model.loss)
     assert fit(model, [1], Scheduler(pace.linear(0.2, 0, 4))) == pytest.approx([0.2])
+
+
+def test_a_model_that_a_scheduler_ran_still_copies_exports_and_loads_without_paceline(tmp_path):
+    model = probe()
+    fit(model, LOSSES, Scheduler(recording := pace.Controller(0.1, pace.Rule(pace.Trend(9)))))
+    assert weight_of(copy.deepcopy(model)) == pytest.approx(-0.1 * recording.step)
+    model.save(str(tmp_path / "model.keras"))
+    code = f"import sys, {keras.__name__} as keras; sys.modules['paceline'] = None\n"
+    code += "print(keras.models.load_model(sys.argv[1], compile=False).get_weights()[0].item())"
+    assert float(run_python("-c", code, tmp_path / "model.keras")) == weight_of(model)
+    if BACKEND == "tensorflow":
+        (model.save if IS_TF_KERAS else model.export)(str(tmp_path / "exported"))
+        assert (tmp_path / "exported" / "saved_model.pb").exists()

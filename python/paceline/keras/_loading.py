@@ -1,7 +1,6 @@
 """Loading a whole HDF5 model, ready to train on."""
 
 import importlib
-import inspect
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -87,12 +86,12 @@ def _build_optimizer(
     is_old = "decay" in settings or "schedule_decay" in settings
     family = flavour.optimizers.legacy if is_old and flavour is not keras else flavour.optimizers
     registered = {**flavour.utils.get_custom_objects(), **known}
-    kind = registered.get(saved["class_name"]) or registered.get(class_name)
+    kind: Any = registered.get(saved["class_name"]) or registered.get(class_name)
     if kind is None:
         kind = getattr(family, class_name, None) or getattr(
             flavour.mixed_precision, class_name, None
         )
-    if not inspect.isclass(kind):
+    if not hasattr(kind, "from_config"):
         raise ValueError(f"unknown optimizer {class_name!r}: pass its class in custom_objects")
     if "lr" in settings:
         settings["learning_rate"] = settings.pop("lr")

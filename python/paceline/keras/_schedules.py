@@ -22,9 +22,10 @@ class LearningRateSchedule(keras.optimizers.schedules.LearningRateSchedule):
 
     __module__ = "paceline.keras"  # Saved models name it.
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> "LearningRateSchedule":
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         # tf-keras knows a schedule only by its own base class.
-        return super().__new__(_for_both(cls) if "tf_keras" in sys.modules else cls)
+        plain: Any = cls
+        return super().__new__(_for_both(plain) if "tf_keras" in sys.modules else plain)
 
     def __init__(self, schedule: ScheduleLike, steps: int) -> None:
         self.schedule: Schedule = to_schedule(schedule)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from types import TracebackType
 from typing import Any, BinaryIO
 
+from paceline._arguments import is_number
 from paceline._text import encoding_of, inert, listing
 from paceline.logs._columns import warn
 from paceline.logs._lines import MAX_LINE, decoded, lines_of, warn_torn
@@ -159,7 +160,7 @@ def _cell(value: Any) -> str:
         return ""
     if isinstance(value, numbers.Integral):
         return str(int(value))
-    if not isinstance(value, str) and hasattr(value, "__float__"):
+    if is_number(value):
         return repr(float(value))
     # With its newlines escaped, a row is a line, and a torn one can be told.
     return _FORMULA.sub(r"\1'", inert(value, MAX_LINE))

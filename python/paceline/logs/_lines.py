@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator
-from typing import BinaryIO
+from typing import BinaryIO, TextIO
 
 from paceline._text import encoding_of, inert
 from paceline.logs._columns import warn
@@ -12,12 +12,12 @@ MAX_LINE = 1_000_000
 Progress = Callable[[int], None]  # Is told how many bytes have been read.
 
 
-def decoded(file: "io.BufferedReader | BinaryIO", start: bytes) -> io.TextIOWrapper:
+def decoded(file: BinaryIO, start: bytes) -> TextIO:
     """Every kind of line ending reads as a newline."""
     return io.TextIOWrapper(file, encoding_of(start), "replace")
 
 
-def lines_of(text: io.TextIOWrapper, progress: Progress | None) -> Iterator[str]:
+def lines_of(text: TextIO, progress: Progress | None) -> Iterator[str]:
     """With their newlines, so that a torn last one shows."""
     number = 0
     while line := text.readline(MAX_LINE + 2):
@@ -27,7 +27,7 @@ def lines_of(text: io.TextIOWrapper, progress: Progress | None) -> Iterator[str]
         if not line.isascii() or "\0" in line:
             # A crash can leave zero bytes, and each resume can add a byte order mark.
             line = line.translate(_CLEANED)
-        if progress is not None and number % 20_000 == 0:
+        if progress is not None and number % 20_000 == 0 and text.seekable():
             progress(text.buffer.tell())
         yield line
 

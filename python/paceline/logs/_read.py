@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TextIO
 
 from paceline._text import encoding_of, inert
 from paceline.logs._json import MAX_DOCUMENT, read_document, read_json_lines, starts_a_document
@@ -35,8 +36,7 @@ def read(path: str | os.PathLike[str], *, progress: Progress | None = None) -> L
 
 def _read(path: Path, progress: Progress | None) -> Log:
     if not path.is_dir():
-        with path.open("rb", buffering=_START_BYTES) as file:
-            assert isinstance(file, io.BufferedReader)
+        with io.BufferedReader(io.FileIO(path), _START_BYTES) as file:
             start = file.peek(_START_BYTES)
             if not _is_event_file(start):
                 with decoded(file, start) as text:
@@ -51,10 +51,10 @@ def _is_event_file(start: bytes) -> bool:
     return start[3:8] == bytes(5) and start[:3] != bytes(3) and start[12:13] == b"\x09"
 
 
-def _read_text(text: io.TextIOWrapper, start: bytes, progress: Progress | None) -> Log:
-    for signature, kind in _ARCHIVES.items():
+def _read_text(text: TextIO, start: bytes, progress: Progress | None) -> Log:
+    for signature, archive in _ARCHIVES.items():
         if start.startswith(signature):
-            raise ValueError(f"this is {kind} file. Unpack it, or save it as CSV")
+            raise ValueError(f"this is {archive} file, and not a log that can be read as it is")
     if starts_a_document(start.decode(encoding_of(start), "replace")):
         return read_document(text.read(MAX_DOCUMENT + 1)).to_log()
     lines = lines_of(text, progress)

@@ -56,7 +56,8 @@ class Groups:
         controller: Controller,
         extra: Mapping[str, ScheduleLike],
     ) -> None:
-        self.optimizers = list(optimizer) if isinstance(optimizer, list | tuple) else [optimizer]
+        given: Any = optimizer if isinstance(optimizer, list | tuple) else [optimizer]
+        self.optimizers: list[Optimizer] = list(given)
         if not self.optimizers or not all(isinstance(o, Optimizer) for o in self.optimizers):
             kinds = listing(type(o).__name__ for o in self.optimizers)
             raise TypeError(f"optimizer must be an Optimizer or a list of them, got {kinds}")

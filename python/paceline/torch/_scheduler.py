@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from paceline._arguments import whole, within
+from paceline._arguments import is_number, whole, within
 from paceline._core import Controller
 from paceline._driver import LOSS, ControlPath, Driver, Plan, ScheduleLike
 from paceline._stored import check_version, field, list_field
@@ -273,7 +273,7 @@ def _single(name: str, value: object) -> Tensor | float:
                 f"{tuple(value.shape)}. Reduce it first, as with .mean()"
             )
         return value
-    if isinstance(value, str) or not isinstance(value, SupportsFloat):
+    if not is_number(value):
         raise TypeError(f"{name} must be a tensor or a number, got {type(value).__name__}")
     return float(value)
 

@@ -47,6 +47,8 @@ class Detector {
   // How many non-finite values were left out of the history.
   std::int64_t skipped() const { return skipped_; }
 
+  virtual std::size_t capacity() const = 0;  // The most values that it remembers.
+
   DetectorState state() const;
   void load(const DetectorState& state);  // All or nothing.
 
@@ -61,7 +63,6 @@ class Detector {
     return true;
   }
 
-  virtual std::size_t capacity() const = 0;  // The most values that it remembers.
   virtual void save_to(DetectorState& state) const = 0;
   // Is given finite values, at most capacity(). Throws, if at all, before it changes anything.
   virtual void load_from(const DetectorState& state) = 0;

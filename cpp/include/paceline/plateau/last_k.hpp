@@ -18,11 +18,11 @@ class LastK final : public Detector {
 
   bool feed(double value, double) override { return update(value); }
   void restart() override;
+  std::size_t capacity() const override { return k(); }
   std::string text() const override;
   std::unique_ptr<Detector> clone() const override { return std::make_unique<LastK>(*this); }
 
  private:
-  std::size_t capacity() const override { return k(); }
   void save_to(DetectorState& state) const override;
   void load_from(const DetectorState& state) override;
 

@@ -15,11 +15,11 @@ class NonFinite final : public Detector {
 
   bool feed(double value, double) override { return update(value); }
   void restart() override { run_ = 0; }
+  std::size_t capacity() const override { return 0; }
   std::string text() const override { return "NonFinite(" + std::to_string(count_) + ")"; }
   std::unique_ptr<Detector> clone() const override { return std::make_unique<NonFinite>(*this); }
 
  private:
-  std::size_t capacity() const override { return 0; }
   void save_to(DetectorState& state) const override { state.count = run_; }
   void load_from(const DetectorState& state) override;
 

@@ -23,11 +23,11 @@ class Patience final : public Detector {
   void overlook(double value) override { improves(value); }
   void restart() override { failures_ = 0; }
   void reset() override;
+  std::size_t capacity() const override { return 1; }
   std::string text() const override;
   std::unique_ptr<Detector> clone() const override { return std::make_unique<Patience>(*this); }
 
  private:
-  std::size_t capacity() const override { return 1; }
   void save_to(DetectorState& state) const override;
   void load_from(const DetectorState& state) override;
 

@@ -29,11 +29,11 @@ class Tiered final : public Detector {
   bool feed(double value, double rate) override { return update(value, rate); }
   void restart() override {}
   void reset() override;
+  std::size_t capacity() const override { return 1; }
   std::string text() const override;
   std::unique_ptr<Detector> clone() const override { return std::make_unique<Tiered>(*this); }
 
  private:
-  std::size_t capacity() const override { return 1; }
   void save_to(DetectorState& state) const override;
   void load_from(const DetectorState& state) override;
 

@@ -29,11 +29,11 @@ class Trend final : public Detector {
   bool feed(double value, double) override { return update(value); }
   void restart() override;
   bool restarts_on_rise() const override { return true; }
+  std::size_t capacity() const override { return window(); }
   std::string text() const override;
   std::unique_ptr<Detector> clone() const override { return std::make_unique<Trend>(*this); }
 
  private:
-  std::size_t capacity() const override { return window(); }
   void save_to(DetectorState& state) const override;
   void load_from(const DetectorState& state) override;
 

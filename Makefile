@@ -1,0 +1,82 @@
+# Each target sets up what it needs, in .venv.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+CPP := $(shell find cpp examples -name '*.cpp' -o -name '*.hpp')
+INSTALL := $(BIN)/pip install --quiet --no-deps --no-build-isolation -Ccmake.define.PACELINE_WERROR=ON
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --disable-warnings -p no:cacheprovider
+KERAS_TESTS := $(wildcard tests/adapters/test_keras_*.py)
+CHECKS := test-adapters test-project test-sanitized test-keras test-core lint
+
+.PHONY: demo test bench decisions format $(CHECKS)
+
+demo: .venv/demo.stamp .venv/built.stamp
+	$(BIN)/python examples/digits.py
+
+test: .venv/dev.stamp .venv/built.stamp
+	$(MAKE) -j2 $(if $(filter 3.%,$(MAKE_VERSION)),,--output-sync) $(CHECKS)
+
+$(CHECKS) bench decisions format: .venv/dev.stamp .venv/built.stamp
+
+lint:
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@$(BIN)/clang-format --dry-run --Werror $(CPP)
+	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest paceline._core --mypy-config-file pyproject.toml
+
+format:
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+	@$(BIN)/clang-format -i $(CPP)
+
+test-core:
+	$(PYTEST) tests/core tests/logs
+
+test-adapters:
+	KERAS_BACKEND=tensorflow $(PYTEST) tests/adapters
+
+test-keras:
+	KERAS_BACKEND=jax $(PYTEST) $(KERAS_TESTS)
+	KERAS_BACKEND=torch $(PYTEST) $(KERAS_TESTS)
+	KERAS_BACKEND=tensorflow TF_USE_LEGACY_KERAS=1 $(PYTEST) $(KERAS_TESTS)
+
+test-project:
+	KERAS_BACKEND=tensorflow $(PYTEST) tests/project
+
+# Needs Linux and GCC. -S keeps the ordinary build, which is installed as editable, out of the way.
+test-sanitized:
+	CMAKE_BUILD_PARALLEL_LEVEL=1 CXXFLAGS=-O1 $(INSTALL) . --upgrade --target build/sanitized \
+		-Cbuild-dir=build/asan -Ccmake.build-type=None -Ccmake.define.PACELINE_SANITIZE=ON
+	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc PACELINE_EXAMPLES=40 \
+		PYTHONPATH="build/sanitized:$$($(BIN)/python -c 'import site; print(*site.getsitepackages())')" \
+		$(BIN)/python -S -m pytest -q --capture=sys -p no:cacheprovider tests/core \
+		-k 'not (every_window or ten_million or limits_are_exactly)'
+
+bench:
+	$(BIN)/pytest -q --disable-warnings --benchmark-quiet bench
+
+decisions:
+	$(BIN)/python bench/decision_delays.py
+	$(BIN)/python bench/decision_training.py
+
+.venv/pip.stamp:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet 'pip>=25.1'
+	touch $@
+
+.venv/demo.stamp: pyproject.toml .venv/pip.stamp
+	$(BIN)/pip install --group demo
+	touch $@
+
+.venv/dev.stamp: pyproject.toml .venv/demo.stamp
+	@echo "dlib, the tests' oracle, compiles for about 15 minutes the first time."
+	$(BIN)/pip install --quiet --no-warn-conflicts --group dev
+	$(BIN)/pip install --quiet --no-deps kfac==0.2.4
+	touch $@
+
+.venv/built.stamp: $(filter cpp/%,$(CPP)) CMakeLists.txt .venv/demo.stamp
+	$(INSTALL) --editable . -Cbuild-dir=build/dev
+	touch $@

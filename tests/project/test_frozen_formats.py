@@ -1,0 +1,156 @@
+"""What users stored must open in every later version. The files in tests/frozen never change.
+
+Each was saved after the first 14 of LOSSES. A new format version adds a folder beside `v1`.
+"""
+
+import json
+import pickle
+import shutil
+
+import keras_support
+import pytest
+import tensorpack_support
+import test_lightning
+import test_transformers
+import torch
+import torch_support
+from strategies import SHAPES
+from support import ROOT, rates_of
+
+import paceline as pace
+import paceline.keras
+import paceline.tensorpack
+import paceline.torch
+from paceline.logs import CsvLog, last_logged
+
+FROZEN = ROOT / "tests" / "frozen" / "v1"
+LOSSES = [float(5 - min(step, 3) + step % 2) for step in range(28)]
+SCHEDULE = pace.warmup(pace.sgdr(0.1, 0.01, 40, growth=1.5, peak_decay=0.9), 2, 0.05)
+
+pytestmark = pytest.mark.filterwarnings("error:The (saved plan|run resumes)")
+
+
+def plan():
+    return pace.Controller(SCHEDULE, pace.Rule(pace.Trend(5), pace.Cut(0.5, floor=1e-3)))
+
+
+def detectors():
+    tiered = pace.Tiered([(0.5, 9, 0)])
+    return [
+        pace.Trend(5),
+        pace.Patience(20, atol=0.1),
+        pace.LastK(3, mode="max"),
+        tiered,
+        pace.NonFinite(2),
+    ]
+
+
+def busy_controller(steps):
+    actions = [pace.Cut(0.5, floor=1e-3), pace.Stop(), None, None, pace.Anneal(9, "sqrt")]
+    rules = [pace.Rule(*pair, cooldown=2) for pair in zip(detectors(), actions, strict=True)]
+    controller = pace.Controller(SCHEDULE, *rules)
+    if steps:
+        rates_of(controller, [*LOSSES[: steps - 2], float("nan"), float("inf")])
+        controller.pin(0.5)
+    return controller
+
+
+def fed_detectors():
+    fed = detectors()
+    for value in [*LOSSES[:13], float("nan")]:
+        for each in fed:
+            each.update(value, *[1] * isinstance(each, pace.Tiered))
+    return fed
+
+
+def every_block():
+    step = pace.step
+    knots = pace.piecewise([(0, 1), (2, 2), (4, 1), (6, 3), (8, 1), (9, 0)], SHAPES)
+    cycles = pace.repeat(knots, 9, growth=2, gain=0.5) + pace.sgdr(1, 0, 3, inclusive=True)(
+        step // 2
+    )
+    return pace.chain(
+        [(0, cycles), (30, pace.minimum(2**-step, pace.maximum(1 / (1 + step), 0.1) - 1e-5))]
+    )
+
+
+def test_schedule_text():
+    assert pace.parse((FROZEN / "schedule.txt").read_text()) == every_block()
+
+
+def test_controller_and_detector_state():
+    saved, restored, unbroken = (
+        json.loads((FROZEN / "states.json").read_text()),
+        busy_controller(0),
+        busy_controller(14),
+    )
+    restored.load_state_dict(saved["controller"])
+    assert rates_of(restored, LOSSES) == pytest.approx(rates_of(unbroken, LOSSES))
+    assert [event[:3] for event in restored.events] == [event[:3] for event in unbroken.events]
+    for fresh, state, fed in zip(detectors(), saved["detectors"], fed_detectors(), strict=True):
+        fresh.load_state_dict(state)
+        assert fresh.state_dict() == fed.state_dict()
+
+
+def test_pickles():
+    schedule, controller, fed, event = pickle.loads((FROZEN / "core.pickle").read_bytes())
+    assert (schedule, event[:3]) == (every_block(), busy_controller(14).events[0][:3])
+    assert rates_of(controller, LOSSES) == pytest.approx(rates_of(busy_controller(14), LOSSES))
+    assert [each.state_dict() for each in fed] == [each.state_dict() for each in fed_detectors()]
+
+
+def test_torch_state_and_pickle():
+    def build():
+        optimizer = torch_support.sgd(0.1, 0.2)
+        return optimizer, paceline.torch.Scheduler(optimizer, plan(), sync_every=4)
+
+    expected = torch_support.train(*build(), LOSSES)[14:]
+    restored = build()
+    for part, state in zip(restored, torch.load(FROZEN / "torch.pt"), strict=True):
+        part.load_state_dict(state)
+    for pair in restored, torch.load(FROZEN / "torch.pickle", weights_only=False):
+        assert torch_support.train(*pair, LOSSES[14:]) == pytest.approx(expected)
+
+
+REST = pytest.approx(rates_of(plan(), LOSSES[:14] * 2)[14:], abs=1e-7)
+
+
+def test_a_lightning_checkpoint(tmp_path):
+    resume = FROZEN / "lightning.ckpt"
+    assert test_lightning.fit(plan(), LOSSES[:14], tmp_path, resume=resume, max_epochs=2)[0] == REST
+
+
+def test_a_transformers_checkpoint(tmp_path):
+    resume = str(FROZEN / "transformers")
+    assert (
+        test_transformers.train(plan(), LOSSES[:14], tmp_path, resume, num_train_epochs=2)[0]
+        == REST
+    )
+
+
+def test_keras_files():
+    model = keras_support.keras.models.load_model(FROZEN / "callback.keras")
+    scheduler = paceline.keras.Scheduler(plan())
+    assert keras_support.fit(model, LOSSES[:14], scheduler, initial_epoch=1, epochs=2) == REST
+    config = json.loads((FROZEN / "keras-schedule.json").read_text())
+    schedule = keras_support.keras.optimizers.schedules.deserialize(config)
+    assert (schedule.schedule, schedule.steps) == (SCHEDULE, 100)
+
+
+def test_a_tensorpack_checkpoint():
+    scheduler = paceline.tensorpack.Scheduler("learning_rate", plan(), loss="cost")
+    options = {
+        "losses": LOSSES[:14],
+        "start": 2,
+        "epochs": 2,
+        "checkpoint": str(FROZEN / "model-14"),
+    }
+    assert tensorpack_support.train(lambda: [scheduler], **options) == REST
+
+
+def test_a_csv_log(tmp_path):
+    path = shutil.copy(FROZEN / "log.csv", tmp_path)
+    assert last_logged(path) == (2, 5e-05)
+    with CsvLog(path, ["epoch", "note", "loss", "lr"], title="=run 1") as log:
+        log.write(epoch=3, lr=2.5e-05)
+    assert last_logged(path) == (3, 2.5e-05)

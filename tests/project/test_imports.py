@@ -1,0 +1,45 @@
+"""Imports run one way, as docs/architecture.md draws them."""
+
+import ast
+import re
+
+import pytest
+from support import ROOT, run_python
+
+PACKAGE = ROOT / "python" / "paceline"
+ADAPTERS = {"torch", "lightning", "transformers", "keras", "tensorpack", "tf1", "jax"}
+# What each part may import besides itself and the framework-free modules.
+ALLOWED = {"lightning": {"torch"}, "transformers": {"torch"}, "cli": {"logs"}, "__main__": {"cli"}}
+CPP_ALLOWED = {"schedule": set(), "plateau": set(), "control": {"schedule", "plateau"}}
+
+
+def imports_in(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("path", sorted(PACKAGE.rglob("*.py")), ids=lambda path: path.stem)
+def test_a_python_module_imports_only_from_below(path):
+    part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+    used = {name.split(".")[1] for name in imports_in(path) if name.startswith("paceline.")}
+    assert used & {*ADAPTERS, "logs", "cli"} <= {part, *ALLOWED.get(part, [])}
+
+
+def test_the_cpp_core_includes_only_from_below_and_the_standard_library():
+    sources = [p for top in ("src", "include") for p in (ROOT / "cpp" / top).rglob("*/*.?pp")]
+    assert len(sources) > 30
+    for path in sources:
+        text, folder = path.read_text(encoding="utf-8"), path.parent.name
+        assert set(re.findall(r"#include <(.*[./].*)>", text)) <= {"immintrin.h"}
+        used = set(re.findall(r'#include "(?:paceline/)?(\w+)/', text))
+        assert folder == "paceline" or used <= {folder, *CPP_ALLOWED[folder]}, path
+
+
+def test_importing_paceline_loads_nothing_but_the_standard_library():
+    code = "import sys; old = {*sys.modules}; import paceline; new = {*sys.modules} - old\n"
+    code += "print({name.partition('.')[0] for name in new} - sys.stdlib_module_names)"
+    assert run_python("-c", code) == "{'paceline'}\n"

@@ -1,0 +1,113 @@
+"""Limits, leaks and instruction sets: what needs the ordinary build, or a process of its own."""
+
+import contextlib
+import itertools
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import run_python
+
+import paceline as pace
+
+CAPPED = """
+import itertools, resource, sys
+resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31))
+resource.setrlimit(resource.RLIMIT_CPU, (20, 20))  # So that a hang fails.
+from paceline import *
+from paceline.logs import read
+
+def doubled(s):
+    while True:
+        s = s + s
+
+def log(text):
+    with open("log", "w") as file:
+        file.write(text)
+    return "log"
+
+def state_with(values, copies=1):
+    state = Controller(1, Rule(Trend(5))).state_dict()
+    return {**state, "rules": [{**state["rules"][0], "values": values}] * copies}
+
+try:
+    eval(sys.argv[1])
+except ValueError as error:
+    print(error)
+"""
+PAST_A_LIMIT = {
+    "doubled(step)": "10000 nodes",
+    "parse('1+' * 10**6 + '1')": "10,000 nodes",
+    "parse('9**9**9**9')": "finite",
+    "parse('piecewise([(0, 1)] * 10**10)')": "got list",
+    "parse('piecewise([' + '(0, 1), ' * 100_001 + '])')": "100,000 knots",
+    "parse(' ' * 10**8)": "8,000,000 characters",
+    "piecewise(itertools.repeat((0, 1)))": "at most 100000",
+    "multistep(1, itertools.count())": "at most 100000",
+    "Trend(10**12)": "at most 10000000",
+    "Trend(5).scan(range(10**12))": "at most 100000000",
+    "Controller(1, *[Rule(LastK(10**6))] * 1000)": "at most 30000000",
+    "Trend(5).load_state_dict({**Trend(5).state_dict(), 'count': 10**12})": "count",
+    "Controller(1).load_state_dict(state_with([0.0] * (10**7 + 1)))": "at most 10000000",
+    "Controller(1).load_state_dict(state_with([0.0] * 10**6, 1000))": "at most 30000000",
+    "read(log('9' * 10**8))": "longer than 1,000,000",
+    "read(log('[' * 10**7))": "nested more than 32",
+}
+
+
+@pytest.mark.parametrize("code", PAST_A_LIMIT)
+def test_input_past_a_limit_gets_a_short_refusal_under_a_2_gib_cap(code, tmp_path):
+    message = run_python("-c", CAPPED, code, cwd=tmp_path, env={"OPENBLAS_NUM_THREADS": "1"})
+    assert PAST_A_LIMIT[code] in message
+    assert len(message) < 200
+
+
+def test_the_call_slots_leak_nothing_over_ten_million_calls():
+    s, trend, tiered = pace.sgdr(1, 0, 7), pace.Trend(50), pace.Tiered()
+    c, number, odd, bad = pace.Controller(s), 12_345.5, np.float32(1), "x" * 100
+    watched = [s, trend, tiered, c, number, odd, bad, pace.Schedule]
+
+    def call(times):
+        for _ in itertools.repeat(None, times):
+            s(number), trend.update(number), c.advance(number), c.rate, c.step, c.stopped
+        for _ in itertools.repeat(None, times // 100):
+            s(step=odd), s(s), tiered.update(odd, rate=number), c.advance(loss=None)
+            for method in s, trend.update, c.advance:
+                with contextlib.suppress(TypeError):
+                    method(bad)
+
+    def counts():
+        return np.array([sys.getrefcount(each) for each in [*watched, None, True, False]])
+
+    call(1000)
+    references, blocks = counts(), sys.getallocatedblocks()
+    call(10**7)
+    assert np.abs(counts() - references).max() < 100
+    assert sys.getallocatedblocks() - blocks < 100
+
+
+DIGEST = """
+import hashlib, numpy as np, paceline as pace
+rng, digest = np.random.default_rng(0), hashlib.sha256()
+knots = np.c_[np.sort(rng.random(300)) * 1e5, rng.random(300) + 0.1]
+schedules = [pace.piecewise(knots, s) for s in ("hold", "linear", "cosine", "geometric", "sqrt")]
+schedules += [pace.sgdr(1, 0, 7.5, growth=g) for g in (1, 1.001, 2)]
+schedules += [pace.rex(1, 0, 1e5, warmup=9)]
+for s in schedules:
+    for steps in np.arange(100_003), np.sort(rng.random(100_003)) * 1e5:
+        digest.update(s(steps).tobytes())
+for values in rng.standard_normal((300, 200)) - np.linspace(0, 0.3, 200):
+    digest.update(bytes([pace.count_steps_without_decrease_robust(values)]))
+print(pace._core.instruction_set(), digest.hexdigest())
+"""
+
+
+def test_the_vector_and_the_portable_paths_give_the_same_bits():
+    chosen, portable = (
+        run_python("-c", DIGEST, env={"PACELINE_PORTABLE": flag}).split() for flag in "01"
+    )
+    cpu = Path("/proc/cpuinfo")
+    if cpu.exists():
+        assert chosen[0] == ("avx2" if " avx2" in cpu.read_text() else "portable")
+    assert portable == ["portable", chosen[1]]
