@@ -3,7 +3,7 @@ import types
 import dlib
 import keras
 import numpy as np
-import tensorflow.compat.v1 as tf
+import tensorflow as tf
 import tensorpack.callbacks
 from measuring import BOTH_COUNTS, DLIB, curve
 from pytest import approx
@@ -15,39 +15,51 @@ import paceline.tf1
 
 STEPS = 400
 SGDR = pace.sgdr(0.1, 0, 50)
+X = np.ones((STEPS, 4), np.float32)
 
 
-def fitter(rate, *callbacks):
+def small_model(rate):
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
     model.compile(keras.optimizers.SGD(rate), "mse")
-    x = np.ones((STEPS, 4), np.float32)
-    return model, lambda: model.fit(x, x[:, :1], 1, verbose=0, callbacks=list(callbacks))
+    model.train_on_batch(X[:1], X[:1, :1])
+    return model
 
 
-def race_fits(race, work, peer, ours, theirs):
-    names = {"ours": ours[1], "theirs": theirs[1]}
-    work = f"{work}, on {keras.backend.backend()}"
-    race(work, peer, ("ours()", 1, STEPS), ("theirs()", 1, STEPS), names, at_most=1)
-    rates = [float(model.optimizer.learning_rate) for model, _ in (ours, theirs)]
-    assert rates[0] == approx(rates[1], rel=1e-3)
+def check_rates_agree(ours, theirs):
+    assert float(ours.optimizer.learning_rate) == approx(
+        float(theirs.optimizer.learning_rate), 1e-3
+    )
 
 
 def test_the_in_graph_schedule_beside_kerass(race):
-    ours = fitter(paceline.keras.LearningRateSchedule(SGDR, 100_000))
-    theirs = fitter(keras.optimizers.schedules.CosineDecayRestarts(0.1, 50))
-    race_fits(race, "A Keras step, in-graph SGDR", "CosineDecayRestarts", ours, theirs)
+    """Either is a few percent of a step, so the steps take turns in short rounds, outside `fit`."""
+    names = {
+        "ours": small_model(paceline.keras.LearningRateSchedule(SGDR, 100_000)),
+        "theirs": small_model(keras.optimizers.schedules.CosineDecayRestarts(0.1, 50)),
+        "data": iter(tf.data.Dataset.from_tensors((X[:1], X[:1, :1])).repeat()),
+    }
+    sides = ("ours.train_function(data)", 20, 1), ("theirs.train_function(data)", 20, 1)
+    race("A Keras step, in-graph SGDR", "CosineDecayRestarts", *sides, names, rounds=401, at_most=1)
+    check_rates_agree(names["ours"], names["theirs"])
 
 
 def test_the_callback_beside_a_hand_written_one(race):
     class ByHand(keras.callbacks.Callback):
-        step = 0
+        step = 1
 
         def on_train_batch_begin(self, batch, logs=None):
             self.model.optimizer.learning_rate = SGDR(self.step)
             self.step += 1
 
-    ours, theirs = fitter(0.1, paceline.keras.Scheduler(SGDR)), fitter(0.1, ByHand())
-    race_fits(race, "A Keras step, callback", "a hand-written callback", ours, theirs)
+    ours, theirs = small_model(0.1), small_model(0.1)
+    names = {
+        "fit": lambda model, callback: model.fit(X, X[:, :1], 1, verbose=0, callbacks=[callback]),
+        "ours": (ours, paceline.keras.Scheduler(SGDR)),
+        "theirs": (theirs, ByHand()),
+    }
+    sides = ("fit(*ours)", 1, STEPS), ("fit(*theirs)", 1, STEPS)
+    race("A Keras step, callback", "a hand-written callback", *sides, names, at_most=1)
+    check_rates_agree(ours, theirs)
 
 
 def test_the_hooks_own_work_beside_dlib(race):
@@ -55,7 +67,10 @@ def test_the_hooks_own_work_beside_dlib(race):
         hook = paceline.tf1.LearningRateHook({"total_loss": tf.constant(0.0)})
         hook.begin()
     values = curve("falling", 32 * 5000)  # Once a tag flatlines, the hook has less to do.
-    runs = [tf.train.SessionRunValues({"total_loss": np.float32(v)}, None, None) for v in values]
+    runs = [
+        tf.compat.v1.train.SessionRunValues({"total_loss": np.float32(v)}, None, None)
+        for v in values
+    ]
     parts = iter([runs[i : i + 5000] for i in range(0, len(runs), 5000)])
     names = {"hook": hook, "parts": parts, "dlib": dlib, "held": values[:501]}
     ours = "for run in next(parts): hook.before_run(None); hook.after_run(None, run); hook.ok()"

@@ -1,9 +1,8 @@
 #include "paceline/plateau/counts.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
-#include <tuple>
+#include <memory>
 
 #include "arguments.hpp"
 #include "paceline/plateau/line_fit.hpp"
@@ -31,39 +30,34 @@ void check_series(const std::vector<double>& series) {
 
 // The length of the longest undecided suffix of `values`.
 std::size_t longest_undecided(const double* values, std::size_t size, double z_squared) {
-  // Summing is cheap and fitting is not. So one pass leaves a mark every kStride values, and the
-  // strides are then fitted from the longest suffixes down, until one holds the answer.
-  constexpr std::size_t kStride = 32;
   if (size < 3) return 0;
-  const double newest = values[size - 1];
-  const auto extend = [&](Moments& suffix, std::size_t length) {
-    const double d = values[size - length] - newest;  // append(), with its origin known.
-    suffix = {suffix.count + 1, newest, suffix.sum + d, suffix.squares + d * d,
-              suffix.ranked + suffix.count * d};
-  };
-  std::vector<Moments> marks((size + kStride - 1) / kStride);
-  for (std::size_t stride = 1; stride < marks.size(); ++stride) {
-    Moments suffix = marks[stride - 1];
-    for (std::size_t i = 1; i <= kStride; ++i) extend(suffix, (stride - 1) * kStride + i);
-    marks[stride] = suffix;
+  // The moments of each suffix, about the newest value. An array for each sum lets the fits
+  // vectorise.
+  const std::unique_ptr<double[]> memory(new double[4 * size]);
+  double *const counts = memory.get(), *const sums = counts + size;
+  double *const squares = sums + size, *const ranked = squares + size;
+  Moments suffix{0, values[size - 1]};
+  for (std::size_t i = 0; i < size; ++i) {
+    const double d = values[size - 1 - i] - suffix.origin;
+    ranked[i] = suffix.ranked += suffix.count * d;
+    counts[i] = suffix.count += 1;
+    sums[i] = suffix.sum += d;
+    squares[i] = suffix.squares += d * d;
   }
-  for (std::size_t stride = marks.size(); stride-- > 0;) {
-    const std::size_t done = stride * kStride, width = std::min(kStride, size - done);
-    // An array for each sum, and doubles for the verdicts, so that the fits vectorise.
-    std::array<double, kStride> counts, sums, squares, ranked, undecided;
-    Moments suffix = marks[stride];
-    for (std::size_t i = 0; i < width; ++i) {
-      extend(suffix, done + i + 1);
-      std::tie(counts[i], sums[i], squares[i], ranked[i]) =
-          std::tie(suffix.count, suffix.sum, suffix.squares, suffix.ranked);
+  // Fitting costs more than summing, so it starts from the longest suffixes, a few at a time.
+  constexpr std::size_t kStride = 32;
+  for (std::size_t end = size; end > 2;) {
+    const std::size_t first = end - std::min(kStride, end - 2);
+    const auto falls = [&](std::size_t i) {
+      const Moments moments{counts[i], suffix.origin, sums[i], squares[i], ranked[i]};
+      return LineFit(counts[i]).rises(moments, Walk::from_first, z_squared);
+    };
+    std::size_t falling = 0;  // Counted first, since a loop with an early exit does not vectorise.
+    for (std::size_t i = first; i < end; ++i) falling += falls(i);
+    for (std::size_t i = end; falling < end - first && i-- > first;) {
+      if (!falls(i)) return i + 1;
     }
-    for (std::size_t i = 0; i < width; ++i) {
-      const Moments moments{counts[i], newest, sums[i], squares[i], ranked[i]};
-      undecided[i] = LineFit(counts[i]).rises(moments, Walk::from_first, z_squared) ? 0 : counts[i];
-    }
-    for (std::size_t i = width; i-- > 0;) {
-      if (undecided[i] >= 3) return done + i + 1;
-    }
+    end = first;
   }
   return 0;
 }

@@ -38,7 +38,7 @@ class LearningRateSchedule(keras.optimizers.schedules.LearningRateSchedule):
         step = getattr(step, "value", step) if isinstance(step, keras.Variable) else step
         tf = sys.modules.get("tensorflow")
         if tf is not None and (keras.backend.backend() == "tensorflow" or _is_tf(tf, step)):
-            index = tf.clip_by_value(tf.cast(step, tf.int64), 0, self.steps)
+            index = tf.minimum(tf.cast(step, tf.int64), self.steps)
             return tf.gather(self._tf_table(tf), index)
         index = keras.ops.cast(keras.ops.clip(step, 0, self.steps), "int32")
         if keras.backend.backend() == "torch":
