@@ -12,6 +12,7 @@ OPTIMIZERS = {
     "centered": ("RMSprop", {"epsilon": 1e-12, "momentum": 0.5, "centered": True}),
     "adam": ("Adam", {}),
     "amsgrad": ("Adam", {"amsgrad": True, "beta_2": 0.5}),
+    "adamw": ("AdamW", {}),
     "adamax": ("Adamax", {}),
     "adagrad": ("Adagrad", {}),
     "adadelta": ("Adadelta", {}),
@@ -33,7 +34,8 @@ def write(folder, writer, keras, family):
     for case, (name, settings) in OPTIMIZERS.items():
         keras.utils.set_random_seed(0)
         model = network(keras)
-        optimizer = getattr(family, name)(0.05, **settings)
+        kind = getattr(family, name, None) or getattr(keras.optimizers, name)  # No legacy AdamW.
+        optimizer = kind(0.05, **settings)
         model.compile(optimizer, "mse", metrics=["mae"], loss_weights=[2.0], run_eagerly=True)
         for _ in range(3):
             model.train_on_batch(X, Y)
