@@ -53,7 +53,8 @@ def check_the_readme_and_the_command(scripts, folder):
 
 
 def check_the_core(scripts, folder):
-    tests = [ROOT / "tests" / "core", "--ignore-glob=*dlib*", "-p", "no:cacheprovider"]
+    core = ROOT / "tests" / "core"
+    tests = [core, "--ignore", core / "test_against_dlib.py", "-p", "no:cacheprovider"]
     assert " passed" in run(scripts / "pytest", *tests, cwd=folder, env={"PACELINE_EXAMPLES": "30"})
 
 
