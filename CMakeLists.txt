@@ -18,7 +18,8 @@ function(paceline_configure target)
   else()
     # No fused multiply-add, so that scalar and vector code round alike. The next two flags let
     # loops vectorise, and change no result. GCC's packing of scalar code slows the detectors.
-    target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math $<$<CXX_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>
+    target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math
+      $<$<CXX_COMPILER_ID:GNU>:-fno-tree-slp-vectorize>
       -Wall -Wextra -Wshadow -Wconversion $<$<BOOL:${PACELINE_WERROR}>:-Werror>)
   endif()
   if(PACELINE_SANITIZE)
@@ -41,6 +42,8 @@ if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
   file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cpp)
   pybind11_add_module(_core NO_EXTRAS ${binding_sources})
   paceline_configure(_core)
+  # pybind11's headers take most of the compile time, so they are compiled once.
+  set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   target_link_libraries(_core PRIVATE paceline)
   target_compile_definitions(_core PRIVATE PACELINE_VERSION="${PROJECT_VERSION}")
 
