@@ -1,5 +1,6 @@
 import contextlib
 import math
+import re
 import warnings
 
 import numpy as np
@@ -33,6 +34,11 @@ VARIANTS = {
     "quoted decimal commas": '"'
     + CLEAN.strip().replace(",", '","').replace("\n", '"\n"').replace(".", ",")
     + '"\n',
+    "decimal commas in one column": re.sub(r"(0;-?\d)\.", r"\1,", CLEAN.replace(",", ";")),
+    "decimal points in one column": CLEAN.replace(",", ";").replace("0.00", "0,00"),
+    "decimal commas until a resume": CLEAN.replace(",", ";")
+    .replace(".", ",", 2)
+    .replace("1.234", "1.2340"),
     "padding": CLEAN.replace(",", "  ,   ").replace("\n", " \n"),
     "upper case": CLEAN.upper(),
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,\n"),
@@ -70,10 +76,17 @@ def test_a_table_reads_as_the_clean_one_however_it_was_saved(log, variant):
         ("epoch,step,loss\n0,0,3\n0,1,2\n1,0,1\n1,1,0\n", "loss", [[0, 1, 2, 3], [3, 2, 1, 0]]),
         ("step,loss\n0,NA\n1,tensor(0.5)\n2,-inf\n", "loss", [[1, 2], [0.5, -math.inf]]),
         ('step,loss\n"1,000",0.5\n"2,000",0.25\n', "loss", [[1000, 2000], [0.5, 0.25]]),
+        ("step;loss;lr\n0;1.234,5;0.5\n1;2 000,25;0.25\n", "loss", [[0, 1], [1234.5, 2000.25]]),
+        ('a,b,loss\n0.5,0.1,"2,5"\n0.5,0.1,"1,234"\n', "loss", [[0, 1], [2.5, 1.234]]),
     ],
 )
 def test_other_layouts(log, content, name, expected):
     assert lists(log(content).series(name)) == expected
+
+
+def test_a_column_keeps_its_decimal_mark_through_a_long_file(log):
+    found = log("loss;lr\n2,5;0.1\n" + "1,234;0.1\n" * 60_000)
+    assert found.series("loss")[1].tolist() == [2.5] + [1.234] * 60_000
 
 
 def test_nan_stays_nan(log):
@@ -118,6 +131,9 @@ def test_where_steps_rewind_the_later_values_win_with_a_warning(log, content):
         ("step,loss,loss\n1,2,3\n", "names 'loss' 2 times"),
         ('step,loss\n1,"1,234"\n', "line 2: '1,234' is ambiguous"),
         ("step;loss\n1.000;0,5\n", "line 2: '1.000' is ambiguous"),
+        ("step;lr;loss\n1.000;0.5;0,5\n", "line 2: '1.000' is ambiguous"),
+        ("step;lr;loss\n1;0.5;1,234\n", "line 2: '1,234' is ambiguous"),
+        ("lr\tloss\n0,5\t2.5\n0,5\t1,234\n", "line 3: '1,234' is ambiguous"),
         ("step,loss\n1,2\nnan,3\n", "line 3: 'step' must be finite"),
         (b"PK\x03\x04", "zip or Excel"),
         pytest.param(CLEAN + "9" * 1_000_001, "line 6 is longer than 1,000,000", id="long"),

@@ -1,4 +1,4 @@
-"""Working out a table's delimiter, header and decimal mark from its first lines."""
+"""Working out a table's delimiter, header and decimal marks from its first lines."""
 
 import csv
 import itertools
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from paceline._text import inert, listing
 from paceline.logs._names import counters_among
-from paceline.logs._numbers import decimal_mark, looks_numeric
+from paceline.logs._numbers import looks_numeric, marks_of_table
 
 BARE_NAME = "value"
 _ONE_CELL = "\x1f"  # A delimiter that never occurs.
@@ -19,7 +19,7 @@ _DECIMAL_COMMA = re.compile(r"\s*[-+]?\d+(,\d+)?([eE][-+]?\d+)?\s*")
 
 class Layout(NamedTuple):
     delimiter: str
-    mark: str | None
+    marks: set[str]
     names: list[str]
     header_line: int  # 0 for a bare column.
 
@@ -79,7 +79,7 @@ def layout_of(sample: list[str]) -> Layout:
     line, names = header or (0, [BARE_NAME])
     check_names(names, line)
     cells = [cell for number, row in data if number > line for cell in row]
-    return Layout(delimiter, decimal_mark(cells, delimiter), names, line)
+    return Layout(delimiter, marks_of_table(cells, delimiter), names, line)
 
 
 def check_names(names: list[str], line: int) -> None:

@@ -1,19 +1,21 @@
 """Numbers as tables spell them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from paceline._text import inert
 
 _MISSING = {"", "na", "n/a", "#n/a", "null", "none", "-"}
 _TENSOR = re.compile(r"(?:tensor|np\.float\d+)\(([^,()]+)(?:,.*)?\)")
-_WITH_COMMA = re.compile(r"[-+]?\d+,\d+(?:[eE][-+]?\d+)?")
-_WITH_POINT = re.compile(r"[-+]?\d*\.\d+(?:[eE][-+]?\d+)?")
+_FRACTION = {
+    ".": re.compile(r"[-+]?(?:\d[\d, ']*)?\.\d+(?:[eE][-+]?\d+)?"),
+    ",": re.compile(r"[-+]?\d[\d. ']*,\d+(?:[eE][-+]?\d+)?"),
+}
 # 1,234 or 1.234: a fraction, or thousands.
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = {
-    ".": re.compile(r"[-+]?[1-9]\d{0,2}(?:[, ']\d{3})+(?:\.\d+)?"),
-    ",": re.compile(r"[-+]?[1-9]\d{0,2}(?:[. ']\d{3})+(?:,\d+)?"),
+    ".": re.compile(r"[-+]?[1-9]\d{0,2}([, '])\d{3}(?:\1\d{3})*(?:\.\d+)?"),
+    ",": re.compile(r"[-+]?[1-9]\d{0,2}([. '])\d{3}(?:\1\d{3})*(?:,\d+)?"),
 }
 
 
@@ -29,30 +31,44 @@ def looks_numeric(cell: str) -> bool:
     )
 
 
-def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
-    """The one that these cells use; None if they do not show it."""
-    clear = [cell for cell in map(str.strip, cells) if not _EITHER.fullmatch(cell)]
-    commas = sum(_WITH_COMMA.fullmatch(cell) is not None for cell in clear)
-    points = sum(_WITH_POINT.fullmatch(cell) is not None for cell in clear)
-    if commas or points:
-        return "," if commas > points else "."
-    return "," if delimiter == ";" else None
+def marks_shown(cells: Sequence[str]) -> set[str]:
+    """The decimal marks that these cells use beyond doubt."""
+    return {
+        mark
+        for mark, pattern in _FRACTION.items()
+        if any(
+            mark in cell and pattern.fullmatch(cell) and not _EITHER.fullmatch(cell)
+            for cell in map(str.strip, cells)
+        )
+    }
 
 
-def to_number(cell: str, mark: str | None, line: int) -> float | None:
-    """None for text."""
+def marks_of_table(cells: Sequence[str], delimiter: str) -> set[str]:
+    """There may be two: a spreadsheet rewrites only the cells that it took for numbers."""
+    marks = marks_shown(cells)
+    if delimiter == ";" and (not marks or any(_FRACTION[","].fullmatch(c.strip()) for c in cells)):
+        marks.add(",")
+    return marks
+
+
+def to_number(cell: str, own: set[str], marks: set[str], line: int) -> float | None:
+    """None for text. Of the table's decimal `marks`, the cell's column has shown `own`."""
     cell = cell.strip()
     if wrapped := _TENSOR.fullmatch(cell):
         return _plain(wrapped[1])
-    if _EITHER.fullmatch(cell) and (mark, cell[-4]) in ((None, ","), (",", ".")):
-        raise ValueError(
-            f"line {line}: {inert(cell)!r} is ambiguous: it may be a fraction, or thousands. "
-            "Save the file with decimal points and no thousands separators"
-        )
-    mark = mark or "."
-    if _GROUPED[mark].fullmatch(cell):
-        cell = re.sub(r"[, ']" if mark == "." else r"[. ']", "", cell)
-    return _plain(cell.replace(mark, "."))
+    if _EITHER.fullmatch(cell):
+        if own == {cell[-4]}:
+            return _plain(cell.replace(",", "."))
+        is_unclear = len(marks) != 1 if cell[-4] == "," else "," in marks
+        if is_unclear:
+            raise ValueError(
+                f"line {line}: {inert(cell)!r} is ambiguous: it may be a fraction, or thousands. "
+                "Save the file with decimal points and no thousands separators"
+            )
+    for mark in marks or ".":
+        if grouped := _GROUPED[mark].fullmatch(cell):
+            return _plain(cell.replace(grouped[1], "").replace(mark, "."))
+    return _plain(cell.replace(",", ".") if "," in marks else cell)
 
 
 def _plain(text: str) -> float | None:

@@ -15,7 +15,7 @@ from paceline.logs._layout import (
     rows_of,
 )
 from paceline.logs._lines import looks_cut, warn_torn
-from paceline.logs._numbers import is_missing, looks_numeric, to_number
+from paceline.logs._numbers import is_missing, looks_numeric, marks_shown, to_number
 
 _Row = tuple[int, list[str]]
 _CELLS_PER_BATCH = 50_000
@@ -30,6 +30,7 @@ class _TableReader:
     def __init__(self, layout: Layout) -> None:
         self._layout, self._names = layout, layout.names
         self._columns = Columns()
+        self._marks: dict[str, set[str]] = {}  # The decimal marks that each column has shown.
         self._batch: list[_Row] = []
         # Rows that are not data. Before a repeated header they are its title or a torn row.
         self._strays: list[_Row] = []
@@ -113,8 +114,8 @@ class _TableReader:
                 self._convert(name, lines, cells)
 
     def _convert(self, name: str, lines: list[int], cells: tuple[str, ...]) -> None:
-        column, mark = self._columns[name], self._layout.mark
-        if mark != "," and "_" not in "".join(cells):
+        column = self._columns[name]
+        if "," not in self._layout.marks and "_" not in "".join(cells):
             try:
                 values = list(map(float, filter(None, cells)))
             except ValueError:
@@ -124,11 +125,13 @@ class _TableReader:
                 column.values.extend(values)
                 column.note_spellings(map(str.strip, cells))
                 return
+        own = self._marks[name] = self._marks.get(name, set()) | marks_shown(cells)
+        marks = own | self._layout.marks
         spelled = []
         for line, cell in zip(lines, cells, strict=True):
             if is_missing(cell):
                 continue
-            if (value := to_number(cell, mark, line)) is None:
+            if (value := to_number(cell, own, marks, line)) is None:
                 column.add_word(line, cell.strip())
             else:
                 column.add(line, value)
