@@ -56,11 +56,7 @@ class Updates:
             self._undo.pop()()
 
     def after_execution(self, logs: Any) -> None:
-        batches = 1
-        if self._per_execution > 1 or self._may_skip:
-            batches = self._count_new_batches()
-        else:
-            self._applied += 1
+        batches = self._count_new_batches() if self._per_execution > 1 or self._may_skip else 1
         for loss in self._losses(batches, logs) if self._wants_loss else [None] * batches:
             self._accumulated.append(loss)
             if len(self._accumulated) == self.batches_per_update:
