@@ -12,6 +12,7 @@ from paceline._core import MAX_WINDOW
 from paceline._text import inert, listing
 from paceline.cli import _pictures, _reports
 from paceline.logs import Log, _check, _names, _replay, read
+from paceline.logs._read import files_at
 
 _LONG_FILE_BYTES = 5_000_000
 
@@ -146,10 +147,7 @@ def check(log: Path, schedule: str, column: str | None, as_json: bool) -> None:
 
 
 def _read(path: Path) -> Log:
-    files = (
-        [file for file in path.rglob("*tfevents*") if file.is_file()] if path.is_dir() else [path]
-    )
-    if (size := sum(file.stat().st_size for file in files)) < _LONG_FILE_BYTES:
+    if (size := sum(file.stat().st_size for file in files_at(path))) < _LONG_FILE_BYTES:
         return read(path)
     from rich.console import Console
     from rich.progress import Progress

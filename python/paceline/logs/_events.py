@@ -26,13 +26,10 @@ _NUMBER_TYPES = {1, 2, 3, 9, 14, 19}  # float, double, int32, int64, bfloat16 an
 _length_checksum = functools.lru_cache(1024)(masked_crc32c)
 
 
-def read_events(path: Path, progress: Progress | None) -> Columns:
-    """One file, or all in a folder. With several runs, each name starts with its run's folder."""
-    files = [path]
-    if path.is_dir():  # The names hold the time, so that a resumed run's file comes later.
-        files = sorted(file for file in path.rglob("*tfevents*") if file.is_file())
-        if not files:
-            raise ValueError("the folder holds no TensorBoard event files")
+def read_events(path: Path, files: list[Path], progress: Progress | None) -> Columns:
+    """The `files` at `path`. With several runs, each name starts with its run's folder."""
+    if not files:
+        raise ValueError("the folder holds no TensorBoard event files")
     several = len({file.parent for file in files}) > 1
     columns, rows, done = Columns(), itertools.count(1), 0
     for file in files:

@@ -8,7 +8,7 @@ from typing import Any
 
 from paceline.logs._columns import Columns
 from paceline.logs._lines import warn_torn
-from paceline.logs._numbers import is_missing
+from paceline.logs._numbers import is_missing, plain_number
 
 MAX_NESTING = 32
 MAX_DOCUMENT = 500_000_000
@@ -87,11 +87,8 @@ def _add(columns: Columns, row: int, record: dict[str, Any]) -> None:
         if type(value) is float:
             columns[name].add(row, value)
         elif isinstance(value, str) and not is_missing(value):
-            try:
-                number = math.nan if "_" in value else float(value)
-            except ValueError:
-                number = math.nan
-            if math.isfinite(number) or value.casefold() in _NON_FINITE:
+            number = plain_number(value)
+            if number is not None and (math.isfinite(number) or value.casefold() in _NON_FINITE):
                 columns[name].add(row, number)
             else:
                 columns[name].add_word(row, value)

@@ -26,7 +26,7 @@ def is_missing(cell: str) -> bool:
 def looks_numeric(cell: str) -> bool:
     """Under either decimal mark."""
     cell = cell.strip()
-    return _plain(cell.replace(",", ".")) is not None or any(
+    return plain_number(cell.replace(",", ".")) is not None or any(
         pattern.fullmatch(cell) for pattern in _GROUPED.values()
     )
 
@@ -55,10 +55,10 @@ def to_number(cell: str, own: set[str], marks: set[str], line: int) -> float | N
     """None for text. Of the table's decimal `marks`, the cell's column has shown `own`."""
     cell = cell.strip()
     if wrapped := _TENSOR.fullmatch(cell):
-        return _plain(wrapped[1])
+        return plain_number(wrapped[1])
     if _EITHER.fullmatch(cell):
         if own == {cell[-4]}:
-            return _plain(cell.replace(",", "."))
+            return plain_number(cell.replace(",", "."))
         is_unclear = len(marks) != 1 if cell[-4] == "," else "," in marks
         if is_unclear:
             raise ValueError(
@@ -67,11 +67,12 @@ def to_number(cell: str, own: set[str], marks: set[str], line: int) -> float | N
             )
     for mark in marks or ".":
         if grouped := _GROUPED[mark].fullmatch(cell):
-            return _plain(cell.replace(grouped[1], "").replace(mark, "."))
-    return _plain(cell.replace(",", ".") if "," in marks else cell)
+            return plain_number(cell.replace(grouped[1], "").replace(mark, "."))
+    return plain_number(cell.replace(",", ".") if "," in marks else cell)
 
 
-def _plain(text: str) -> float | None:
+def plain_number(text: str) -> float | None:
+    """None for text, which includes a name such as 1_000 that `float` would take."""
     try:
         return None if "_" in text else float(text)
     except ValueError:

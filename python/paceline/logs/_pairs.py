@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from paceline._text import inert
 from paceline.logs._columns import Columns
 from paceline.logs._lines import looks_cut, warn_torn
+from paceline.logs._numbers import plain_number
 
 _PAIR = re.compile(
     r"""(?<![\w/.@-])
@@ -52,10 +53,8 @@ def read_pairs(lines: Iterable[str]) -> Columns:
 
 
 def _to_number(text: str, line: int) -> float | None:
-    try:
-        return None if "_" in text else float(text)
-    except ValueError:
-        pass
+    if (number := plain_number(text)) is not None:
+        return number
     if re.fullmatch(r"[-+]?\d+,\d+", text):
         raise ValueError(
             f"line {line}: {text[:40]!r} is ambiguous: it may be decimals, thousands or a list"

@@ -43,7 +43,15 @@ def _read(path: Path, progress: Progress | None) -> Log:
                     return _read_text(text, start, progress)
     from paceline.logs._events import read_events  # It needs an extra.
 
-    return read_events(path, progress).to_log()
+    return read_events(path, files_at(path), progress).to_log()
+
+
+def files_at(path: Path) -> list[Path]:
+    """The file itself, or a folder's event files."""
+    if not path.is_dir():
+        return [path]
+    # The names hold the time, so that a resumed run's file comes later.
+    return sorted(file for file in path.rglob("*tfevents*") if file.is_file())
 
 
 def _is_event_file(start: bytes) -> bool:
