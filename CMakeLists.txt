@@ -50,7 +50,7 @@ if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
   # Link-time optimisation lets a per-step call inline the core.
   include(CheckIPOSupported)
   check_ipo_supported(RESULT has_lto)
-  if(has_lto AND NOT PACELINE_SANITIZE)
+  if(has_lto AND NOT PACELINE_SANITIZE AND NOT DEFINED CMAKE_INTERPROCEDURAL_OPTIMIZATION)
     set_target_properties(paceline _core PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
   endif()
   install(TARGETS _core LIBRARY DESTINATION paceline)

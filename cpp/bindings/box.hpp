@@ -165,6 +165,17 @@ class BoxType {
   py::handle type_;
 };
 
+template <class T, class... Each>
+constexpr bool is_among(Kinds<Each...>) {
+  return (std::is_same_v<T, Each> || ...);
+}
+
+class Reins;
+
+template <class T>
+inline constexpr bool kIsBoxed = is_among<T>(Detectors{}) || is_among<T>(Actions{}) ||
+                                 is_among<T>(Kinds<Schedule, Rule, Controller, Reins>{});
+
 // Lets pybind11 pass boxed values in and out.
 template <class T>
 struct BoxCaster {
@@ -183,19 +194,6 @@ struct BoxCaster {
 
 }  // namespace paceline::bindings
 
-#define PACELINE_BOXED(T)                                                                          \
-  template <>                                                                                      \
-  struct pybind11::detail::type_caster<paceline::T> : paceline::bindings::BoxCaster<paceline::T> { \
-  }
-
-PACELINE_BOXED(Schedule);
-PACELINE_BOXED(Trend);
-PACELINE_BOXED(Patience);
-PACELINE_BOXED(LastK);
-PACELINE_BOXED(Tiered);
-PACELINE_BOXED(NonFinite);
-PACELINE_BOXED(Cut);
-PACELINE_BOXED(Anneal);
-PACELINE_BOXED(Stop);
-PACELINE_BOXED(Rule);
-PACELINE_BOXED(Controller);
+template <class T>
+struct pybind11::detail::type_caster<T, std::enable_if_t<paceline::bindings::kIsBoxed<T>>>
+    : paceline::bindings::BoxCaster<T> {};

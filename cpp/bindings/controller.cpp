@@ -2,13 +2,34 @@
 
 #include "arguments.hpp"
 #include "bindings.hpp"
+#include "fast_calls.hpp"
 
 namespace paceline::bindings {
 namespace {
 
 using namespace py::literals;
 
-py::handle event_type;  // Lives as long as the process.
+// These live as long as the process. The parser is Python's, and gives itself when it is imported.
+py::handle event_type, schedule_parser;
+
+Schedule to_plans_schedule(py::handle given) {
+  const bool is_text = schedule_parser && py::isinstance<py::str>(given);
+  return to_schedule(is_text ? schedule_parser(given) : py::reinterpret_borrow<py::object>(given),
+                     "Controller: schedule");
+}
+
+// The program has moved it by hand, so the next trainer takes it as it is.
+Controller& taken_back(Controller& controller) {
+  controller.is_driven = false;
+  return controller;
+}
+
+double after_warning(Controller& controller, double rate) {
+  if (controller.has_notices()) {
+    for (const std::string& notice : controller.take_notices()) warn(notice);
+  }
+  return rate;
+}
 
 Controller make_controller(py::handle schedule, const py::args& items) {
   std::int64_t held = 0;
@@ -23,20 +44,7 @@ Controller make_controller(py::handle schedule, const py::args& items) {
   for (const py::object& item : to_items(items, "Controller: rules", kMaxRules)) {
     rules.push_back(*Box<Rule>::find(item));
   }
-  return Controller(to_schedule(schedule, "Controller: schedule"), std::move(rules));
-}
-
-py::list latest_events(const Controller& controller, std::size_t most) {
-  const std::deque<Event>& all = controller.run().events;
-  const std::vector<Event> latest(
-      all.end() - static_cast<std::ptrdiff_t>(std::min(most, all.size())), all.end());
-  py::list events;
-  for (const Event& event : latest) {
-    events.append(event_type(event.step, name_of(event.kind),
-                             event.metric.empty() ? py::none() : py::cast(event.metric),
-                             or_none(event.value), event.old_rate, event.new_rate));
-  }
-  return events;
+  return Controller(to_plans_schedule(schedule), std::move(rules));
 }
 
 py::tuple copies_of_rules(const Controller& controller) {
@@ -58,26 +66,49 @@ double observe(Controller& self, py::handle metric, py::handle value) {
   const std::string name = to_text(metric, "observe: metric");
   const double number = to_number(value, "observe: value");
   if (!self.watches(name)) warn("No rule watches the metric " + excerpt(quoted_text(name), 120));
-  return self.observe(name, number);
+  return after_warning(self, self.observe(name, number));
 }
 
-double deliver(Controller& self, py::handle first_step, py::handle items) {
-  std::int64_t step = to_whole(first_step, "first_step");
-  std::vector<std::optional<double>> losses;
-  for (const py::object& item : to_items(items, "losses", kMaxWindow)) {
-    losses.push_back(to_optional_number(item, "each loss"));
-  }
-  for (const std::optional<double>& loss : losses) self.deliver(step++, loss);
-  return self.rate();
+PyObject* advance(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+  return guarded([&] {
+    static constexpr Signature<2> kSignature{"advance(loss=None, *, by=1)", {"loss", "by"}, 0};
+    if (count > 1) throw py::type_error(std::string("expected ") + kSignature.text);
+    const auto given = match(kSignature, args, count, keywords);
+    const std::optional<double> loss = loss_in(given[0], "advance: loss");
+    const std::int64_t by = by_in(given[1]);
+    Controller& controller = Box<Controller>::of(self);
+    const double rate = controller.advance(loss, by);
+    return PyFloat_FromDouble(after_warning(taken_back(controller), rate));
+  });
 }
 
-double obey(Controller& self, py::handle rate, py::handle anneal, py::handle stop) {
-  Orders orders{to_optional_number(rate, "learning_rate"), {}, to_flag(stop, "stop")};
-  if (!anneal.is_none()) orders.anneal = to_whole(anneal, "anneal");
-  return self.obey(orders);
+PyMethodDef controller_methods[] = {
+    fast_method("advance", &advance,
+                "advance($self, /, loss=None, *, by=1)\n--\n\n"
+                "One update is done, and `step` moves by `by`. Feed the rules on the loss, and\n"
+                "return the next rate."),
+    {}};
+
+const Controller& held_by(PyObject* self) { return Box<Controller>::of(self); }
+
+PyGetSetDef controller_getters[] = {
+    {"rate", [](PyObject* self, void*) { return PyFloat_FromDouble(held_by(self).rate()); },
+     nullptr, "The rate for the next update.", nullptr},
+    {"step", [](PyObject* self, void*) { return PyLong_FromLongLong(held_by(self).step()); },
+     nullptr, "Where the next update is on the schedule.", nullptr},
+    {"updates", [](PyObject* self, void*) { return PyLong_FromLongLong(held_by(self).updates()); },
+     nullptr, "How many updates are done. It equals `step` unless `by` or `seek` was used.",
+     nullptr},
+    {"stopped", [](PyObject* self, void*) { return verdict(held_by(self).stopped()); }, nullptr,
+     "Whether the run has been told to stop.", nullptr},
+    {}};
+
+double seek(Controller& self, py::handle step) {
+  const double rate = self.seek(to_whole(step, "seek: step"));
+  return after_warning(taken_back(self), rate);
 }
 
-void load(Controller& self, py::handle state) { self.load(read_controller_state(state), &warn); }
+void load(Controller& self, py::handle state) { self.load(read_state(state), &warn); }
 
 py::tuple reduce(const Controller& self) {
   const py::object arguments = py::make_tuple(self.schedule()) + copies_of_rules(self);
@@ -87,7 +118,20 @@ py::tuple reduce(const Controller& self) {
 
 }  // namespace
 
+py::list to_python(const std::vector<Event>& events) {
+  py::list list;
+  for (const Event& event : events) {
+    list.append(event_type(event.step, name_of(event.kind),
+                           event.metric.empty() ? py::none() : py::cast(event.metric),
+                           or_none(event.value), event.old_rate, event.new_rate));
+  }
+  return list;
+}
+
 void bind_controller(py::module_& module) {
+  module.def(
+      "read_text_with", [](py::object parser) { schedule_parser = parser.release(); }, "parser"_a,
+      "read_text_with(parser)\n--\n\nLet `Controller` take a schedule's text.");
   const py::object namedtuple = py::module_::import("collections").attr("namedtuple");
   event_type =
       namedtuple("Event", "step kind metric value old_rate new_rate", "module"_a = "paceline")
@@ -98,47 +142,48 @@ void bind_controller(py::module_& module) {
   BoxType<Controller>(module, "Controller", R"(Controller(schedule, *rules)
 --
 
-A schedule, the rules that watch the run, and all the state of both.
+A schedule or its text, the rules that watch the run, and all the state of both.
 
 >>> c = Controller(0.1, Rule(Patience(2), Cut(0.5)))
 >>> [c.advance(loss) for loss in (1.0, 1.0, 1.0)]
 [0.1, 0.1, 0.05])",
-                      {{Py_tp_methods, controller_methods()}, {Py_tp_getset, controller_getters()}})
+                      {{Py_tp_methods, controller_methods}, {Py_tp_getset, controller_getters}})
       .constructor(&make_controller, "schedule"_a)
       .property("schedule", &Controller::schedule)
       .property("rules", &copies_of_rules, "Copies of the rules, with their detectors as they are.")
       .property("metrics", &metrics_of, "The names of the metrics that the rules watch.")
       .property(
-          "scale", [](const Controller& self) { return self.run().scale; },
+          "scale", [](const Controller& self) { return self.current().effect<Cut>().scale; },
           "The product of the cuts so far.")
       .property(
-          "pinned", [](const Controller& self) { return or_none(self.run().pin); },
+          "pinned", [](const Controller& self) { return or_none(self.current().pinned()); },
           "The pinned rate, or None.")
       .property(
-          "annealing", [](const Controller& self) { return self.run().annealing.has_value(); },
+          "annealing",
+          [](const Controller& self) { return self.current().effect<Anneal>().start.has_value(); },
           "Whether an anneal has begun.")
       .property(
-          "events", [](const Controller& self) { return latest_events(self, kMaxEvents); },
-          "The latest 10,000 events, oldest first.")
+          "events", [](const Controller& self) { return to_python(self.current().events.all()); },
+          "Up to 10,000 events, oldest first. Those that changed nothing are dropped first.")
       .def("observe", &observe, "metric"_a, "value"_a,
            "observe(self, /, metric, value)\n--\n\nFeed the rules on `metric`; return the rate.")
       .def(
           "apply",
           [](Controller& self, py::handle action) {
-            return self.apply(to_action(action, "apply: action"));
+            return after_warning(self, self.apply(to_action(action, "apply: action")));
           },
-          "action"_a, "apply(self, /, action)\n--\n\nCut, anneal or stop by hand; return the rate.")
+          "action"_a, "apply(self, /, action)\n--\n\nPerform an action by hand; return the rate.")
       .def(
           "pin",
           [](Controller& self, py::handle rate) {
             return self.pin(to_optional_number(rate, "pin: rate"));
           },
           "rate"_a, "pin(self, /, rate)\n--\n\nHold the rate until `pin(None)`; return the rate.")
+      .def("seek", &seek, "step"_a,
+           "seek(self, /, step)\n--\n\nMove to `step` without feeding any rule; return the rate.")
       .def(
-          "seek",
-          [](Controller& self, py::handle step) { return self.seek(to_whole(step, "seek: step")); },
-          "step"_a,
-          "seek(self, /, step)\n--\n\nMove to `step` without feeding any rule; return the rate.")
+          "reset", [](Controller& self) { self.reset(); },
+          "reset(self, /)\n--\n\nGo back to step 0, with nothing seen or decided.")
       .def(
           "state_dict", [](const Controller& self) { return write_state(self.state()); },
           "state_dict(self, /)\n--\n\nAll the state, as plain builtins with a format version.")
@@ -147,10 +192,8 @@ A schedule, the rules that watch the run, and all the state of both.
           "load_state_dict(self, /, state)\n--\n\n"
           "Restore all of `state`, or raise ValueError and change nothing.\n\n"
           "If it was saved under another schedule or other rules, these win, with a warning.")
-      .def("__reduce__", &reduce)
-      .def("_latest_events", &latest_events)
-      .def("_deliver", &deliver)
-      .def("_obey", &obey);
+      .def("__reduce__", &reduce);
+  module.attr("__all__").attr("extend")(py::make_tuple("Controller", "Event"));
 }
 
 }  // namespace paceline::bindings

@@ -28,6 +28,7 @@ void for_each_item(py::handle object, std::string_view what, std::size_t most, T
   std::size_t length = 0;
   for (const py::handle item : object) {
     check_length(what, ++length, most);
+    if (length % kBetweenSignals == 0) check_signals();
     take(py::reinterpret_borrow<py::object>(item));
   }
 }
@@ -61,7 +62,11 @@ double to_any_number(py::handle object, std::string_view what) {
 }
 
 std::int64_t to_whole(py::handle object, std::string_view what) {
-  const double value = to_number(object, what);
+  double value = to_number(object, what);
+  // The parser marks a number that it computed from a name, such as 0.1 * total.
+  if (std::floor(value) != value && py::hasattr(object, "rounds_to_whole")) {
+    value = std::round(value);
+  }
   if (!(std::floor(value) == value)) refuse(what, "be a whole number", value);
   if (std::fabs(value) > 0x1p62) refuse(what, "be within 2^53 of 0", value);
   return PyLong_Check(object.ptr()) ? object.cast<std::int64_t>()
@@ -124,10 +129,9 @@ py::array to_real_array(py::handle object, std::string_view what) {
 
 std::vector<double> to_series(py::handle object, std::string_view what) {
   std::vector<double> series;
-  if (PyList_CheckExact(object.ptr())) {
+  if (PyList_CheckExact(object.ptr()) && PyList_GET_SIZE(object.ptr()) <= 1'000'000) {
     // No Python code runs while only plain floats are read, so the list cannot change meanwhile.
     const auto size = static_cast<std::size_t>(PyList_GET_SIZE(object.ptr()));
-    check_length(what, size, kMaxSeries);
     PyObject** const items = PySequence_Fast_ITEMS(object.ptr());
     series.resize(size);
     std::size_t i = 0;
@@ -137,14 +141,25 @@ std::vector<double> to_series(py::handle object, std::string_view what) {
   } else if (py::hasattr(object, "__array__")) {
     const py::array array = to_real_array(object, what);
     if (array.ndim() != 1) refuse(what, "have one dimension", std::to_string(array.ndim()));
-    check_length(what, static_cast<std::size_t>(array.size()), kMaxSeries);
-    const py::array_t<double> copy = array.attr("astype")("float64");
-    return {copy.data(), copy.data() + copy.size()};
+    const py::ssize_t size = array.size(), stride = kBetweenSignals;
+    check_length(what, static_cast<std::size_t>(size), kMaxSeries);
+    series.reserve(static_cast<std::size_t>(size));
+    for (py::ssize_t done = 0; done < size; done += stride) {
+      const py::object part = array[py::slice(done, done + stride, 1)];
+      const py::array_t<double> copy = part.attr("astype")("float64");
+      series.insert(series.end(), copy.data(), copy.data() + copy.size());
+      check_signals();
+    }
+    return series;
   }
   const std::string each = "each value in " + std::string(what);
   for_each_item(object, what, kMaxSeries,
                 [&](const py::object& item) { series.push_back(to_number(item, each)); });
   return series;
+}
+
+void check_signals() {
+  if (PyErr_CheckSignals() < 0) throw py::error_already_set();
 }
 
 void warn(const std::string& message) {

@@ -51,6 +51,10 @@ py::object or_none(const std::optional<T>& value) {
   return value ? py::cast(*value) : py::none();
 }
 
+// Lets Ctrl-C through. A long loop calls it every kBetweenSignals values.
+inline constexpr std::size_t kBetweenSignals = 16'384;
+void check_signals();
+
 void warn(const std::string& message);
 
 }  // namespace paceline::bindings

@@ -1,78 +1,51 @@
 #include "bindings.hpp"
+#include "fast_calls.hpp"
+#include "kind.hpp"
 
 namespace paceline::bindings {
 namespace {
 
 using namespace py::literals;
 
-Mode to_mode(py::handle mode, const std::string& detector) {
-  return mode_named(to_text(mode, detector + ": mode"), detector + ": mode");
+template <class D>
+constexpr bool kTakesRate = std::is_invocable_v<decltype(&D::update), D&, double, double>;
+
+template <class D>
+PyObject* update(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+  return guarded([&] {
+    if constexpr (kTakesRate<D>) {
+      static constexpr Signature<2> kSignature{"update(value, rate)", {"value", "rate"}, 2};
+      const auto bound = match(kSignature, args, count, keywords);
+      const double value = to_number(bound[0], "update: value");
+      return verdict(Box<D>::of(self).update(value, to_number(bound[1], "update: rate")));
+    } else {
+      static constexpr Signature<1> kSignature{"update(value)", {"value"}, 1};
+      const double value = to_number(match(kSignature, args, count, keywords)[0], "update: value");
+      return verdict(Box<D>::of(self).update(value));
+    }
+  });
 }
 
 template <class D>
-class DetectorType : public BoxType<D> {
- public:
-  DetectorType(py::module_& module, const char* name, const char* doc)
-      : BoxType<D>(module, name, doc, {{Py_tp_methods, detector_methods<D>()}}) {
-    const auto load = [](D& self, py::handle state) {
-      self.load(read_detector_state(state, self.text()));
-    };
-    this->def(
-            "reset", [](D& self) { self.reset(); }, "reset(self, /)\n--\n\nForget every value.")
-        .def(
-            "state_dict", [](const D& self) { return write_state(self.text(), self.state()); },
-            "state_dict(self, /)\n--\n\nThe detector's state, as plain builtins.")
-        .loaded_by(load,
-                   "load_state_dict(self, /, state)\n--\n\n"
-                   "Restore the state of a detector with the same arguments, or raise ValueError.");
-    if constexpr (!std::is_same_v<D, NonFinite>) {
-      this->property("mode", [](const D& self) { return name_of(self.mode()); });
-      if constexpr (!std::is_same_v<D, Patience>) {
-        this->property(
-            "skipped", [](const D& self) { return self.skipped(); },
-            "How many non-finite values were left out.");
-      }
-    }
-  }
-};
-
-py::array_t<bool> scan(Trend& trend, py::handle array) {
+py::array_t<bool> scan(D& detector, py::handle array) {
   const std::vector<double> values = to_series(array, "scan: array");
   py::array_t<bool> verdicts(static_cast<py::ssize_t>(values.size()));
   bool* const out = verdicts.mutable_data();
-  // The GIL stays held: it is what keeps other threads away from the detector.
-  for (std::size_t i = 0; i < values.size(); ++i) out[i] = trend.update(values[i]);
+  // A long scan works on a copy, so that Ctrl-C leaves the detector as it was. The GIL stays held:
+  // it is what keeps other threads away.
+  std::optional<D> copy;
+  D& scanning = values.size() > kBetweenSignals ? copy.emplace(detector) : detector;
+  for (std::size_t done = 0; done < values.size(); done += kBetweenSignals) {
+    if (done > 0) check_signals();
+    const std::size_t end = std::min(done + kBetweenSignals, values.size());
+    for (std::size_t i = done; i < end; ++i) out[i] = scanning.update(values[i]);
+  }
+  if (copy) detector = std::move(*copy);
   return verdicts;
 }
 
-void bind_trend(py::module_& module) {
-  DetectorType<Trend>(module, "Trend", R"(Trend(window, *, confidence=0.51, trim=0.1, mode='min')
---
-
-dlib's test of whether the last `window` values have stopped falling, at O(log window) a step.
-
-`update` is true when the window is full and a line fitted to it falls with a probability below
-`confidence`, both as it is and without its highest `trim` share of values.
-
->>> Trend(3).scan([3, 2, 1, 2, 3]).tolist()
-[False, False, False, True, True])")
-      .constructor(
-          [](py::handle window, py::handle confidence, py::handle trim, py::handle mode) {
-            return Trend{to_whole(window, "Trend: window"),
-                         to_number(confidence, "Trend: confidence"), to_number(trim, "Trend: trim"),
-                         to_mode(mode, "Trend")};
-          },
-          "window"_a, py::kw_only(), "confidence"_a = 0.51, "trim"_a = 0.1, "mode"_a = "min")
-      .pickled_by({"window", "confidence", "trim", "mode"})
-      .property("window", &Trend::window)
-      .property("confidence", &Trend::confidence)
-      .property("trim", &Trend::trim)
-      .property("slope", &Trend::slope, "The least-squares change per step of the values held.")
-      .property("probability_of_decrease", &Trend::probability_of_decrease,
-                "The probability that the values held are improving.")
-      .def("__len__", [](const Trend& self) { return self.size(); })
-      .def("scan", &scan, "array"_a,
-           "scan(self, /, array)\n--\n\nAn `update` for each value, as an array of bools.")
+void add_own_methods(BoxType<Trend>& type) {
+  type.def("__len__", [](const Trend& self) { return self.size(); })
       .def(
           "steps_without_decrease",
           [](const Trend& self, py::handle robust) {
@@ -83,120 +56,45 @@ dlib's test of whether the last `window` values have stopped falling, at O(log w
           "dlib's count over the values held. Unlike `update`, this reads them all.");
 }
 
-void bind_counters(py::module_& module) {
-  DetectorType<Patience>(module, "Patience",
-                         R"(Patience(patience, *, atol=0.0, rtol=0.0, mode='min')
---
-
-True from the `patience`-th value in a row that fails to beat the best by atol + rtol * abs(best).
-
-That is Keras's count; torch's `patience=p` is `Patience(p + 1)`.)")
-      .constructor(
-          [](py::handle patience, py::handle atol, py::handle rtol, py::handle mode) {
-            return Patience{to_whole(patience, "Patience: patience"),
-                            to_number(atol, "Patience: atol"), to_number(rtol, "Patience: rtol"),
-                            to_mode(mode, "Patience")};
-          },
-          "patience"_a, py::kw_only(), "atol"_a = 0.0, "rtol"_a = 0.0, "mode"_a = "min")
-      .pickled_by({"patience", "atol", "rtol", "mode"})
-      .property("patience", &Patience::patience)
-      .property("atol", &Patience::atol)
-      .property("rtol", &Patience::rtol);
-
-  DetectorType<LastK>(module, "LastK", R"(LastK(k, threshold=0.0, *, mode='min')
---
-
-True when none of the last `k` values beats the first of them by more than `threshold`.)")
-      .constructor(
-          [](py::handle k, py::handle threshold, py::handle mode) {
-            return LastK{to_whole(k, "LastK: k"), to_number(threshold, "LastK: threshold"),
-                         to_mode(mode, "LastK")};
-          },
-          "k"_a, "threshold"_a = 0.0, py::kw_only(), "mode"_a = "min")
-      .pickled_by({"k", "threshold", "mode"})
-      .property("k", &LastK::k)
-      .property("threshold", &LastK::threshold);
-
-  DetectorType<NonFinite>(module, "NonFinite", R"(NonFinite(count=1)
---
-
-True when the last `count` values were all NaN or infinite.)")
-      .constructor([](py::handle count) { return NonFinite(to_whole(count, "NonFinite: count")); },
-                   "count"_a = 1)
-      .pickled_by({"count"})
-      .property("count", &NonFinite::count);
-}
-
-py::tuple tiers_tuple(const std::vector<Tier>& tiers) {
-  py::list list;
-  for (const Tier& tier : tiers) list.append(py::make_tuple(tier.drop, tier.loss, tier.rate));
-  return list;
-}
-
-Tiered make_tiered(py::handle items, py::handle mode) {
-  std::vector<Tier> tiers;
-  for (const py::object& item : to_items(items, "Tiered: tiers", Tiered::kMaxTiers)) {
-    const auto fields = to_fields(item, "Tiered: each tier", "(drop, loss, rate)", 3);
-    tiers.push_back({to_number(fields[0], "Tiered: each drop"),
-                     to_number(fields[1], "Tiered: each loss"),
-                     to_number(fields[2], "Tiered: each rate")});
+template <class D>
+void bind_detector(py::module_& module) {
+  static PyMethodDef methods[] = {
+      fast_method("update", &update<D>,
+                  kTakesRate<D>
+                      ? "update($self, /, value, rate)\n--\n\n"
+                        "Take the next value and the current rate; say whether the condition holds."
+                      : "update($self, /, value)\n--\n\n"
+                        "Take the next value, and say whether the detector's condition holds."),
+      {}};
+  KindType<D> type(module, {{Py_tp_methods, methods}});
+  type.def(
+          "reset", [](D& self) { self.reset(); }, "reset(self, /)\n--\n\nForget every value.")
+      .def(
+          "state_dict", [](const D& self) { return write_state(self.state()); },
+          "state_dict(self, /)\n--\n\nThe detector's state, as plain builtins.")
+      .loaded_by([](D& self, py::handle state) { self.load(read_state(state)); },
+                 "load_state_dict(self, /, state)\n--\n\n"
+                 "Restore the state of a detector with the same arguments, or raise ValueError.");
+  if constexpr (!kTakesRate<D>) {
+    type.def("scan", &scan<D>, "array"_a,
+             "scan(self, /, array)\n--\n\nAn `update` for each value, as an array of bools.");
   }
-  return Tiered(std::move(tiers), to_mode(mode, "Tiered"));
+  if constexpr (std::is_same_v<D, Trend>) add_own_methods(type);
 }
 
-void bind_tiered(py::module_& module) {
-  DetectorType<Tiered>(
-      module, "Tiered",
-      R"(Tiered(tiers=((0.015, 0.5, 2e-05), (0.008, 0.15, 1e-05), (0.003, 0.1, 5e-06)), *, mode='min')
---
-
-True when, for some tier (drop, loss, rate), the value fell by less than `drop` from a previous one
-below `loss`, while the current rate is above `rate`. The default tiers are the MAC network's.)")
-      .constructor(&make_tiered, "tiers"_a = tiers_tuple(Tiered::default_tiers()), py::kw_only(),
-                   "mode"_a = "min")
-      .pickled_by({"tiers", "mode"})
-      .property("tiers", [](const Tiered& self) { return tiers_tuple(self.tiers()); });
-}
-
-void bind_dlib_functions(py::module_& module) {
-  module.def(
-      "count_steps_without_decrease",
-      [](py::handle series, py::handle probability) {
-        return count_steps_without_decrease(to_series(series, "time_series"),
-                                            to_number(probability, "probability_of_decrease"));
-      },
-      "time_series"_a, "probability_of_decrease"_a = 0.51,
-      "count_steps_without_decrease(time_series, probability_of_decrease=0.51)\n--\n\n"
-      "dlib's count: the length of the longest suffix that does not fall with that probability.");
-  module.def(
-      "count_steps_without_decrease_robust",
-      [](py::handle series, py::handle probability, py::handle discard) {
-        return count_steps_without_decrease_robust(
-            to_series(series, "time_series"), to_number(probability, "probability_of_decrease"),
-            to_number(discard, "quantile_discard"));
-      },
-      "time_series"_a, "probability_of_decrease"_a = 0.51, "quantile_discard"_a = 0.1,
-      "count_steps_without_decrease_robust(time_series, probability_of_decrease=0.51, "
-      "quantile_discard=0.1)\n--\n\n"
-      "The same count, with the highest `quantile_discard` of the values left out of the fit.");
-  module.def(
-      "probability_that_sequence_is_increasing",
-      [](py::handle series) {
-        return probability_that_sequence_is_increasing(to_series(series, "time_series"));
-      },
-      "time_series"_a,
-      "probability_that_sequence_is_increasing(time_series)\n--\n\n"
-      "dlib's probability that a line fitted to at least 3 values rises.");
+template <class... Each>
+void bind_each_detector(py::module_& module, Kinds<Each...>) {
+  (bind_detector<Each>(module), ...);
 }
 
 }  // namespace
 
 void bind_detectors(py::module_& module) {
   module.attr("MAX_WINDOW") = kMaxWindow;
-  bind_trend(module);
-  bind_counters(module);
-  bind_tiered(module);
-  bind_dlib_functions(module);
+  module.def(
+      "higher_is_better", [](py::handle name) { return higher_is_better(to_text(name, "metric")); },
+      "metric"_a, "higher_is_better(metric)\n--\n\nWhether a metric's name says so.");
+  bind_each_detector(module, Detectors{});
 }
 
 }  // namespace paceline::bindings

@@ -7,8 +7,12 @@ PYBIND11_MODULE(_core, module) {
 
   module.doc() = "The compiled part of paceline. Import its names from `paceline`.";
   module.attr("__version__") = PACELINE_VERSION;
+  module.attr("__all__") = pybind11::list();
   bindings::bind_schedules(module);
   bindings::bind_detectors(module);
+  bindings::bind_counts(module);
   bindings::bind_rules(module);
   bindings::bind_controller(module);
+  bindings::bind_reins(module);
+  bindings::bind_groups(module);
 }

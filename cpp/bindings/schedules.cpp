@@ -1,4 +1,5 @@
 #include "bindings.hpp"
+#include "fast_calls.hpp"
 
 namespace paceline::bindings {
 namespace {
@@ -42,6 +43,31 @@ bool has_many_steps(py::handle object) {
   if (!PySequence_Check(object.ptr()) && !PyMapping_Check(object.ptr())) return false;
   if (py::isinstance<py::array>(object)) return true;
   return !py::getattr(object, "ndim", py::int_(1)).equal(py::int_(0));
+}
+
+// schedule(argument), for anything but a plain int or float.
+py::object call_schedule(const Schedule& schedule, py::handle argument) {
+  if (const Schedule* inner = Box<Schedule>::find(argument)) return py::cast(schedule(*inner));
+  if (!py::isinstance<py::str>(argument) && has_many_steps(argument)) {
+    return evaluate(schedule, to_real_array(argument, "steps"));
+  }
+  return py::float_(schedule(to_number(argument, "step")));
+}
+
+PyObject* schedule_call(PyObject* self, PyObject* const* args, std::size_t count, PyObject* names) {
+  return guarded([&] {
+    static constexpr Signature<1> kSignature{"schedule(step)", {"step"}, 1};
+    PyObject* const step = match(kSignature, args, PyVectorcall_NARGS(count), names)[0];
+    const Schedule& schedule = Box<Schedule>::of(self);
+    if (PyLong_CheckExact(step)) {
+      int overflow;
+      const long long whole = PyLong_AsLongLongAndOverflow(step, &overflow);
+      if (!overflow) return PyFloat_FromDouble(schedule(static_cast<double>(whole)));
+    } else if (PyFloat_CheckExact(step)) {
+      return PyFloat_FromDouble(schedule(PyFloat_AS_DOUBLE(step)));
+    }
+    return call_schedule(schedule, step).release().ptr();
+  });
 }
 
 void def_operator(BoxType<Schedule>& type, const std::string& name, Operation operation) {
@@ -108,14 +134,6 @@ Schedule make_chain(py::handle items) {
 }
 
 }  // namespace
-
-py::object call_schedule(const Schedule& schedule, py::handle argument) {
-  if (const Schedule* inner = Box<Schedule>::find(argument)) return py::cast(schedule(*inner));
-  if (!py::isinstance<py::str>(argument) && has_many_steps(argument)) {
-    return evaluate(schedule, to_real_array(argument, "steps"));
-  }
-  return py::float_(schedule(to_number(argument, "step")));
-}
 
 void bind_schedules(py::module_& module) {
   bind_type(module);

@@ -66,6 +66,11 @@ double checked_positive(std::string_view what, double value) {
   return value;
 }
 
+double checked_share(std::string_view what, double value) {
+  if (!(value > 0 && value < 1)) refuse(what, "be above 0 and below 1", value);
+  return value;
+}
+
 double checked_at_least(std::string_view what, double value, double least) {
   if (checked_finite(what, value) < least) refuse(what, "be at least " + number_text(least), value);
   return value + 0.0;

@@ -7,6 +7,9 @@
 
 namespace paceline {
 
+// Leaves room for sums and differences of such values.
+inline constexpr double kLargest = 8e307;
+
 // The shortest text that reads back as `value`. Whole numbers have no decimal point.
 std::string number_text(double value);
 
@@ -26,6 +29,7 @@ std::string option_text(std::string_view name, double value, double fallback);
 // Each returns its value, with -0 made 0, or refuses it. All refuse NaN and the infinities.
 double checked_finite(std::string_view what, double value);
 double checked_positive(std::string_view what, double value);
+double checked_share(std::string_view what, double value);  // Above 0 and below 1.
 double checked_at_least(std::string_view what, double value, double least);
 double checked_within(std::string_view what, double value, double least, double most);
 std::int64_t checked_count(std::string_view what, std::int64_t value, std::int64_t least,

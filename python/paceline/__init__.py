@@ -4,19 +4,11 @@ Importing this package loads no framework. The adapters are in its submodules, s
 `paceline.torch` and `paceline.keras`.
 """
 
+from typing import TYPE_CHECKING
+
+from paceline._core import *  # noqa: F403  The controller, and every detector and action.
 from paceline._core import (
-    Anneal,
-    Controller,
-    Cut,
-    Event,
-    LastK,
-    NonFinite,
-    Patience,
-    Rule,
     Schedule,
-    Stop,
-    Tiered,
-    Trend,
     chain,
     constant,
     count_steps_without_decrease,
@@ -48,43 +40,7 @@ from paceline.recipes import (
     wsd,
 )
 
-__all__ = [
-    "Anneal",
-    "ControlFile",
-    "Controller",
-    "Cut",
-    "Event",
-    "LastK",
-    "NonFinite",
-    "Patience",
-    "Rule",
-    "Schedule",
-    "Stop",
-    "Tiered",
-    "Trend",
-    "chain",
-    "constant",
-    "cosine",
-    "count_steps_without_decrease",
-    "count_steps_without_decrease_robust",
-    "cyclic",
-    "exponential",
-    "inverse_sqrt",
-    "linear",
-    "maximum",
-    "minimum",
-    "multistep",
-    "one_cycle",
-    "parse",
-    "piecewise",
-    "plot",
-    "polynomial",
-    "probability_that_sequence_is_increasing",
-    "repeat",
-    "rex",
-    "scale_for_batch",
-    "sgdr",
-    "step",
-    "warmup",
-    "wsd",
-]
+if not TYPE_CHECKING:
+    __all__ = sorted(
+        name for name, thing in globals().items() if callable(thing) and not name.startswith("_")
+    )

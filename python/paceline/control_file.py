@@ -8,29 +8,37 @@ import stat
 import warnings
 from typing import NamedTuple
 
-from paceline._arguments import require, whole, within
-from paceline._core import Controller
+from paceline._arguments import positive, require, whole, within
+from paceline._core import Controller, Reins
 from paceline._text import encoding_of, inert, listing
 
 __all__ = ["ControlFile"]
 
 _MAX_BYTES = 65_536
-_ORDERS = ("learning_rate", "anneal", "stop")
+_ORDERS = ("learning_rate", "anneal", "stop", "scale", "rewarm")
 _WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
 class Orders(NamedTuple):
-    rate: float | None
-    anneal: int | None
-    stop: bool
+    rate: float | None = None
+    anneal: int | None = None
+    stop: bool = False
+    scale: float | None = None
+    rewarm: int | None = None
 
 
 class ControlFile:
     """A file of `name: value` lines, which may change while a job runs.
 
-    `learning_rate: 1e-4` pins the rate while that line is there, `anneal: 2000` starts a cooldown
-    once, and `stop: 1` ends the run. A missing file means no orders. A bad file warns once and
-    leaves the last good orders standing.
+    While their lines are there, `learning_rate: 1e-4` pins the rate, `scale: 0.5` multiplies it and
+    `stop: 1` ends the run. `anneal: 2000` starts a cooldown and `rewarm: 200` a new warm-up, each
+    once. A missing file means no orders. A bad file warns once and leaves the last good orders
+    standing.
+
+    >>> plan = Controller(0.1)
+    >>> ControlFile("no-such-file.txt").apply(plan)
+    >>> plan.rate
+    0.1
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -38,6 +46,7 @@ class ControlFile:
         self._seen: bytes | str | None = None  # What the file last held, or why it was unreadable.
         self._values: dict[str, float] | None = None  # None until a good file, or none, was seen.
         self._unknown: set[str] = set()
+        self._was_applied = False
 
     def values(self) -> dict[str, float]:
         """Look at the file, and return its last good values under their lower-cased names."""
@@ -46,8 +55,18 @@ class ControlFile:
 
     def apply(self, controller: Controller) -> None:
         """Look at the file, and bring `controller` in line with its orders."""
-        if (orders := self._orders()) is not None:
-            controller._obey(*orders)
+        orders, was_applied, self._was_applied = self._orders(), self._was_applied, True
+        if orders is not None:
+            if not was_applied and controller.step == controller.updates == 0:
+                self._warn_if_left_over(orders)
+            Reins(controller).obey(*orders)
+
+    def _warn_if_left_over(self, orders: Orders) -> None:
+        if given := [name for name, a, b in zip(_ORDERS, orders, Orders(), strict=True) if a != b]:
+            self._warn(
+                f"the run is at step 0, and it already orders {listing(given)}. They are obeyed: "
+                "if an earlier run left them, empty the file"
+            )
 
     def _orders(self) -> Orders | None:
         """None while there has been no good file, so that a resumed run keeps the orders it had."""
@@ -58,8 +77,9 @@ class ControlFile:
         if unknown - self._unknown:
             self._warn(f"ignoring {listing(sorted(unknown))}; the orders are {listing(_ORDERS)}")
         self._unknown = unknown
-        anneal = int(self._values.get("anneal", 0)) or None
-        return Orders(self._values.get("learning_rate"), anneal, bool(self._values.get("stop")))
+        get = self._values.get
+        anneal, rewarm = (int(get(name, 0)) or None for name in ("anneal", "rewarm"))
+        return Orders(get("learning_rate"), anneal, bool(get("stop")), get("scale"), rewarm)
 
     def _look(self) -> None:
         # Contents are compared, because two quick edits can share a size and a timestamp.
@@ -111,5 +131,7 @@ def _parse(content: bytes) -> dict[str, float]:
         values[name] = value
     within("learning_rate", values.get("learning_rate", 0), 0)
     whole("anneal", values.get("anneal", 0), 0)
+    whole("rewarm", values.get("rewarm", 0), 0)
+    within("scale", positive("scale", values.get("scale", 1)), 0, 1e6)
     require(values.get("stop", 0) in (0, 1), "stop", "be 0 or 1", values.get("stop"))
     return values

@@ -196,4 +196,5 @@ def _number(value: object) -> float:
     return value
 
 
+_core.read_text_with(parse)
 copyreg.pickle(Schedule, lambda schedule: (parse, (repr(schedule),)))

@@ -58,7 +58,7 @@ def test_an_anneal_starts_once_and_not_again_after_a_resume(path):
         extended.load_state_dict(c.state_dict())
     for each in resumed, extended:
         pace.ControlFile(path).apply(each)
-    assert (resumed.advance(), kinds(resumed), extended.advance()) == (0.5, ["anneal"], 2)
+    assert (resumed.advance(), kinds(resumed), extended.advance()) == (0.5, ["anneal"], 0.5)
 
 
 def test_stop_ends_the_run(path):

@@ -71,13 +71,13 @@ def busy_controller():
 
 
 def test_retuning_keeps_the_step_cuts_pin_and_unchanged_rules():
-    c = Controller(1, Rule(Patience(60), Stop()), Rule(Trend(9), Cut(0.5)))
+    c = Controller(2, Rule(Patience(60), Stop()), Rule(Trend(9), Cut(0.5)))
     rates_of(c, [3, 4])
     with pytest.warns(UserWarning, match=r"(?s)Patience\(50\).*Patience\(60\)"):
         c.load_state_dict(busy_controller().state_dict())
-    assert (c.step, c.rate, c.stopped, c.annealing, c.pin(None)) == (13, 0.3, False, False, 0.5)
     assert c.rules[0].detector.state_dict() == Patience(60).state_dict()
     assert len(c.rules[1].detector) == 3
+    assert (c.step, c.rate, c.stopped, c.annealing, c.pin(None)) == (13, 0.3, False, False, 1)
 
 
 def test_a_warning_that_is_an_error_calls_the_load_off():
@@ -127,8 +127,8 @@ def test_every_missing_or_mistyped_field_is_refused_and_changes_nothing(damage):
 
 def test_a_newer_version_is_refused():
     for owner in Controller(1), Trend(5):
-        with pytest.raises(ValueError, match="version 2, from a newer paceline"):
-            owner.load_state_dict({**owner.state_dict(), "version": 2})
+        with pytest.raises(ValueError, match="version 3, from a newer paceline"):
+            owner.load_state_dict({**owner.state_dict(), "version": 3})
 
 
 junk = st.recursive(

@@ -4,211 +4,220 @@
 #include <cmath>
 
 #include "arguments.hpp"
-#include "schedule/node.hpp"
-#include "schedule/segment.hpp"
+#include "inlining.hpp"
 
 namespace paceline {
-namespace {
-
-// A curve that is all but flat can wobble in its last bits. That is not a rise.
-bool is_rise(double before, double after) { return after - before > 2e-15 * std::fabs(before); }
-
-// Four cuts of 0.1 take 0.1 to 1.0000000000000003e-05, which is meant to be at a floor of 1e-5.
-bool is_at_floor(double rate, double floor) { return rate <= floor * (1 + 1e-12); }
-
-}  // namespace
 
 Controller::Controller(Schedule schedule, std::vector<Rule> rules)
-    : schedule_(std::move(schedule)),
+    : run_(std::move(schedule)),
       rules_(std::move(rules)),
       progress_(rules_.size()),
-      scheduled_(scheduled_at(0)),
-      rate_(scheduled_) {
+      lookout_(rules_) {
   checked_count("Controller: the number of rules", static_cast<std::int64_t>(rules_.size()), 0,
                 kMaxRules);
 }
 
-double Controller::advance(std::optional<double> loss) {
-  const bool rose = move_to(run_.step + 1);
-  if (loss) feed_loss(run_.step - 1, *loss);
-  if (rose) restart_trends(Metrics::all);
-  return rate_;
+double Controller::advance(std::optional<double> loss, std::int64_t by) {
+  take_loss(move_on(by), loss);
+  return settle();
 }
 
-double Controller::advance_ahead() {
-  if (move_to(run_.step + 1)) restart_trends(Metrics::others);
-  return rate_;
+double Controller::advance_ahead(std::int64_t by) {
+  pending_.push_back(move_on(by));
+  ++deferred_;
+  return settle();
+}
+
+double Controller::skip(std::optional<double> loss) {
+  ++skipped_;
+  lookout_.skipping(run_);
+  take_loss({updates_, step(), rate(), true}, loss);
+  return settle();
+}
+
+void Controller::skip_ahead() {
+  ++skipped_;
+  lookout_.skipping(run_);
+  pending_.push_back({updates_, step(), rate(), true});
+  ++deferred_;
+}
+
+double Controller::deliver(std::optional<double> loss) {
+  if (pending_.empty()) refuse("deliver: a loss", "be pending", "none");
+  const Pending source = pending_.front();
+  pending_.pop_front();
+  take_loss(source, loss);
+  if (source.then_rose) tell_of_rise(true);
+  return settle();
 }
 
 double Controller::deliver(std::int64_t loss_step, std::optional<double> loss) {
-  checked_count("deliver: the loss's step", loss_step, 0, run_.step - 1);
-  const bool rose = is_rise(scheduled_at(loss_step), scheduled_at(loss_step + 1));
-  if (loss) feed_loss(loss_step, *loss);
-  if (rose) restart_trends(Metrics::loss);
-  return rate_;
+  if (!pending_.empty() && pending_.front().step != loss_step) {
+    refuse("deliver: the loss's step", "be the oldest pending one", std::to_string(loss_step));
+  }
+  return deliver(loss);
+}
+
+void Controller::expect(const std::vector<Pending>& pending) {
+  pending_.assign(pending.begin(), pending.end());
+  deferred_ += static_cast<std::int64_t>(pending.size());
 }
 
 double Controller::observe(std::string_view metric, double value) {
   if (metric == kLoss) {
-    feed_loss(run_.step, value);
-    return rate_;
+    take_loss({updates_, step(), rate(), false}, value);
+    return settle();
   }
   for (std::size_t i = 0; i < rules_.size(); ++i) {
-    if (rules_[i].metric() == metric) feed(i, value);
+    if (rules_[i].metric() != metric) continue;
+    const std::int64_t spacing = updates_ - std::exchange(progress_[i].last_update, updates_);
+    feed(i, {updates_, step(), value, rate(), rate(), spacing});
   }
-  return rate_;
+  return settle();
 }
 
 double Controller::apply(const Action& action) {
   perform(action, {});
-  return rate_;
+  return settle();
 }
 
 double Controller::pin(std::optional<double> rate) {
-  if (rate) rate = checked_at_least("pin: rate", *rate, 0);
-  run_.pin_was_ordered = false;
-  if (rate == run_.pin) return rate_;
-  run_.pin = rate;
-  for (std::size_t i = 0; i < rules_.size(); ++i) {
-    if (!rate && rules_[i].changes_rate()) progress_[i].first_step = run_.step;
-  }
-  record(EventKind::pin, {{}, rate});
-  return rate_;
-}
-
-double Controller::seek(std::int64_t step) {
-  if (move_to(checked_count("seek: step", step, 0))) restart_trends(Metrics::all);
-  for (RuleProgress& progress : progress_)
-    progress.first_step = std::min(progress.first_step, step);
-  return rate_;
+  const bool was_held = run_.is_held();
+  run_.pin(rate);
+  wake_steering_rules(was_held);
+  return settle();
 }
 
 double Controller::obey(const Orders& orders) {
-  const auto anneal = orders.anneal ? std::optional(Anneal(*orders.anneal)) : std::nullopt;
-  // A pin that the program set itself is not the orders' to lift.
-  if (orders.rate || run_.pin_was_ordered) {
-    pin(orders.rate);
-    run_.pin_was_ordered = orders.rate.has_value();
-  }
-  if (anneal && orders.anneal != run_.ordered_anneal) perform(*anneal, {});
-  run_.ordered_anneal = orders.anneal;
-  if (orders.stop) perform(Stop{}, {});
-  return rate_;
+  const bool was_held = run_.is_held();
+  run_.obey(orders);
+  wake_steering_rules(was_held);
+  return settle();
 }
+
+double Controller::seek(std::int64_t step) {
+  run_.move_to(checked_count("seek: step", step, 0));
+  return settle();
+}
+
+double Controller::cool_down(double share) {
+  run_.cool_down(share);
+  return settle();
+}
+
+void Controller::reset() { become(unstarted()); }
 
 bool Controller::watches(std::string_view metric) const {
   return std::any_of(rules_.begin(), rules_.end(),
                      [&](const Rule& rule) { return rule.metric() == metric; });
 }
 
+RunState Controller::run() const {
+  const Cut::Effect& cuts = run_.effect<Cut>();
+  const bool annealing = run_.effect<Anneal>().start.has_value();
+  return {step(), cuts.scale, cuts.floor, run_.pinned(), annealing, stopped(), run_.events.all()};
+}
+
 std::string Controller::text() const {
-  std::string text = "Controller(" + schedule_.text();
+  std::string text = "Controller(" + schedule().text();
   for (const Rule& rule : rules_) text += ", " + rule.text();
   return text + ")";
 }
 
-bool Controller::move_to(std::int64_t step) {
-  if (step > std::int64_t{1} << 53) refuse("step", "be at most 2^53", std::to_string(step));
-  const double scheduled = scheduled_at(step);
-  const bool rose = is_rise(scheduled_, scheduled);
-  scheduled_ = scheduled;
-  run_.step = step;
-  update_rate();
-  if (run_.annealing && step - run_.annealing->start >= run_.annealing->anneal.steps()) {
-    perform(Stop{}, {});
-  }
-  return rose;
+Controller::Pending Controller::move_on(std::int64_t by) {
+  if (by < 0 || by > kMaxCount) checked_count("by", by, 0);
+  const Pending done{updates_, step(), rate(), false};
+  run_.move_to(step() + by);
+  lookout_.updated(run_, done.rate);
+  ++updates_;
+  return done;
 }
 
-double Controller::cut_rate() const {
-  return std::max(scheduled_ * run_.scale, std::min(run_.floor, scheduled_));
-}
-
-void Controller::update_rate() {
-  if (!run_.annealing) {
-    rate_ = run_.pin ? *run_.pin : cut_rate();
-    return;
-  }
-  const auto& [anneal, start, from_rate] = *run_.annealing;
-  const auto done = static_cast<double>(std::max<std::int64_t>(run_.step - start, 0));
-  const auto steps = static_cast<double>(anneal.steps());
-  rate_ = done < steps ? Segment({0, from_rate}, {steps, 0}, anneal.shape()).at(done) : 0;
-}
-
-void Controller::restart_trends(Metrics metrics) {
-  for (Rule& rule : rules_) {
-    const bool chosen =
-        metrics == Metrics::all || rule.watches_loss() == (metrics == Metrics::loss);
-    if (chosen && rule.detector().restarts_on_rise()) rule.detector().restart();
-  }
-}
-
-void Controller::feed_loss(std::int64_t loss_step, double loss) {
-  const bool nonfinite = !std::isfinite(loss);
-  if (nonfinite && !run_.in_nonfinite_run) record(EventKind::nonfinite, {kLoss, loss});
-  run_.in_nonfinite_run = nonfinite;
+void Controller::take_loss(const Pending& source, std::optional<double> loss) {
+  if (!loss) return lookout_.loss_is_missing(run_);
+  lookout_.loss_came();
+  const auto takes_it = [&](const Rule& rule) {
+    return rule.watches_loss() && (!source.is_skipped || rule.detector().sees_skipped_updates());
+  };
+  if (source.is_skipped && std::none_of(rules_.begin(), rules_.end(), takes_it)) return;
+  const bool nonfinite = !std::isfinite(*loss);
+  if (nonfinite && !in_nonfinite_run_) run_.record(EventKind::nonfinite, {kLoss, loss, {}});
+  in_nonfinite_run_ = nonfinite;
   for (std::size_t i = 0; i < rules_.size(); ++i) {
-    if (rules_[i].watches_loss() && loss_step >= progress_[i].first_step) feed(i, loss);
+    if (takes_it(rules_[i]) && source.update >= progress_[i].first_update) {
+      feed(i, {source.update, source.step, *loss, source.rate, rate()});
+    }
   }
 }
 
-void Controller::feed(std::size_t index, double value) {
+void Controller::feed(std::size_t index, const Observation& seen) {
   Rule& rule = rules_[index];
-  RuleProgress& progress = progress_[index];
-  if ((run_.pin || run_.annealing) && rule.changes_rate()) return;
-  if (progress.cooldown_left > 0) {
-    --progress.cooldown_left;
-    return rule.detector().overlook(value);
+  if (rule.changes_rate() && run_.is_held()) return;
+  if (progress_[index].cooldown_left > 0) {
+    --progress_[index].cooldown_left;
+    return rule.detector().overlook(seen.value);
   }
-  if (!rule.detector().feed(value, rate_)) return;
+  lookout_.feeding(run_, rule, index, seen.step);
+  const Finding finding = rule.detector().feed(seen);
+  if (finding.fired) act(index, seen, finding);
+}
+
+PACELINE_NOINLINE void Controller::act(std::size_t index, const Observation& seen,
+                                       const Finding& finding) {
+  Rule& rule = rules_[index];
   rule.detector().restart();
-  progress.cooldown_left = rule.cooldown();
-  const Cause cause{rule.metric(), value};
+  progress_[index].cooldown_left = rule.cooldown();
+  const Cause cause{rule.metric(), seen.value, finding.since};
   if (!rule.action() || !perform(*rule.action(), cause)) {
-    record(EventKind::plateau, cause);
+    run_.record(EventKind::plateau, cause);
   } else if (rule.changes_rate()) {
-    progress.first_step = run_.step;
+    progress_[index].first_update = updates_;
   }
 }
 
 bool Controller::perform(const Action& action, const Cause& cause) {
-  return std::visit([&](const auto& chosen) { return this->perform(chosen, cause); }, action);
+  return std::visit([&](const auto& chosen) { return chosen.perform(run_, cause); }, action);
 }
 
-bool Controller::perform(const Cut& cut, const Cause& cause) {
-  // Without a floor, a cut at a rate of 0, where a warm-up starts, still scales what follows.
-  if ((cut.floor() > 0 || cut.stop_at_floor()) && is_at_floor(cut_rate(), cut.floor())) {
-    // A warm-up that has yet to pass the floor has not come down to it.
-    const bool warming = scheduled_ <= cut.floor() &&
-                         is_rise(scheduled_, schedule_.node().at(static_cast<double>(step() + 1)));
-    return cut.stop_at_floor() && !warming && perform(Stop{}, cause);
+// Losses that are still on their way from under a pin say nothing about the plan's rate.
+void Controller::wake_steering_rules(bool was_held) {
+  if (!was_held || run_.is_held()) return;
+  for (std::size_t i = 0; i < rules_.size(); ++i) {
+    if (rules_[i].changes_rate()) progress_[i].first_update = updates_;
   }
-  run_.scale *= cut.factor();
-  run_.floor = cut.floor();
-  record(EventKind::cut, cause);
-  return true;
 }
 
-bool Controller::perform(const Anneal& anneal, const Cause& cause) {
-  if (run_.annealing) return false;
-  run_.annealing = Annealing{anneal, run_.step, rate_};
-  record(EventKind::anneal, cause);
-  return true;
+double Controller::settle() {
+  if (run_.take_rise()) {
+    tell_of_rise(false);
+    if (pending_.empty()) {
+      tell_of_rise(true);
+    } else {
+      pending_.back().then_rose = true;
+    }
+  }
+  return rate();
 }
 
-bool Controller::perform(const Stop&, const Cause& cause) {
-  if (run_.stopped) return false;
-  run_.stopped = true;
-  record(EventKind::stop, cause);
-  return true;
+void Controller::tell_of_rise(bool on_loss) {
+  for (std::size_t i = 0; i < rules_.size(); ++i) {
+    if (rules_[i].watches_loss() != on_loss) continue;
+    rules_[i].detector().rate_rose();
+    lookout_.restarting(rules_[i], i);
+  }
 }
 
-void Controller::record(EventKind kind, const Cause& cause) {
-  const double old_rate = rate_;
-  update_rate();
-  if (run_.events.size() == kMaxEvents) run_.events.pop_front();
-  run_.events.push_back({run_.step, kind, std::string(cause.metric), cause.value, old_rate, rate_});
-  ++events_recorded_;
+Controller Controller::unstarted() const {
+  Controller fresh(schedule(), rules_);
+  for (Rule& rule : fresh.rules_) rule.detector().reset();
+  if (run_.refuses_negative_rates()) fresh.refuse_negative_rates();
+  return fresh;
+}
+
+void Controller::become(Controller other) {
+  other.deferred_ = deferred_;
+  other.origin = origin;
+  *this = std::move(other);
 }
 
 }  // namespace paceline

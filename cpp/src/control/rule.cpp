@@ -10,7 +10,8 @@ Rule::Rule(const Detector& detector, std::optional<Action> action, std::string m
       action_(action),
       metric_(std::move(metric)),
       cooldown_(checked_count("Rule: cooldown", cooldown, 0)),
-      watches_loss_(metric_ == kLoss) {
+      watches_loss_(metric_ == kLoss),
+      steers_(action && std::visit([](const auto& each) { return each.kSteers; }, *action)) {
   if (metric_.empty() || metric_.size() > 1000) {
     refuse("Rule: metric", "be a name of 1 to 1000 bytes", quoted_text(metric_));
   }
@@ -22,6 +23,15 @@ std::string Rule::text() const {
     text += ", " + std::visit([](const auto& action) { return action.text(); }, *action_);
   if (!watches_loss_) text += ", metric=" + quoted_text(metric_);
   return text + option_text("cooldown", static_cast<double>(cooldown_), 0) + ")";
+}
+
+bool Rule::watches_as(std::string_view text) const {
+  const std::string start = "Rule(" + detector_->text();
+  if (text.substr(0, start.size()) != start) return false;
+  const std::size_t named = text.find(", metric='");
+  if (named == text.npos) return watches_loss_;
+  const std::string own = ", metric=" + quoted_text(metric_);
+  return text.substr(named, own.size()) == own;
 }
 
 }  // namespace paceline

@@ -1,38 +1,12 @@
 // Saving and restoring a Controller.
 #include <algorithm>
-#include <array>
 
 #include "arguments.hpp"
+#include "control/version_1.hpp"
 #include "paceline/control/controller.hpp"
 
 namespace paceline {
 namespace {
-
-constexpr std::array<std::string_view, 6> kKinds{"plateau", "cut", "anneal",
-                                                 "stop",    "pin", "nonfinite"};
-
-void check(const ControllerState& state) {
-  const RunState& run = state.run;
-  checked_count("state: step", run.step, 0);
-  checked_within("state: scale", run.scale, 0, 1);
-  checked_at_least("state: floor", run.floor, 0);
-  if (run.pin) checked_at_least("state: pin", *run.pin, 0);
-  if (run.annealing) {
-    checked_count("state: the anneal's start", run.annealing->start, 0);
-    checked_finite("state: the anneal's from_rate", run.annealing->from_rate);
-  }
-  checked_count("state: the number of events", static_cast<std::int64_t>(run.events.size()), 0,
-                kMaxEvents);
-  for (const Event& event : run.events) {
-    checked_count("state: an event's step", event.step, 0);
-    checked_finite("state: an event's old_rate", event.old_rate);
-    checked_finite("state: an event's new_rate", event.new_rate);
-  }
-  for (const RuleState& rule : state.rules) {
-    checked_count("state: cooldown_left", rule.progress.cooldown_left, 0);
-    checked_count("state: first_step", rule.progress.first_step, 0, run.step);
-  }
-}
 
 std::string plan_text(const std::string& schedule, const std::vector<std::string>& rules) {
   std::string all_rules;
@@ -42,64 +16,103 @@ std::string plan_text(const std::string& schedule, const std::vector<std::string
 
 }  // namespace
 
-std::string_view name_of(EventKind kind) { return kKinds.at(static_cast<std::size_t>(kind)); }
+struct Controller::StoredRule {
+  std::string text;
+  Progress progress;
+  Value detector;
 
-EventKind event_kind_named(std::string_view name) {
-  const auto found = std::find(kKinds.begin(), kKinds.end(), name);
-  if (found == kKinds.end()) refuse("state: an event's kind", "be a known one", quoted_text(name));
-  return static_cast<EventKind>(found - kKinds.begin());
+  void store(Archive& archive) {
+    archive.field("rule", text);
+    archive.count("cooldown_left", progress.cooldown_left);
+    archive.count("first_update", progress.first_update);
+    archive.count("last_update", progress.last_update);
+    archive.field("detector", detector);
+  }
+};
+
+void Controller::store_counts(Archive& archive) {
+  archive.count("updates", updates_);
+  archive.count("skipped", skipped_);
+  archive.field("in_nonfinite_run", in_nonfinite_run_);
 }
 
 ControllerState Controller::state() const {
-  ControllerState state{schedule_.text(), {}, run_};
+  auto& self = const_cast<Controller&>(*this);  // Saving changes nothing.
+  std::int64_t version = kFormatVersion;
+  std::string schedule_text = schedule().text();
+  std::vector<StoredRule> rules;
   for (std::size_t i = 0; i < rules_.size(); ++i) {
-    state.rules.push_back({rules_[i].text(), rules_[i].detector().state(), progress_[i]});
+    rules.push_back({rules_[i].text(), progress_[i], Archive::pack(rules_[i].detector())});
   }
-  return state;
+  Value search;
+  Archive archive;
+  archive.field("version", version);
+  archive.field("schedule", schedule_text);
+  self.store_counts(archive);
+  self.run_.store(archive);
+  archive.field("rules", rules);
+  archive.field("search", search);
+  return archive.take();
 }
 
-void Controller::load(const ControllerState& state,
+bool Controller::load(const ControllerState& given,
                       const std::function<void(const std::string&)>& warn) {
-  check(state);
-  Controller loaded(schedule_, rules_);
-  loaded.run_ = state.run;
-  loaded.events_recorded_ = events_recorded_;
+  const bool is_old = version_of(given) == 1;
+  const Value upgraded = is_old ? upgraded_controller(given) : Value{};
+  Archive archive(is_old ? upgraded : given, "state");
+  Controller loaded = unstarted();
+  std::string saved_schedule;
+  std::vector<StoredRule> saved_rules;
+  std::optional<Value> search;
+  archive.field("schedule", saved_schedule);
+  loaded.store_counts(archive);
+  loaded.run_.store(archive);
+  checked_count("state: the number of rules",
+                static_cast<std::int64_t>(Archive::list_in(archive.at("rules"), "state").size()), 0,
+                kMaxRules);
+  archive.field("rules", saved_rules);
+  archive.field("search", search);
 
-  std::vector<std::string> saved_rules, own_rules;
-  std::vector<const RuleState*> unclaimed;
-  for (const RuleState& saved : state.rules) {
-    saved_rules.push_back(saved.rule);
-    unclaimed.push_back(&saved);
-  }
-  for (std::size_t i = 0; i < rules_.size(); ++i) {
-    own_rules.push_back(rules_[i].text());
-    const auto twin = std::find_if(unclaimed.begin(), unclaimed.end(),
-                                   [&](auto saved) { return saved->rule == own_rules.back(); });
-    if (twin == unclaimed.end()) {
-      loaded.rules_[i].detector().reset();
-      continue;
+  std::vector<std::string> saved_texts, own_texts;
+  for (const StoredRule& saved : saved_rules) saved_texts.push_back(saved.text);
+  for (const Rule& rule : rules_) own_texts.push_back(rule.text());
+  // The same rule has the first claim on a history, and then one that only acts differently.
+  std::vector<bool> is_loaded(rules_.size()), is_claimed(saved_rules.size());
+  for (const bool exactly : {true, false}) {
+    for (std::size_t i = 0; i < rules_.size(); ++i) {
+      for (std::size_t k = 0; k < saved_rules.size() && !is_loaded[i]; ++k) {
+        if (is_claimed[k]) continue;
+        if (exactly ? saved_texts[k] != own_texts[i] : !rules_[i].watches_as(saved_texts[k]))
+          continue;
+        is_loaded[i] = is_claimed[k] = true;
+        Archive::unpack(saved_rules[k].detector, "state: a detector", loaded.rules_[i].detector());
+        Progress& progress = loaded.progress_[i] = saved_rules[k].progress;
+        progress.cooldown_left = std::min(progress.cooldown_left, rules_[i].cooldown());
+        archive.require(std::max(progress.first_update, progress.last_update) <= loaded.updates_,
+                        "rules", "have seen no more than its updates");
+      }
     }
-    loaded.rules_[i].detector().load((*twin)->detector);
-    loaded.progress_[i] = (*twin)->progress;
-    unclaimed.erase(twin);
   }
 
-  const std::string schedule = schedule_.text();
-  const bool changed = schedule != state.schedule || own_rules != saved_rules;
-  if (changed) {
-    loaded.run_.stopped = false;
-    loaded.run_.annealing.reset();
+  const std::string own_schedule = schedule().text();
+  const PlanChange change{own_schedule != saved_schedule};
+  const bool changed = change.schedule || own_texts != saved_texts;
+  loaded.run_.resume(changed ? std::optional(change) : std::nullopt);
+  // Version 1 did not store the rate, so any other schedule is taken for a higher one.
+  const bool rose = loaded.run_.take_rise() && (!is_old || change.schedule);
+  if (rose) {
+    for (const bool on_loss : {false, true}) loaded.tell_of_rise(on_loss);
   }
-  loaded.scheduled_ = scheduled_at(state.run.step);
-  loaded.update_rate();
   if (changed && warn) {
     warn("The saved plan differs from this one, which wins. The step (" +
-         std::to_string(state.run.step) +
-         "), the cuts and any pin carry over; a changed rule starts afresh; a stop or an anneal is "
-         "cleared.\n  saved: " +
-         plan_text(state.schedule, saved_rules) + "\n  now:   " + plan_text(schedule, own_rules));
+         std::to_string(loaded.step()) +
+         "), the cuts and any pin carry over, and a changed detector starts afresh. A stop is "
+         "cleared, and under another schedule so is an anneal.\n  saved: " +
+         plan_text(saved_schedule, saved_texts) +
+         "\n  now:   " + plan_text(own_schedule, own_texts));
   }
-  *this = std::move(loaded);
+  become(std::move(loaded));
+  return rose;
 }
 
 }  // namespace paceline

@@ -1,6 +1,10 @@
 #include "paceline/plateau/detector.hpp"
 
+#include <cctype>
+#include <initializer_list>
+
 #include "arguments.hpp"
+#include "plateau/version_1.hpp"
 
 namespace paceline {
 
@@ -12,26 +16,54 @@ Mode mode_named(std::string_view name, std::string_view what) {
   refuse(what, "be 'min' or 'max'", quoted_text(name));
 }
 
+std::string argument_text(Mode mode) { return quoted_text(name_of(mode)); }
+
+bool higher_is_better(std::string_view metric) {
+  std::string words = " ";  // "eval/top1_Acc" becomes " eval top acc ".
+  for (const char c : metric) {
+    const auto byte = static_cast<unsigned char>(c);
+    const bool is_f1 = c == '1' && words.back() == 'f';
+    words += std::isalpha(byte) || is_f1 ? static_cast<char>(std::tolower(byte)) : ' ';
+  }
+  words += ' ';
+  const auto has_any = [&](std::initializer_list<const char*> parts) {
+    return std::any_of(parts.begin(), parts.end(),
+                       [&](const char* part) { return words.find(part) != std::string::npos; });
+  };
+  return !has_any({"loss", " err", "error"}) &&
+         has_any({"accuracy", " acc ",       " auc ",  " auroc ", " f1 ",      "precision",
+                  "recall",   "iou ",        " map ",  " dice ",  "bleu",      " rouge",
+                  " top ",    "reward",      " psnr ", " ssim ",  " spearman", " pearson",
+                  " mcc ",    "exact match", " ndcg "});
+}
+
 void Detector::reset() {
   restart();
   skipped_ = 0;
 }
 
 DetectorState Detector::state() const {
-  DetectorState state;
-  save_to(state);
-  state.skipped = skipped_;
-  return state;
+  Archive archive;
+  std::int64_t version = kFormatVersion;
+  std::string own = text();
+  archive.field("version", version);
+  archive.field("detector", own);
+  const_cast<Detector&>(*this).store(archive);
+  return archive.take();
 }
 
 void Detector::load(const DetectorState& state) {
-  checked_count("state: the number of values", static_cast<std::int64_t>(state.values.size()), 0,
-                static_cast<std::int64_t>(capacity()));
-  for (const double value : state.values) checked_finite("state: each of values", value);
-  checked_count("state: count", state.count, 0);
-  checked_count("state: skipped", state.skipped, 0);
-  load_from(state);
-  skipped_ = state.skipped;
+  const std::int64_t version = version_of(state);
+  std::string saved;
+  Archive(state, "state").field("detector", saved);
+  if (saved != text()) refuse("state", "be that of " + excerpt(text(), 120), saved);
+  const std::unique_ptr<Detector> twin = clone();
+  if (version == 1) {
+    Archive::unpack(upgraded_detector(saved, state), "state", *twin);
+  } else {
+    Archive::unpack(state, "state", *twin);
+  }
+  take_over(*twin);
 }
 
 }  // namespace paceline

@@ -34,16 +34,17 @@ void LastK::restart() {
   least_this_lap_ = HUGE_VAL;
 }
 
-std::string LastK::text() const {
-  return "LastK(" + std::to_string(k()) + option_text("threshold", threshold_, 0) +
-         mode_text(mode_) + ")";
+Finding LastK::feed(const Observation& seen) {
+  return {update(seen.value), seen.first_of(static_cast<std::int64_t>(k()))};
 }
 
-void LastK::save_to(DetectorState& state) const { state.values = ring_.in_order(sign_of(mode_)); }
-
-void LastK::load_from(const DetectorState& state) {
+void LastK::store(Archive& archive) {
+  std::vector<double> values = ring_.in_order(sign_of(mode_));
+  archive.finite("values", values, k());
+  store_skipped(archive);
+  if (!archive.loading()) return;
   restart();
-  for (const double value : state.values) update(value);
+  for (const double value : values) update(value);
 }
 
 }  // namespace paceline

@@ -14,8 +14,4 @@ bool NonFinite::update(double value) {
   return run_ == count_;
 }
 
-void NonFinite::load_from(const DetectorState& state) {
-  run_ = checked_count("state: count", state.count, 0, count_);
-}
-
 }  // namespace paceline

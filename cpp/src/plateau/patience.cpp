@@ -31,19 +31,9 @@ void Patience::reset() {
   best_.reset();
 }
 
-std::string Patience::text() const {
-  return "Patience(" + std::to_string(patience_) + option_text("atol", atol_, 0) +
-         option_text("rtol", rtol_, 0) + mode_text(mode_) + ")";
-}
-
-void Patience::save_to(DetectorState& state) const {
-  if (best_) state.values = {*best_};
-  state.count = failures_;
-}
-
-void Patience::load_from(const DetectorState& state) {
-  failures_ = checked_count("state: count", state.count, 0, patience_);
-  best_ = state.values.empty() ? std::nullopt : std::optional(state.values[0]);
+void Patience::store(Archive& archive) {
+  archive.finite("best", best_);
+  archive.count("in_a_row", failures_, patience_);
 }
 
 }  // namespace paceline

@@ -36,21 +36,18 @@ void Tiered::reset() {
   previous_.reset();
 }
 
-std::string Tiered::text() const {
+void Tiered::store(Archive& archive) {
+  archive.finite("previous", previous_);
+  store_skipped(archive);
+}
+
+std::string argument_text(const std::vector<Tier>& tiers) {
   std::string text;
-  for (const Tier& tier : tiers_) {
-    text += (text.empty() ? "Tiered([(" : ", (") + number_text(tier.drop) + ", " +
-            number_text(tier.loss) + ", " + number_text(tier.rate) + ")";
+  for (const Tier& tier : tiers) {
+    text += (text.empty() ? "[(" : ", (") + number_text(tier.drop) + ", " + number_text(tier.loss) +
+            ", " + number_text(tier.rate) + ")";
   }
-  return text + "]" + mode_text(mode_) + ")";
-}
-
-void Tiered::save_to(DetectorState& state) const {
-  if (previous_) state.values = {*previous_};
-}
-
-void Tiered::load_from(const DetectorState& state) {
-  previous_ = state.values.empty() ? std::nullopt : std::optional(state.values[0]);
+  return text + "]";
 }
 
 }  // namespace paceline

@@ -79,25 +79,21 @@ void Trend::restart() {
   ring_.clear();
 }
 
-std::string Trend::text() const {
-  return "Trend(" + std::to_string(window()) + option_text("confidence", confidence_, 0.51) +
-         option_text("trim", trim_, 0.1) + mode_text(mode_) + ")";
+Finding Trend::feed(const Observation& seen) {
+  return update(seen.value) ? Finding{true, seen.first_of(values_needed())} : Finding{};
 }
 
-// The counter is the head of a full ring. It decides how the sums are grouped, and so their last
-// bits.
-void Trend::save_to(DetectorState& state) const {
-  state.values = ring_.in_order(sign_of(mode_));
-  state.count = ring_.full() ? static_cast<std::int64_t>(ring_.head()) : 0;
-}
-
-void Trend::load_from(const DetectorState& state) {
-  const std::size_t last_head = state.values.size() == window() ? window() - 1 : 0;
-  const auto head = static_cast<std::size_t>(
-      checked_count("state: count", state.count, 0, static_cast<std::int64_t>(last_head)));
+void Trend::store(Archive& archive) {
+  std::vector<double> values = ring_.in_order(sign_of(mode_));
+  // The head of a full ring decides how the sums are grouped, and so their last bits.
+  std::int64_t head = ring_.full() ? static_cast<std::int64_t>(ring_.head()) : 0;
+  archive.finite("values", values, window());
+  archive.count("head", head, values.size() == window() ? values_needed() - 1 : 0);
+  store_skipped(archive);
+  if (!archive.loading()) return;
   restart();
-  for (std::size_t i = 0; i < head; ++i) update(state.values[i]);
-  for (const double value : state.values) update(value);
+  for (std::size_t i = 0; i < static_cast<std::size_t>(head); ++i) update(values[i]);
+  for (const double value : values) update(value);
 }
 
 }  // namespace paceline

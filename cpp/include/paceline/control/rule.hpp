@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "paceline/control/actions.hpp"
+#include "paceline/control/actions/kinds.hpp"
 #include "paceline/plateau/detector.hpp"
 
 namespace paceline {
@@ -26,15 +26,18 @@ class Rule {
   std::int64_t cooldown() const { return cooldown_; }
 
   bool watches_loss() const { return watches_loss_; }
-  bool changes_rate() const { return action_ && !std::holds_alternative<Stop>(*action_); }
+  bool changes_rate() const { return steers_; }
   std::string text() const;
+
+  // Whether the rule with this text has the same detector on the same metric.
+  bool watches_as(std::string_view text) const;
 
  private:
   std::unique_ptr<Detector> detector_;
   std::optional<Action> action_;
   std::string metric_;
   std::int64_t cooldown_;
-  bool watches_loss_;
+  bool watches_loss_, steers_;
 };
 
 }  // namespace paceline

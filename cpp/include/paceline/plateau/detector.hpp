@@ -1,11 +1,15 @@
 // What every detector can do. Bad arguments and bad state throw std::invalid_argument.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "paceline/state/archive.hpp"
+#include "paceline/state/parameters.hpp"
 
 namespace paceline {
 
@@ -17,20 +21,39 @@ enum class Mode { min, max };
 constexpr double sign_of(Mode mode) { return mode == Mode::min ? 1 : -1; }
 std::string_view name_of(Mode mode);
 Mode mode_named(std::string_view name, std::string_view what = "mode");
+std::string argument_text(Mode mode);
 
-struct DetectorState {
-  std::vector<double> values;  // What it remembers, oldest first, as they were given.
-  std::int64_t count = 0;      // The detector's one counter, if it has one.
-  std::int64_t skipped = 0;
+// Whether a metric's name, such as "val_accuracy" or "eval_top1", says that higher is better.
+bool higher_is_better(std::string_view metric);
+
+// One value, as it reaches a rule: at once or late, but always in order.
+struct Observation {
+  std::int64_t update = 0;  // Which update gave it, from 0. For a metric, the updates done.
+  std::int64_t step = 0;    // Where that update was on the schedule.
+  double value = 0;
+  double rate = 0;           // The rate that the update used.
+  double rate_now = 0;       // The rate that a decision would change.
+  std::int64_t spacing = 1;  // The updates since the rule's previous value.
+
+  // About which update gave the first of the latest `count` values.
+  std::int64_t first_of(std::int64_t count) const {
+    return spacing > 0 && count - 1 > update / spacing ? 0 : update - (count - 1) * spacing;
+  }
 };
+
+struct Finding {
+  bool fired = false;
+  std::int64_t since = 0;  // The update at which what it found began.
+};
+
+using DetectorState = Value;
 
 class Detector {
  public:
   virtual ~Detector() = default;
 
-  // Takes the next value, and says whether the detector's condition holds. Only Tiered reads
-  // `rate`. Never throws.
-  virtual bool feed(double value, double rate) = 0;
+  // Takes the next value. Never throws.
+  virtual Finding feed(const Observation& seen) = 0;
 
   // Takes a value that is not counted, during a rule's cooldown.
   virtual void overlook(double /*value*/) {}
@@ -41,16 +64,32 @@ class Detector {
   // Forgets everything.
   virtual void reset();
 
-  // Whether a rise of the schedule makes the history misleading.
-  virtual bool restarts_on_rise() const { return false; }
+  // The rate in use has risen since the last value, as on each step of a warm-up.
+  virtual void rate_rose() {}
+
+  // The run went back to weights from before the update `since`. The update numbers go on.
+  virtual void forget(std::int64_t /*since*/) { restart(); }
+
+  // How many values it needs with no rise between them, or 0 if rises do not hold it back.
+  virtual std::int64_t values_needed() const { return 0; }
+
+  // Whether it also takes the losses of updates that a gradient scaler skipped.
+  virtual bool sees_skipped_updates() const { return false; }
+
+  // The most values that it remembers.
+  virtual std::size_t capacity() const { return 0; }
 
   // How many non-finite values were left out of the history.
   std::int64_t skipped() const { return skipped_; }
 
-  virtual std::size_t capacity() const = 0;  // The most values that it remembers.
+  // Whether its maker left `mode` at the default, which a metric's name may then put in doubt.
+  bool mode_was_assumed = false;
 
   DetectorState state() const;
   void load(const DetectorState& state);  // All or nothing.
+
+  // Saves or loads its fields, always the same ones. A failed load may leave them half-changed.
+  virtual void store(Archive& archive) = 0;
 
   virtual std::string text() const = 0;  // The call that builds it.
   virtual std::unique_ptr<Detector> clone() const = 0;
@@ -63,14 +102,34 @@ class Detector {
     return true;
   }
 
-  virtual void save_to(DetectorState& state) const = 0;
-  // Is given finite values, at most capacity(). Throws, if at all, before it changes anything.
-  virtual void load_from(const DetectorState& state) = 0;
-
-  static std::string mode_text(Mode mode) { return mode == Mode::min ? "" : ", mode='max'"; }
+  void store_skipped(Archive& archive) { archive.count("skipped", skipped_); }
 
  private:
+  virtual void take_over(Detector& twin) = 0;
+
   std::int64_t skipped_ = 0;
+};
+
+// The base of a detector D that describes itself (parameters.hpp), and has `bool update(value)`
+// for use outside a rule.
+template <class D>
+class DetectorOf : public Detector {
+ public:
+  static auto readings() { return std::tuple(); }
+
+  std::string text() const final { return text_of(static_cast<const D&>(*this)); }
+  std::unique_ptr<Detector> clone() const final {
+    return std::make_unique<D>(static_cast<const D&>(*this));
+  }
+
+ protected:
+  static auto mode_parameter() { return defaulted("mode", &D::mode, Mode::min); }
+  static auto skipped_reading() {
+    return reading("skipped", &Detector::skipped, "How many non-finite values were left out.");
+  }
+
+ private:
+  void take_over(Detector& twin) final { static_cast<D&>(*this) = static_cast<D&&>(twin); }
 };
 
 }  // namespace paceline

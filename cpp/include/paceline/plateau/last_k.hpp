@@ -6,8 +6,15 @@
 namespace paceline {
 
 // tensorpack's monitor: none of the last k values beats the first of them by `threshold`.
-class LastK final : public Detector {
+class LastK final : public DetectorOf<LastK> {
  public:
+  static constexpr const char* kName = "LastK";
+  static constexpr const char* kDoc =
+      R"(True when none of the last `k` values beats the first of them by more than `threshold`.
+
+>>> LastK(2, threshold=0.5).scan([3, 2, 1.9]).tolist()
+[False, False, True])";
+
   explicit LastK(std::int64_t k, double threshold = 0, Mode mode = Mode::min);
 
   bool update(double value);  // Amortised O(1).
@@ -16,16 +23,19 @@ class LastK final : public Detector {
   double threshold() const { return threshold_; }
   Mode mode() const { return mode_; }
 
-  bool feed(double value, double) override { return update(value); }
+  static auto parameters() {
+    return std::tuple(required("k", &LastK::k),
+                      defaulted("threshold", &LastK::threshold, 0, Passing::optional),
+                      mode_parameter());
+  }
+  static auto readings() { return std::tuple(skipped_reading()); }
+
+  Finding feed(const Observation& seen) override;
   void restart() override;
   std::size_t capacity() const override { return k(); }
-  std::string text() const override;
-  std::unique_ptr<Detector> clone() const override { return std::make_unique<LastK>(*this); }
+  void store(Archive& archive) override;
 
  private:
-  void save_to(DetectorState& state) const override;
-  void load_from(const DetectorState& state) override;
-
   double threshold_;
   Mode mode_;
   detail::Ring ring_;

@@ -4,8 +4,17 @@
 
 namespace paceline {
 
-class NonFinite final : public Detector {
+class NonFinite final : public DetectorOf<NonFinite> {
  public:
+  static constexpr const char* kName = "NonFinite";
+  static constexpr const char* kDoc =
+      R"(True when the last `count` values were all NaN or infinite.
+
+In a rule, it also sees the losses of updates that a gradient scaler skipped.
+
+>>> NonFinite(2).scan([float("nan"), 1, float("inf"), float("nan")]).tolist()
+[False, False, False, True])";
+
   explicit NonFinite(std::int64_t count = 1);
 
   // True when the last `count` values were all NaN or infinite.
@@ -13,16 +22,18 @@ class NonFinite final : public Detector {
 
   std::int64_t count() const { return count_; }
 
-  bool feed(double value, double) override { return update(value); }
+  static auto parameters() {
+    return std::tuple(defaulted("count", &NonFinite::count, 1, Passing::always_written));
+  }
+
+  Finding feed(const Observation& seen) override {
+    return update(seen.value) ? Finding{true, seen.first_of(count_)} : Finding{};
+  }
   void restart() override { run_ = 0; }
-  std::size_t capacity() const override { return 0; }
-  std::string text() const override { return "NonFinite(" + std::to_string(count_) + ")"; }
-  std::unique_ptr<Detector> clone() const override { return std::make_unique<NonFinite>(*this); }
+  bool sees_skipped_updates() const override { return true; }
+  void store(Archive& archive) override { archive.count("in_a_row", run_, count_); }
 
  private:
-  void save_to(DetectorState& state) const override { state.count = run_; }
-  void load_from(const DetectorState& state) override;
-
   std::int64_t count_;
   std::int64_t run_ = 0;
 };

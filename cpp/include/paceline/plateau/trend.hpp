@@ -8,8 +8,18 @@ namespace paceline {
 
 // dlib's "has the loss stopped falling?" over the latest `window` values. An update allocates
 // nothing, and takes O(log window) for each value that crosses the trimmed quantile.
-class Trend final : public Detector {
+class Trend final : public DetectorOf<Trend> {
  public:
+  static constexpr const char* kName = "Trend";
+  static constexpr const char* kDoc =
+      R"(dlib's test of whether the last `window` values have stopped falling.
+
+`update` is true when the window is full and a line fitted to it falls with a probability below
+`confidence`, both as it is and without its highest `trim` share of values. It takes O(log window).
+
+>>> Trend(3).scan([3, 2, 1, 2, 3]).tolist()
+[False, False, False, True, True])";
+
   explicit Trend(std::int64_t window, double confidence = 0.51, double trim = 0.1,
                  Mode mode = Mode::min);
 
@@ -26,17 +36,28 @@ class Trend final : public Detector {
   double trim() const { return trim_; }
   Mode mode() const { return mode_; }
 
-  bool feed(double value, double) override { return update(value); }
+  static auto parameters() {
+    return std::tuple(required("window", &Trend::window),
+                      defaulted("confidence", &Trend::confidence, 0.51),
+                      defaulted("trim", &Trend::trim, 0.1), mode_parameter());
+  }
+
+  static auto readings() {
+    return std::tuple(
+        skipped_reading(),
+        reading("slope", &Trend::slope, "The least-squares change per step of the values held."),
+        reading("probability_of_decrease", &Trend::probability_of_decrease,
+                "The probability that the values held are improving."));
+  }
+
+  Finding feed(const Observation& seen) override;
   void restart() override;
-  bool restarts_on_rise() const override { return true; }
+  void rate_rose() override { restart(); }
+  std::int64_t values_needed() const override { return static_cast<std::int64_t>(window()); }
   std::size_t capacity() const override { return window(); }
-  std::string text() const override;
-  std::unique_ptr<Detector> clone() const override { return std::make_unique<Trend>(*this); }
+  void store(Archive& archive) override;
 
  private:
-  void save_to(DetectorState& state) const override;
-  void load_from(const DetectorState& state) override;
-
   void slide_quantile();
 
   double confidence_, z_squared_, trim_;

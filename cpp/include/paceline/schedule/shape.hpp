@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 namespace paceline {
@@ -8,6 +9,7 @@ namespace paceline {
 enum class Shape { hold, linear, cosine, geometric, sqrt };
 
 std::string_view name_of(Shape shape);
+std::string argument_text(Shape shape);  // The name, in quotes.
 
 // Throws std::invalid_argument, starting with `what`, unless `name` names a shape.
 Shape shape_named(std::string_view name, std::string_view what = "shape");

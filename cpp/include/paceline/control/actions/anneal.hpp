@@ -1,0 +1,60 @@
+#pragma once
+
+#include "paceline/control/actions/action.hpp"
+#include "paceline/schedule/shape.hpp"
+
+namespace paceline {
+
+class Anneal : public ActionOf<Anneal> {
+ public:
+  static constexpr const char* kName = "Anneal";
+  static constexpr const char* kDoc =
+      R"(Take the current rate to `to` over `steps`, and then stop the run: a cooldown on demand.
+
+An anneal that finds the rate at 0, as at the start of a warm-up, waits until it has stopped rising.
+
+>>> c = Controller(0.5)
+>>> c.apply(Anneal(2, to=0.25)), c.advance(), c.advance(), c.stopped
+(0.5, 0.375, 0.25, True))";
+
+  explicit Anneal(std::int64_t steps, Shape shape = Shape::linear, double to = 0);
+
+  std::int64_t steps() const { return steps_; }
+  Shape shape() const { return shape_; }
+  double to() const { return to_; }
+
+  static auto parameters() {
+    return std::tuple(required("steps", &Anneal::steps),
+                      defaulted("shape", &Anneal::shape, Shape::linear, Passing::optional),
+                      defaulted("to", &Anneal::to, 0));
+  }
+
+  struct Effect : NoEffect {
+    std::int64_t steps = 0;  // 0 when none has been asked for.
+    Shape shape = Shape::linear;
+    double to = 0;
+    std::optional<std::int64_t> start;  // Empty while it waits for a rate to start from.
+    double from_rate = 0;
+    bool needs_order = false;  // It outlived its schedule, and lasts as long as its order does.
+
+    double replaced(double rate, std::int64_t step) const { return start ? at(step) : rate; }
+    std::optional<std::int64_t> holds_since() const { return start; }
+    void moved(Run& run) {
+      if (steps > 0) go_on(run, {});
+    }
+    void plan_changed(Run& run, PlanChange change);
+    void store(Archive& archive);
+
+    double at(std::int64_t step) const;
+    void go_on(Run& run, const Cause& cause);
+  };
+
+  bool perform(Run& run, const Cause& cause) const;
+
+ private:
+  std::int64_t steps_;
+  Shape shape_;
+  double to_;
+};
+
+}  // namespace paceline

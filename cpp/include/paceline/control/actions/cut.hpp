@@ -1,0 +1,50 @@
+#pragma once
+
+#include <algorithm>
+
+#include "paceline/control/actions/action.hpp"
+
+namespace paceline {
+
+class Cut : public ActionOf<Cut> {
+ public:
+  static constexpr const char* kName = "Cut";
+  static constexpr const char* kDoc =
+      R"(Multiply the schedule by `factor` from now on.
+
+The rate is max(scheduled * scale, min(floor, scheduled)), so a floor limits cuts and never lifts a
+warm-up. With `stop_at_floor`, a cut that finds the rate at its floor for good stops the run.
+
+>>> c = Controller(0.1)
+>>> [c.apply(Cut(0.5, floor=0.04)) for _ in range(3)]
+[0.05, 0.04, 0.04])";
+
+  explicit Cut(double factor, double floor = 0, bool stop_at_floor = false);
+
+  double factor() const { return factor_; }
+  double floor() const { return floor_; }
+  bool stop_at_floor() const { return stop_at_floor_; }
+
+  static auto parameters() {
+    return std::tuple(required("factor", &Cut::factor), defaulted("floor", &Cut::floor, 0),
+                      defaulted("stop_at_floor", &Cut::stop_at_floor, false));
+  }
+
+  struct Effect : NoEffect {
+    double scale = 1;
+    double floor = 0;  // That of the latest cut that took effect.
+
+    double scaled(double rate, std::int64_t) const {
+      return std::max(rate * scale, std::min(floor, rate));
+    }
+    void store(Archive& archive);
+  };
+
+  bool perform(Run& run, const Cause& cause) const;
+
+ private:
+  double factor_, floor_;
+  bool stop_at_floor_;
+};
+
+}  // namespace paceline

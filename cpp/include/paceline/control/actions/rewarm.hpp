@@ -1,0 +1,40 @@
+#pragma once
+
+#include "paceline/control/actions/action.hpp"
+
+namespace paceline {
+
+class Rewarm : public ActionOf<Rewarm> {
+ public:
+  static constexpr const char* kName = "Rewarm";
+  static constexpr const char* kDoc =
+      R"(Drop the rate to 0, and climb in a line back to the plan's over `steps`.
+
+>>> c = Controller(0.5)
+>>> c.apply(Rewarm(2)), c.advance(), c.advance()
+(0.0, 0.25, 0.5))";
+
+  explicit Rewarm(std::int64_t steps);
+
+  std::int64_t steps() const { return steps_; }
+
+  static auto parameters() { return std::tuple(required("steps", &Rewarm::steps)); }
+
+  struct Effect : NoEffect {
+    std::int64_t start = 0, steps = 0;
+
+    double scaled(double rate, std::int64_t step) const {
+      if (step - start >= steps || step < start) return rate;
+      return rate * (static_cast<double>(step - start) / static_cast<double>(steps));
+    }
+    void moved(Run& run);
+    void store(Archive& archive);
+  };
+
+  bool perform(Run& run, const Cause& cause) const;
+
+ private:
+  std::int64_t steps_;
+};
+
+}  // namespace paceline

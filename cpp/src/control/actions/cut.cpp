@@ -1,0 +1,36 @@
+#include "arguments.hpp"
+#include "paceline/control/run.hpp"
+
+namespace paceline {
+
+Cut::Cut(double factor, double floor, bool stop_at_floor)
+    : factor_(checked_share("Cut: factor", factor)),
+      floor_(checked_at_least("Cut: floor", floor, 0)),
+      stop_at_floor_(stop_at_floor) {}
+
+bool Cut::perform(Run& run, const Cause& cause) const {
+  Effect& cuts = run.effect<Cut>();
+  // Four cuts of 0.1 take 0.1 to 1.0000000000000003e-05, which is meant to be at a floor of 1e-5.
+  const auto is_at_floor = [&](double rate) {
+    return cuts.scaled(rate, 0) <= floor_ * (1 + 1e-12);
+  };
+  // Without a floor, a cut at a rate of 0, where a warm-up starts, still scales what follows.
+  if ((floor_ > 0 || stop_at_floor_) && is_at_floor(run.scheduled())) {
+    const bool is_warming = run.scheduled() <= floor_ && run.is_about_to_rise();
+    if (!stop_at_floor_ || is_warming) return false;
+    // In the trough of a cycle, the peaks ahead are still there to be cut.
+    if (is_at_floor(run.highest_ahead())) return Stop().perform(run, cause);
+  }
+  cuts.scale *= factor_;
+  cuts.floor = floor_;
+  run.record(EventKind::cut, cause);
+  return true;
+}
+
+void Cut::Effect::store(Archive& archive) {
+  archive.within("scale", scale, 0, 1);
+  archive.finite("floor", floor);
+  archive.require(floor >= 0, "floor", "be at least 0");
+}
+
+}  // namespace paceline
