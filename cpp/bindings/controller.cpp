@@ -192,6 +192,11 @@ A schedule or its text, the rules that watch the run, and all the state of both.
           "load_state_dict(self, /, state)\n--\n\n"
           "Restore all of `state`, or raise ValueError and change nothing.\n\n"
           "If it was saved under another schedule or other rules, these win, with a warning.")
+      .def(
+          "take_rollback", [](Controller& self) { return or_none(self.take_rollback()); },
+          "take_rollback(self, /)\n--\n\n"
+          "None, or once after each Rollback, the update at which the trouble began: restore\n"
+          "weights that were saved while `updates` was below it.")
       .def("__reduce__", &reduce);
   module.attr("__all__").attr("extend")(py::make_tuple("Controller", "Event"));
 }

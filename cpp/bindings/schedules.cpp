@@ -157,6 +157,15 @@ void bind_schedules(py::module_& module) {
         return maximum(to_schedule(a, "maximum: a"), to_schedule(b, "maximum: b"));
       },
       "a"_a, "b"_a, "maximum(a, b)\n--\n\nThe higher of two schedules at each step.");
+  module.def(
+      "log", [](py::handle a) { return logarithm(to_schedule(a, "log: a")); }, "a"_a,
+      R"(log(a)
+--
+
+The natural logarithm of a schedule at each step.
+
+>>> (log(step + 1) / log(100))([0, 9, 99]).round(9).tolist()
+[0.0, 0.5, 1.0])");
   module.def("piecewise", &make_piecewise, "points"_a, "shape"_a = "linear",
              R"(piecewise(points, shape='linear')
 --

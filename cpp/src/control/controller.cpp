@@ -77,7 +77,7 @@ double Controller::observe(std::string_view metric, double value) {
 }
 
 double Controller::apply(const Action& action) {
-  perform(action, {});
+  perform(action, {{}, {}, updates_});
   return settle();
 }
 
@@ -176,7 +176,17 @@ PACELINE_NOINLINE void Controller::act(std::size_t index, const Observation& see
 }
 
 bool Controller::perform(const Action& action, const Cause& cause) {
-  return std::visit([&](const auto& chosen) { return chosen.perform(run_, cause); }, action);
+  const bool changed =
+      std::visit([&](const auto& each) { return each.perform(run_, cause); }, action);
+  if (const auto since = std::exchange(run_.abandoned_since, {})) {
+    pending_.clear();
+    in_nonfinite_run_ = false;
+    for (std::size_t i = 0; i < rules_.size(); ++i) {
+      rules_[i].detector().forget(*since);
+      progress_[i].first_update = updates_;
+    }
+  }
+  return changed;
 }
 
 // Losses that are still on their way from under a pin say nothing about the plan's rate.

@@ -98,6 +98,27 @@ Schedule pointwise(const Schedule& a, const Schedule& b, const char* symbol, Bin
   return make_schedule<Pointwise<Operation>>(a, b, symbol, binding, operation);
 }
 
+class Logarithm final : public Node {
+ public:
+  explicit Logarithm(const Schedule& a) : a_(a) { count_child(a); }
+
+  double at(double step) const override { return std::log(a_.node().at(step)); }
+
+  void fill(const double* steps, double* out, std::size_t count, double* scratch) const override {
+    a_.node().fill(steps, out, count, scratch + kBlock);
+    for (std::size_t i = 0; i < count; ++i) out[i] = std::log(out[i]);
+  }
+
+  void write(std::string& text) const override {
+    text += "log(";
+    write_argument(a_, text);
+    text += ')';
+  }
+
+ private:
+  Schedule a_;
+};
+
 class Composition final : public Node {
  public:
   Composition(const Schedule& outer, const Schedule& inner) : outer_(outer), inner_(inner) {
@@ -173,6 +194,8 @@ Schedule floor_divide(const Schedule& a, const Schedule& b) {
 Schedule power(const Schedule& a, const Schedule& b) {
   return pointwise(a, b, "**", Binding::power, [](double x, double y) { return std::pow(x, y); });
 }
+
+Schedule logarithm(const Schedule& a) { return make_schedule<Logarithm>(a); }
 
 // These two pass a NaN on from either side, so that it is reported and not hidden.
 Schedule minimum(const Schedule& a, const Schedule& b) {

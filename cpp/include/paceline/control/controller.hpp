@@ -67,6 +67,12 @@ class Controller {
   double cool_down(double share);     // So much of a deadline's cooldown is left.
   void reset();                       // To step 0, with nothing seen or decided.
 
+  // The update from before which a Rollback wants the weights, once for each request.
+  std::optional<std::int64_t> take_rollback() {
+    return std::exchange(run_.effect<Rollback>().request, {});
+  }
+  void can_roll_back_from(std::int64_t onset) { run_.effect<Rollback>().reach = onset; }
+
   void refuse_negative_rates() { run_.refuse_negative_rates(); }
   double rate_for(const Schedule& own) const { return run_.rate_for(own); }
 

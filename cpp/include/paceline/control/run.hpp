@@ -78,6 +78,9 @@ class Run {
   EventLog events;
   std::vector<std::string> notices;  // Warnings that the user has yet to be given.
 
+  // Set by an action that undoes the updates from this one on, so that the rules forget them.
+  std::optional<std::int64_t> abandoned_since;
+
   // Whether the rate in use has risen since this was last asked.
   bool take_rise() { return std::exchange(has_risen_, false); }
 

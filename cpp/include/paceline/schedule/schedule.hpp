@@ -66,6 +66,7 @@ Schedule floor_divide(const Schedule& a, const Schedule& b);  // Python's `//`.
 Schedule power(const Schedule& a, const Schedule& b);
 Schedule minimum(const Schedule& a, const Schedule& b);
 Schedule maximum(const Schedule& a, const Schedule& b);
+Schedule logarithm(const Schedule& a);  // The natural one.
 
 // Flat before the first knot and after the last. Two knots on one step are a jump.
 Schedule piecewise(std::vector<Knot> points, Shape shape = Shape::linear);

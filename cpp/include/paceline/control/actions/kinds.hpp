@@ -5,11 +5,12 @@
 #include "paceline/control/actions/anneal.hpp"
 #include "paceline/control/actions/cut.hpp"
 #include "paceline/control/actions/rewarm.hpp"
+#include "paceline/control/actions/rollback.hpp"
 #include "paceline/control/actions/stop.hpp"
 
 namespace paceline {
 
-using Actions = Kinds<Cut, Rewarm, Stop, Anneal>;
+using Actions = Kinds<Cut, Rollback, Rewarm, Stop, Anneal>;
 
 template <class... Each>
 std::variant<Each...> one_of(Kinds<Each...>);
