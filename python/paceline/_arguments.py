@@ -4,6 +4,12 @@ import math
 from typing import SupportsFloat, TypeGuard
 
 
+class Computed(float):
+    """A number that a plan's text worked out from a name, such as `0.1 * total`."""
+
+    rounds_to_whole = True  # The core looks for this, where an argument must be whole.
+
+
 def is_number(value: object) -> TypeGuard[SupportsFloat]:
     """Whether `float` takes it as a real number, and not as text."""
     return hasattr(value, "__float__") and not isinstance(value, str | bytes | complex)

@@ -5,11 +5,12 @@ from 0, reaches its peak exactly at step `warmup`, and holds its last value for 
 """
 
 import math
+import warnings
 from collections.abc import Iterable
 from itertools import islice
 from typing import overload
 
-from paceline._arguments import finite, one_of, positive, require, within
+from paceline._arguments import Computed, finite, one_of, positive, require, within
 from paceline._core import MAX_KNOTS, Schedule, chain, constant, piecewise, repeat, step
 
 __all__ = [
@@ -103,7 +104,11 @@ def wsd(
     """
     peak, low = finite("wsd: peak", peak), finite("wsd: low", low)
     steps, warmup = _run("wsd", steps, warmup)
-    decay = within("wsd: decay", decay, 0, steps - warmup)
+    given, decay = decay, within("wsd: decay", decay, 0)
+    # 0.2 * total and 0.8 * total may add up to a rounding more than the total.
+    if decay > (steps - warmup) * (1 + 1e-12):
+        within("wsd: decay", decay, 0, steps - warmup)
+    _doubt_a_share("wsd: decay", given, steps)
     knots = [(warmup, peak), (max(warmup, steps - decay), peak), (steps, low)]
     return _from_zero(knots, ["linear", shape])
 
@@ -219,10 +224,22 @@ def scale_for_batch(
 
 
 def _run(recipe: str, steps: float, warmup: float) -> tuple[float, float]:
+    given = warmup
     steps, warmup = positive(f"{recipe}: steps", steps), within(f"{recipe}: warmup", warmup, 0)
     rule = f"be no longer than the run ({steps:.16g} steps)"
     require(warmup <= steps, f"{recipe}: warmup", rule, warmup)
+    _doubt_a_share(f"{recipe}: warmup", given, steps)
     return steps, warmup
+
+
+def _doubt_a_share(what: str, length: float, steps: float) -> None:
+    """In a short run the unit may be epochs, and a part of one is then meant."""
+    if steps >= 100 and 0 < float(length) < 1 and not isinstance(length, Computed):
+        warnings.warn(
+            f"{what} counts steps, so {float(length):g} is less than one. For that share of the "
+            f"run, write {float(length):g} * total",
+            stacklevel=4 if what.endswith("warmup") else 3,
+        )
 
 
 def _from_zero(knots: list[tuple[float, float]], shapes: list[str]) -> Schedule:

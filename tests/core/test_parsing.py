@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import paceline as pace
 from paceline import step
+from paceline._language.reader import PLAN_NAMES
 
 
 @pytest.mark.parametrize(
@@ -77,7 +78,7 @@ def test_whatever_is_wrong_is_a_value_error_that_says_what(text, message):
 
 
 TOKENS = [
-    *(name + "(" for name in pace.parsing._NAMES),
+    *(name + "(" for name in PLAN_NAMES),
     *[
         "step",
         "(",
