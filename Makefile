@@ -73,8 +73,8 @@ decisions:
 
 .venv/dev.stamp: pyproject.toml .venv/demo.stamp
 	@echo "dlib, the tests' oracle, compiles for about 15 minutes the first time."
-	$(BIN)/pip install --quiet --no-warn-conflicts --group dev
-	$(BIN)/pip install --quiet --no-deps kfac==0.2.4
+	DS_ACCELERATOR=cpu $(BIN)/pip install --quiet --no-warn-conflicts --group dev
+	$(BIN)/pip install --quiet --no-deps --group peers
 	touch $@
 
 .venv/built.stamp: $(filter cpp/%,$(CPP)) CMakeLists.txt .venv/demo.stamp

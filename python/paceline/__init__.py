@@ -13,6 +13,7 @@ from paceline._core import (
     constant,
     count_steps_without_decrease,
     count_steps_without_decrease_robust,
+    log,
     maximum,
     minimum,
     piecewise,
@@ -24,7 +25,8 @@ from paceline._core import (
 from paceline._core import __version__ as __version__
 from paceline._plotting import plot
 from paceline.control_file import ControlFile
-from paceline.parsing import parse
+from paceline.deadline import Deadline
+from paceline.parsing import parse, parse_plan
 from paceline.recipes import (
     cosine,
     cyclic,
@@ -39,6 +41,7 @@ from paceline.recipes import (
     warmup,
     wsd,
 )
+from paceline.snapshots import Snapshots
 
 if not TYPE_CHECKING:
     __all__ = sorted(

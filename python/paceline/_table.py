@@ -5,8 +5,14 @@ from numpy.typing import NDArray
 
 from paceline._arguments import whole
 from paceline._core import Schedule
+from paceline._driver import Run
 
 MAX_STEPS = 2**24
+
+
+def table_run(steps: int) -> Run:
+    advice = "A table knows only its own length, as `total`: write the number"
+    return Run(total=lambda: whole("steps", steps, 0), epoch=advice, lr=advice)
 
 
 def table_of(schedule: Schedule, steps: int, instead: str) -> NDArray[np.float64]:

@@ -41,12 +41,13 @@ class ControlFile:
     0.1
     """
 
+    _was_applied = False
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.path.abspath(path)
         self._seen: bytes | str | None = None  # What the file last held, or why it was unreadable.
         self._values: dict[str, float] | None = None  # None until a good file, or none, was seen.
         self._unknown: set[str] = set()
-        self._was_applied = False
 
     def values(self) -> dict[str, float]:
         """Look at the file, and return its last good values under their lower-cased names."""

@@ -1,21 +1,164 @@
 """The JAX adapter."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
-from paceline._driver import ScheduleLike, to_schedule
+from paceline._arguments import is_number
+from paceline._core import Controller
+from paceline._driver import ControlPath, Driver, Host, Plan, Run, ScheduleLike, to_schedule
+from paceline._driver.host import Ranks
 from paceline._extras import needs_extra
-from paceline._table import table_of
+from paceline._table import table_of, table_run
+from paceline.deadline import Deadline
 
 with needs_extra("jax"):
     import jax
     import jax.numpy as jnp
 
-__all__ = ["schedule"]
+    from paceline._jax_hosts import several_hosts
+
+__all__ = ["Scheduler", "schedule"]
+
+
+class Scheduler:
+    """A plan with rules for a JAX loop. Train at `rate`, and call `step(loss)` after each update.
+
+    The loss stays on its device, and nothing waits for it. The arguments are those of
+    `paceline.torch.Scheduler`; `lr` is for a plan that uses that name.
+
+    >>> scheduler = Scheduler("linear(lr, 0, total)", lr=0.5, total=4)
+    >>> scheduler.step(jnp.ones(()))
+    >>> scheduler.rate
+    0.375
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        *,
+        sync_every: int = 32,
+        control_file: ControlPath = None,
+        total: int | None = None,
+        epoch: int | None = None,
+        lr: float | None = None,
+        rewarm: int | None = None,
+        deadline: Deadline | None = None,
+    ) -> None:
+        options: dict[str, Any] = {
+            "control_file": control_file,
+            "rewarm": rewarm,
+            "deadline": deadline,
+        }
+        self._driver = Driver(plan, _JaxHost, sync_every=sync_every, **options)
+        self._host = _JaxHost(must_agree=control_file is not None or deadline is not None)
+        self._driver.start(self._host, Run.from_arguments(total=total, epoch=epoch, lr=lr), 0)
+
+    @property
+    def controller(self) -> Controller:
+        return self._driver.controller
+
+    @property
+    def rate(self) -> float:
+        """The rate for the next update."""
+        return self._driver.controller.rate
+
+    @property
+    def stopped(self) -> bool:
+        """Whether the run has been told to stop. It turns true at the same step on every host."""
+        return self._driver.stopped
+
+    def step(self, loss: jax.typing.ArrayLike | None = None, *, by: int = 1) -> None:
+        """Say that one update is done, with this loss. The plan's step moves by `by`."""
+        checked = _single("loss", loss)
+        if self._driver.watches_loss:
+            self._host.note(checked)
+        self._driver.step(checked, by)
+
+    def observe(self, metric: str, value: jax.typing.ArrayLike | None) -> None:
+        """Feed the rules on `metric` now. Every host must call this: their values are averaged."""
+        self._host.note(checked := _single(metric, value))
+        self._driver.observe(metric, checked)
+
+    def take_rollback(self) -> int | None:
+        """None, or once after each `Rollback`, the update from before which to restore weights."""
+        return self._driver.controller.take_rollback()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain builtins, always under the same keys. One host alone may call it."""
+        return self._driver.state_dict()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Restore all of the state, or raise ValueError and change nothing."""
+        self._driver.load_state_dict(state_dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        raise TypeError("a Scheduler holds device arrays: store its state_dict() instead")
+
+
+class _JaxHost(Host):
+    rolls_back = "on request"
+
+    def __init__(self, *, must_agree: bool) -> None:
+        self._hosts, self._must_agree = several_hosts(), must_agree
+
+    def note(self, value: Any) -> None:
+        """An array that spans the hosts is the same on all, and needs no exchange."""
+        self._must_agree |= getattr(value, "is_fully_addressable", True)
+
+    def ranks(self) -> Ranks | None:
+        return self._hosts if self._must_agree else None
+
+    def carrier(self, period: int) -> "_Slots":
+        return _Slots(period, self.ranks())
+
+
+class _Slots:
+    """Arrays are immutable, so the losses themselves are kept."""
+
+    def __init__(self, period: int, ranks: Ranks | None) -> None:
+        self._ranks = ranks
+        self._losses: list[Any] = [0.0] * period
+
+    def put(self, slot: int, loss: jax.Array) -> None:
+        loss.copy_to_host_async()
+        self._losses[slot] = loss
+
+    def send(self, addend: list[float] | None) -> Callable[[], list[float]]:
+        losses, self._losses = self._losses, [0.0] * len(self._losses)
+        if addend is None or self._ranks is None:
+            return lambda: list(map(float, losses))
+        own = [float(loss) + plain for loss, plain in zip(losses, addend, strict=False)]
+        return self._ranks.add_up(own + addend[len(own) :]).copy
+
+    def peek(self) -> list[float]:
+        return list(map(float, self._losses))
+
+
+def _single(name: str, value: Any) -> Any:
+    if isinstance(value, jax.core.Tracer):
+        raise TypeError(f"{name} is being traced. Call the scheduler outside jit, with its result")
+    if getattr(value, "size", 1) != 1:
+        raise ValueError(
+            f"{name} must be one number, got the shape {value.shape}. Reduce it first, as with .mean()"
+        )
+    if value is None or isinstance(value, jax.Array):
+        return value.reshape(()) if value is not None and value.ndim else value
+    if not is_number(value):
+        raise TypeError(f"{name} must be an array or a number, got {type(value).__name__}")
+    return float(value.item() if hasattr(value, "item") else value)
 
 
 def schedule(schedule: ScheduleLike, steps: int) -> Callable[[jax.typing.ArrayLike], jax.Array]:
-    """An optax schedule that works under `jit`: a table of steps 0..steps; the last value holds."""
-    values = table_of(to_schedule(schedule), steps, "a Controller with optax.inject_hyperparams")
+    """An optax schedule that works under `jit`: a table of steps 0..steps; the last value holds.
+
+    In its text, `total` is `steps`.
+
+    >>> float(schedule("linear(1, 0, total)", 4)(jnp.array(1)))
+    0.75
+    """
+    values = table_of(
+        to_schedule(schedule, table_run(steps)), steps, "a Scheduler with optax.inject_hyperparams"
+    )
     with jax.ensure_compile_time_eval():
         table = jnp.asarray(values)
 

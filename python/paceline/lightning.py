@@ -1,14 +1,23 @@
-"""The Lightning adapter."""
+"""The Lightning adapter, for the `lightning` package and for `pytorch_lightning`."""
 
+import importlib
+import importlib.util
+import math
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from paceline._core import Event
+from paceline._driver import Run
 from paceline._extras import needs_extra
 
 with needs_extra("lightning"):
-    from lightning.pytorch import Callback, LightningModule, Trainer
-    from lightning.pytorch.trainer.states import TrainerFn
+    _NAMES = [
+        n
+        for n in ("lightning.pytorch", "pytorch_lightning")
+        if importlib.util.find_spec(n.partition(".")[0])
+    ]
+    _PACKAGES = [importlib.import_module(name) for name in _NAMES or ["lightning.pytorch"]]
     from torch import Tensor
 
 from paceline.torch._hosted import Hosted
@@ -16,69 +25,231 @@ from paceline.torch._hosted import Hosted
 __all__ = ["Scheduler"]
 
 
-class Scheduler(Hosted, Callback):
+def _classes(name: str) -> tuple[type, ...]:
+    """Each package knows a callback only by its own base class."""
+    return tuple(getattr(package.callbacks, name) for package in _PACKAGES)
+
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Callback as _Callback
+    from lightning.pytorch.callbacks import EarlyStopping as _EarlyStopping
+else:
+    _Callback = type("Callback", _classes("Callback"), {"__module__": "lightning.pytorch"})
+    _EarlyStopping = type("EarlyStopping", _classes("EarlyStopping"), {})
+
+
+class Scheduler(Hosted, _Callback):
     """A callback that sets the rates of a trainer's optimizers from a plan, once per update.
 
     Rules on the loss get what `training_step` returns, averaged over accumulated batches. Other
-    rules get the logged metric of their name after each validation, or after each epoch if there is
-    no validation. The arguments are those of `paceline.torch.Scheduler`.
+    rules get the logged metric of their name, after the validation or the epoch that logs it. The
+    arguments are those of `paceline.torch.Scheduler`, and the trainer supplies the others.
+
+    >>> callback = Scheduler("cosine(lr, 0, total, warmup=0.05 * total)")
     """
 
     _loaded: dict[str, Any] | None = None
-    _global_step = 0
+    _own_rates: tuple[float, ...] = ()
+    _hooks: tuple[Any, ...] = ()
 
     @property
     def state_key(self) -> str:
         return "paceline.Scheduler"
 
     def state_dict(self) -> dict[str, Any]:
-        return self._loaded or ({} if self._scheduler is None else self._state())
+        return self._loaded or ({} if self._engine is None else self._engine.state_dict())
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._loaded = state_dict  # The optimizers do not exist yet.
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        self._loaded = None  # `validate` and `test` restore callbacks too.
+
+    def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
+        if trainer.ckpt_path is not None:  # It is about to replace them with the rates last used.
+            groups = [group for optimizer in trainer.optimizers for group in optimizer.param_groups]
+            self._own_rates = tuple(float(g.get("initial_lr", g["lr"])) for g in groups)
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        self._leave(trainer)
+        groups = self._groups_of(trainer.optimizers)
+        groups.set_initial_rates(() if groups.were_driven else self._own_rates)
+        groups.derives_new_groups = any(
+            isinstance(c, _classes("BaseFinetuning")) for c in trainer.callbacks
+        )
         if trainer.lr_scheduler_configs:
-            warnings.warn(
-                "paceline sets the rate, so the scheduler from configure_optimizers has no effect",
-                stacklevel=1,
+            groups.has_company = True
+            message = (
+                "paceline sets the rate, so the scheduler from configure_optimizers has no effect"
             )
-        self._global_step = trainer.global_step
-        saved, self._loaded = self._loaded, None
-        scaler = getattr(trainer.precision_plugin, "scaler", None)
+            warnings.warn(message, stacklevel=1)
         # Lightning counts each optimizer's step; here they make one update together.
-        updates = trainer.global_step // max(len(trainer.optimizers), 1)
-        self._start(trainer.optimizers, scaler, updates, saved)
-        trainer.should_stop |= self.controller.stopped
+        done = trainer.global_step // max(len(trainer.optimizers), 1)
+        saved, self._loaded, self._own_rates = self._loaded, None, ()
+        scaler = getattr(trainer.precision_plugin, "scaler", None)
+        announce = _Announcer(trainer, pl_module)
+        self._running = self._start(
+            groups, _run_of(trainer), done, saved, pl_module, scaler, announce
+        )
+        self._global_step, self._updates_to_check = trainer.global_step, 2
+        self._validated: set[str] = set()
+        self._validations = 0
+        # A scaler skips an update by not stepping, and so this needs no read of its scale.
+        self._has_stepped = self._always_steps = scaler is None
+        if scaler is not None:
+            self._hooks = tuple(
+                o.register_step_post_hook(self._note_step) for o in groups.innermost()
+            )
+        if self._driver.other_metrics:
+            trainer.callbacks = _with_late_caller(trainer.callbacks, self)
+        trainer.should_stop |= self._driver.stopped
 
     def on_train_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
+        self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int
     ) -> None:
-        self._running._settle()
+        self._running._write()
 
     def on_train_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
+        loss = (
+            outputs.get("loss")
+            if type(outputs) is dict or isinstance(outputs, Mapping)
+            else outputs
+        )
+        accumulation = trainer.accumulate_grad_batches
+        is_update = (global_step := trainer.global_step) != self._global_step
         if isinstance(loss, Tensor):
-            self._collect(loss)
-        if trainer.global_step == self._global_step:
+            self._collect(loss, is_alone=is_update and accumulation == 1)
+        if not is_update:
             return
-        self._global_step = trainer.global_step
-        if pl_module.automatic_optimization and not self._losses:
+        self._global_step = global_step
+        if not self._batches and pl_module.automatic_optimization:
             return  # training_step returned None, and so skipped the update.
+        skipped, self._has_stepped = not self._has_stepped, self._always_steps
         # Lightning has divided each loss by the accumulation, even in an epoch's short last group.
-        self._finish_update(trainer.accumulate_grad_batches / max(len(self._losses), 1))
-        trainer.should_stop |= self.controller.stopped
+        self._finish_update(self._running, accumulation / (self._batches or 1), skipped=skipped)
+        if self._updates_to_check:
+            self._doubt_metrics_of_each_step(trainer.callback_metrics)
+        if self._driver.stopped:
+            trainer.should_stop = True
 
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.state.fn == TrainerFn.FITTING and not trainer.sanity_checking:
-            self._feed_metrics(trainer)
+    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+        self._before_validation = dict(trainer.callback_metrics)
 
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not trainer.enable_validation:
-            self._feed_metrics(trainer)
+    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+        if trainer.state.fn != "fit" or trainer.sanity_checking or self._engine is None:
+            return
+        before, metrics = self._before_validation, trainer.callback_metrics
+        logged = {name: value for name, value in metrics.items() if value is not before.get(name)}
+        self._validated |= logged.keys()
+        self._evaluated(self._running, logged)
+        self._validations += 1
+        if self._validations == 2:  # An epoch may last for days.
+            later = [name for name in self._driver.other_metrics if "train" in name]
+            self._driver.check_metrics(metrics, but=later)
+        trainer.should_stop |= self._driver.stopped
 
-    def _feed_metrics(self, trainer: Trainer) -> None:
-        self._evaluated(trainer.callback_metrics)
-        trainer.should_stop |= self.controller.stopped
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        self._leave(trainer)
+
+    def _after_the_modules_epoch_end(self, trainer: Any) -> None:
+        metrics = trainer.callback_metrics
+        self._evaluated(
+            self._running, {k: v for k, v in metrics.items() if k not in self._validated}
+        )
+        if self._validated or not trainer.enable_validation:
+            self._driver.check_metrics(metrics)
+        self._validations = self._updates_to_check = 0
+        trainer.should_stop |= self._driver.stopped
+
+    def _doubt_metrics_of_each_step(self, metrics: Mapping[str, Any]) -> None:
+        self._updates_to_check -= 1
+        for name in self._driver.other_metrics:
+            if name in metrics.keys() - self._validated and f"{name}_step" not in metrics:
+                self._updates_to_check = 0
+                warnings.warn(
+                    f"{name!r} is logged at each step, but its rule gets only the last value of each "
+                    'epoch. For the loss of every update, use metric="loss". For an epoch\'s mean, '
+                    "log it with on_epoch=True",
+                    stacklevel=1,
+                )
+
+    def _note_step(self, *_: object) -> None:
+        self._has_stepped = True
+
+    def _leave(self, trainer: Any) -> None:
+        for hook in self._hooks:
+            hook.remove()
+        self._hooks = ()
+        # A new list, because the trainer is walking the old one.
+        trainer.callbacks = [
+            each for each in trainer.callbacks if not isinstance(each, _LateCaller)
+        ]
+
+
+class _LateCaller(_EarlyStopping):
+    """Only this kind of callback, and checkpoints, run after the module's `on_train_epoch_end`."""
+
+    monitor = "paceline"
+    state_key = "paceline.LateCaller"
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        self._scheduler._after_the_modules_epoch_end(trainer)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def on_validation_end(self, *_: Any, **__: Any) -> None:
+        """It stops nothing itself."""
+
+    setup = on_validation_end
+
+
+def _with_late_caller(callbacks: list[Any], scheduler: Scheduler) -> list[Any]:
+    savers = [each for each in callbacks if isinstance(each, _classes("Checkpoint"))]
+    return [*(each for each in callbacks if each not in savers), _LateCaller(scheduler), *savers]
+
+
+class _Announcer:
+    def __init__(self, trainer: Any, module: Any) -> None:
+        self._trainer, self._module = trainer, module
+
+    def __call__(self, event: Event, line: str | None) -> None:
+        if line is not None:
+            self._module.print(line)
+        for logger in self._trainer.loggers:
+            logger.log_metrics(
+                {f"paceline/{event.kind}": event.new_rate}, self._trainer.global_step
+            )
+
+
+def _run_of(trainer: Any) -> Run:
+    batches, most = trainer.num_training_batches, trainer.max_steps
+    epochs = math.inf if trainer.max_epochs in (None, -1) else trainer.max_epochs
+    # `estimated_stepping_batches` knows neither a changing accumulation nor several optimizers.
+    varying = (
+        c for c in trainer.callbacks if isinstance(c, _classes("GradientAccumulationScheduler"))
+    )
+    accumulation = getattr(next(varying, None), "get_accumulate_grad_batches", None)
+
+    def updates_in(epoch: int) -> int:
+        return math.ceil(
+            batches / (accumulation(epoch) if accumulation else trainer.accumulate_grad_batches)
+        )
+
+    total = math.inf if most == -1 else math.ceil(most / max(len(trainer.optimizers), 1))
+    if math.isfinite(batches) and math.isfinite(epochs):
+        total = min(
+            total, sum(map(updates_in, range(epochs))) if accumulation else epochs * updates_in(0)
+        )
+    return Run(
+        total=total if math.isfinite(total) else "Set the Trainer's max_steps",
+        epoch=updates_in(0)
+        if math.isfinite(batches)
+        else "The data has no length: set the Trainer's limit_train_batches to a number of batches",
+        lr=0.0,
+    )

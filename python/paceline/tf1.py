@@ -5,9 +5,10 @@ from typing import Any, SupportsFloat
 
 from paceline._arguments import whole
 from paceline._core import MAX_WINDOW, Controller, Trend
-from paceline._driver import ControlPath, Driver, Plan, logger
+from paceline._driver import ControlPath, Driver, Host, Plan, Run, logger, to_controller
 from paceline._extras import needs_extra
 from paceline._text import inert, listing
+from paceline.deadline import Deadline
 
 with needs_extra("tensorflow"):
     import tensorflow.compat.v1 as tf
@@ -15,21 +16,44 @@ with needs_extra("tensorflow"):
 __all__ = ["LearningRateHook", "SchedulerHook"]
 
 
+class _Session(Host):
+    resume_advice = "Store the hook's state_dict() beside it, and give that to load_state_dict"
+
+
 class SchedulerHook(tf.train.SessionRunHook):
     """Set `target`, a placeholder or a variable, from a plan, and stop the session when it says so.
 
     The plan follows the graph's global step, so validation runs do not count. Without a global
     step, each `run` is a step. `loss` is a tensor or its name, for rules on the loss.
+    `total`, `epoch` and `lr` are for a plan that uses those names. The other arguments are those of
+    `paceline.torch.Scheduler`.
+
+    >>> hook = SchedulerHook("learning_rate", "cosine(lr, 0, total)", lr=0.1, total=1000)
     """
 
     def __init__(
-        self, target: Any, plan: Plan, *, loss: Any = None, control_file: ControlPath = None
+        self,
+        target: Any,
+        plan: Plan,
+        *,
+        loss: Any = None,
+        control_file: ControlPath = None,
+        total: int | None = None,
+        epoch: int | None = None,
+        lr: float | None = None,
+        rewarm: int | None = None,
+        deadline: Deadline | None = None,
     ) -> None:
-        self._driver = Driver(plan, control_file)
+        self._run = Run.from_arguments(total=total, epoch=epoch, lr=lr)
+        controller = to_controller(plan, self._run)
+        self._driver = Driver(
+            controller, control_file=control_file, rewarm=rewarm, deadline=deadline
+        )
         if self._driver.watches_loss and loss is None:
             raise ValueError("rules watch the loss: pass its tensor as loss=")
         self._target, self._loss = target, loss
         self._coordinator: Any = None
+        self._saved: Mapping[str, Any] | None = None
 
     @property
     def controller(self) -> Controller:
@@ -37,8 +61,19 @@ class SchedulerHook(tf.train.SessionRunHook):
 
     def observe(self, metric: str, value: SupportsFloat) -> None:
         """Feed the rules on `metric`, such as a validation loss."""
-        self.controller.observe(metric, value)
+        if metric in self.controller.metrics:
+            self._driver.observe(metric, value)
+        else:
+            self.controller.observe(metric, value)  # It only warns.
         self._settle()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain builtins, to store beside the session's checkpoint."""
+        return self._driver.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Give this before the session is created. The run resumes from it if the session does."""
+        self._saved = state
 
     def begin(self) -> None:
         variables = tf.global_variables() + tf.local_variables()
@@ -59,10 +94,12 @@ class SchedulerHook(tf.train.SessionRunHook):
         self._trains: dict[tuple[Any, ...], bool] = {}
 
     def after_create_session(self, session: Any, coord: Any) -> None:
-        self._assigned: float | None = None
-        self._coordinator = coord
-        if self._read_step is not None:
-            self.controller.seek(int(session.run(self._read_step)))
+        self._coordinator, saved, self._saved = coord, self._saved, None
+        self._done = 0 if self._read_step is None else int(session.run(self._read_step))
+        # Without a global step, only the program can tell that this is a resume.
+        done = self._done or int(saved is not None and self._read_step is None)
+        self._driver.start(_Session(), self._run, done, saved, follows=self._read_step is not None)
+        self._driver.begin()
         self._settle()
 
     def before_run(self, run_context: Any) -> Any:
@@ -71,19 +108,19 @@ class SchedulerHook(tf.train.SessionRunHook):
         fetches = [self._loss_tensor] if wanted else []
         if self._assign is None:
             return tf.train.SessionRunArgs(fetches, {self._value: rate})
-        if rate != self._assigned:  # In a run of its own: inside this one, it would race.
-            run_context.session.run(self._assign, {self._value: rate})
-            self._assigned = rate
+        if self._driver.rate_to_write() is not None:  # In a run of its own, or it would race.
+            run_context.session.run(self._assign, {self._value: self._driver.written})
         return tf.train.SessionRunArgs(fetches)
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
-        step = self.controller.step + 1
+        before, self._done = self._done, self._done + 1
         if self._read_step is not None:  # Read beside the train op, it could be either value.
-            step = int(run_context.session.run(self._read_step))
-        if step > self.controller.step:
-            self.controller.advance(run_values.results[0].item() if run_values.results else None)
-        if step != self.controller.step:
-            self.controller.seek(step)
+            self._done = int(run_context.session.run(self._read_step))
+        if self._done > before:
+            loss = float(run_values.results[0]) if run_values.results else None
+            self._driver.step(loss, self._done - before)
+        elif self._done < before:
+            self.controller.seek(self._done)
         self._settle()
         if self.controller.stopped:
             run_context.request_stop()
@@ -113,6 +150,9 @@ class LearningRateHook(tf.train.SessionRunHook):
 
     `tensors` maps tags to tensors or their names. Each tag is logged once, under `name`, when it
     flatlines. When the tag `total_loss` does, `ok()` and `run` turn false for good.
+
+    >>> LearningRateHook({"total_loss": "cost:0"}, threshold=500).ok()
+    True
     """
 
     def __init__(

@@ -22,6 +22,9 @@ class Backend:
     def read(self, variable: Any) -> Any:
         return keras.ops.convert_to_numpy(variable)
 
+    def read_rate(self) -> float:
+        return float(self.read(self.optimizer.learning_rate))
+
     def logs_from(self, result: Any) -> Any:
         """Take what the train function has just returned."""
         return result
@@ -137,21 +140,25 @@ class Jax(Backend):
         jnp = self._jax.numpy
         # Only metrics' variables come out of a step. This one is not reset, logged or saved.
         rows = self._rows = keras.Variable(np.zeros((size, 2), np.float32), trainable=False)
-        self.model._loss_tracker._variables.append(rows)
+        # A model may list its own metrics, or none.
+        self._held_in = next((metric._variables for metric in self.model.metrics), [])
+        self._held_in.append(rows)
+        self._has_metrics = bool(self.model.metrics)
         self.model.test_function = None
 
         def record(loss: Any, weight: Any) -> None:
             row = jnp.array([[jnp.mean(loss), 1]], jnp.float32)
             rows.assign(jnp.concatenate([rows.value[1:], row]))
 
-        self._holder = self.model._loss_tracker
         return record
 
     def recorded(self) -> list[float | None]:
+        if not self._has_metrics:
+            return []
         return [loss if written else None for loss, written in self.read(self._rows).tolist()]
 
     def stop_recording(self) -> None:
-        self._holder._variables[:] = [v for v in self._holder._variables if v is not self._rows]
+        self._held_in[:] = [each for each in self._held_in if each is not self._rows]
         self.model.test_function = None
 
 

@@ -1,32 +1,37 @@
 """A callback that drives an optimizer's rate from a plan."""
 
 import json
+import math
 import warnings
 from typing import Any
 
 import keras
 
-from paceline._arguments import one_of
 from paceline._core import Controller
-from paceline._driver import LOSS, ControlPath, Driver, Plan
-from paceline._stored import check_version, field
+from paceline._driver import LOSS, ControlPath, Driver, Plan, Run
+from paceline.deadline import Deadline
 from paceline.keras._backends import backend_for
 from paceline.keras._flavours import has_settable_rate, keras_of
+from paceline.keras._host import KerasHost
 from paceline.keras._saved_state import run_before_savers, slot_of
 from paceline.keras._updates import Updates
-
-_VERSION = 1
+from paceline.snapshots import Snapshots
 
 
 class Scheduler(keras.callbacks.Callback):
     """Set the rate from a plan, feed its rules, and stop `fit` when it says so.
 
+    >>> callback = Scheduler("cosine(lr, 0, total, warmup=epoch)")
+
     Args:
-        plan: A schedule, its text, a number or a `Controller`.
+        plan: A schedule, a number or a `Controller`; the text of one; or a function of the run.
         unit: What the plan's step counts. With "step", real updates, and rules on the loss get each
             update's own loss. With "epoch", epochs, and they get each epoch's mean. Rules on other
             metrics get the logged value of that name at each epoch's end.
         control_file: A file of orders, as `paceline.ControlFile` reads.
+        rewarm: The steps of a `Rewarm`, if a resume finds that the plan has raised the rate.
+        deadline: A `Deadline`, by which the run is to have cooled down and stopped.
+        snapshots: How many `Snapshots` to keep for a `Rollback`, and how far apart.
     """
 
     __module__ = "paceline.keras"
@@ -34,13 +39,23 @@ class Scheduler(keras.callbacks.Callback):
     async_safe = True  # Nothing that needs order is done in on_train_batch_end.
     _supports_tf_logs = True
     _chief_worker_only = None
+    _updates: Updates | None = None
+    _has_run = _has_warned = False
 
-    def __init__(self, plan: Plan, *, unit: str = "step", control_file: ControlPath = None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        *,
+        unit: str = "step",
+        control_file: ControlPath = None,
+        rewarm: int | None = None,
+        deadline: Deadline | None = None,
+        snapshots: Snapshots | None = None,
+    ) -> None:
         super().__init__()
-        self._by_step = one_of("unit", unit, "step", "epoch") == "step"
-        self._driver = Driver(plan, control_file)
-        self._unused = self.controller.state_dict()
-        self._has_run = False
+        options: dict[str, Any] = {"rewarm": rewarm, "deadline": deadline, "snapshots": snapshots}
+        self._driver = Driver(plan, KerasHost, unit=unit, control_file=control_file, **options)
+        self._by_step = unit == "step"
 
     @property
     def controller(self) -> Controller:
@@ -59,100 +74,117 @@ class Scheduler(keras.callbacks.Callback):
                 "learning_rate, not a schedule (and K-FAC without adaptive=True)"
             )
         self._backend = backend_for(self._fitted)
-        self._updates: Updates | None = None
+        self._driver.unit = (
+            "step" if self._by_step else "epoch"
+        )  # A version 1 pickle has only this.
+        self._updates = None
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._assigned: float | None = None  # Another callback may have changed the rate.
         if self._updates is None:  # Not in on_train_begin, where a backup may yet be restored.
-            wants_loss = self._by_step and self._driver.watches_loss
-            self._updates = Updates(self._backend, wants_loss, self._on_update)
-            self._resume(epoch, self._updates)
-            self._updates.start()
+            self._updates = Updates(self._backend, self._on_update)
+            self._start(epoch, self._updates)
+        else:
+            self._look_for_other_writers()
         self._set_rate()
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self._set_rate()
         if self._updates is not None:
-            self._updates.expected = True
+            self._updates.expected = self._host.is_mid_update = True
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if self._updates is not None and not self._updates.is_wrapping:
             self._updates.after_execution(logs)
 
+    def on_test_begin(self, logs: Any = None) -> None:
+        if self._updates is not None:
+            self._settle()  # A rollback is served before the weights are judged.
+
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         logs = {} if logs is None else logs
-        if not self._by_step:
-            if self._driver.watches_loss and LOSS not in logs:
-                raise ValueError("rules watch the loss, but the epoch's logs have no 'loss'")
-            self.controller.advance(logs.get(LOSS))
-        for name, value in self._driver.watched(logs).items():
-            self.controller.observe(name, value)
-        logs["learning_rate"] = self._assigned
+        used = self._driver.written
         self._settle()
+        if not self._by_step:
+            self._driver.step(None if logs.get(LOSS) is None else float(logs[LOSS]))
+        self._driver.evaluated(logs)
+        self._driver.check_metrics()
+        logs["learning_rate"] = used
+        self._fitted.stop_training |= self._driver.stopped
 
     def on_train_end(self, logs: Any = None) -> None:
         if self._updates is not None:
             self._updates.stop()
+        self._updates = None
 
-    def _on_update(self, loss: float | None) -> None:
+    def _start(self, epoch: int, updates: Updates) -> None:
+        batches, per_update = updates.batches_applied(), updates.batches_per_update
+        steps, epochs = self.params.get("steps"), self.params["epochs"]
         if self._by_step:
-            self.controller.advance(loss)
-            self._settle()
+            unknown = "The data has no length: give fit its steps_per_epoch"
+            total = steps and (steps * epochs + (0 if epoch else batches)) // per_update
+            run = Run(
+                total=total or unknown,
+                epoch=math.ceil(steps / per_update) if steps else unknown,
+                lr=0,
+            )
+            # A model that was loaded without its optimizer has only the epoch to go by.
+            done: int | None = (batches or epoch * (steps or 0)) // per_update
+        else:
+            done = epoch or (None if batches and self._has_run else 0)
+            run = Run(total=epochs + (self.controller.step if done is None else 0), epoch=1, lr=0)
+        # A file that was just loaded overrides the program, and the model's last fit does not.
+        text = self._slot.loaded or ("" if self._driver.was_placed else self._slot.serialize())
+        self._host = KerasHost(lambda: self.model, self._on_restore)
+        self._driver.start(
+            self._host,
+            run,
+            done,
+            json.loads(text) if text else None,
+            mark=batches or None,
+            follows=not self._by_step,
+            read_rate=self._backend.read_rate,
+        )
+        self._has_run = True
+        self._slot.loaded, self._slot.live = (
+            None,
+            lambda: self._driver.state_dict(updates.batches_applied()),
+        )
+        updates.start(wants_loss=self._by_step and self._driver.watches_loss)
+        self._driver.begin(has_weights=self._fitted.built)
 
-    def _settle(self) -> float:
-        rate = self._driver.settle()
-        if self.controller.stopped:
-            self._fitted.stop_training = True
-        return rate
+    def _on_update(self, loss: float | None, skipped: bool) -> None:
+        if self._by_step:
+            self._driver.step(loss, skipped=skipped)
+            if self._driver.stopped:
+                self._fitted.stop_training = True
+
+    def _on_restore(self) -> None:
+        self._driver.written = None
+        if self._updates is not None:
+            self._updates.count_afresh()
+
+    def _settle(self) -> None:
+        self._host.is_mid_update = not self._fitted.built
+        self._driver.settle()
 
     def _set_rate(self) -> None:
-        if (rate := self._settle()) != self._assigned:
+        self._host.is_mid_update = not self._fitted.built
+        if (rate := self._driver.rate_to_write()) is not None:
             self._backend.set_rate(rate)
-            self._assigned = rate
+        if self._driver.stopped:
+            self._fitted.stop_training = True
 
-    def _resume(self, epoch: int, updates: Updates) -> None:
-        controller, batches = self.controller, updates.batches_applied()
-        is_new_run = epoch == 0 and (batches == 0 or not (self._by_step or self._has_run))
-        knows_place = controller.step > 0 and self._slot.loaded is None
-        saved = None if is_new_run or knows_place else self._saved_state(batches)
-        if saved is not None:
-            self._driver.load(saved)
-        elif is_new_run:
-            if self._has_run:
-                self._driver.load(self._unused)
-        elif controller.step == 0:
-            if controller.rules:
-                warnings.warn(
-                    "The run resumes, but the model holds no paceline state, so earlier cuts are "
-                    "lost. Save it as .keras, and import paceline.keras before loading it",
-                    stacklevel=1,
-                )
-            # A model that was loaded without its optimizer has only the epoch to go by.
-            batches = batches or epoch * (self.params.get("steps") or 0)
-            if self._by_step:
-                controller.seek(batches // updates.batches_per_update)
-        if not self._by_step and epoch > 0:
-            controller.seek(epoch)
-        self._has_run = True
-        self._slot.loaded, self._slot.live = None, lambda: self._state(updates)
-
-    def _state(self, updates: Updates) -> dict[str, Any]:
-        return {
-            "version": _VERSION,
-            "unit": "step" if self._by_step else "epoch",
-            "batches": updates.batches_applied(),
-            "controller": self.controller.state_dict(),
-        }
-
-    def _saved_state(self, batches: int) -> dict[str, Any] | None:
-        """The model's state, unless it is that of another run, whose weights were only borrowed."""
-        if not (text := self._slot.serialize()):
-            return None
-        state = json.loads(text)
-        check_version(state, _VERSION)
-        same_unit = (field(state, "unit", str) == "step") == self._by_step
-        same_run = batches in (0, field(state, "batches", int))
-        return field(state, "controller", dict) if same_unit and same_run else None
+    def _look_for_other_writers(self) -> None:
+        written, self._driver.written = self._driver.written, None
+        if written is None or self._has_warned:
+            return
+        if not math.isclose(self._backend.read_rate(), written, rel_tol=1e-5, abs_tol=1e-37):
+            self._has_warned = True
+            warnings.warn(
+                "Something else has written the optimizer's rate, such as another callback. The "
+                "plan's rate replaces it. Put that change in the plan, or use controller.pin",
+                stacklevel=1,
+            )
 
     # tf-keras asks which hooks it needs to call.
     def _implements_train_batch_hooks(self) -> bool:

@@ -69,6 +69,11 @@ def slot_of(model: Any) -> Slot:
 def run_before_savers(callback: Any, keras: Any) -> None:
     """Move the checkpoint callbacks behind `callback`, so that they save its latest decisions."""
     if (owner := calling_instance(keras.callbacks.CallbackList, within=5)) is None:
+        if calling_instance(keras.Model, within=8) is not None:
+            raise RuntimeError(
+                f"Keras {keras.__version__} sets its callbacks up in a way that paceline does not "
+                "know, so checkpoints might miss its latest decisions. Please report this"
+            )
         return
     savers = keras.callbacks.BackupAndRestore, keras.callbacks.ModelCheckpoint
     place = next((i for i, each in enumerate(owner.callbacks) if each is callback), 0)

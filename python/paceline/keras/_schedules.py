@@ -9,7 +9,7 @@ import numpy as np
 
 from paceline._core import Schedule, sgdr
 from paceline._driver import ScheduleLike, to_schedule
-from paceline._table import table_of
+from paceline._table import table_of, table_run
 from paceline.keras._flavours import loaded_kerases
 
 
@@ -28,8 +28,13 @@ class LearningRateSchedule(keras.optimizers.schedules.LearningRateSchedule):
         return super().__new__(_for_both(plain) if "tf_keras" in sys.modules else plain)
 
     def __init__(self, schedule: ScheduleLike, steps: int) -> None:
-        self.schedule: Schedule = to_schedule(schedule)
+        self.schedule: Schedule = to_schedule(schedule, table_run(steps))
         table = table_of(self.schedule, steps, "the paceline.keras.Scheduler callback")
+        if (below := np.flatnonzero(table < -1e-12 * np.abs(table).max())).size:
+            step = below[0]
+            raise ValueError(
+                f"the learning rate at step {step} must not be negative, got {table[step]:g}"
+            )
         self.steps = len(table) - 1
         self._table = table.astype(np.float32)
         self._tensors: dict[str, Any] = {}

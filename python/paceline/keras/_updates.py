@@ -14,13 +14,10 @@ from paceline.keras._flavours import is_tf_keras
 
 
 class Updates:
-    """Calls `on_update(loss)` for each update, right after the execution that made it."""
+    """Calls `on_update(loss, skipped)` for each update, right after the execution that made it."""
 
-    def __init__(
-        self, backend: Backend, wants_loss: bool, on_update: Callable[[float | None], None]
-    ) -> None:
-        self._backend, self._model = backend, backend.model
-        self._wants_loss, self._on_update = wants_loss, on_update
+    def __init__(self, backend: Backend, on_update: Callable[[float | None, bool], None]) -> None:
+        self._backend, self._model, self._on_update = backend, backend.model, on_update
         optimizer = self._model.optimizer
         self.batches_per_update = getattr(backend.optimizer, "gradient_accumulation_steps", 0) or 1
         self._may_skip = optimizer is not backend.optimizer
@@ -39,9 +36,13 @@ class Updates:
         counter = getattr(optimizer, "_iterations", None)
         return int(self._backend.read(optimizer.iterations if counter is None else counter))
 
-    def start(self) -> None:
+    def count_afresh(self) -> None:
         self._applied, self._loss_scale = self.batches_applied(), self._read_loss_scale()
         self._accumulated = [None] * (self._applied % self.batches_per_update)
+
+    def start(self, *, wants_loss: bool) -> None:
+        self._wants_loss = wants_loss
+        self.count_afresh()
         if hasattr(self._model, "_make_train_function"):
             return  # TensorFlow 1 graph mode, where a callback's logs do hold each batch's loss.
         if left_behind := getattr(self._model.train_function, "paceline_updates", None):
@@ -57,12 +58,21 @@ class Updates:
 
     def after_execution(self, logs: Any) -> None:
         batches = self._count_new_batches() if self._per_execution > 1 or self._may_skip else 1
-        for loss in self._losses(batches, logs) if self._wants_loss else [None] * batches:
+        latest = self._latest_losses(logs) if self._wants_loss else []
+        if self._may_skip and batches < len(latest):
+            overflows = [loss for loss in latest if loss is not None and not math.isfinite(loss)]
+            latest = [loss for loss in latest if loss is not None and math.isfinite(loss)]
+            for loss in overflows or latest[-1:] * (batches == 0):
+                self._on_update(loss, True)
+        elif batches == 0:
+            self._on_update(None, True)
+        padded: list[float | None] = [None] * batches
+        for loss in (padded + latest)[len(latest) :]:
             self._accumulated.append(loss)
             if len(self._accumulated) == self.batches_per_update:
                 given = [each for each in self._accumulated if each is not None]
                 self._accumulated = []
-                self._on_update(sum(given) / len(given) if given else None)
+                self._on_update(sum(given) / len(given) if given else None, False)
 
     def _count_new_batches(self) -> int:
         before, self._applied = self._applied, self.batches_applied()
@@ -76,16 +86,11 @@ class Updates:
             return 1.0
         return float(self._backend.read(self._model.optimizer.loss_scale))
 
-    def _losses(self, batches: int, logs: Any) -> list[float | None]:
+    def _latest_losses(self, logs: Any) -> list[float | None]:
         latest = self._backend.recorded() if self.is_wrapping else []
-        if not latest or latest[-1] is None:  # A train_step that reports its loss by itself.
-            if "loss" not in logs:
-                raise ValueError("rules watch the loss, but train_step returns no 'loss'")
-            latest = [float(logs["loss"])]
-        if self._may_skip and batches < len(latest):
-            latest = [loss for loss in latest if loss is not None and math.isfinite(loss)]
-        padded: list[float | None] = [None] * batches
-        return (padded + latest)[len(latest) :]
+        if latest and latest[-1] is not None:
+            return latest
+        return [float(logs["loss"])] if "loss" in logs else []  # A train_step may report its own.
 
     def _wrap_train_function(self) -> None:
         model, train = self._model, self._model.train_function

@@ -1,30 +1,34 @@
 """A tensorpack callback that drives a hyperparameter from a plan."""
 
 import json
+import re
 from typing import Any
 
 import tensorflow.compat.v1 as tf
 from tensorpack.callbacks import Callback, GraphVarParam, HyperParam, MinSaver, ModelSaver
 from tensorpack.train import StopTraining
 
-from paceline._arguments import one_of
 from paceline._core import Controller
-from paceline._driver import ControlPath, Driver, Plan
-from paceline._stored import check_version, field
+from paceline._driver import ControlPath, Driver, Host, Plan, Run
+from paceline.deadline import Deadline
 
-_VERSION = 1
+_ENDLESS = 99_999  # tensorpack's defaults for max_epoch are this or more.
 
 
 class Scheduler(Callback):
     """Set `param` from a plan, feed its rules, and stop training when it says so.
 
+    >>> callback = Scheduler("learning_rate", "multistep(lr, [30 * epoch, 60 * epoch])")
+
     Args:
         param: A variable's name, or a `HyperParam`.
-        plan: A schedule, its text, a number or a `Controller`.
+        plan: A schedule, a number or a `Controller`; the text of one; or a function of the run.
         unit: What the plan's step counts: "step", or "epoch" from 0.
         loss: The name of the loss tensor, for rules on the loss. They get each step's value, or
             each epoch's mean. Other rules get each new value of their name from the monitors.
         control_file: A file of orders, as `paceline.ControlFile` reads.
+        rewarm: The steps of a `Rewarm`, if a resume finds that the plan has raised the rate.
+        deadline: A `Deadline`, by which the run is to have cooled down and stopped.
     """
 
     _chief_only = False
@@ -37,18 +41,18 @@ class Scheduler(Callback):
         unit: str = "step",
         loss: str | None = None,
         control_file: ControlPath = None,
+        rewarm: int | None = None,
+        deadline: Deadline | None = None,
     ) -> None:
         self.param = GraphVarParam(param) if isinstance(param, str) else param
         if not isinstance(self.param, HyperParam):
             raise TypeError(f"param must be a name or a HyperParam, got {type(param).__name__}")
-        self._by_step = one_of("unit", unit, "step", "epoch") == "step"
-        self._driver = Driver(plan, control_file)
-        if self._driver.watches_loss and loss is None:
-            raise ValueError("rules watch the loss: pass the name of its tensor as loss=")
-        self._loss_name = loss
+        self._driver = Driver(
+            plan, unit=unit, control_file=control_file, rewarm=rewarm, deadline=deadline
+        )
+        self._by_step, self._loss_name = unit == "step", loss
+        self._check_that_it_has_the_loss()
         self._epoch_losses: list[float] = []
-        self._values_fed = dict.fromkeys(self._driver.other_metrics, 0)
-        self._assigned: float | None = None
         self._has_evaluated = False
 
     @property
@@ -58,7 +62,7 @@ class Scheduler(Callback):
     def _setup_graph(self) -> None:
         self.param.setup_graph()
         self._fetches = None
-        if self._driver.watches_loss:
+        if self._loss_name is not None:
             (loss,) = self.get_tensors_maybe_in_tower([self._loss_name])
             self._fetches = tf.train.SessionRunArgs(
                 loss.outputs[0] if isinstance(loss, tf.Operation) else loss
@@ -95,23 +99,37 @@ class Scheduler(Callback):
             saver._trigger = store_and_save
 
     def _store(self) -> None:
-        state = {
-            "version": _VERSION,
-            "global_step": int(self.global_step),
-            "controller": self.controller.state_dict(),
-        }
+        state = self._driver.state_dict(int(self.global_step))
         assign = self._stored.initializer  # The graph is final, so no other op can be added.
         self.trainer.sess.run(assign, {assign.inputs[1]: json.dumps(state)})
 
     def _before_train(self) -> None:
-        if text := self._stored.eval():
-            state = json.loads(text)
-            check_version(state, _VERSION)
-            # With another global step, only the weights of that run were borrowed.
-            if field(state, "global_step", int) == self.global_step:
-                self._driver.load(field(state, "controller", dict))
-        self.controller.seek(self.global_step if self._by_step else self.epoch_num)
+        host, trainer, text = Host(), self.trainer, self._stored.eval()
+        host.sets_a_rate = bool(
+            re.search(r"learning.?rate|(\b|_)lr(\b|_)", self.param.readable_name)
+        )
+        done = int(self.global_step) if self._by_step else self.epoch_num
+        epoch = trainer.steps_per_epoch if self._by_step else 1
+        total = done + (trainer.max_epoch - self.epoch_num) * epoch
+        self._driver.start(
+            host,
+            Run(
+                total=total if trainer.max_epoch < _ENDLESS else "Set max_epoch", epoch=epoch, lr=0
+            ),
+            done,
+            json.loads(text) if text else None,
+            mark=int(self.global_step),
+            follows=True,
+            read_rate=lambda: float(self.param.get_value()),
+        )
+        self._check_that_it_has_the_loss()
+        self._values_fed = dict.fromkeys(self._driver.other_metrics, 0)
+        self._driver.begin()
         self._set_value()
+
+    def _check_that_it_has_the_loss(self) -> None:
+        if self._driver.watches_loss and self._loss_name is None:
+            raise ValueError("rules watch the loss: pass the name of its tensor as loss=")
 
     def _before_epoch(self) -> None:
         self._feed_metrics()  # Those of callbacks that stand after this one.
@@ -119,12 +137,12 @@ class Scheduler(Callback):
         self._set_value_or_stop()
 
     def _before_run(self, _: object) -> Any:
-        return self._fetches
+        return self._fetches if self._driver.watches_loss else None
 
     def _after_run(self, _: object, values: Any) -> None:
-        loss = None if self._fetches is None else float(values.results)
+        loss = float(values.results) if self._driver.watches_loss else None
         if self._by_step:
-            self.controller.advance(loss)
+            self._driver.step(loss)
         elif loss is not None:
             self._epoch_losses.append(loss)
 
@@ -136,7 +154,7 @@ class Scheduler(Callback):
     def _trigger_epoch(self) -> None:
         if not self._by_step:
             losses, self._epoch_losses = self._epoch_losses, []
-            self.controller.advance(sum(losses) / len(losses) if losses else None)
+            self._driver.step(sum(losses) / len(losses) if losses else None)
         self._feed_metrics()
         self._has_evaluated = True
         self._set_value()
@@ -149,22 +167,21 @@ class Scheduler(Callback):
         for name, fed in self._values_fed.items():
             history = self.trainer.monitors.get_history(name)
             for _, value in history[fed:]:
-                self.controller.observe(name, value)
+                self._driver.observe(name, value)
             self._values_fed[name] = len(history)
 
     def _check_metrics(self) -> None:
         if self._has_evaluated:
             histories = self.trainer.monitors._scalar_history._dic
-            self._driver.watched({name: each for name, each in histories.items() if each})
+            self._driver.check_metrics([name for name, each in histories.items() if each])
 
     def _set_value(self) -> None:
-        if (value := self._driver.settle()) != self._assigned:
+        if (value := self._driver.rate_to_write()) is not None:
             self.param.set_value(value)
-            self._assigned = value
 
     def _set_value_or_stop(self) -> None:
         self._set_value()
-        if self.controller.stopped:
+        if self._driver.stopped:
             raise StopTraining(f"from paceline, at step {self.controller.step}")
 
 

@@ -1,197 +1,260 @@
 """Writing rates, and other scheduled values, into optimizers' parameter groups.
 
-Loading an optimizer replaces its groups and their tensors, so nothing of a group is cached. What
-must be known about one is kept inside it, where it also travels with the optimizer's checkpoint.
+Nothing is added to a group: its keys are part of the optimizer's checkpoint, and a loader that goes
+by keys would miss them in one that was saved without this scheduler.
 """
 
-import re
+import math
+import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch import Tensor
-from torch.optim import Optimizer
 
-from paceline._arguments import within
-from paceline._core import Controller, Schedule
-from paceline._driver import ScheduleLike, to_schedule
+from paceline._arguments import whole, within
+from paceline._core import Schedule
+from paceline._driver import Driver, Plan, Run, to_schedule
 from paceline._text import listing
+from paceline.torch._other_keys import Extra, Group, read_extra
 
-Group = dict[str, Any]
-
-RATIO = "paceline_ratio"
-_INITIAL_RATE = "initial_lr"  # The key that torch's own schedulers use.
-_INITIAL_DECAY = "initial_weight_decay"
-_OWN_KEYS = (RATIO, _INITIAL_RATE, _INITIAL_DECAY)
+_INITIAL_RATE = "initial_lr"  # torch's own schedulers leave this key.
+_OLD_RATIO, _OLD_DECAY = "paceline_ratio", "initial_weight_decay"  # Format version 1 did.
 
 
-class _Extra(NamedTuple):
-    key: str
-    position: int | None
-    schedule: Schedule
+class Record(list[Any]):
+    """[group, ratio, the rate last written], for the core's `write_rates`, and what else is known."""
 
-    def value_in(self, group: Group) -> float | Tensor | None:
-        value = group.get(self.key)
-        if self.position is not None:
-            has_position = isinstance(value, tuple | list) and self.position < len(value)
-            value = group[self.key][self.position] if has_position else None
-        is_number = isinstance(value, int | float | Tensor) and not isinstance(value, bool)
-        return value if is_number else None
+    def __init__(self, group: Group) -> None:
+        super().__init__([group, None, None])
+        self.initial = within("each group's lr", group.get(_INITIAL_RATE, group.get("lr")), 0)
+        self.first_weight = next(iter(group["params"]), None)
+        self.decay: float | None = None  # The weight decay that it was built with.
+        self.tensors: dict[Any, Tensor] = {}  # Compiled steps and CUDA graphs read these for ever.
+        self.version = 0  # Of a tensor rate, when it was last written.
 
-    def put(self, group: Group, value: float | Tensor) -> None:
-        if self.position is None:
-            group[self.key] = value
-        else:
-            values = list(group[self.key])
-            values[self.position] = value
-            group[self.key] = tuple(values)
+
+# They outlive a scheduler, so that the next one finds the rates that the optimizer was built with.
+_RECORDS: "weakref.WeakKeyDictionary[Any, list[Record]]" = weakref.WeakKeyDictionary()
+# The id of the Groups that follows each optimizer: an earlier one may still be alive.
+_FOLLOWERS: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
 
 
 class Groups:
     """The groups of some optimizers. The one that started with the largest rate has ratio 1."""
 
-    def __init__(
-        self,
-        optimizer: Optimizer | Sequence[Optimizer],
-        controller: Controller,
-        extra: Mapping[str, ScheduleLike],
-    ) -> None:
-        given: Any = optimizer if isinstance(optimizer, list | tuple) else [optimizer]
-        self.optimizers: list[Optimizer] = list(given)
-        if not self.optimizers or not all(isinstance(o, Optimizer) for o in self.optimizers):
+    has_company = False  # Whether the host is known to write the rates too, to no effect.
+    derives_new_groups = False  # Whether a callback works their rates out from the current one.
+
+    def __init__(self, optimizer: Any, driver: Driver, schedules: Mapping[int, Plan]) -> None:
+        self.optimizers: list[Any] = (
+            list(optimizer) if isinstance(optimizer, list | tuple) else [optimizer]
+        )
+        if not self.optimizers or not all(hasattr(o, "param_groups") for o in self.optimizers):
             kinds = listing(type(o).__name__ for o in self.optimizers)
             raise TypeError(f"optimizer must be an Optimizer or a list of them, got {kinds}")
-        self._controller = controller
-        self._extras = [self._read_extra(name, schedule) for name, schedule in extra.items()]
-        self._before_load: list[Group] = []
-        self.set_reference(max(self.initial_rates(), default=0.0))
-        for each in self.optimizers:
-            self._follow(each)
+        self._driver = driver
+        self.were_driven = all(_innermost(each) in _FOLLOWERS for each in self.optimizers)
+        self.records: list[Record] = []
+        self._match([r for each in self.optimizers for r in _RECORDS.get(_innermost(each), [])])
+        last = len(self.records) - 1
+        self._plans = {
+            whole("schedules: each group's index", i, 0, last): s for i, s in schedules.items()
+        }
+        self._own: dict[int, Schedule] = {}  # By the id of the group's record.
+        self._extras: list[Extra] = []
+        self._has_warned = False
+        self.set_initial_rates([])
 
     def __iter__(self) -> Iterator[Group]:
         return (group for optimizer in self.optimizers for group in optimizer.param_groups)
 
-    def initial_rates(self) -> list[float]:
-        return [_initial_rate(group) for group in self]
+    @property
+    def are_plain(self) -> bool:
+        """Whether `write_rates` does all that `write` would."""
+        return not (self._own or self._extras)
+
+    def innermost(self) -> list[Any]:
+        return list(map(_innermost, self.optimizers))
+
+    def set_initial_rates(self, rates: Sequence[float], reference: float | None = None) -> None:
+        """Of the first few groups, where the host knows better than the groups do."""
+        for record, rate in zip(self.records, rates, strict=False):
+            record.initial = rate
+        others = [r.initial for i, r in enumerate(self.records) if i not in self._plans]
+        largest = max(others or [r.initial for r in self.records], default=0.0)
+        self.reference = largest if reference is None else reference
+        for record in self.records:
+            record[1:] = self._ratio_for(record), None
+
+    def fit_to(self, run: Run, extra: Mapping[str, Plan]) -> None:
+        """Build the other schedules. In a group's own, `lr` is that group's rate."""
+        records = {index: self.records[index] for index in self._plans}
+        self._own = {
+            id(r): to_schedule(self._plans[i], run.with_lr(r.initial)) for i, r in records.items()
+        }
+        self._extras = [read_extra(name, to_schedule(s, run), self) for name, s in extra.items()]
+
+    def follow(self) -> None:
+        """Keep the groups right when they are loaded or added to, for as long as `self` lives."""
+        for optimizer in self.innermost():
+            _FOLLOWERS[optimizer] = id(self)
+            if hasattr(optimizer, "_optimizer_load_state_dict_post_hooks"):
+                optimizer.register_load_state_dict_post_hook(_weakly(self._after_change))
+            if hasattr(optimizer, "add_param_group"):
+                _after_adding_a_group(optimizer, _weakly(self._after_change))
 
     def rates(self) -> list[float]:
-        return [self.rate * group.get(RATIO, self._ratio_for(group)) for group in self]
+        self._match(self.records)
+        return [self._rate_of(record, self._driver.controller.rate) for record in self.records]
 
-    def set_reference(self, reference: float) -> None:
-        self.reference = reference
-        for group in self:
-            group.pop(RATIO, None)
-        self.refresh()
-
-    def refresh(self) -> None:
-        self.write(self._controller.rate)
-
-    def write(self, rate: float) -> None:
-        self.rate = rate
-        try:
-            for optimizer in self.optimizers:
-                for group in optimizer.param_groups:
-                    if type(group["lr"]) is float or not isinstance(group["lr"], Tensor):
-                        group["lr"] = rate * group[RATIO]
-                    else:
-                        group["lr"].fill_(rate * group[RATIO])
-        except KeyError:
-            self._adopt_new_groups()
-            self.write(rate)
-        if self._extras:
-            self._write_extras()
-
-    def _write_extras(self) -> None:
+    def write(self) -> None:
+        """The slow and sure way, which finds what has changed among the groups."""
+        self._match(self.records)
+        for record in self.records:
+            if _was_written_by_another(record):
+                self._note_other_writer(record)
+        rate = self._driver.controller.rate
+        for record in self.records:
+            group, value = record[0], self._rate_of(record, rate)
+            if (tensor := record.tensors.get("lr")) is None:
+                group["lr"] = record[2] = value
+            else:
+                group["lr"] = record[2] = tensor.fill_(value)
+                record.version = tensor._version
         for extra in self._extras:
-            value = extra.schedule(self._controller.step)
-            groups = [group for group in self if extra.value_in(group) is not None]
-            if extra.key == "weight_decay":
-                groups = _decayed(groups)
-            for group in groups:
-                if isinstance(old := extra.value_in(group), Tensor):
-                    old.fill_(value)
-                else:
-                    extra.put(group, value)
+            self._write_extra(extra)
 
-    def _ratio_for(self, group: Group) -> float:
-        return _initial_rate(group) / self.reference if self.reference else 1.0
+    def state(self) -> list[list[float | None]]:
+        pairs = zip(self.rates(), self.records, strict=True)
+        return [[record.initial, record[1], rate, record.decay] for rate, record in pairs]
 
-    def _adopt_new_groups(self) -> None:
-        taken: set[int] = set()
-        for group in self:
-            if RATIO not in group:
-                group[_INITIAL_RATE] = _initial_rate(group)
-                group[RATIO] = self._ratio_for(group)
-            # A default tensor rate is one object, shared by the groups that do not name their own.
-            if isinstance(rate := group["lr"], Tensor):
-                group["lr"] = rate.clone() if id(rate) in taken else rate
-                taken.add(id(rate))
+    def reference_after(self, saved: Sequence[Sequence[Any]], reference: float) -> float:
+        """The saved one, unless the optimizers were built with other rates than then."""
+        rates = [reference, *(row[0] for row in saved)]
+        are_known = all(any(_close(r.initial, rate) for rate in rates) for r in self.records)
+        return reference if are_known or self._are_as_saved(saved) else self.reference
+
+    def load(self, saved: Sequence[Sequence[Any]], reference: float) -> None:
+        self._match(self.records)
+        rows = saved if self._are_as_saved(saved) else []
+        self.set_initial_rates([row[0] for row in rows], self.reference_after(saved, reference))
+        for record, row in zip(self.records, rows, strict=False):
+            record[1], record.decay = float(row[1]), record.decay if row[3] is None else row[3]
+
+    def _are_as_saved(self, saved: Sequence[Sequence[Any]]) -> bool:
+        """An optimizer that was loaded before its scheduler was built shows the rates last used."""
+        return len(saved) == len(self.records) and all(
+            _close(record.initial, row[0]) or _close(record.initial, row[2])
+            for record, row in zip(self.records, saved, strict=True)
+        )
+
+    def _rate_of(self, record: Record, rate: float) -> float:
+        own = self._own.get(id(record))
+        return float(rate * record[1] if own is None else self._driver.rate_for(own))
+
+    def _ratio_for(self, record: Record) -> float:
+        return record.initial / self.reference if self.reference else 1.0
+
+    def _match(self, known: list[Record]) -> None:
+        """Loading an optimizer replaces its groups, and DeepSpeed replaces their weights."""
+        if self.records and [*map(id, self)] == [id(record[0]) for record in self.records]:
+            return
+        by_id = {id(each): r for r in known for each in (r[0], r.first_weight) if each is not None}
+        records: list[Record] = []
         for optimizer in self.optimizers:
-            if id(optimizer.defaults.get("lr")) in taken:
-                optimizer.defaults["lr"] = optimizer.defaults["lr"].clone()
+            own = [self._record_of(group, by_id) for group in optimizer.param_groups]
+            _RECORDS[_innermost(optimizer)] = own
+            records += own
+            _unshare_tensor_rates(optimizer, records)
+        self.records[:] = records
 
-    def _read_extra(self, name: str, schedule: ScheduleLike) -> _Extra:
-        indexed = re.fullmatch(r"(\w+)\[(\d{1,3})\]", str(name))
-        key, position = (indexed[1], int(indexed[2])) if indexed else (name, None)
-        extra = _Extra(key, position, to_schedule(schedule))
-        if name not in (known := self._schedulable_names()):
-            raise ValueError(f"extra: no group has a number at {name!r}. Use: {listing(known)}")
-        extra.schedule(self._controller.step)  # Fails now, before any group has changed.
-        return extra
+    def _record_of(self, group: Group, by_id: dict[int, Record]) -> Record:
+        record = by_id.get(id(group)) or by_id.get(id(next(iter(group["params"]), None)))
+        if record is None:
+            record = Record(group)
+            if hasattr(self, "reference"):
+                derives = self.derives_new_groups
+                record[1] = self._derived_ratio(record) if derives else self._ratio_for(record)
+        if record[0] is not group:
+            record[0], record[2] = group, None
+        if _OLD_RATIO in group:
+            record[1] = float(group.pop(_OLD_RATIO))
+        record.decay = group.pop(_OLD_DECAY, record.decay)
+        return record
 
-    def _schedulable_names(self) -> list[str]:
-        names = set()
-        for group in self:
-            for key in group.keys() - {"params", "param_names", "lr", *_OWN_KEYS}:
-                size = len(group[key]) if isinstance(group[key], tuple | list) else 0
-                for position in [None, *range(size)]:
-                    if _Extra(key, position, self._controller.schedule).value_in(group) is not None:
-                        names.add(key if position is None else f"{key}[{position}]")
-        return sorted(names)
+    def _derived_ratio(self, record: Record) -> float:
+        rate = self._driver.controller.rate
+        return float(record[0]["lr"]) / rate if rate else record[1] or self._ratio_for(record)
 
-    def _follow(self, optimizer: Optimizer) -> None:
-        """Keep the groups right when they are loaded or added to, for as long as `self` lives."""
-        while isinstance(inner := getattr(optimizer, "optimizer", None), Optimizer):
-            optimizer = inner  # Inside accelerate's or Lightning's wrapper.
-        if hasattr(optimizer, "_optimizer_load_state_dict_post_hooks"):
-            optimizer.register_load_state_dict_pre_hook(_weakly(self._remember_groups))
-            optimizer.register_load_state_dict_post_hook(_weakly(self._mend_loaded_groups))
-        refresh = _weakly(self.refresh)
-        add = vars(optimizer).get("add_param_group") or _weakly(optimizer.add_param_group)
+    def _note_other_writer(self, record: Record) -> None:
+        if self.derives_new_groups and record is not self.records[0]:
+            record[1] = self._derived_ratio(record)
+        elif not (self.has_company or self._has_warned):
+            self._has_warned = True
+            warnings.warn(
+                "Something else has written the optimizer's rate, such as another scheduler or "
+                f"StochasticWeightAveraging. At step {self._driver.controller.step} and from now on, "
+                "the plan's rate replaces it. Put that change in the plan, or use controller.pin",
+                stacklevel=2,
+            )
 
-        def add_param_group(param_group: Group) -> None:
-            add(param_group)
-            refresh()
+    def _write_extra(self, extra: Extra) -> None:
+        value = extra.schedule(self._driver.controller.step)
+        records = [record for record in self.records if extra.value_in(record[0]) is not None]
+        if extra.key == "weight_decay":  # Biases and norms that were given none keep none.
+            for record in records:
+                record.decay = float(record[0][extra.key]) if record.decay is None else record.decay
+            records = [record for record in records if record.decay] or records
+        for record in records:
+            if isinstance(held := record.tensors.get(extra[:2], extra.value_in(record[0])), Tensor):
+                record.tensors[extra[:2]] = held.fill_(value)
+            extra.put(record[0], held if isinstance(held, Tensor) else value)
 
-        vars(optimizer)["add_param_group"] = add_param_group
-
-    def _remember_groups(self, optimizer: Optimizer, _: object) -> None:
-        self._before_load = list(optimizer.param_groups)
-
-    def _mend_loaded_groups(self, optimizer: Optimizer) -> None:
-        for old, new in zip(self._before_load, optimizer.param_groups, strict=False):
-            if RATIO not in new:  # The checkpoint was made without this scheduler.
-                new.update({key: old[key] for key in _OWN_KEYS if key in old})
-            # Compiled steps and CUDA graphs read the old tensors, so those stay.
-            if isinstance(old["lr"], Tensor):
-                new["lr"] = old["lr"]
-            for extra in self._extras:
-                if isinstance(value := extra.value_in(old), Tensor):
-                    extra.put(new, value)
-        self._before_load = []
-        self.refresh()
+    def _after_change(self, *_: object) -> None:
+        if all(_FOLLOWERS.get(_innermost(each)) == id(self) for each in self.optimizers):
+            self.write()
 
 
-def _initial_rate(group: Group) -> float:
-    return within("each group's lr", group.get(_INITIAL_RATE, group.get("lr")), 0)
+def _was_written_by_another(record: Record) -> bool:
+    rate, written = record[0]["lr"], record[2]
+    if isinstance(written, Tensor):
+        return rate is not written or written._version != record.version
+    return written is not None and rate is not written and not _close(float(rate), written)
 
 
-def _decayed(groups: list[Group]) -> list[Group]:
-    """Leave out the groups that were given no weight decay while others were: biases, norms."""
-    for group in groups:
-        if _INITIAL_DECAY not in group:
-            group[_INITIAL_DECAY] = float(group["weight_decay"])
-    return [group for group in groups if group[_INITIAL_DECAY]] or groups
+def _close(a: float, b: float) -> bool:
+    return math.isclose(a, b, rel_tol=1e-6)  # A tensor rate may be float32.
+
+
+def _unshare_tensor_rates(optimizer: Any, records: list[Record]) -> None:
+    """A default tensor rate is one object, shared by the groups that do not name their own."""
+    taken = {id(record.tensors["lr"]) for record in records if "lr" in record.tensors}
+    for record in records:
+        if "lr" not in record.tensors and isinstance(rate := record[0]["lr"], Tensor):
+            record.tensors["lr"] = rate.clone() if id(rate) in taken else rate
+            taken.add(id(rate))
+    defaults = getattr(optimizer, "defaults", None) or {}
+    if id(defaults.get("lr")) in taken:
+        defaults["lr"] = defaults["lr"].clone()
+
+
+def _innermost(optimizer: Any) -> Any:
+    """The optimizer inside accelerate's, Lightning's or DeepSpeed's wrapper."""
+    while hasattr(inner := getattr(optimizer, "optimizer", None), "param_groups"):
+        optimizer = inner
+    return optimizer
+
+
+def _after_adding_a_group(optimizer: Any, callback: Callable[[], None]) -> None:
+    """torch has no hook for this, and a hook on `step` would be traced into compiled steps."""
+    add = vars(optimizer).get("add_param_group") or _weakly(optimizer.add_param_group)
+
+    def add_param_group(param_group: Group) -> None:
+        add(param_group)
+        callback()
+
+    vars(optimizer)["add_param_group"] = add_param_group
 
 
 def _weakly(method: Callable[..., None]) -> Callable[..., None]:

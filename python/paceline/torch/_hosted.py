@@ -1,97 +1,98 @@
-"""What the Lightning and transformers callbacks share: a Scheduler that a trainer starts."""
+"""What the Lightning and transformers callbacks share: an engine that a trainer starts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor
-from torch.optim import Optimizer
 
 from paceline._core import Controller
-from paceline._driver import ControlPath, Driver, Plan, ScheduleLike
-from paceline._stored import check_version, field
-from paceline.torch._scheduler import Scheduler
-
-_VERSION = 1
+from paceline._driver import ControlPath, Driver, Plan, Run
+from paceline.deadline import Deadline
+from paceline.snapshots import Snapshots
+from paceline.torch._engine import Engine
+from paceline.torch._groups import Groups
+from paceline.torch._host import TorchHost
+from paceline.torch._tensors import single
 
 
 class Hosted:
+    _engine: Engine | None = None
+    _loss: Any = None  # The sum over the batches of the next update so far,
+    _batches = 0  # and how many they are.
+
     def __init__(
         self,
         plan: Plan,
         *,
-        extra: Mapping[str, ScheduleLike] | None = None,
+        extra: Mapping[str, Plan] | None = None,
         sync_every: int | None = None,
         control_file: ControlPath = None,
+        process_group: Any = None,
+        schedules: Mapping[int, Plan] | None = None,
+        rewarm: int | None = None,
+        deadline: Deadline | None = None,
+        snapshots: Snapshots | None = None,
     ) -> None:
-        self._driver = Driver(plan, control_file)
-        self._options: dict[str, Any] = {"extra": extra, "sync_every": sync_every}
-        self._unused = self.controller.state_dict()
-        self._scheduler: Scheduler | None = None
-        self._observed_at: dict[str, int] = {}
-        self._losses: list[Tensor] = []
+        self._driver = Driver(
+            plan,
+            TorchHost,
+            sync_every=sync_every,
+            control_file=control_file,
+            deadline=deadline,
+            rewarm=rewarm,
+            snapshots=snapshots,
+        )
+        self._options = {"extra": extra, "schedules": schedules, "process_group": process_group}
 
     @property
     def controller(self) -> Controller:
         return self._driver.controller
 
-    @property
-    def _running(self) -> Scheduler:
-        if self._scheduler is None:
-            raise RuntimeError("training has not started")
-        return self._scheduler
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_driver": self._driver, "_options": self._options}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._driver, self._options = state["_driver"], state["_options"]
+        if "sync_every" in self._options:  # Format version 1.
+            self._driver.sync_every = state["_options"]["sync_every"]
+
+    def _groups_of(self, optimizers: Any) -> Groups:
+        return Groups(optimizers, self._driver, self._options.get("schedules") or {})
 
     def _start(
-        self,
-        optimizers: Sequence[Optimizer],
-        scaler: Any,
-        updates_done: int,
-        saved: Mapping[str, Any] | None,
-    ) -> None:
-        """Resume from `saved`; or else start afresh, carry on or join in, as the trainer does."""
-        if saved is None and updates_done == 0:
-            if self._scheduler is not None:
-                self.controller.load_state_dict(self._unused)
-                self._observed_at = {}
-        elif saved is None and self._scheduler is not None:
-            saved = self._state()
-        elif saved is None:
-            self.controller.seek(updates_done)
-        self._losses = []
-        self._scheduler = Scheduler(
-            list(optimizers),
-            self.controller,
-            scaler=scaler,
-            control_file=self._driver.control_file,
-            **self._options,
-        )
-        if saved is not None:
-            check_version(saved, _VERSION)
-            observed_at = field(saved, "observed_at", dict)
-            observed_at = {name: field(observed_at, name, int) for name in observed_at}
-            self._scheduler.load_state_dict(field(saved, "scheduler", dict))
-            self._observed_at = observed_at
+        self, groups: Groups, run: Run, done: int, saved: Mapping[str, Any] | None, *host: Any
+    ) -> Engine:
+        """`host` is the model, the gradient scaler and how to announce a decision."""
+        torch_host = TorchHost(self._options.get("process_group"), *host)
+        engine = Engine(self._driver, torch_host, groups, run, self._options["extra"] or {})
+        engine._start(done, saved)
+        self._driver.begin()
+        self._engine, self._loss, self._batches = engine, None, 0
+        return engine
 
-    def _state(self) -> dict[str, Any]:
-        scheduler, observed_at = self._running.state_dict(), dict(self._observed_at)
-        return {"version": _VERSION, "scheduler": scheduler, "observed_at": observed_at}
-
-    def _collect(self, loss: Tensor) -> None:
+    def _collect(self, loss: Tensor, *, is_alone: bool) -> None:
         """Take the loss of one of the batches that make up the next update."""
-        self._losses.append(loss.detach().clone())
+        self._batches += 1
+        if is_alone and self._batches == 1:
+            self._loss = loss
+        elif self._driver.watches_loss:
+            # In float32 at least, since half precision would round the differences away.
+            wide = loss.detach() if loss.element_size() >= 4 else loss.detach().float()
+            self._loss = wide.clone() if self._loss is None else self._loss + wide
 
-    def _finish_update(self, weight: float = 1) -> None:
+    def _finish_update(self, engine: Engine, weight: float = 1, *, skipped: bool) -> None:
         """Step, with `weight` times the sum of the collected losses."""
-        losses, self._losses = self._losses, []
-        if losses and self._driver.watches_loss:
-            # Summed in float32 at least, since half precision would round the differences away.
-            wide = [loss if loss.element_size() >= 4 else loss.float() for loss in losses]
-            self._running.step(sum(wide[1:], wide[0]) * weight)
+        loss, self._loss, self._batches = self._loss, None, 0
+        if not self._driver.watches_loss:
+            loss = None
+        elif weight != 1 and loss is not None:
+            loss = loss * weight
+        if skipped:
+            engine._step(loss, 1, skipped=True)
         else:
-            self._running.step()
+            engine.step(loss)
 
-    def _evaluated(self, metrics: Mapping[str, Any]) -> None:
-        """Each metric counts once per step, so an evaluation repeated on resuming does not."""
-        for name, value in self._driver.watched(metrics).items():
-            if self._observed_at.get(name) != self.controller.step:
-                self._running.observe(name, value)
-                self._observed_at[name] = self.controller.step
+    def _evaluated(self, engine: Engine, metrics: Mapping[str, Any]) -> None:
+        watched = self._driver.other_metrics
+        self._driver.evaluated({k: single(k, v) if k in watched else v for k, v in metrics.items()})
+        engine._write()

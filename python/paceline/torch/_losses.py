@@ -1,159 +1,80 @@
-"""Bringing losses to the host without waiting for the device.
+"""Bringing a period's losses to the host without waiting for the device."""
 
-A period's losses collect in a Batch on their device. At the period's end it is summed across the
-ranks and a copy to the host is started; it is read a period later, when that copy is long done.
-"""
-
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from paceline._stored import field, list_field
-from paceline.control_file import Orders
 from paceline.torch._ranks import Ranks
 
-_ORDER_SLOTS = 5
 
+class Slots:
+    """A buffer on the losses' device, and two on the host that take turns.
 
-class Batch:
-    """The losses of consecutive steps. Its buffer is [losses, how many ranks gave each, orders]."""
+    All are made once. Work on a CUDA stream is in order, so the device's buffer may be refilled as
+    soon as its copy has been started.
+    """
 
-    def __init__(self, first_step: int, size: int, device: torch.device) -> None:
-        self.first_step = first_step
-        self._size = size
-        self._given: list[bool] = []
-        self._buffer = _zeros(2 * size + _ORDER_SLOTS, device)
-        self._sent = False
-        self._copied: torch.cuda.Event | None = None
+    def __init__(self, period: int, ranks: Ranks | None) -> None:
+        self._period, self._ranks = period, ranks
+        self._turn = 0
+        self._allocate(torch.device("cpu"))
 
-    @classmethod
-    def holding(
-        cls, first_step: int, losses: Sequence[float | None], size: int, device: torch.device
-    ) -> "Batch":
-        batch = cls(first_step, size, device)
-        for loss in losses:
-            batch.add(loss)
-        return batch
-
-    @property
-    def next_step(self) -> int:
-        return self.first_step + len(self._given)
-
-    @property
-    def is_full(self) -> bool:
-        return len(self._given) == self._size
-
-    def add(self, loss: Tensor | float | None) -> None:
-        if isinstance(loss, Tensor):
-            if self._buffer.is_cpu and not loss.is_cpu:
-                self._move_to(loss.device)
-            # Always a copy: the caller may change the tensor, as a CUDA graph does on each replay.
-            non_blocking = not self._buffer.is_cpu and not loss.is_cpu
-            self._buffer[len(self._given)].copy_(loss.detach().reshape(()), non_blocking)
-        elif loss is not None:
-            self._buffer[len(self._given)].fill_(loss)
-        self._given.append(loss is not None)
-
-    def send(self, ranks: Ranks | None, orders: Orders | None = None) -> None:
-        """Only kernels are launched here. Uploading a list would make the host wait."""
-        counts, size = self._buffer[self._size : 2 * self._size], self._size
-        counts.fill_(1)
-        for i, given in enumerate(self._given):
-            if not given:
-                counts[i].fill_(0)
-        if orders is not None:
-            rate, anneal, stop = orders
-            for i, value in enumerate([1, rate is not None, rate or 0, anneal or 0, stop]):
-                self._buffer[2 * size + i].fill_(value)
-        if ranks is not None:
-            if self._buffer.device.type != ranks.device.type:
-                self._move_to(ranks.device)
-            ranks.add_up(self._buffer)
-        source = self._buffer
-        self._buffer = torch.empty_like(source, device="cpu", pin_memory=source.is_cuda)
-        self._buffer.copy_(source, non_blocking=source.is_cuda)
-        if source.is_cuda:
-            self._copied = torch.cuda.current_stream(source.device).record_event()
-        self._sent = True
-
-    def read(self) -> tuple[list[float | None], Orders | None]:
-        """The mean losses, or this rank's own before `send`; and the first rank's orders."""
-        if self._copied is not None and not self._copied.query():
-            self._copied.synchronize()  # The host is a whole period ahead: the device stays busy.
-        values, size = self._buffer.tolist(), self._size
-        counts = values[size : 2 * size] if self._sent else self._given
-        losses = [total / n if n else None for total, n in zip(values, counts, strict=False)]
-        has_orders, has_rate, rate, anneal, stop = values[2 * size :]
-        orders = Orders(rate if has_rate else None, int(anneal) or None, bool(stop))
-        return losses, orders if has_orders else None
-
-    def _move_to(self, device: torch.device) -> None:
-        moved = _zeros(len(self._buffer), device)
-        if self._buffer.is_cpu:
-            for i, value in enumerate(self._buffer.tolist()):
+    def put(self, slot: int, loss: Tensor) -> None:
+        if self._buffer.is_cpu and not loss.is_cpu:
+            earlier = self.peek()
+            self._allocate(loss.device)
+            for index, value in enumerate(earlier):
                 if value != 0:
-                    moved[i].fill_(value)
-        else:
-            moved.copy_(self._buffer)
-        self._buffer = moved
+                    self.views[index].fill_(value)  # A kernel: an upload would make the host wait.
+        # Always a copy: the caller may change the tensor, as a CUDA graph does on each replay.
+        self.views[slot].copy_(loss.detach().reshape(()))
+
+    def send(self, addend: list[float] | None) -> Callable[[], list[float]]:
+        source = self._buffer
+        if not self._arrivals:
+            self._allocate_transfer(len(addend or self.views))
+        self._turn ^= 1
+        if addend is not None and self._ranks is not None:
+            staged, source = self._staged[self._turn], self._sums
+            staged.numpy()[:] = addend
+            source.copy_(staged, non_blocking=source.is_cuda)
+            self._summed_slots.add_(self._buffer.to(source.device))
+            self._buffer.zero_()
+            self._ranks.add_up_in_place(source)
+        arrival, values = self._arrivals[self._turn]
+        arrival.copy_(source, non_blocking=source.is_cuda)
+        copied = torch.cuda.current_stream(source.device).record_event() if source.is_cuda else None
+
+        def read() -> list[float]:
+            if copied is not None and not copied.query():
+                copied.synchronize()  # The host is a whole period ahead: the device stays busy.
+            return values()
+
+        return read
+
+    def peek(self) -> list[float]:
+        return self._buffer.tolist()
+
+    def _allocate(self, device: torch.device) -> None:
+        self._buffer = _zeros(self._period, device)
+        self.views = self._buffer.unbind()
+        self.is_cpu = self._buffer.is_cpu
+        self._arrivals: list[tuple[Tensor, Callable[[], list[float]]]] = []
+
+    def _allocate_transfer(self, size: int) -> None:
+        device = self._buffer.device if self._ranks is None else self._ranks.device
+        self._sums = _zeros(size, device)
+        self._summed_slots = self._sums[: self._period]
+        on_host = [_zeros(size, device, pinned=True) for _ in range(4)]
+        self._staged = on_host[:2]
+        self._arrivals = [(each, each.numpy().tolist) for each in on_host[2:]]
 
 
-class LossQueue:
-    """The two batches that the rules have yet to see: the one on its way, and the one filling."""
-
-    def __init__(self) -> None:
-        self.sent: Batch | None = None
-        self.filling: Batch | None = None
-
-    @property
-    def is_empty(self) -> bool:
-        return self.sent is None and self.filling is None
-
-    def add(self, step: int, loss: Tensor | float | None, period: int) -> Batch | None:
-        """Take the loss of `step`, and return the batch if that ends a period."""
-        latest = self.filling or self.sent
-        if latest is not None and latest.next_step != step:  # The controller was moved by hand.
-            self.sent = self.filling = None
-        if self.filling is None:
-            device = loss.device if isinstance(loss, Tensor) else _CPU
-            self.filling = Batch(step, period - step % period, device)
-        self.filling.add(loss)
-        if not self.filling.is_full:
-            return None
-        full, self.filling = self.filling, None
-        return full
-
-    def state_dict(self, step: int) -> dict[str, Any]:
-        latest = self.filling or self.sent
-        current = latest is not None and latest.next_step == step
-        return {
-            name: batch.read()[0] if batch is not None and current else []
-            for name, batch in [("sent", self.sent), ("filling", self.filling)]
-        }
-
-    @classmethod
-    def from_state(cls, state: object, step: int, period: int) -> "LossQueue":
-        sent, filling = (
-            list_field(field(state, "losses", dict), name, float, int, type(None))
-            for name in ("sent", "filling")
-        )
-        if len(sent) + len(filling) > step:
-            raise ValueError(f"state is damaged: it holds more losses than its {step} steps gave")
-        queue, first = cls(), step - len(filling)
-        if filling:
-            size = len(filling) + period - step % period
-            queue.filling = Batch.holding(first, filling, size, _CPU)
-        if sent:
-            queue.sent = Batch.holding(first - len(sent), sent, len(sent), _CPU)
-        return queue
-
-
-_CPU = torch.device("cpu")
-
-
-def _zeros(size: int, device: torch.device) -> Tensor:
+def _zeros(size: int, device: torch.device, *, pinned: bool = False) -> Tensor:
+    """With `pinned`, on the host, for copies to and from `device`."""
     dtype = torch.float32 if device.type == "mps" else torch.float64
     with torch.inference_mode(False):
+        if pinned:
+            return torch.zeros(size, dtype=dtype, device="cpu", pin_memory=device.type == "cuda")
         return torch.zeros(size, dtype=dtype, device=device)

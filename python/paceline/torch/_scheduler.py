@@ -1,44 +1,48 @@
 """An LRScheduler that a paceline plan drives."""
 
-import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, SupportsFloat
+from typing import Any
 
 import torch
-from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from paceline._arguments import is_number, whole, within
-from paceline._core import Controller
-from paceline._driver import LOSS, ControlPath, Driver, Plan, ScheduleLike
-from paceline._stored import check_version, field, list_field
-from paceline._text import listing
+from paceline._driver import ControlPath, Driver, Plan, Run, stored
+from paceline.deadline import Deadline
+from paceline.snapshots import Snapshots
+from paceline.torch._engine import Engine, saved_groups
 from paceline.torch._groups import Groups
-from paceline.torch._losses import Batch, LossQueue
-from paceline.torch._ranks import Ranks, calls_per_update, is_distributed
-
-_VERSION = 1
-_DEFAULT_PERIOD = 32
-_MAX_PERIOD = 1_000_000
-_WARN_WITHOUT_LOSS, _FAIL_WITHOUT_LOSS = 10, 100
+from paceline.torch._host import TorchHost
+from paceline.torch._ranks import calls_per_update, is_under_accelerate
 
 
-class Scheduler(LRScheduler):
+class Scheduler(Engine, LRScheduler):  # type: ignore[misc]
     """Set optimizers' rates from a plan. Call `step(loss)` once after each update.
+
+    >>> optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.5)
+    >>> scheduler = Scheduler(optimizer, "linear(lr, 0, total)", total=4)
+    >>> scheduler.step(1.0)
+    >>> scheduler.get_last_lr()
+    [0.375]
 
     Args:
         optimizer: An optimizer, or a list of them. The plan gives the rate of the group whose
-            initial rate is the largest, and every other group keeps its ratio to that one.
-        plan: A schedule, its text, a number or a `Controller`.
+            initial rate is the largest, which is `lr`. The others keep their ratio to that one.
+        plan: A schedule, a number or a `Controller`; the text of one; or a function of the run.
         extra: Schedules for other group keys, such as `{"weight_decay": s, "betas[0]": s}`.
         sync_every: How many losses come to the host at a time. A decision takes effect at most two
             such periods late. The default is 32 for accelerator tensors and distributed runs, and
             otherwise 1, which reads each loss and acts on it at once.
-        scaler: A `GradScaler`. Call `step` after `scaler.update()`, and a skipped update neither
-            advances the schedule nor feeds a rule. This reads the scale on the host at each step.
+        scaler: A `GradScaler`. Call `step` after `scaler.update()`, and a skipped update does not
+            advance the schedule. This reads the scale on the host at each step.
         process_group: The ranks that average their losses; by default, all.
         control_file: A file of orders, as `paceline.ControlFile` reads.
+        total, epoch: The run's and an epoch's length, for a plan that uses these names.
+        schedules: A schedule of its own for a group, by its index across the optimizers.
+        rewarm: The steps of a `Rewarm`, if a resume finds that the plan has raised the rate.
+        deadline: A `Deadline`, by which the run is to have cooled down and stopped.
+        model: The module whose buffers a `Rollback` restores, besides the optimizers' weights.
+        snapshots: How many `Snapshots` to keep for a `Rollback`, and how far apart.
     """
 
     def __init__(
@@ -46,126 +50,105 @@ class Scheduler(LRScheduler):
         optimizer: Optimizer | Sequence[Optimizer],
         plan: Plan,
         *,
-        extra: Mapping[str, ScheduleLike] | None = None,
+        extra: Mapping[str, Plan] | None = None,
         sync_every: int | None = None,
         scaler: "torch.amp.GradScaler | None" = None,
         process_group: "torch.distributed.ProcessGroup | None" = None,
         control_file: ControlPath = None,
+        total: int | None = None,
+        epoch: int | None = None,
+        schedules: Mapping[int, Plan] | None = None,
+        rewarm: int | None = None,
+        deadline: Deadline | None = None,
+        model: torch.nn.Module | None = None,
+        snapshots: Snapshots | None = None,
     ) -> None:
         # The base class's constructor takes one optimizer, patches it and steps: it is not called.
-        if sync_every is not None:
-            sync_every = whole("sync_every", sync_every, 1, _MAX_PERIOD)
-        self._driver = Driver(plan, control_file)
-        self._controller = self._driver.controller
-        self._extra = dict(extra or {})
-        self._sync_every = sync_every
-        self._period = sync_every or 1
-        self._scaler = scaler
+        shared: dict[str, Any] = {
+            "sync_every": sync_every,
+            "rewarm": rewarm,
+            "snapshots": snapshots,
+        }
+        driver = Driver(plan, TorchHost, control_file=control_file, deadline=deadline, **shared)
+        self._options = shared | {"extra": dict(extra or {}), "schedules": dict(schedules or {})}
+        self._options |= {"total": total, "epoch": epoch}
+        groups = Groups(optimizer, driver, self._options["schedules"])
+        run, host = (
+            Run.from_arguments(total=total, epoch=epoch),
+            TorchHost(process_group, model, scaler),
+        )
+        Engine.__init__(self, driver, host, groups, run, self._options["extra"])
         self._loss_scale = None if scaler is None else scaler.get_scale()
-        self._process_group = process_group
-        self._ranks: Ranks | None = None
-        self._queue = LossQueue()
         self._step_count = 0  # accelerate adds to this; nothing reads it.
         self._repeats_to_ignore = 0
-        self._steps_without_loss = 0
-        self._awaits_loss = self._driver.watches_loss
-        self._is_direct = False  # Whether a step with a number needs nothing but the controller.
-        self.attach(optimizer)
-        self._settle()
+        self._first_update_hooks: list[Any] = []
+        self._start(None if groups.were_driven else 0, None)
+        self._await_first_update()
 
     @property
-    def controller(self) -> Controller:
-        return self._controller
+    def optimizer(self) -> Any:  # type: ignore[override]
+        return self._optimizers[0]
 
-    @property
-    def stopped(self) -> bool:
-        """Whether the run has been told to stop. It turns true at the same step on every rank."""
-        return self._controller.stopped
-
-    def step(self, loss: Tensor | SupportsFloat | None = None) -> None:
-        """Say that one update is done, with this loss, and set the rates for the next."""
-        if self._is_direct and (loss is None or type(loss) is float):
-            controller = self._controller
-            self._groups.write(controller.advance(loss))
-            if controller._events_recorded != self._driver.reported:
-                self._driver.report()
-        else:
-            self._step(None if loss is None else _single("loss", loss))
-
-    def observe(self, metric: str, value: Tensor | SupportsFloat) -> None:
-        """Feed the rules on `metric` now. Every rank must call this: the value is averaged."""
-        if metric not in self._controller.metrics:
-            known = listing(self._controller.metrics)
-            raise ValueError(
-                f"no rule watches {metric!r} (the rules watch: {known}). "
-                f"Correct the name, or add Rule(..., metric={metric!r}) to the plan"
-            )
-        number = _as_float(_single(metric, value))
-        ranks = self._find_ranks()
-        self._controller.observe(metric, number if ranks is None else ranks.mean(number))
-        self._awaits_loss &= metric != LOSS
-        self._settle()
+    @optimizer.setter
+    def optimizer(self, optimizer: Optimizer) -> None:
+        self._optimizers[0] = optimizer  # A wrapper round the same groups, as trainers set.
 
     def attach(self, optimizer: Optimizer | Sequence[Optimizer]) -> None:
         """Move to other optimizers. The step, the cuts and the rules carry on."""
-        self._groups = Groups(optimizer, self._controller, self._extra)
-        self.optimizer = self._groups.optimizers[0]
+        self._take(Groups(optimizer, self._driver, self._options["schedules"]))
+        self._groups.follow()
+        self._driver.forget_snapshots()
+        self._await_first_update()
+        self._write()
 
-    def get_last_lr(self) -> list[float | Tensor]:
-        """Each group's rate, across all the optimizers, as floats and without a host read."""
-        return list(self._groups.rates())
+    def get_lr(self) -> list[float | torch.Tensor]:
+        return self.get_last_lr()
 
-    get_lr = get_last_lr
+    get_last_host_lrs = get_lr  # What torchtitan logs.
 
     @property
     def last_epoch(self) -> int:  # type: ignore[override]
-        return self._controller.step
+        return self.controller.step
+
+    @last_epoch.setter
+    def last_epoch(self, step: int) -> None:
+        if step < 0:  # As SequentialLR makes it, to undo the first step of torch's own schedulers.
+            raise TypeError(
+                "a paceline Scheduler cannot be a part of SequentialLR. Join the stages in one plan "
+                "with paceline.chain"
+            )
+        self.controller.seek(step)
+        self._write()
 
     @property
     def base_lrs(self) -> list[float]:  # type: ignore[override]
-        return self._groups.initial_rates()
+        return [row[0] or 0.0 for row in self._groups.state()]
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain builtins. Makes no collective, so one rank alone may call it."""
-        return {
-            "version": _VERSION,
-            "controller": self._controller.state_dict(),
-            "reference_rate": self._groups.reference,
-            "initial_rates": self._groups.initial_rates(),
-            "losses": self._queue.state_dict(self._controller.step),
-            "loss_scale": self._loss_scale,
-        }
+        """Plain builtins, always under the same keys. One rank alone may call it."""
+        return {**Engine.state_dict(self), "loss_scale": self._loss_scale}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Restore all of the state and set the rates, or raise ValueError and change nothing."""
-        check_version(state_dict, _VERSION)
-        saved = field(state_dict, "controller", dict)
-        reference = within("reference_rate", field(state_dict, "reference_rate", float, int), 0)
-        initial_rates = list_field(state_dict, "initial_rates", float, int)
-        loss_scale = field(state_dict, "loss_scale", float, int, type(None))
-        period = self._sync_every or _DEFAULT_PERIOD
-        queue = LossQueue.from_state(state_dict, field(saved, "step", int), period)
-        self._driver.load(saved)
-        self._queue, self._is_direct = queue, False
-        if not queue.is_empty:
-            self._period = period
-        if self._scaler is not None and loss_scale is not None:
+        state = stored.upgraded(state_dict)
+        rows, reference = saved_groups(state)
+        loss_scale = stored.field(state, "loss_scale", float, int, type(None))
+        # An optimizer that was loaded first showed the plan a later rate than its own `lr`.
+        lr = self._groups.reference_after(rows, reference)
+        self._driver.load_state_dict(state, self._run.with_lr(lr))
+        self._groups.load(rows, reference)
+        self._take(self._groups)
+        if self._host.scaler is not None and loss_scale is not None:
             self._loss_scale = loss_scale
-        # The reference group may since have been outgrown or removed. But optimizers that were
-        # built with other rates than the saved ones keep their own reference.
-        if {*self._groups.initial_rates()} <= {reference, *initial_rates}:
-            self._groups.set_reference(reference)
-        self._settle()
+        self._await_first_update()
+        self._write()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        options = {
-            "extra": self._extra,
-            "sync_every": self._sync_every,
-            "scaler": self._scaler,
-            "process_group": self._process_group,
-            "control_file": self._driver.control_file and self._driver.control_file.path,
-        }
-        arguments = (self._groups.optimizers, self._controller, options, self.state_dict())
+        """Without a deadline, which belongs to one job."""
+        host, file = self._host, self._driver.control_file
+        options = self._options | {"scaler": host.scaler, "process_group": host.process_group}
+        options |= {"model": host.model, "control_file": file and file.path}
+        arguments = (self._optimizers, self.controller, options, self.state_dict())
         return object.__new__, (type(self),), arguments
 
     def __setstate__(self, arguments: tuple[Any, ...]) -> None:
@@ -173,110 +156,36 @@ class Scheduler(LRScheduler):
         Scheduler.__init__(self, optimizers, controller, **options)
         self.load_state_dict(state)
 
-    def _step(self, loss: Tensor | float | None) -> None:
-        ranks = self._find_ranks()
-        if (ranks is not None and self._is_repeat()) or self._was_skipped():
-            return
-        if self._awaits_loss:
-            self._count_missing_loss(loss)
-        if isinstance(loss, Tensor):
-            if not self._driver.watches_loss:
-                loss = None
-            elif not loss.is_cpu:
-                self._period = self._sync_every or _DEFAULT_PERIOD
-        has_orders = self._driver.control_file is not None
-        if ranks is None:
-            queued = self._driver.watches_loss and self._period > 1
-        else:
-            queued = self._driver.watches_loss or has_orders
-        queued |= not self._queue.is_empty
-        if queued:
-            self._enqueue(loss, ranks)
-        else:
-            self._controller.advance(None if loss is None else _as_float(loss))
-        self._is_direct = not (queued or has_orders or ranks or self._scaler or self._awaits_loss)
-        self._settle()
+    def _await_first_update(self) -> None:
+        """The first snapshot waits until then, since the model may be loaded after the scheduler."""
+        self._leave_the_short_ways()
+        if self._driver.keeps_snapshots and not self._first_update_hooks:
+            begin = torch.compiler.disable(lambda *_: self._driver.begin())
+            self._first_update_hooks = [
+                o.register_step_pre_hook(begin) for o in self._groups.innermost()
+            ]
 
-    def _enqueue(self, loss: Tensor | float | None, ranks: Ranks | None) -> None:
-        step = self._controller.step
-        self._controller._advance_ahead()
-        if (full := self._queue.add(step, loss, self._period)) is None:
-            return
-        control_file = self._driver.control_file
-        reads_orders = ranks is not None and ranks.is_first and self._driver.look_is_due()
-        full.send(ranks, control_file._orders() if control_file and reads_orders else None)
-        earlier, self._queue.sent = self._queue.sent, full if self._period > 1 else None
-        if earlier is not None:
-            self._deliver(earlier)
-        if self._period == 1:
-            self._deliver(full)
-        if not self._driver.watches_loss and (ranks is None or control_file is None):
-            self._queue.sent = None  # Left from a checkpoint of a plan that watched the loss.
+    def _step(self, loss: Any, by: int, *, skipped: bool = False) -> None:
+        while self._first_update_hooks:
+            self._first_update_hooks.pop().remove()
+        if self._host.ranks() is not None:
+            is_repeat = self._repeats_to_ignore > 0
+            self._repeats_to_ignore = (self._repeats_to_ignore or calls_per_update()) - 1
+            if is_repeat:
+                return
+        Engine._step(self, loss, by, skipped=self._was_skipped())
+        if self._loss_scale is not None and self._driver.keeps_snapshots:
+            self._loss_scale = self._host.scaler.get_scale()  # A rollback sets it.
 
-    def _deliver(self, batch: Batch) -> None:
-        losses, orders = batch.read()
-        self._controller._deliver(batch.first_step, losses)
-        if orders is not None:
-            self._controller._obey(*orders)
-
-    def _settle(self) -> None:
-        if is_distributed():
-            self._driver.report()  # Orders come from the first rank, with the losses.
-        else:
-            self._driver.settle()
-        self._groups.refresh()
-
-    def _find_ranks(self) -> Ranks | None:
-        """Asked late, because a process group may be started after the scheduler is built."""
-        if not is_distributed():
-            self._ranks = None
-        elif self._ranks is None:
-            devices = (weight.device for group in self._groups for weight in group["params"])
-            self._ranks = Ranks(self._process_group, next(devices, torch.device("cpu")))
-            self._period = self._sync_every or _DEFAULT_PERIOD
-        return self._ranks
-
-    def _is_repeat(self) -> bool:
-        is_repeat = self._repeats_to_ignore > 0
-        self._repeats_to_ignore = (self._repeats_to_ignore or calls_per_update()) - 1
-        return is_repeat
+    def _is_every_step_plain(self) -> bool:
+        may_repeat = self._host.ranks() is not None and is_under_accelerate()
+        return self._host.scaler is None and not may_repeat
 
     def _was_skipped(self) -> bool:
         """A skip lowers the scale. Step hooks cannot tell: fused Adam runs them anyway."""
-        if self._scaler is None or self._loss_scale is None:
+        if (scaler := self._host.scaler) is None or self._loss_scale is None:
             return False
-        previous, self._loss_scale = self._loss_scale, self._scaler.get_scale()
+        previous, self._loss_scale = self._loss_scale, scaler.get_scale()
         fell = self._loss_scale < previous or self._loss_scale == 0
         # A scale that was loaded or set by hand may fall too, but leaves the count of good steps.
-        return fell and self._scaler.state_dict()["_growth_tracker"] == 0
-
-    def _count_missing_loss(self, loss: object) -> None:
-        if loss is not None:
-            self._awaits_loss = False
-            return
-        self._steps_without_loss += 1
-        message = (
-            f"rules watch the loss, but {self._steps_without_loss} steps gave none. Call "
-            "step(loss), or give those rules the metric= that you pass to observe()"
-        )
-        if self._steps_without_loss >= _FAIL_WITHOUT_LOSS:
-            raise ValueError(message)
-        if self._steps_without_loss == _WARN_WITHOUT_LOSS:
-            warnings.warn(message, stacklevel=4)
-
-
-def _single(name: str, value: object) -> Tensor | float:
-    if isinstance(value, Tensor):
-        if value.numel() != 1 or value.is_complex():
-            raise ValueError(
-                f"{name} must be one real number, got a {value.dtype} tensor of shape "
-                f"{tuple(value.shape)}. Reduce it first, as with .mean()"
-            )
-        return value
-    if not is_number(value):
-        raise TypeError(f"{name} must be a tensor or a number, got {type(value).__name__}")
-    return float(value)
-
-
-def _as_float(value: Tensor | float) -> float:
-    return float(value.item()) if isinstance(value, Tensor) else value
+        return bool(fell and scaler.state_dict()["_growth_tracker"] == 0)

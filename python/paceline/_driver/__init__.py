@@ -1,0 +1,19 @@
+"""Every decision that the adapters share, whatever the framework."""
+
+from paceline._driver.driver import LOSS, ControlPath, Driver
+from paceline._driver.host import Host
+from paceline._driver.plans import Plan, Run, ScheduleLike, to_controller, to_schedule
+from paceline._driver.reporting import logger
+
+__all__ = [
+    "LOSS",
+    "ControlPath",
+    "Driver",
+    "Host",
+    "Plan",
+    "Run",
+    "ScheduleLike",
+    "logger",
+    "to_controller",
+    "to_schedule",
+]

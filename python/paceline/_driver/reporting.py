@@ -1,0 +1,52 @@
+"""What the user is told: a controller's events, and doubts about a plan."""
+
+import logging
+import warnings
+
+from paceline._core import Controller, Event, Patience, Reins
+from paceline._driver.host import Host
+from paceline._text import inert
+
+logger = logging.getLogger("paceline")
+
+_REMARKS = ("plateau", "nonfinite")
+_SHORT_PATIENCE = 20
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, stacklevel=3)
+
+
+def report(reins: Reins, host: Host) -> None:
+    for event in reins.take_events():
+        level = logging.WARNING if event.kind in ("nonfinite", "rollback") else logging.INFO
+        line = _describe(event)
+        logger.log(level, "%s", line, extra={"paceline_event": event})
+        if event.kind not in _REMARKS:
+            host.announce(event, None if logger.isEnabledFor(level) else f"paceline: {line}")
+    for notice in reins.take_notices():
+        warn(notice)
+
+
+def _describe(event: Event) -> str:
+    text = f"step {event.step}: {event.kind}"
+    if event.metric is not None and event.value is not None:
+        text += f" ({inert(event.metric)} = {event.value:.6g})"
+    elif event.kind == "peak" and event.value is not None:
+        text += f" (found {event.value:.3g})"
+    if event.new_rate != event.old_rate:
+        text += f", rate {event.old_rate:.6g} -> {event.new_rate:.6g}"
+    return text
+
+
+def doubt_short_patience(controller: Controller) -> None:
+    """For a host that gives the loss of each update."""
+    for rule in controller.rules:
+        if rule.metric != "loss" or rule.action is None:
+            continue
+        if isinstance(detector := rule.detector, Patience) and detector.patience < _SHORT_PATIENCE:
+            warn(
+                f"{rule!r} gets the loss of every update, whose noise alone will fire it again and "
+                "again. To count epochs, give it metric='val_loss', or the callback unit='epoch'. "
+                "For each update's loss, use Plateau() or Trend(window)"
+            )

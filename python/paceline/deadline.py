@@ -1,0 +1,34 @@
+"""A limit on a job's wall-clock time."""
+
+import time
+from collections.abc import Callable
+
+from paceline._arguments import finite, positive, within
+
+__all__ = ["Deadline"]
+
+
+class Deadline:
+    """Cool down and stop within `seconds` from now. Pass it to any `Scheduler` as `deadline=`.
+
+    Over the last `cooldown` share of that time, the rate falls in a line to 0, or follows the plan
+    where that is lower. `clock` gives the time in seconds.
+
+    >>> Deadline(4 * 3600, cooldown=0.1)
+    Deadline(14400.0, cooldown=0.1)
+    """
+
+    def __init__(
+        self, seconds: float, cooldown: float = 0.2, *, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self.seconds = positive("Deadline: seconds", seconds)
+        self.cooldown = within("Deadline: cooldown", cooldown, 0, 1)
+        self._clock = clock
+        self._start = finite("Deadline: what the clock gives", clock())
+
+    def elapsed(self) -> float:
+        """The seconds since this deadline was made."""
+        return self._clock() - self._start
+
+    def __repr__(self) -> str:
+        return f"Deadline({self.seconds!r}, cooldown={self.cooldown!r})"

@@ -1,0 +1,30 @@
+"""How many copies of the weights a `Rollback` may go back to."""
+
+from paceline._arguments import whole
+
+__all__ = ["Snapshots"]
+
+
+class Snapshots:
+    """Settings for the snapshots that a scheduler keeps in host memory. Pass it as `snapshots=`.
+
+    Args:
+        count: How many to keep. They are spaced ever wider, back to half of the run so far.
+        every: The updates between two of them. By default it is 1/16 of the updates since training
+            started or resumed, but from 64 to 1,000.
+        max_bytes: The most memory that they may take in this process; fewer are kept if need be.
+            By default, the processes on one machine share half of its memory.
+
+    >>> Snapshots(3, every=500)
+    Snapshots(3, every=500, max_bytes=None)
+    """
+
+    def __init__(
+        self, count: int = 5, *, every: int | None = None, max_bytes: int | None = None
+    ) -> None:
+        self.count = whole("Snapshots: count", count, 2, 1000)
+        self.every = None if every is None else whole("Snapshots: every", every, 1)
+        self.max_bytes = None if max_bytes is None else whole("Snapshots: max_bytes", max_bytes, 1)
+
+    def __repr__(self) -> str:
+        return f"Snapshots({self.count}, every={self.every}, max_bytes={self.max_bytes})"

@@ -1,0 +1,147 @@
+"""A driver joined to optimizers: what the plain scheduler and the trainers' callbacks all step."""
+
+from collections.abc import Mapping
+from typing import Any, SupportsFloat
+
+import torch
+from torch import Tensor
+
+from paceline._arguments import within
+from paceline._core import Controller, write_rates
+from paceline._driver import Driver, Plan, Run, stored
+from paceline.torch._groups import Groups
+from paceline.torch._host import TorchHost
+from paceline.torch._tensors import single
+
+_NUMBER = float, int
+_GROUP_ROW = _NUMBER, _NUMBER, _NUMBER, (*_NUMBER, type(None))
+
+# `detach` is a tensor operation too, and `torch.no_grad()` costs more than the copy does.
+_set_grad_enabled, _is_grad_enabled = torch._C._set_grad_enabled, torch.is_grad_enabled
+
+
+class Engine:
+    # An update that needs nothing unusual takes one of two short ways through `step`.
+    _reads_at_once = False
+    _slots: tuple[Tensor, ...] = ()
+
+    def __init__(
+        self, driver: Driver, host: TorchHost, groups: Groups, run: Run, extra: Mapping[str, Plan]
+    ) -> None:
+        self._driver, self._host, self._run, self._extra = driver, host, run, extra
+        self._take(groups)
+
+    @property
+    def controller(self) -> Controller:
+        return self._driver.controller
+
+    @property
+    def stopped(self) -> bool:
+        """Whether the run has been told to stop. It turns true at the same step on every rank."""
+        return self._driver.stopped
+
+    def step(self, loss: Tensor | SupportsFloat | None = None, *, by: int = 1) -> None:
+        """Say that one update is done, with this loss, and set the rates for the next.
+
+        The plan's step moves by `by`, which may count the update's tokens or samples.
+        """
+        if self._reads_at_once:
+            if loss is None or type(loss) is float:
+                rate = self._lane.step(loss, by)
+            elif type(loss) is not Tensor:
+                return self._step(loss, by)
+            elif not self._watches_loss:
+                rate = self._lane.step(None, by)
+            elif loss.is_cpu and not loss.ndim:
+                rate = self._lane.step(loss.item(), by)
+            else:
+                return self._step(loss, by)
+        elif type(loss) is Tensor and self._slots and not loss.ndim and loss.is_cpu is self._is_cpu:
+            slot = self._slots[self._lane.ticks % self._period]
+            if loss.requires_grad and _is_grad_enabled():
+                try:
+                    _set_grad_enabled(False)
+                    slot.copy_(loss)
+                finally:
+                    _set_grad_enabled(True)
+            else:
+                slot.copy_(loss)
+            rate = self._lane.defer(by, self._period)
+        else:
+            return self._step(loss, by)
+        if rate is None:
+            self._driver.after_step()
+            rate = self._driver.controller.rate
+        if not (self._are_plain and write_rates(self._optimizers, self._records, rate)):
+            self._groups.write()
+        return None
+
+    def observe(self, metric: str, value: Tensor | SupportsFloat | None) -> None:
+        """Feed the rules on `metric` now. Every rank must call this: their values are averaged."""
+        self._driver.observe(metric, single(metric, value))
+        self._write()
+
+    def get_last_lr(self) -> list[float | Tensor]:
+        """Each group's rate, across all the optimizers, as floats and without a host read."""
+        return list(self._groups.rates())
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain builtins, always under the same keys. One rank alone may call it."""
+        own = {"reference_rate": self._groups.reference, "groups": self._groups.state()}
+        return {**self._driver.state_dict(), **own, "loss_scale": None}
+
+    def _take(self, groups: Groups) -> None:
+        groups.fit_to(self._run.with_lr(groups.reference), self._extra)
+        self._groups, self._optimizers, self._records = groups, groups.optimizers, groups.records
+        self._host.optimizers, self._are_plain = groups.optimizers, groups.are_plain
+
+    def _start(self, done: int | None, saved: Mapping[str, Any] | None) -> None:
+        saved = self._driver.start(
+            self._host, self._run.with_lr(self._groups.reference), done, saved
+        )
+        if self._driver.keeps_snapshots:
+            self._host.check_that_it_can_roll_back()
+        if saved is not None:
+            self._groups.load(*saved_groups(saved))
+        self._groups.follow()
+        self._leave_the_short_ways()
+        self._write()
+
+    def _step(self, loss: Any, by: int, *, skipped: bool = False) -> None:
+        driver = self._driver
+        try:
+            driver.step(single("loss", loss), by, skipped=skipped)
+        finally:
+            self._leave_the_short_ways()
+        self._write()
+        if not (driver.has_clear_lane and self._is_every_step_plain()):
+            return
+        self._lane, self._watches_loss = driver.lane, driver.watches_loss
+        if driver.late is not None and driver.late.period > 1:
+            carrier: Any = driver.late.carrier
+            self._slots, self._is_cpu, self._period = (
+                carrier.views,
+                carrier.is_cpu,
+                driver.late.period,
+            )
+        elif driver.late is None:
+            self._reads_at_once = driver.reads_at_once
+
+    def _is_every_step_plain(self) -> bool:
+        return True
+
+    def _leave_the_short_ways(self) -> None:
+        self._reads_at_once, self._slots = False, ()
+
+    def _write(self) -> None:
+        rate = self._driver.controller.rate
+        if not (self._are_plain and write_rates(self._optimizers, self._records, rate)):
+            self._groups.write()
+
+
+def saved_groups(state: Mapping[str, Any]) -> tuple[list[list[Any]], float]:
+    rows = stored.rows_in(state, "groups", *_GROUP_ROW)
+    for row in rows:
+        within("state: each group's rate and ratio", min(row[:2]), 0)
+        within("state: each group's rate and ratio", sum(row[:2]), 0)
+    return rows, within("state: reference_rate", stored.field(state, "reference_rate", *_NUMBER), 0)

@@ -1,0 +1,52 @@
+"""Schedules for other keys of a parameter group than its rate."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from paceline._core import Schedule
+from paceline._text import listing
+
+Group = dict[str, Any]
+
+
+class Extra(NamedTuple):
+    key: str
+    position: int | None
+    schedule: Schedule
+
+    def value_in(self, group: Group) -> float | Tensor | None:
+        value = group.get(self.key)
+        if self.position is not None:
+            has_position = isinstance(value, tuple | list) and self.position < len(value)
+            value = group[self.key][self.position] if has_position else None
+        is_number = isinstance(value, int | float | Tensor) and not isinstance(value, bool)
+        return value if is_number else None
+
+    def put(self, group: Group, value: float | Tensor) -> None:
+        if self.position is None:
+            group[self.key] = value
+        else:
+            values = list(group[self.key])
+            values[self.position] = value
+            group[self.key] = tuple(values)
+
+
+def read_extra(name: str, schedule: Schedule, groups: Iterable[Group]) -> Extra:
+    known = {
+        key if position is None else f"{key}[{position}]"
+        for group in groups
+        for key in group.keys() - {"params", "param_names", "lr", "initial_lr"}
+        for position in [
+            None,
+            *range(len(group[key]) if isinstance(group[key], tuple | list) else 0),
+        ]
+        if Extra(key, position, schedule).value_in(group) is not None
+    }
+    if name not in known:
+        raise ValueError(f"extra: no group has a number at {name!r}. Use: {listing(sorted(known))}")
+    schedule(0)  # Fails now, before any group has changed.
+    indexed = re.fullmatch(r"(\w+)\[(\d+)\]", name)
+    return Extra(indexed[1], int(indexed[2]), schedule) if indexed else Extra(name, None, schedule)
