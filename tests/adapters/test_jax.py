@@ -1,84 +1,14 @@
-"""The same plan gives the same rates everywhere."""
-
 import jax
 import jax.numpy as jnp
-import keras_support
 import numpy as np
 import optax
 import pytest
-import tensorflow.compat.v1 as tf
-import tensorpack_support
-import test_lightning
-import test_tf1
-import test_transformers
-import torch_support
-from support import rates_of
+from ranks import agreed_by
 
 import paceline as pace
 import paceline.jax
-import paceline.keras
-import paceline.tensorpack
-import paceline.tf1
-import paceline.torch
 
 SCHEDULE = pace.warmup(pace.sgdr(0.1, 0.01, 8, peak_decay=0.9), 3, start=0.01)
-LOSSES = [float(loss) for loss in np.random.default_rng(3).integers(1, 9, 30)]
-
-
-def make_plan():
-    return pace.Controller(SCHEDULE, pace.Rule(pace.Trend(4), pace.Cut(0.7)))
-
-
-def in_torch(plan, _):
-    optimizer = torch_support.sgd()
-    return torch_support.train(optimizer, paceline.torch.Scheduler(optimizer, plan), LOSSES)
-
-
-def in_lightning(plan, folder):
-    return test_lightning.fit(plan, LOSSES, folder)[0]
-
-
-def in_transformers(plan, folder):
-    return test_transformers.train(plan, LOSSES, folder)[0]
-
-
-def in_keras(plan, _):
-    return keras_support.fit(keras_support.probe(), LOSSES, paceline.keras.Scheduler(plan))
-
-
-def in_tensorpack(plan, _):
-    scheduler = paceline.tensorpack.Scheduler("learning_rate", plan, loss="cost")
-    return tensorpack_support.train(lambda: [scheduler], losses=LOSSES)
-
-
-def in_tf1(plan, _):
-    with tf.Graph().as_default():
-        probe, weights = test_tf1.Probe(), [0]
-        hook = paceline.tf1.SchedulerHook(probe.rate, plan, loss=probe.loss)
-        with tf.train.MonitoredTrainingSession(hooks=[hook]) as session:
-            for loss in LOSSES:
-                session.run(probe.train, {probe.label: loss})
-                weights.append(session.run(probe.weight))
-    return -np.diff(weights)
-
-
-def in_jax(plan, _):
-    optimizer = optax.inject_hyperparams(optax.sgd)(learning_rate=plan.rate)
-    state, update, rates = optimizer.init(jnp.zeros(())), jax.jit(optimizer.update), []
-    for loss in LOSSES:
-        move, state = update(jnp.ones(()), state)
-        rates.append(-move)
-        state.hyperparams["learning_rate"] = jnp.asarray(plan.advance(loss), jnp.float32)
-    return rates
-
-
-@pytest.mark.parametrize(
-    "run", [in_torch, in_lightning, in_transformers, in_keras, in_tensorpack, in_tf1, in_jax]
-)
-def test_the_same_plan_gives_the_same_rates(run, tmp_path):
-    alone, plan = make_plan(), make_plan()
-    np.testing.assert_allclose(run(plan, tmp_path), rates_of(alone, LOSSES), atol=1e-7)
-    assert plan.events == alone.events != []
 
 
 @pytest.mark.parametrize("make", [optax.sgd, optax.inject_hyperparams(optax.sgd)])
@@ -96,3 +26,46 @@ def test_a_jax_schedule_is_an_optax_rate_under_jit(make):
 def test_a_jax_table_past_the_limit_is_refused():
     with pytest.raises(ValueError, match="inject_hyperparams"):
         paceline.jax.schedule(SCHEDULE, 2**24 + 1)
+
+
+def test_a_loss_is_not_read_until_a_period_after_its_own():
+    plan = pace.Controller(0.1, pace.Rule(pace.LastK(1)))
+    scheduler = paceline.jax.Scheduler(plan, sync_every=4)
+    losses = list(jnp.arange(8.0))
+    for loss in losses[:7]:
+        scheduler.step(loss)
+    assert plan.events == []
+    assert [loss._npy_value for loss in losses] == [None] * 8  # Where JAX keeps what it has read.
+    scheduler.step(losses[7])
+    assert [event.value for event in plan.events] == [0, 1, 2, 3]
+
+
+def test_a_loop_reads_a_rollback_as_a_request():
+    scheduler = paceline.jax.Scheduler(
+        "Controller(0.1, Rule(NonFinite(2), Rollback()))", sync_every=4
+    )
+    requests = []
+    for step in range(12):
+        scheduler.step(jnp.array(jnp.nan if 2 <= step < 8 else 1.0))
+        requests.append(scheduler.take_rollback())
+    assert (requests, scheduler.rate) == ([None] * 7 + [2] + [None] * 4, 0.05)
+
+
+def test_misuse_gets_an_error_that_says_what_to_do():
+    scheduler = paceline.jax.Scheduler(0.1)
+    with pytest.raises(ValueError, match=r"shape \(2,\). Reduce it"):
+        scheduler.step(jnp.ones(2))
+    with pytest.raises(TypeError, match="outside jit"):
+        jax.jit(scheduler.step)(1.0)
+    with pytest.raises(ValueError, match=r"'total', which is not known\. Pass total="):
+        paceline.jax.Scheduler("cosine(1, 0, total)")
+
+
+def test_two_hosts_act_at_the_same_step_under_keras_too(tmp_path):
+    agreed = agreed_by("jax_hosts.py", tmp_path, env={"KERAS_BACKEND": "jax"})
+    assert agreed["own losses"] == [[8, "stop", "loss", 1.5]]
+    assert agreed["one loss"] == [[8, "stop", "loss", 7]]
+    assert [event[:2] for event in agreed["deadline"]] == [[81, "deadline"], [98, "stop"]]
+    for name, step in ("orders", 8), ("keras", 32):
+        obeyed = [[step, "pin", None, 0.123456789], [step, "anneal", None, None]]
+        assert agreed[name] == [*obeyed, [step + 3, "stop", None, None]]

@@ -1,7 +1,7 @@
 import math
 
 import pytest
-from keras_support import BACKEND, IS_TF_KERAS, dataset, fit, keras, probe, weight_of
+from keras_support import BACKEND, IS_TF_KERAS, dataset, fit, keras, label_as_loss, probe, weight_of
 from support import rates_of
 
 import paceline as pace
@@ -150,3 +150,67 @@ def test_an_optimizer_with_a_schedule_is_refused():
     model = probe(keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(0.1, 10)))
     with pytest.raises(TypeError, match="build it with a number"):
         fit(model, [1], Scheduler(0.1))
+
+
+@pytest.mark.parametrize(("unit", "total", "epoch"), [("step", 9, 3), ("epoch", 3, 1)])
+def test_the_fit_supplies_total_epoch_and_the_optimizers_own_rate(unit, total, epoch):
+    seen = []
+    callback = Scheduler(lambda run: seen.append((run.total, run.epoch, run.lr)) or 0.01, unit=unit)
+    model = probe(keras.optimizers.SGD(3e-4))
+    fit(model, [1] * 5, callback, batch_size=2, epochs=3)
+    fit(model, [1] * 5, callback, batch_size=2, initial_epoch=3, epochs=6)
+    assert seen == [(total, epoch, 3e-4), (2 * total, epoch, 3e-4)]
+
+
+if not IS_TF_KERAS:
+
+    def test_total_counts_updates_under_accumulation():
+        model, callback = (
+            probe(keras.optimizers.SGD(gradient_accumulation_steps=2)),
+            Scheduler("total"),
+        )
+        fit(model, [1] * 5, callback, epochs=3)
+        assert callback.controller.rate == callback.controller.updates == 7
+
+    def test_a_model_may_list_its_own_metrics():
+        class Listing(keras.Sequential):
+            @property
+            def metrics(self):
+                return [self.tracker]
+
+            def compute_loss(self, x=None, y=None, y_pred=None, *args, **kwargs):
+                self.tracker.update_state(loss := super().compute_loss(x, y, y_pred))
+                return loss
+
+        model, plan = Listing([keras.Input((1,)), *probe().layers]), recording()
+        model.tracker = keras.metrics.Mean(name="loss")
+        model.compile(keras.optimizers.SGD(), label_as_loss)
+        assert fit(model, [1, 3, 8], Scheduler(plan)) == close(HALVING(range(3)))
+        assert fed(plan) == [1, 3, 8]
+
+
+def test_data_with_no_length_says_what_to_set():
+    with pytest.raises(ValueError, match=r"'total', which is not known.*steps_per_epoch"):
+        probe().fit((dataset([1]) for _ in range(9)), callbacks=[Scheduler("1 / total")], verbose=0)
+
+
+def test_non_finite_sees_the_updates_that_loss_scaling_skips():
+    plan = pace.Controller(0.1, pace.Rule(pace.NonFinite(3), pace.Stop()))
+    model = probe(keras.mixed_precision.LossScaleOptimizer(keras.optimizers.SGD()))
+    assert (len(fit(model, [1, *[math.inf] * 9], Scheduler(plan))), plan.step) == (4, 1)
+
+
+def test_a_decision_is_printed_and_the_rate_logged(capsys):
+    fit(model := probe(), [1] * 3, Scheduler("Controller(0.1, Rule(Trend(3), Cut(0.5)))"), epochs=2)
+    assert "paceline: step 3: cut (loss = 1), rate 0.1 -> 0.05\n" in capsys.readouterr().out
+    assert model.history.history["learning_rate"] == [0.1, 0.05]
+
+
+def test_another_callback_that_writes_the_rate_warns_once():
+    model = probe()
+    other = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: model.optimizer.learning_rate.assign(9)
+    )
+    with pytest.warns(UserWarning, match="Something else has written") as caught:
+        assert fit(model, [1], Scheduler(0.1), other, epochs=4) == close([0.1] * 4)
+    assert sum("Something else" in str(each.message) for each in caught) == 1

@@ -1,12 +1,18 @@
+import csv
+import math
+
 import lightning.pytorch as pl
 import pytest
+import pytorch_lightning
 import torch
 from lightning.pytorch.plugins import MixedPrecision
 from pytest import approx
-from torch_support import HALVING
+from torch_support import HALVING, Operations
 
 import paceline as pace
 from paceline.lightning import Scheduler
+
+pytestmark = pytest.mark.filterwarnings("error:(A rule|Something else|.* is logged at each)")
 
 
 class Probe(pl.LightningModule):
@@ -34,17 +40,33 @@ class Probe(pl.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=3.0)
 
 
-def fit(plan, losses, folder, *, validate=False, resume=None, model=None, saver=None, **options):
+def fit(
+    plan,
+    losses,
+    folder,
+    *,
+    validate=False,
+    resume=None,
+    model=None,
+    saver=None,
+    others=(),
+    **options,
+):
     model = model or Probe()
-    callback = plan if isinstance(plan, Scheduler) else Scheduler(plan)
+    callback = plan if plan is None or isinstance(plan, Scheduler) else Scheduler(plan)
     trainer = pl.Trainer(
-        callbacks=[callback, *([saver] if saver else [])],
+        callbacks=[*filter(None, [callback, saver]), *others],
         default_root_dir=folder,
         enable_checkpointing=saver is not None,
-        logger=False,
         enable_progress_bar=False,
         enable_model_summary=False,
-        **{"accelerator": "cpu", "max_epochs": 1, "limit_val_batches": int(validate), **options},
+        **{
+            "accelerator": "cpu",
+            "logger": False,
+            "max_epochs": 1,
+            "limit_val_batches": int(validate),
+            **options,
+        },
     )
     loader = torch.utils.data.DataLoader(torch.tensor(losses, dtype=torch.float32))
     trainer.fit(model, loader, loader, ckpt_path=resume)
@@ -134,3 +156,180 @@ def test_a_control_file_stops_the_trainer(tmp_path):
     (tmp_path / "orders").write_text("anneal: 2\n")
     callback = Scheduler(0.1, control_file=tmp_path / "orders")
     assert fit(callback, [1] * 9, tmp_path)[0] == approx([0.1, 0.05])
+
+
+def loader_of(size, **options):
+    return torch.utils.data.DataLoader(torch.ones(size), **options)
+
+
+def test_a_fresh_fit_after_validating_a_checkpoint_starts_from_step_zero(tmp_path):
+    callback = Scheduler(HALVING)
+    fit(HALVING, [1] * 3, tmp_path)[1].save_checkpoint(tmp_path / "saved.ckpt")
+    trainer = pl.Trainer(callbacks=[callback], max_epochs=1, limit_val_batches=1, **QUIET)
+    trainer.validate(
+        model := Probe(), loader_of(1), ckpt_path=tmp_path / "saved.ckpt", verbose=False
+    )
+    trainer.fit(model, loader_of(2))
+    assert model.rates == approx([0.1, 0.05])
+
+
+QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+QUIET |= {"enable_model_summary": False, "accelerator": "cpu"}
+
+
+class Endless(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return iter(lambda: torch.ones(()), None)
+
+
+@pytest.mark.parametrize(
+    ("options", "epoch"),
+    [
+        ({"max_epochs": 3, "accumulate_grad_batches": 4}, 2),
+        ({"max_epochs": 3, "max_steps": 9}, 7),
+        ({"max_steps": 9, "accumulate_grad_batches": 2}, 4),
+        ({"max_epochs": 2, "limit_train_batches": 0.5}, 3),
+        ({"max_epochs": 3, "others": [pl.callbacks.GradientAccumulationScheduler({1: 3})]}, 7),
+        ({"max_epochs": 2, "limit_train_batches": 5, "data": Endless()}, 5),
+    ],
+)
+def test_total_and_epoch_are_what_the_trainer_runs(options, epoch):
+    seen, options = [], dict(options)
+    callback = Scheduler(lambda run: seen.append((run.total, run.epoch, run.lr)) or 0.1)
+    data = torch.utils.data.DataLoader(options.pop("data", torch.ones(20)), batch_size=3)
+    trainer = pl.Trainer(callbacks=[callback, *options.pop("others", [])], **options, **QUIET)
+    trainer.fit(Probe(), data)
+    assert seen == [(trainer.global_step, epoch, 3.0)]
+
+
+@pytest.mark.parametrize(
+    ("plan", "options", "advice"),
+    [("1 / total", {"max_epochs": 1}, "max_steps"), ("1 / epoch", {"max_steps": 5}, "limit_train")],
+)
+def test_an_unknown_length_says_what_to_set(plan, options, advice):
+    trainer = pl.Trainer(callbacks=[Scheduler(plan)], **options, **QUIET)
+    with pytest.raises(ValueError, match=f"is not known.*{advice}"):
+        trainer.fit(Probe(), torch.utils.data.DataLoader(Endless()))
+
+
+@pytest.mark.parametrize("validate", [False, True])
+def test_metrics_of_the_training_epoch_are_fed_in_that_epoch_and_before_its_checkpoint(
+    tmp_path, validate
+):
+    class Logging(Probe):
+        def training_step(self, batch, index):
+            self.log("mean", float(self.current_epoch), on_step=True, on_epoch=True)
+            return super().training_step(batch, index)
+
+        def on_train_epoch_end(self):
+            self.log("last", 10.0 + self.current_epoch)
+
+    plan = pace.Controller(0.1, *(pace.Rule(pace.LastK(1), metric=m) for m in ("mean", "last")))
+    saver = pl.callbacks.ModelCheckpoint(tmp_path, "saved", save_on_train_epoch_end=True)
+    _, trainer = fit(
+        plan, [1] * 2, tmp_path, model=Logging(), saver=saver, validate=validate, max_epochs=2
+    )
+    assert [(event.step, event.value) for event in plan.events] == [
+        (2, 0),
+        (2, 10),
+        (4, 1),
+        (4, 11),
+    ]
+    saved = torch.load(tmp_path / "saved.ckpt")["callbacks"]["paceline.Scheduler"]
+    assert saved["controller"] == plan.state_dict()
+    assert trainer.early_stopping_callbacks == []
+
+
+def test_a_rule_on_a_metric_of_each_step_points_to_the_loss(tmp_path):
+    class Logging(Probe):
+        def training_step(self, batch, index):
+            self.log("train_loss", 1.0)
+            return super().training_step(batch, index)
+
+    plan = pace.Controller(0.1, pace.Rule(pace.Trend(50), metric="train_loss"))
+    with pytest.warns(UserWarning, match='use metric="loss"'):
+        fit(plan, [1] * 3, tmp_path, model=Logging())
+
+
+def test_a_finetuned_backbone_keeps_its_share_of_the_current_rate(tmp_path):
+    class Tuned(Probe):
+        def __init__(self):
+            super().__init__()
+            self.backbone, self.seen = torch.nn.Linear(1, 1), []
+
+        def on_before_optimizer_step(self, optimizer):
+            self.seen.append([group["lr"] for group in optimizer.param_groups])
+
+        def configure_optimizers(self):
+            return torch.optim.SGD([self.weight], lr=1e-3)
+
+    def callbacks():
+        return [pl.callbacks.BackboneFinetuning(1)]
+
+    plan, model = pace.multistep(0.1, [3], 0.5), Tuned()
+    fit(plan, [1] * 2, tmp_path, model=model, others=callbacks(), max_epochs=3)
+    expected = [[0.1]] * 2 + [[0.1, 0.01], [0.05, 0.005]] + [[0.05, 0.02]] * 2
+    assert model.seen == [approx(rates) for rates in expected]
+
+
+def test_weight_averaging_warns_once_that_its_rate_is_replaced(tmp_path):
+    others = [pl.callbacks.StochasticWeightAveraging(0.7, swa_epoch_start=2)]
+    with pytest.warns(UserWarning, match="Something else has written") as caught:
+        rates, _ = fit(0.1, [1] * 2, tmp_path, others=others, max_epochs=5)
+    assert sum("Something else" in str(each.message) for each in caught) == 1
+    assert rates == approx([0.1] * 10)
+
+
+def test_the_pytorch_lightning_package_and_a_process_group_work():
+    class Old(pytorch_lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.zeros(()))
+
+        def training_step(self, batch, index):
+            self.log("metric", 1.0, on_step=False, on_epoch=True)
+            return self.weight * 1
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters())
+
+    plan = "Controller(0.1, Rule(Patience(1), Cut(0.5), metric='metric'))"
+    callbacks = [Scheduler(plan, process_group=None)]
+    pytorch_lightning.Trainer(callbacks=callbacks, max_epochs=3, **QUIET).fit(
+        model := Old(), loader_of(1)
+    )
+    assert model.weight.item() == approx(-0.25)
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_fp16_reads_no_more_than_the_trainer_does_alone(tmp_path, fused):
+    class Quiet(Probe):
+        on_train_batch_end = pl.LightningModule.on_train_batch_end
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), fused=fused)
+
+    def reads(callback):
+        plugin = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu"))
+        with Operations() as seen:
+            fit(callback, [1] * 9, tmp_path, model=Quiet(), plugins=[plugin])
+        return seen.names.count("_local_scalar_dense")
+
+    plan = pace.Controller(0.1, pace.Rule(pace.Trend(5)))
+    assert reads(Scheduler(plan, sync_every=4)) == reads(None)
+
+
+def test_nans_for_good_under_fp16_stop_the_run(tmp_path):
+    plugin = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu"))
+    plan = pace.Controller(0.1, pace.Rule(pace.NonFinite(3), pace.Stop()))
+    _, trainer = fit(plan, [1, 1, *[math.inf] * 20], tmp_path, plugins=[plugin])
+    assert (plan.step, trainer.global_step) == (2, 5)
+
+
+def test_a_decision_is_printed_and_logged(tmp_path, capsys):
+    logger = pl.loggers.CSVLogger(tmp_path)
+    fit("Controller(0.1, Rule(Trend(3), Cut(0.5)))", [1] * 4, tmp_path, logger=logger)
+    assert capsys.readouterr().out == "paceline: step 3: cut (loss = 1), rate 0.1 -> 0.05\n"
+    with open(f"{logger.log_dir}/metrics.csv") as file:
+        rows = [(row["step"], row["paceline/cut"]) for row in csv.DictReader(file)]
+    assert ("3", "0.05") in rows

@@ -1,29 +1,14 @@
-import json
+import math
 import re
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
+from ranks import LOOPBACK, agreed_by, start_ranks
 from support import ROOT, run_python
-
-LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
 
 
 @pytest.fixture(scope="module")
 def agreed(tmp_path_factory):
-    """What two real ranks saw, which must be the same for both."""
-    folder = tmp_path_factory.mktemp("ranks")
-
-    def run_rank(rank):
-        env = {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": "2", **LOOPBACK}
-        env |= {"MASTER_ADDR": "127.0.0.1", "LOCAL_WORLD_SIZE": "2"}
-        run_python(Path(__file__).parent / "jobs" / "two_ranks.py", folder, env=env, timeout=180)
-        return json.loads((folder / f"{rank}.json").read_text())
-
-    with ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(run_rank, range(2))
-    assert first == second
-    return first
+    return agreed_by("two_ranks.py", tmp_path_factory.mktemp("ranks"))
 
 
 def test_ranks_whose_losses_diverge_get_one_rate_from_the_mean(agreed):
@@ -55,6 +40,54 @@ def test_every_rank_obeys_the_first_ranks_control_file_at_the_same_step(agreed):
 
 def test_under_accelerate_each_update_and_its_loss_count_once(agreed):
     assert agreed["under_accelerate"] == [2, 3, [1, 3, 5]]
+
+
+def test_tokens_are_the_clock_on_every_rank(agreed):
+    assert agreed["tokens"] == [13, [800, "anneal", "loss", 1.5], [1300, "stop", None, None]]
+
+
+def test_in_a_pipeline_all_ranks_obey_the_last_ones_loss(agreed):
+    assert agreed["pipeline"] == [[192, "cut", "loss", 3], [200, "plateau", "val", 7]]
+
+
+def test_a_dtensor_loss_is_its_whole_value(agreed):
+    assert agreed["sharded_losses"] == pytest.approx([math.log(4), 3])
+
+
+def test_ranks_at_different_steps_get_an_error_that_names_them(agreed):
+    assert "rank 1 at step 4, rank 0 at step 12" in agreed["different_steps"]
+
+
+def test_all_ranks_keep_the_first_ones_deadline_when_its_steps_slow_down(agreed):
+    rates = agreed["deadline"]["rates"]
+    assert 1960 < len(rates) + 5 * (len(rates) - 1700) <= 2000
+    assert rates[:1600] == [0.1] * 1600
+    assert rates == sorted(rates, reverse=True)
+    assert rates[-1] < 0.003
+    assert agreed["deadline"]["collectives"] < 150
+
+
+@pytest.mark.parametrize("kind", ["ddp", "fsdp"])
+def test_every_rank_rolls_its_own_shards_back_at_the_same_step(agreed, kind):
+    assert agreed[f"{kind} rollback"] == [[[16, "nonfinite"], [16, "rollback"]], True, True]
+
+
+def test_total_and_epoch_are_what_two_ranks_run(agreed):
+    assert agreed["totals"] == [[6, 2], 6] * 2
+
+
+def test_fsdp_resumes_from_a_sharded_checkpoint_after_a_kill_and_on_fewer_ranks(tmp_path):
+    ranks = start_ranks("fsdp.py", tmp_path, "wait")
+    for rank in ranks:
+        assert rank.stdout.readline() == "waiting\n"
+    for rank in ranks:
+        rank.kill()
+        rank.communicate()
+    resumed, alone = (agreed_by("fsdp.py", tmp_path, size=size) for size in (2, 1))
+    assert resumed["resumed"] == resumed["unbroken"]
+    assert len(resumed["unbroken"]["events"]) >= 3
+    assert alone["resumed"]["rates"] == resumed["unbroken"]["rates"]
+    assert alone["resumed"]["weights"] == pytest.approx(resumed["unbroken"]["weights"], abs=1e-4)
 
 
 def test_the_torchrun_example_stops_together_and_resumes(tmp_path):

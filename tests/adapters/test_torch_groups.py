@@ -149,3 +149,77 @@ def test_misuse_gets_an_error_that_says_what_to_do():
         train(optimizer, scheduler, [None] * 99)
     with pytest.raises(ValueError, match=r"100 steps gave none. Call step\(loss\)"):
         scheduler.step()
+
+
+def muon_and_adamw(**options):
+    matrix, bias = torch.nn.Parameter(torch.ones(2, 2)), weight()
+    optimizers = [torch.optim.Muon([matrix], lr=0.02), torch.optim.AdamW([bias], lr=1e-3)]
+    plan = "Controller(linear(lr, 0, total, warmup=2), Rule(Trend(4), Cut(0.5), cooldown=99))"
+    return Scheduler(optimizers, plan, total=22, schedules={0: "multistep(lr, [10])"}, **options)
+
+
+def rates_through(scheduler, steps):
+    rates = []
+    for _ in range(steps):
+        rates.append([group["lr"] for each in scheduler._optimizers for group in each.param_groups])
+        assert rates[-1] == scheduler.get_last_lr()
+        scheduler.step(1.0)
+    return [approx(list(column)) for column in zip(*rates, strict=True)]
+
+
+def test_a_group_has_its_own_shape_and_is_cut_annealed_and_resumed_with_the_plan():
+    scheduler = muon_and_adamw()
+    muon, adamw = rates_through(scheduler, 8)
+    assert muon == [0.02] * 6 + [0.01] * 2
+    assert adamw == [0, 5e-4] + [5e-5 * (22 - step) / (1 + (step > 5)) for step in range(2, 8)]
+    scheduler.controller.apply(pace.Anneal(4))
+    resumed = muon_and_adamw()
+    resumed.load_state_dict(through_disk(scheduler.state_dict()))
+    shares = [1, 0.75, 0.5, 0.25, 0]
+    assert rates_through(resumed, 5) == [[0.01 * s for s in shares], [3.5e-4 * s for s in shares]]
+    assert resumed.stopped
+
+
+def test_a_rewarm_acts_on_a_groups_own_schedule_even_where_the_plans_rate_is_zero():
+    scheduler = muon_and_adamw()
+    scheduler.controller.apply(pace.Rewarm(4))
+    scheduler.load_state_dict(scheduler.state_dict())
+    assert rates_through(scheduler, 5)[0] == [0, 0.005, 0.01, 0.015, 0.02]
+
+
+def test_a_schedule_for_a_group_that_is_not_there_is_refused():
+    with pytest.raises(ValueError, match="each group's index must be at most 0, got 1"):
+        Scheduler(sgd(), 0.1, schedules={1: 0.2})
+
+
+def test_the_groups_gain_no_keys():
+    optimizer = sgd(weight_decay=0.1)
+    keys = set(optimizer.param_groups[0])
+    train(optimizer, Scheduler(optimizer, 0.1, extra={"weight_decay": 0.2}), [None])
+    assert set(optimizer.param_groups[0]) == keys
+
+
+def test_a_later_scheduler_on_the_same_optimizer_knows_its_ratios_and_carries_its_plan_on():
+    optimizer, plan = sgd(0.1, 0.2), pace.Controller(pace.linear(1, 0, 2))
+    train(optimizer, Scheduler(optimizer, plan), [None] * 2)
+    assert Scheduler(optimizer, plan).last_epoch == 2
+    assert Scheduler(optimizer, "lr").get_last_lr() == [0.1, 0.2]
+
+
+@pytest.mark.parametrize("rate", [0.1, torch.tensor(0.1)])
+def test_another_scheduler_that_writes_the_rate_warns_once(rate):
+    optimizer = torch.optim.SGD([weight()], lr=rate)
+    theirs = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+    chained = torch.optim.lr_scheduler.ChainedScheduler([theirs, Scheduler(optimizer, 0.25)])
+    with pytest.warns(UserWarning, match="Something else has written") as caught:
+        for _ in range(5):
+            assert used_rates(optimizer) == [0.25]
+            chained.step()
+    assert len(caught) == 1
+
+
+def test_sequential_lr_gets_an_error_that_points_to_chain():
+    optimizer = sgd()
+    parts = [torch.optim.lr_scheduler.LinearLR(optimizer), Scheduler(optimizer, 0.1)]
+    with pytest.raises(TypeError, match=r"paceline\.chain"):
+        torch.optim.lr_scheduler.SequentialLR(optimizer, parts, [5])

@@ -1,12 +1,11 @@
 import math
+from collections import Counter
 
 import pytest
 import torch
 from pytest import approx
 from support import rates_of
-from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch_support import HALVING, cutting, sgd, train
+from torch_support import HALVING, Operations, cutting, sgd, train
 
 import paceline as pace
 from paceline.torch import Scheduler
@@ -16,37 +15,25 @@ def steps_of(scheduler, kind):
     return [event.step for event in scheduler.controller.events if event.kind == kind]
 
 
-class HostReads:
-    """Counts what would make a host wait for a GPU. `tolist` is not dispatched, hence two modes."""
-
-    def __init__(self):
-        self.scalars = self.lists = 0
-        reads = self
-
-        class Scalars(TorchDispatchMode):
-            def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-                reads.scalars += func is torch.ops.aten._local_scalar_dense.default
-                return func(*args, **(kwargs or {}))
-
-        class Lists(TorchFunctionMode):
-            def __torch_function__(self, func, types, args=(), kwargs=None):
-                reads.lists += func in (torch.Tensor.tolist, torch.Tensor.numpy)
-                return func(*args, **(kwargs or {}))
-
-        self.modes = Scalars(), Lists()
-
-
 @pytest.mark.parametrize(
-    ("plan", "sync_every", "scalars", "lists"),
-    [(cutting, 8, 0, 9), (cutting, 1, 80, 0), (cutting, None, 80, 0), (lambda: HALVING, 1, 0, 0)],
+    ("plan", "sync_every", "expected"),
+    [
+        (cutting, 32, {"copy_": 330}),  # One for each loss, and one to the host for each period.
+        (cutting, 1, {"_local_scalar_dense": 320}),
+        (cutting, None, {"_local_scalar_dense": 320}),
+        (lambda: HALVING, 1, {}),
+    ],
 )
-def test_the_host_reads_once_per_period(plan, sync_every, scalars, lists):
+def test_a_deferred_step_is_one_copy_and_reads_no_loss(plan, sync_every, expected):
     scheduler = Scheduler(sgd(), plan(), sync_every=sync_every)
-    loss, reads = torch.ones((), requires_grad=True), HostReads()
-    with reads.modes[0], reads.modes[1]:
-        for _ in range(80):
-            scheduler.step(loss * 2)
-    assert (reads.scalars, reads.lists) == (scalars, lists)
+    loss = torch.ones((), requires_grad=True) * 2
+    for _ in range(32):
+        scheduler.step(loss)
+    with Operations() as seen:
+        for _ in range(320):
+            scheduler.step(loss)
+    assert Counter(seen.names) == expected
+    assert torch.is_grad_enabled()
 
 
 def test_reading_at_once_gives_the_controllers_own_rates():
@@ -104,15 +91,70 @@ def test_an_observed_metric_acts_at_once():
     assert optimizer.param_groups[0]["lr"] == 0.05
 
 
-def test_moving_the_controller_by_hand_drops_the_losses_on_their_way():
-    plan = pace.Controller(0.1, pace.Rule(pace.LastK(1)))
-    scheduler = Scheduler(sgd(), plan, sync_every=4)
-    for loss in [1.0] * 6:
+def test_a_seek_keeps_the_losses_on_their_way_and_a_load_drops_them():
+    for move, expected in (
+        (lambda c: c.seek(2), [1] * 6 + [2] * 2),
+        (pace.Controller.reset, [2] * 4),
+    ):
+        plan = pace.Controller(0.1, pace.Rule(pace.LastK(1)))
+        scheduler = Scheduler(sgd(), plan, sync_every=4)
+        for loss in torch.ones(6):
+            scheduler.step(loss)
+        move(plan)
+        for loss in 2 * torch.ones(8):
+            scheduler.step(loss)
+        assert [event.value for event in plan.events] == expected
+
+
+def test_a_seek_after_each_update_loses_no_nan():
+    plan = pace.Controller(pace.linear(0.1, 0, 1e9), pace.Rule(pace.NonFinite(5), pace.Stop()))
+    scheduler = Scheduler(sgd(), plan, sync_every=32)
+    while not scheduler.stopped and plan.updates < 500:
+        scheduler.step(torch.tensor(math.nan))
+        plan.seek(plan.updates * 4096)
+    assert (plan.updates, plan.step) == (64, 64 * 4096)
+
+
+@pytest.mark.parametrize("sync_every", [1, 4])
+def test_tokens_can_be_the_clock(sync_every):
+    plan = pace.Controller(pace.linear(1, 0, 1000), pace.Rule(pace.Trend(4), pace.Anneal(100)))
+    optimizer = sgd()
+    scheduler, rates = Scheduler(optimizer, plan, sync_every=sync_every), []
+    while not scheduler.stopped:
+        rates.append(optimizer.param_groups[0]["lr"])
+        scheduler.step(torch.ones(()), by=25)
+    start = 4 if sync_every == 1 else 8
+    cooldown = [(1 - start / 40) * share for share in (1, 0.75, 0.5, 0.25)]
+    assert rates == approx([1 - update / 40 for update in range(start)] + cooldown)
+    assert (plan.updates, plan.step) == (start + 4, 25 * (start + 4))
+
+
+def train_with_a_scaler(plan, slopes, **options):
+    parameter = torch.nn.Parameter(torch.zeros(1))
+    optimizer, scaler = torch.optim.SGD([parameter]), torch.amp.GradScaler("cpu")
+    scheduler = Scheduler(optimizer, plan, scaler=scaler, **options)
+    for calls, slope in enumerate(slopes, 1):
+        optimizer.zero_grad()
+        scaler.scale(loss := parameter.sum() * slope).backward()
+        scaler.step(optimizer)
+        scaler.update()
         scheduler.step(loss)
-    plan.seek(2)
-    for loss in [2.0] * 6:
-        scheduler.step(loss)
-    assert [event.value for event in plan.events] == [2, 2]
+        if scheduler.stopped:
+            return calls
+    return None
+
+
+@pytest.mark.parametrize(("sync_every", "calls"), [(1, 8), (4, 12)])
+def test_non_finite_sees_the_losses_of_skipped_updates(sync_every, calls):
+    plan = pace.Controller(0.1, pace.Rule(pace.NonFinite(5), pace.Stop()))
+    assert train_with_a_scaler(plan, [1] * 3 + [math.nan] * 99, sync_every=sync_every) == calls
+    assert [event[:2] for event in plan.events] == [(3, "nonfinite"), (3, "stop")]
+
+
+def test_without_such_a_rule_a_run_that_only_skips_warns_once():
+    with pytest.warns(UserWarning, match="skipped 25 updates in a row.*stuck at step 3") as caught:
+        train_with_a_scaler(0.1, [1] * 3 + [math.nan] * 200)
+    assert len(caught) == 1
 
 
 @pytest.mark.parametrize("fused", [False, True])

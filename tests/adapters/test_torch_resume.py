@@ -7,8 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 from pytest import approx
 from support import run_python
+from torch.distributed.checkpoint.state_dict import (
+    StateDictOptions,
+    get_optimizer_state_dict,
+    set_optimizer_state_dict,
+)
 from torch_support import HALVING, cutting, sgd, through_disk, train, used_rates, weight
 
 import paceline as pace
@@ -107,7 +113,7 @@ def test_damaged_state_changes_nothing():
     good, before = source.state_dict(), scheduler.state_dict()
     damaged = [{key: good[key] for key in good if key != gone} for gone in good]
     damaged += [{**good, key: "x"} for key in good]
-    damaged += [{**good, "version": 2}, {**good, "losses": {"sent": [0.0] * 7, "filling": []}}, []]
+    damaged += [{**good, "version": 3}, {**good, "pending": [[0, 0, 0.1, False, False, "x"]]}, []]
     for state in damaged:
         with pytest.raises(ValueError, match="state"):
             scheduler.load_state_dict(state)
@@ -130,3 +136,60 @@ def test_a_killed_process_resumes_to_the_same_rates_and_weights(tmp_path):
     assert resumed["scheduler"] == unbroken["scheduler"]
     assert len(set(unbroken["rates"][150:])) > 2
     torch.testing.assert_close(resumed["model"], unbroken["model"], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("done", [3, 10])
+def test_lr_is_the_optimizers_own_rate_in_any_load_order(order, done):
+    optimizer = sgd(0.2, 0.4)
+    scheduler = Scheduler(optimizer, "linear(lr, 0, total)", total=10)
+    train(optimizer, scheduler, [None] * done)
+    saved, fresh = checkpoint(optimizer, scheduler), sgd(0.2, 0.4)
+    with pytest.warns(UserWarning, match="saved plan differs"):
+        resume(order, fresh, saved, "linear(lr, 0, total)", total=20)
+    assert used_rates(fresh) == approx([0.2 - done / 100, 0.4 - done / 50])
+
+
+def through_dcp(folder, saved, fresh):
+    dcp.save(saved, checkpoint_id=folder, no_dist=True)
+    dcp.load(fresh, checkpoint_id=folder, no_dist=True)
+
+
+@pytest.mark.parametrize(
+    "change", [lambda c: None, lambda c: c.pin(0.3), lambda c: c.apply(pace.Anneal(30))]
+)
+def test_a_distributed_checkpoint_resumes_exactly_after_any_decision(tmp_path, change):
+    first, second = (Scheduler(sgd(), cutting(), sync_every=4) for _ in range(2))
+    train(first.optimizer, first, [1.0] * 21 + [float("nan")])
+    change(first.controller)
+    through_dcp(tmp_path, {"scheduler": first}, {"scheduler": second})
+    assert second.state_dict() == first.state_dict()
+    assert first.controller.scale < 1
+
+
+def test_a_distributed_checkpoint_loads_under_more_rules_and_its_events_are_small(tmp_path):
+    first = Scheduler(sgd(), pace.Controller(0.1, pace.Rule(pace.LastK(1))))
+    second = Scheduler(
+        sgd(), pace.Controller(0.1, pace.Rule(pace.LastK(1)), pace.Rule(pace.Trend(9)))
+    )
+    train(first.optimizer, first, [1.0] * 1000)
+    with pytest.warns(UserWarning, match="saved plan differs"):
+        through_dcp(tmp_path, {"scheduler": first}, {"scheduler": second})
+    assert len(second.controller.events) == 1000
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 200_000
+
+
+@pytest.mark.parametrize("flatten", [False, True])
+def test_a_distributed_checkpoint_from_before_paceline_loads(tmp_path, flatten):
+    def parts():
+        model = torch.nn.Linear(1, 1)
+        return model, torch.optim.AdamW(model.parameters(), lr=0.5)
+
+    options = StateDictOptions(flatten_optimizer_state_dict=flatten)
+    old, new = parts(), parts()
+    scheduler = Scheduler(new[1], HALVING)
+    state = get_optimizer_state_dict(*new, options=options)
+    through_dcp(tmp_path, get_optimizer_state_dict(*old, options=options), state)
+    set_optimizer_state_dict(*new, state, options=options)
+    scheduler.step()
+    assert new[1].param_groups[0]["lr"] == 0.05

@@ -1,13 +1,18 @@
+import json
+import math
+
 import pytest
 import torch
 from accelerate import Accelerator
 from pytest import approx
-from torch_support import HALVING, sgd, used_rates
+from torch_support import HALVING, Operations, sgd, used_rates
 from transformers import Trainer, TrainerCallback, TrainingArguments
 
 import paceline as pace
 import paceline.torch
 from paceline.transformers import Scheduler
+
+pytestmark = pytest.mark.filterwarnings("error:(A rule|Something else|learning_rate=)")
 
 
 class Probe(torch.nn.Module):
@@ -30,25 +35,30 @@ class Moves(TrainerCallback):
         model.weight.data.zero_()
 
 
-def train(plan, losses, folder, resume=None, **options):
+def build(plan, losses, folder, others=(), model=None, **options):
     defaults = {"num_train_epochs": 1, "save_strategy": "no", "logging_steps": 1}
+    defaults |= {"optim": "sgd", "per_device_train_batch_size": 1}
     arguments = TrainingArguments(
         str(folder),
-        per_device_train_batch_size=1,
         train_sampling_strategy="sequential",
-        optim="sgd",
         max_grad_norm=0,
         use_cpu=True,
         warmup_steps=3,
         **{"report_to": "none", "disable_tqdm": True, **defaults, **options},
     )
     data, moves = [{"labels": float(loss)} for loss in losses], Moves()
-    callbacks = [plan if isinstance(plan, Scheduler) else Scheduler(plan), moves]
+    callback = plan if plan is None or isinstance(plan, Scheduler) else Scheduler(plan)
+    callbacks = [*filter(None, [callback]), moves, *others]
     trainer = Trainer(
-        Probe(), arguments, train_dataset=data, eval_dataset=data, callbacks=callbacks
+        model or Probe(), arguments, train_dataset=data, eval_dataset=data, callbacks=callbacks
     )
-    trainer.train(resume_from_checkpoint=resume)
     return moves.rates, trainer
+
+
+def train(plan, losses, folder, resume=None, **options):
+    rates, trainer = build(plan, losses, folder, **options)
+    trainer.train(resume_from_checkpoint=resume)
+    return rates, trainer
 
 
 def test_the_plan_replaces_the_trainers_schedule_and_is_what_it_logs(tmp_path):
@@ -111,3 +121,140 @@ def test_the_plain_scheduler_steps_and_saves_under_accelerate(tmp_path):
     scheduler.step(3.0)
     accelerator.load_state(str(tmp_path))
     assert (used_rates(optimizer), [event.value for event in plan.events]) == ([0.05], [2.0])
+
+
+class Fails(TrainerCallback):
+    def __init__(self, error, step):
+        self.error, self.step = error, step
+
+    def on_step_end(self, args, state, control, **kwargs):
+        if state.global_step == self.step:
+            self.step = None
+            raise self.error
+
+
+def test_after_ctrl_c_the_plan_starts_again_with_the_trainer(tmp_path):
+    rates, trainer = build(HALVING, [1] * 8, tmp_path, [Fails(KeyboardInterrupt(), 6)])
+    with pytest.raises(KeyboardInterrupt):
+        trainer.train()
+    trainer.train()
+    assert rates == approx(HALVING([*range(6), *range(8)]))
+
+
+def test_a_retry_with_a_smaller_batch_starts_a_plan_that_fits_it(tmp_path):
+    others = [Fails(RuntimeError("CUDA out of memory."), 2)]
+    options = {"auto_find_batch_size": True, "per_device_train_batch_size": 2, "learning_rate": 0.8}
+    rates, _ = train("linear(lr, 0, total)", [1] * 8, tmp_path, others=others, **options)
+    assert rates == approx([0.8, 0.6] + [0.8 - 0.1 * step for step in range(8)])
+
+
+@pytest.mark.parametrize(
+    ("options", "epoch"),
+    [
+        ({"num_train_epochs": 3, "gradient_accumulation_steps": 4}, 2),
+        ({"num_train_epochs": 1.5}, 7),
+        ({"max_steps": 9, "dataloader_drop_last": True}, 6),
+    ],
+)
+def test_total_and_epoch_are_what_the_trainer_runs(tmp_path, options, epoch):
+    seen = []
+    options = {**options, "per_device_train_batch_size": 3, "learning_rate": 0.25}
+    rates, _ = train(
+        lambda run: seen.append((run.total, run.epoch)) or run.lr, [1] * 20, tmp_path, **options
+    )
+    assert (seen, rates) == ([(len(rates), epoch)], [0.25] * len(rates))
+
+
+def test_an_iterable_data_set_has_a_total_and_no_epoch(tmp_path):
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(lambda: {"labels": 1.0}, None)
+
+    def run(plan):
+        rates, trainer = build(plan, [1], tmp_path, max_steps=4)
+        trainer.train_dataset = Stream()
+        trainer.train()
+        return rates
+
+    assert run("1 / total") == [0.25] * 4
+    with pytest.raises(ValueError, match=r"'epoch', which is not known.*max_steps"):
+        run("1 / epoch")
+
+
+def test_a_learning_rate_that_the_plan_ignores_warns(tmp_path):
+    with pytest.warns(UserWarning, match=r"learning_rate=0.3 has no effect.*write `lr`"):
+        train("cosine(0.1, 0, 4)", [1] * 2, tmp_path, learning_rate=0.3)
+    assert train("cosine(0.1, 0, 4)", [1], tmp_path, learning_rate=0.1)[0] == approx([0.1])
+
+
+@pytest.mark.parametrize("action", ["Stop()", "Anneal(2)"])
+def test_a_run_that_ends_between_saves_is_saved_and_evaluated(tmp_path, action, capsys):
+    options = {
+        "eval_strategy": "steps",
+        "eval_steps": 50,
+        "save_strategy": "steps",
+        "save_steps": 50,
+    }
+    rates, trainer = train(
+        f"Controller(0.1, Rule(Trend(3), {action}))", [1] * 20, tmp_path, **options
+    )
+    saved = json.loads((tmp_path / f"checkpoint-{len(rates)}" / "trainer_state.json").read_text())
+    assert [row["step"] for row in saved["log_history"] if "eval_loss" in row] == [len(rates)]
+    history = trainer.state.log_history
+    assert [row["step"] for row in history if "paceline/stop" in row] == [len(rates)]
+    assert [row["step"] for row in history if "loss" in row] == [*range(1, len(rates) + 1)]
+    assert f"paceline: step {len(rates)}: stop" in capsys.readouterr().out
+
+
+def test_a_rule_on_the_second_of_two_evaluation_sets_gives_no_warning(tmp_path):
+    plan = pace.Controller(0.1, pace.Rule(pace.LastK(1), metric="eval_b_loss"))
+    _, trainer = build(plan, [1] * 4, tmp_path, eval_strategy="steps", eval_steps=2)
+    trainer.eval_dataset = {"a": [{"labels": 5.0}], "b": [{"labels": 7.0}]}
+    trainer.train()
+    assert [(event.step, event.value) for event in plan.events] == [(2, 7), (4, 7)]
+
+
+def test_layer_wise_optimizers_use_the_plan(tmp_path):
+    class Layers(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.attn = torch.nn.Linear(4, 4)
+
+        def forward(self, labels):
+            return {"loss": self.attn(torch.ones(4)).sum()}
+
+    options = {
+        "optim": "apollo_adamw_layerwise",
+        "optim_target_modules": ["attn"],
+        "optim_args": "rank=2",
+    }
+    arguments = TrainingArguments(
+        str(tmp_path), max_steps=4, use_cpu=True, report_to="none", **options
+    )
+    model = Layers()
+    bias = model.attn.bias.detach().clone()
+    Trainer(
+        model, arguments, train_dataset=[{"labels": 0.0}], callbacks=[Scheduler(HALVING)]
+    ).train()
+    # With a constant gradient, each of Adam's updates is the rate.
+    assert (bias - model.attn.bias).tolist() == approx([sum(HALVING(range(4)))] * 4, rel=1e-3)
+
+
+def test_under_fp16_skipped_updates_do_not_count_and_the_scale_is_not_read(tmp_path):
+    class Overflows(Probe):
+        def forward(self, labels):
+            return {"loss": (self.weight - self.weight.detach() + 1).sum() * labels.mean()}
+
+    def run(plan):
+        rates, trainer = build(plan, [1, math.inf, 1, 1], tmp_path, model=Overflows())
+        # The trainer makes a scaler only on a GPU.
+        trainer.accelerator.scaler, trainer.accelerator.native_amp = (
+            torch.amp.GradScaler("cpu"),
+            True,
+        )
+        with Operations() as seen:
+            trainer.train()
+        return rates, seen.names.count("_local_scalar_dense")
+
+    rates, reads = run(HALVING)
+    assert (rates, reads) == (approx([0.1, 0, 0.05, 0.025]), run(None)[1])

@@ -3,10 +3,21 @@
 import io
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import paceline as pace
 
 HALVING = 0.1 * 0.5**pace.step
+
+
+class Operations(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        self.names.append(func.__name__.partition(".")[0])
+        return func(*args, **(kwargs or {}))
 
 
 def weight(device="cpu"):

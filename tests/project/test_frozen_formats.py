@@ -148,6 +148,35 @@ def test_a_tensorpack_checkpoint():
     assert tensorpack_support.train(lambda: [scheduler], **options) == REST
 
 
+MORE = FROZEN.with_name("v1-more")  # Written by the same release.
+
+
+def test_a_distributed_checkpoint_in_version_1_is_read_by_its_own_keys():
+    optimizer, unbroken = torch_support.sgd(0.1, 0.2), torch_support.sgd(0.1, 0.2)
+    scheduler, twin = (
+        paceline.torch.Scheduler(o, plan(), sync_every=4) for o in (optimizer, unbroken)
+    )
+    scheduler.load_state_dict(paceline.torch.read_checkpoint_state(MORE / "dcp", "app.scheduler"))
+    expected = torch_support.train(unbroken, twin, LOSSES)[14:]
+    assert torch_support.train(optimizer, scheduler, LOSSES[14:]) == pytest.approx(expected)
+    assert scheduler.controller.events == twin.controller.events != []
+    with pytest.raises(ValueError, match=r"nothing under 'scheduler'.*app\.scheduler"):
+        paceline.torch.read_checkpoint_state(MORE / "dcp")
+
+
+def test_pickled_callbacks(tmp_path):
+    for_lightning, for_keras, orders = pickle.loads((MORE / "callbacks.pickle").read_bytes())
+    optimizer = torch_support.sgd()
+    late = torch_support.train(
+        optimizer, paceline.torch.Scheduler(optimizer, plan(), sync_every=4), LOSSES
+    )
+    assert test_lightning.fit(for_lightning, LOSSES, tmp_path)[0] == pytest.approx(late)
+    rates = keras_support.fit(keras_support.probe(), [1] * 2, for_keras, epochs=2)
+    assert rates == pytest.approx([0.05, 0.05, 0.075, 0.075])
+    orders.apply(controller := plan())
+    assert controller.rate == 0.05
+
+
 def test_a_csv_log(tmp_path):
     path = shutil.copy(FROZEN / "log.csv", tmp_path)
     assert last_logged(path) == (2, 5e-05)

@@ -1,14 +1,20 @@
 """One of two DDP ranks on gloo. It runs each scenario, and writes what it saw as JSON."""
 
 import json
+import math
 import os
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
 from accelerate import Accelerator
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Partial, Shard, distribute_tensor
+from torch.distributed.tensor.parallel import loss_parallel
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import paceline as pace
@@ -100,6 +106,114 @@ def control_file():
     return [(event.step, event.kind, event.new_rate) for event in scheduler.controller.events]
 
 
+def tokens():
+    plan = pace.parse_plan("Controller(linear(1, 0, 10000), Rule(Trend(4), Anneal(500)))")
+    scheduler = scheduler_for(plan, sync_every=4)
+    while not scheduler.stopped:
+        scheduler.step(torch.tensor(1.0 + rank), by=100)
+    return [plan.updates, *(event[:4] for event in plan.events)]
+
+
+def pipeline():
+    rules = pace.Rule(pace.Trend(150), pace.Cut(0.5)), pace.Rule(pace.LastK(1), metric="val")
+    scheduler = scheduler_for(pace.Controller(0.1, *rules))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        for _ in range(200):
+            scheduler.step(torch.tensor(3.0) if rank == 1 else None)
+        scheduler.observe("val", 7.0 if rank == 1 else None)
+    return [event[:4] for event in scheduler.controller.events]
+
+
+def sharded_losses():
+    plan, mesh = pace.Controller(0.1, pace.Rule(pace.LastK(1))), init_device_mesh("cpu", (2,))
+    scheduler = scheduler_for(plan, sync_every=1)
+    with loss_parallel():
+        logits = distribute_tensor(torch.zeros(1, 4, requires_grad=True), mesh, [Shard(1)])
+        scheduler.step(torch.nn.functional.cross_entropy(logits, torch.tensor([0])))
+    scheduler.step(DTensor.from_local(torch.tensor(1.0 + rank), mesh, [Partial()]))
+    return [event.value for event in plan.events]
+
+
+def different_steps():
+    source, scheduler = (scheduler_for(patient(), sync_every=4) for _ in range(2))
+    for _ in range(10):
+        source.step(1.0)
+    if rank == 0:
+        scheduler.load_state_dict(source.state_dict())
+    try:
+        for _ in range(8):
+            scheduler.step(1.0)
+    except RuntimeError as error:
+        return str(error)
+    return None
+
+
+def deadline():
+    """Rank 0's steps take 1 s, and 6 s from the 1,700th on. Rank 1's clock stands still."""
+    plan = pace.Controller(0.1)
+
+    def clock():
+        return (plan.updates + 5 * max(plan.updates - 1700, 0)) * (rank == 0)
+
+    scheduler, rates = scheduler_for(plan, deadline=pace.Deadline(2000, clock=clock)), []
+    with Collectives() as seen:
+        while not scheduler.stopped:
+            rates.append(plan.rate)
+            scheduler.step()
+    return {"rates": rates, "collectives": seen.count}
+
+
+def rolled_back(wrap):
+    torch.manual_seed(0)
+    layers = torch.nn.Linear(4, 6), torch.nn.BatchNorm1d(6), torch.nn.Linear(6, 2)
+    model = wrap(torch.nn.Sequential(*layers))
+    optimizer = torch.optim.AdamW(model.parameters())
+    plan = pace.parse_plan("Controller(0.01, Rule(NonFinite(2), Rollback()))")
+    options = {"model": model, "sync_every": 4, "snapshots": pace.Snapshots(9, every=4)}
+    scheduler, states = Scheduler(optimizer, plan, **options), []
+    for step in range(30):
+        moments = [each for state in optimizer.state.values() for each in state.values()]
+        tensors = [*model.parameters(), *model.buffers(), *moments]
+        states.append([getattr(each, "to_local", each.detach)().tolist() for each in tensors])
+        torch.manual_seed(2 * step + rank)
+        loss = (
+            model(torch.randn(8, 4) + (math.nan if (step, rank) == (9, 1) else 0)).square().mean()
+        )
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        scheduler.step(loss)
+    return [
+        [e[:2] for e in plan.events],
+        states[16] == states[8] != states[7],
+        math.isfinite(loss.item()),
+    ]
+
+
+def totals():
+    """What each trainer says that it will run, and what it then does, on 21 samples."""
+    import lightning.pytorch as pl
+    import test_lightning
+    import test_transformers
+
+    import paceline.lightning
+
+    seen = []
+
+    def plan(run):
+        return seen.append([run.total, run.epoch]) or run.lr
+
+    options = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 4}
+    _, trainer = test_transformers.train(plan, [1] * 21, folder, num_train_epochs=3, **options)
+    seen.append(trainer.state.global_step)
+    callbacks = [paceline.lightning.Scheduler(plan, process_group=dist.new_group([0, 1]))]
+    options = {"devices": 2, "strategy": "ddp", "accumulate_grad_batches": 4, "max_epochs": 3}
+    trainer = pl.Trainer(callbacks=callbacks, **options, **test_lightning.QUIET)
+    trainer.fit(test_lightning.Probe(), test_lightning.loader_of(21, batch_size=2))
+    return [*seen, trainer.global_step]
+
+
 def under_accelerate():
     accelerator = Accelerator(cpu=True, gradient_accumulation_steps=2)
     model = torch.nn.Linear(1, 1)
@@ -117,10 +231,15 @@ def under_accelerate():
 
 
 results = {run.__name__: run() for run in (diverging_losses, means, collectives, control_file)}
+for run in tokens, pipeline, sharded_losses, different_steps, deadline:
+    results[run.__name__] = run()
+results["ddp rollback"] = rolled_back(torch.nn.parallel.DistributedDataParallel)
+results["fsdp rollback"] = rolled_back(fully_shard)
 results["unbroken"] = ddp(save_at=48)
 results["resumed"] = ddp(resume=True)
 ddp(save_at=45)
 results["resumed mid-period"] = ddp(resume=True)
 results["under_accelerate"] = under_accelerate()
+results["totals"] = totals()
 (folder / f"{rank}.json").write_text(json.dumps(results))
 dist.destroy_process_group()

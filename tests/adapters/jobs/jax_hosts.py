@@ -1,0 +1,57 @@
+"""One of two JAX hosts. Only the first one's control file and clock may count."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+rank, folder = int(os.environ["RANK"]), Path(sys.argv[1])
+address = f"127.0.0.1:{os.environ['MASTER_PORT']}"
+jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)
+
+import keras  # noqa: E402  It starts JAX, which must come after that.
+
+import paceline as pace  # noqa: E402
+import paceline.jax  # noqa: E402
+import paceline.keras  # noqa: E402
+
+orders = folder / f"orders-{rank}"
+orders.write_text(["learning_rate: 0.123456789\nanneal: 3\n", "stop: 1\n"][rank])
+
+
+def events_of(plan, loss=None, **options):
+    scheduler = paceline.jax.Scheduler(plan, sync_every=4, **options)
+    while not scheduler.stopped:
+        scheduler.step(loss)
+    return [event[:4] for event in scheduler.controller.events]
+
+
+def under_keras():
+    keras.distribution.set_distribution(keras.distribution.DataParallel(auto_shard_dataset=False))
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    callback = paceline.keras.Scheduler(0.1, control_file=orders)
+    batches = ((np.ones((2, 1), "float32"),) * 2 for _ in range(99))
+    model.fit(batches, steps_per_epoch=99, callbacks=[callback], verbose=0)
+    return [event[:4] for event in callback.controller.events]
+
+
+STOPS = "Controller(0.1, Rule(Trend(4), Stop()))"
+everywhere = jax.NamedSharding(jax.make_mesh((2,), ("hosts",)), jax.P())
+timed = pace.Controller(0.1)
+results = {
+    "own losses": events_of(STOPS, jnp.array(1.0 + rank)),
+    "one loss": events_of(
+        STOPS, jax.make_array_from_callback((), everywhere, lambda _: np.float32(7))
+    ),
+    "orders": events_of(0.1, control_file=orders),
+    "deadline": events_of(
+        timed, deadline=pace.Deadline(100, clock=lambda: timed.updates * (1 - rank))
+    ),
+    "keras": under_keras(),
+}
+(folder / f"{rank}.json").write_text(json.dumps(results))

@@ -1,0 +1,195 @@
+"""Every adapter treats a start, a resume, a missing loss and an order alike."""
+
+import itertools
+import logging
+import math
+import time
+import warnings
+from contextlib import contextmanager
+
+import hosts
+import numpy as np
+import pytest
+from support import rates_of
+
+import paceline as pace
+from paceline import Anneal, Controller, Cut, NonFinite, Patience, Rule, Stop, Trend
+
+SCHEDULE = pace.warmup(pace.sgdr(0.1, 0.01, 8, peak_decay=0.9), 3, start=0.01)
+LOSSES = [float(loss) for loss in np.random.default_rng(3).integers(1, 9, 15)]
+FLAT = [1.0] * 8
+
+
+@pytest.fixture(params=hosts.EVERY)
+def train(request, tmp_path):
+    def run(plan, losses, epoch=1, **options):
+        rates, run.adapter = request.param(plan, losses, tmp_path, epoch, **options)
+        return pytest.approx(list(rates), abs=2e-7)
+
+    run.host = request.param
+    return run
+
+
+@contextmanager
+def warned(*parts):
+    """Exactly these warnings come from paceline, in order."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield
+    ours = [str(each.message) for each in caught if is_ours(each)]
+    assert len(ours) == len(parts), ours
+    assert all(part in message for part, message in zip(parts, ours, strict=True)), ours
+
+
+def is_ours(warning):
+    return warning.category is UserWarning and "site-packages" not in warning.filename
+
+
+def cutting(factor=0.7, *more):
+    return Controller(SCHEDULE, Rule(Trend(4), Cut(factor)), *more)
+
+
+def test_a_run_and_its_resume_give_the_controllers_own_rates(train):
+    alone = cutting()
+    expected = rates_of(alone, LOSSES * 2)
+    with warned():
+        assert train(cutting(), LOSSES) == expected[:15]
+        assert train(resumed := cutting(), LOSSES, epoch=2) == expected[15:]
+    assert resumed.events == alone.events != []
+
+
+def test_a_plan_that_an_earlier_run_drove_starts_afresh_and_one_moved_since_is_kept(train):
+    plan = Controller(pace.linear(0.1, 0, 8))
+    expected = plan.schedule(range(8)).tolist()
+    assert train(plan, FLAT) == expected
+    assert train(plan, FLAT) == expected
+    plan.seek(5)
+    assert train(plan, FLAT[:3]) == expected[5:]
+    plan.load_state_dict({**plan.state_dict(), "step": 2})
+    assert train(plan, FLAT[:3]) == expected[2:5]
+
+
+@pytest.mark.parametrize("host", hosts.TRAINERS)
+def test_a_run_that_began_without_paceline_is_joined_at_its_step(host, tmp_path):
+    host(None, FLAT, tmp_path)
+    with warned("holds no paceline state"):
+        rates, _ = host(Controller(SCHEDULE, Rule(Trend(50))), FLAT, tmp_path, 2)
+    assert rates == pytest.approx(SCHEDULE(range(8, 16)), abs=2e-7)
+
+
+@pytest.mark.parametrize("host", [h for h in hosts.EVERY if h is not hosts.in_transformers])
+def test_a_missing_loss_warns_at_the_tenth_update_and_raises_by_the_hundredth(host, tmp_path):
+    plan = Controller(0.1, Rule(Trend(5)))
+    is_an_argument = host in (hosts.in_tensorpack, hosts.in_tf1)  # And so is missed at once.
+    with (
+        warned(*["10 steps gave none"] * (not is_an_argument)),
+        pytest.raises(ValueError, match="rules watch the loss"),
+    ):
+        host(plan, [None] * 120, tmp_path)
+    assert plan.step == (0 if is_an_argument else 100)
+
+
+def test_an_ordered_stop_lifts_with_its_line(train, tmp_path):
+    file = tmp_path / "control.txt"
+    ticks = itertools.count()
+
+    def clock():  # It is read after each update, just before the file is.
+        if next(ticks) == 9:
+            file.write_text("stop: 1")
+            time.sleep(1)
+        return 0.0
+
+    train(0.1, FLAT, control_file=file, deadline=pace.Deadline(9, clock=clock))
+    assert train.adapter.controller.stopped
+    file.write_text("")
+    assert train(0.1, FLAT, epoch=2, control_file=file) == [0.1] * 8
+
+
+def test_an_old_order_warns_and_an_anneal_waits_for_the_warmup(train, tmp_path):
+    (file := tmp_path / "control.txt").write_text("anneal: 2")
+    with warned("control.txt: the run is at step 0, and it already orders anneal"):
+        rates = train(pace.warmup(0.4, 4), FLAT, control_file=file)
+    assert rates == [0, 0.1, 0.2, 0.3, 0.4, 0.2]
+
+
+def test_an_anneal_goes_on_under_one_more_rule(train):
+    def plan(*more):
+        return Controller(0.1, Rule(Trend(4), Anneal(10)), *more)
+
+    train(plan(), FLAT)
+    with warned("saved plan differs"):
+        rates = train(plan(Rule(NonFinite(), Stop())), FLAT, epoch=2)
+    assert rates == [0.06, 0.05, 0.04, 0.03, 0.02, 0.01]
+
+
+def test_a_changed_factor_keeps_the_detectors_history(train):
+    train(Controller(0.1, Rule(Trend(10), Cut(0.5))), FLAT)
+    with warned("saved plan differs"):
+        rates = train(Controller(0.1, Rule(Trend(10), Cut(0.2))), FLAT, epoch=2)
+    assert rates == [0.1] * 2 + [0.02] * 6
+
+
+def test_a_finished_run_follows_a_longer_plan_and_its_trend_starts_afresh(train):
+    plan = "Controller(linear(lr, 0, total), Rule(Trend(10), Cut(0.5)))"
+    assert train(plan, FLAT) == [0.5 * (1 - step / 8) for step in range(8)]
+    with warned("saved plan differs"):
+        assert train(plan, FLAT, epoch=2) == [0.5 * (1 - step / 16) for step in range(8, 16)]
+
+
+def test_rewarm_softens_the_jump_into_a_longer_plan(train):
+    def plan(run):
+        return pace.piecewise([(0, run.lr), (run.total - 1, run.lr), (run.total, 0)])
+
+    assert train(plan, FLAT, rewarm=4) == [0.5] * 8
+    with warned("saved plan differs"):
+        assert train(plan, FLAT, epoch=2, rewarm=4) == [0, 0.125, 0.25, 0.375] + [0.5] * 4
+
+
+def test_the_host_supplies_the_length_of_an_epoch(train):
+    assert train("lr / epoch", FLAT) == [0.5 / 8] * 8
+
+
+def test_a_finished_plan_warns_once(train):
+    with warned("10 updates in a row had a learning rate of 0, up to step 12"):
+        train(pace.linear(0.1, 0, 2), FLAT * 3)
+
+
+def test_a_negative_rate_is_refused_with_its_step(train, monkeypatch):
+    monkeypatch.setattr(logging, "raiseExceptions", False)  # tensorpack logs the failure wrongly.
+    with pytest.raises(ValueError, match="rate at step 5 must not be negative"):
+        train("0.1 - step * 0.025", FLAT)
+
+
+def test_a_rule_that_cannot_fire_warns_once(train):
+    with warned("Rule(Trend(4)) cannot fire"):
+        train(Controller(pace.linear(0.1, 0.1000001, 10**6), Rule(Trend(4))), FLAT * 2)
+
+
+def test_a_short_patience_on_each_updates_loss_warns(train):
+    with warned("gets the loss of every update"):
+        train(Controller(0.1, Rule(Patience(3), Cut(0.5))), FLAT)
+
+
+def test_a_trough_is_not_the_floor(train):
+    cut = Cut(0.5, floor=0.03, stop_at_floor=True)
+    train(plan := Controller(pace.sgdr(0.1, 0, 7, growth=1), Rule(Trend(5), cut)), FLAT)
+    assert [event[:2] for event in plan.events] == [(5, "cut")]
+
+
+def test_a_deadline_cools_down_and_stops_in_time_and_the_next_job_is_back_on_the_plan(train):
+    def plan():
+        return Controller(0.1)
+
+    first = plan()
+    deadline = pace.Deadline(20, cooldown=0.5, clock=lambda: first.updates)
+    # It stops when 1.5 steps and 1% of the time are left, at 18.3 s, and the line ends there.
+    line = [0.1 * (18.3 - second) / 8.3 for second in range(11, 19)]
+    assert train(first, [1.0] * 19, deadline=deadline) == [0.1] * 11 + line
+    assert [event[:2] for event in first.events] == [(11, "deadline"), (19, "stop")]
+    assert train(plan(), [1.0] * 19, epoch=2) == [0.1] * 19
+
+
+@pytest.mark.parametrize("host", [hosts.in_tensorpack, hosts.in_tf1])
+def test_an_adapter_that_cannot_roll_back_refuses_the_plan(host, tmp_path):
+    with pytest.raises(ValueError, match="cannot run a plan with Rollback"):
+        host("Controller(0.1, Rule(NonFinite(), Rollback()))", [math.nan], tmp_path)

@@ -1,0 +1,43 @@
+import math
+
+import numpy as np
+import pytest
+from keras_support import keras
+
+import paceline as pace
+from paceline.keras import Scheduler
+
+
+class States(keras.callbacks.Callback):
+    """All the variables but the rate, before each update."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def on_train_batch_begin(self, batch, logs=None):
+        own = self.model.optimizer.variables
+        variables = [*self.model.weights, *(own() if callable(own) else own)]
+        self.seen.append([np.array(v.numpy()) for v in variables if "learning_rate" not in v.name])
+
+
+@pytest.mark.parametrize(("bad_batch", "restored"), [(9, 8), (8, 4), (2, 0)])
+def test_a_rollback_restores_the_weights_the_buffers_and_the_optimizer(bad_batch, restored):
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential(
+        [keras.Input((2,)), keras.layers.BatchNormalization(), keras.layers.Dense(1)]
+    )
+    model.compile(keras.optimizers.Adam(), "mse")
+    x = np.random.default_rng(0).standard_normal((14, 4, 2)).astype("float32")
+    x[bad_batch] = math.nan
+    plan, states = pace.parse_plan("Controller(0.1, Rule(NonFinite(2), Rollback()))"), States()
+    callbacks = [Scheduler(plan, snapshots=pace.Snapshots(every=4)), states]
+    model.fit(
+        x.reshape(-1, 2), np.ones(56), batch_size=4, shuffle=False, verbose=0, callbacks=callbacks
+    )
+    after, before = states.seen[bad_batch + 2], states.seen[restored]
+    assert len(after) == len(before) > 10
+    for one, other in zip(after, before, strict=True):
+        np.testing.assert_array_equal(one, other)
+    assert all(np.isfinite(weight).all() for weight in model.get_weights())
+    assert (plan.step, float(model.optimizer.learning_rate)) == (14, pytest.approx(0.05))

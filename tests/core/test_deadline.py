@@ -1,0 +1,56 @@
+import pytest
+
+import paceline as pace
+from paceline._driver import Driver, Host, Run
+
+
+def job(plan, seconds_for, seconds=1000, **options):
+    """The time at which each update began, its rate, and the time at the end."""
+    now, seen = 0.0, []
+    driver = Driver(plan, deadline=pace.Deadline(seconds, clock=lambda: now, **options))
+    driver.start(Host(), Run.from_arguments(), 0)
+    while not driver.stopped:
+        seen.append((now, driver.controller.rate))
+        now += seconds_for(now)
+        driver.step()
+    return seen, now
+
+
+PACES = {
+    "steady": lambda now: 1,
+    "slows tenfold in the cooldown": lambda now: 0.5 if now < 900 else 5,
+    "slows tenfold at the very end": lambda now: 1 if now < 985 else 10,
+    "speeds up": lambda now: 5 if now < 850 else 0.1,
+    "a slow first step": lambda now: 300 if now == 0 else 1,
+    "a long evaluation now and then": lambda now: 30 if now % 100 < 1 else 1,
+}
+
+
+@pytest.mark.parametrize("pace_of", PACES.values(), ids=PACES)
+def test_the_cooldown_finishes_in_time_however_the_pace_changes(pace_of):
+    seen, end = job(0.1, pace_of)
+    rates = [rate for _, rate in seen]
+    assert 940 < end <= 1000
+    assert {rate for now, rate in seen if now <= 800} == {0.1}
+    assert rates == sorted(rates, reverse=True)
+    assert 0 < rates[-1] < 0.005
+
+
+def test_the_rate_follows_the_plan_where_that_is_lower():
+    seen, _ = job(pace.multistep(0.1, [850], 0.2), PACES["steady"])
+    assert (seen[849][1], seen[850][1], seen[950][1]) == pytest.approx(
+        (0.074, 0.02, 0.02), abs=1e-3
+    )
+    assert seen[980][1] < 0.005
+
+
+def test_with_no_cooldown_it_only_stops():
+    seen, end = job(0.1, PACES["steady"], cooldown=0)
+    assert ({rate for _, rate in seen}, end) == ({0.1}, 989)
+
+
+def test_a_bad_deadline_is_refused():
+    with pytest.raises(ValueError, match="cooldown must be at most 1"):
+        pace.Deadline(3600, cooldown=600)
+    with pytest.raises(TypeError, match="deadline must be a Deadline, got int"):
+        Driver(0.1, deadline=3600)
