@@ -146,7 +146,7 @@ def test_where_steps_rewind_the_later_values_win_with_a_warning(log, content):
 )
 def test_what_is_ambiguous_is_refused_with_its_cause_and_line(log, content, message):
     with pytest.raises(ValueError, match=message):
-        log(content)
+        log(content).series("loss")
 
 
 def test_an_unknown_name_lists_the_columns_inertly(log):

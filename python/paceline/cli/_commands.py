@@ -1,7 +1,6 @@
 """The commands and their arguments."""
 
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +8,12 @@ import click
 
 from paceline import __version__, parse
 from paceline._core import MAX_WINDOW
-from paceline._text import inert, listing
+from paceline._text import inert
 from paceline.cli import _pictures, _reports
-from paceline.logs import Log, _check, _names, _replay, read
-from paceline.logs._read import files_at
+from paceline.logs import Log, read
+from paceline.logs._analysis import check as _check
+from paceline.logs._analysis import replay as _replay
+from paceline.logs._readers.formats import files_at
 
 _LONG_FILE_BYTES = 5_000_000
 
@@ -66,6 +67,12 @@ def paceline() -> None:
 
 _log_argument = click.argument("log", type=click.Path(exists=True, path_type=Path))
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+_pattern_option = click.option(
+    "--pattern",
+    metavar="REGEX",
+    help="For lines that do not name their numbers: a regular expression whose named groups are "
+    "the series, such as '(?P<step>[0-9]+): (?P<loss>[^ ,]+)'.",
+)
 _output_path = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -100,8 +107,14 @@ def show(schedule: str, steps: int, output: Path | None) -> None:
 )
 @_json_option
 @click.option("-o", "--output", type=_output_path, help="Plot the curve, as .png or .svg.")
+@_pattern_option
 def replay(
-    log: Path, metric: str | None, windows: tuple[int, ...], as_json: bool, output: Path | None
+    log: Path,
+    metric: str | None,
+    windows: tuple[int, ...],
+    as_json: bool,
+    output: Path | None,
+    pattern: str | None,
 ) -> None:
     """Show when a Trend rule would have fired on a logged loss, and suggest a window.
 
@@ -112,8 +125,8 @@ def replay(
       paceline replay train.log
       paceline replay runs/today --metric val_loss --window 5 10 -o replay.png
     """
-    logged = _read(log)
-    name = _choose(logged, metric, _names.losses_among, "the training loss", "--metric")
+    logged = _read(log, pattern)
+    name = _choose(logged, metric, logged.training_loss, "the training loss", "--metric")
     steps, losses = logged.series(name)
     result = _replay.replay(steps, losses, windows or _replay.default_windows(len(losses)))
     if output is not None:
@@ -127,7 +140,8 @@ def replay(
 @click.argument("schedule")
 @click.option("--column", metavar="NAME", help="The logged rate. Default: found by its name.")
 @_json_option
-def check(log: Path, schedule: str, column: str | None, as_json: bool) -> None:
+@_pattern_option
+def check(log: Path, schedule: str, column: str | None, as_json: bool, pattern: str | None) -> None:
     """Compare the logged learning rate with a schedule, at step offsets of 0, -1 and +1.
 
     Exits with 0 if they match, 1 if they differ, and 2 for bad input.
@@ -136,9 +150,9 @@ def check(log: Path, schedule: str, column: str | None, as_json: bool) -> None:
     Example:
       paceline check trainer_state.json "linear(5e-5, 0, 12078)"
     """
-    expected, logged = parse(schedule), _read(log)
-    name = _choose(logged, column, _names.rates_among, "the learning rate", "--column")
-    rates = logged._series[name]
+    expected, logged = parse(schedule), _read(log, pattern)
+    name = _choose(logged, column, logged.rate, "the learning rate", "--column")
+    rates = logged._find(name)
     verdict = _check.check(rates, expected)
     report = _reports.check_as_json if as_json else _reports.check_as_text
     click.echo(report(name, len(rates.values), verdict))
@@ -146,24 +160,22 @@ def check(log: Path, schedule: str, column: str | None, as_json: bool) -> None:
         raise SystemExit(1)
 
 
-def _read(path: Path) -> Log:
+def _read(path: Path, pattern: str | None) -> Log:
     if (size := sum(file.stat().st_size for file in files_at(path))) < _LONG_FILE_BYTES:
-        return read(path)
+        return read(path, pattern=pattern)
     from rich.console import Console
     from rich.progress import Progress
 
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Reading", total=size)
-        return read(path, progress=lambda done: bar.update(task, completed=done))
+        return read(path, pattern=pattern, progress=lambda done: bar.update(task, completed=done))
 
 
-def _choose(
-    log: Log, given: str | None, guess: Callable[[list[str]], list[str]], what: str, option: str
-) -> str:
+def _choose(log: Log, given: str | None, likely: str | None, what: str, option: str) -> str:
     if given is not None:
         return log._spelling_of(given)
-    if len(likely := guess(log.names)) != 1:
-        names = listing(log.names)
-        raise ValueError(f"cannot tell which series is {what}. Choose one with {option}: {names}")
-    return likely[0]
+    if likely is None:
+        choices = log._choices(f"Choose one with {option}")
+        raise ValueError(f"cannot tell which series is {what}. {choices}")
+    return likely

@@ -14,7 +14,7 @@ from paceline._core import Schedule
 from paceline._extras import needs_extra
 from paceline._plotting import outline, plot
 from paceline._text import inert
-from paceline.logs._replay import Replay
+from paceline.logs._analysis.replay import Replay
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

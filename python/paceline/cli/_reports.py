@@ -4,8 +4,8 @@ import json
 import math
 
 from paceline._text import inert
-from paceline.logs._check import Verdict
-from paceline.logs._replay import Replay
+from paceline.logs._analysis.check import Verdict
+from paceline.logs._analysis.replay import Replay
 
 
 def replay_as_json(metric: str, count: int, result: Replay) -> str:

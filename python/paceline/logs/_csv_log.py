@@ -1,21 +1,19 @@
-"""A CSV log that a run appends to, and can resume from."""
+"""A CSV log that a run appends to."""
 
+import codecs
 import csv
 import io
 import numbers
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from types import TracebackType
 from typing import Any, BinaryIO
 
 from paceline._arguments import is_number
-from paceline._text import encoding_of, inert, listing
-from paceline.logs._columns import warn
-from paceline.logs._lines import MAX_LINE, decoded, lines_of, warn_torn
-from paceline.logs._names import epochs_among, rates_among
-from paceline.logs._read import sample_of
-from paceline.logs._table import read_table
+from paceline._text import inert, listing
+from paceline.logs._readers.columns import warn
+from paceline.logs._readers.lines import MAX_LINE
 
 # Where a spreadsheet would see a cell start: some split on semicolons, whatever the quotes say.
 _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@])")
@@ -76,9 +74,9 @@ class CsvLog:
         start = self._file.read(len(opening) + 65_536)
         if opening.startswith(start):  # New, or killed before its header was whole.
             return self._append(opening[len(start) :])
-        if (encoding := encoding_of(start)) not in ("utf-8", "utf-8-sig"):
-            raise ValueError(f"{name} is saved as {encoding}. Save it as UTF-8 to append to it")
-        lines = [line for line in start.decode(encoding, "replace").splitlines() if line.strip()]
+        if not _is_utf8(start):
+            raise ValueError(f"{name} is in another encoding. Save it as UTF-8 to append to it")
+        lines = [line for line in start.decode("utf-8-sig", "replace").splitlines() if line.strip()]
         header = _cells(_line(self._columns).decode())
         found = next((i for i, line in enumerate(lines[:50]) if _cells(line) == header), None)
         if found is None:
@@ -96,40 +94,13 @@ class CsvLog:
         return None
 
 
-def last_logged(path: str | os.PathLike[str]) -> tuple[int, float]:
-    """The epoch and the rate in a CSV log's last whole row, which is one that ends in a newline."""
+def _is_utf8(start: bytes) -> bool:
+    """Rows are written as UTF-8, and would spoil any other file. `start` may end mid-character."""
     try:
-        with open(path, "rb") as file:
-            start = file.read(65_536)
-            file.seek(0)
-            with decoded(file, start) as text:
-                lines = _whole(lines_of(text, None))
-                columns = read_table(sample_of(lines), lines).numeric()
-    except ValueError as error:
-        raise ValueError(f"{inert(path, 200)} has no whole row to resume from: {error}") from None
-    last_row = max((column.rows[-1] for column in columns.values()), default=0)
-    found = []
-    for what, names in ("epoch", epochs_among(columns)), ("rate", rates_among(list(columns))):
-        if len(names) != 1 or columns[names[0]].rows[-1] != last_row:
-            filled = listing(name for name in columns if columns[name].rows[-1] == last_row)
-            raise ValueError(
-                f"{inert(path, 200)}: line {last_row}, its last whole row, does not have exactly "
-                f"one {what}. It has: {filled}"
-            )
-        found.append(columns[names[0]].values[-1])
-    if not found[0].is_integer():
-        raise ValueError(
-            f"{inert(path, 200)}: line {last_row} has the epoch {found[0]}, not a whole one"
-        )
-    return int(found[0]), found[1]
-
-
-def _whole(lines: Iterator[str]) -> Iterator[str]:
-    for number, line in enumerate(lines, 1):
-        if line.endswith("\n"):
-            yield line
-        elif line.strip():
-            warn_torn(number, line)
+        codecs.utf_8_decode(start)
+    except UnicodeDecodeError:
+        return False
+    return b"\0" not in start[:2]
 
 
 def _split_off_tail(file: BinaryIO) -> tuple[int, bytes]:

@@ -1,19 +1,30 @@
 """What a log holds, once it is read."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from paceline._text import inert, listing
+from paceline.logs._names import losses_among, rates_among, validation_among
+
+Steps = NDArray[np.int64] | NDArray[np.float64]
+Unit = Literal["steps", "epochs", "positions"]
+
+PATTERN_HINT = (
+    "If its lines need spelling out, give a pattern (pattern= or --pattern), such as "
+    "'(?P<step>[0-9]+): (?P<loss>[^ ,]+)'"
+)
 
 
 class Series(NamedTuple):
-    steps: NDArray[np.int64] | NDArray[np.float64]
+    steps: Steps
     values: NDArray[np.float64]
     # The longest few of its values as the file spelled them, which keeps their trailing zeros.
     # None where the file held binary numbers or JSON.
     spellings: list[str] | None
+    unit: Unit = "steps"
+    trouble: str = ""  # Why it is refused, if it is. Only whoever asks for it is told.
 
 
 class UnknownNameError(KeyError, ValueError):
@@ -26,27 +37,71 @@ class Log:
 
     def __init__(self, series: dict[str, Series], step_name: str | None) -> None:
         self._series, self._step_name = series, step_name
+        self._hint = ""  # What to try when a series is not found.
 
     @property
     def names(self) -> list[str]:
         """The series, in the file's order, without the one that gives the steps."""
         return [name for name in self._series if name != self._step_name]
 
-    def series(
-        self, name: str
-    ) -> tuple[NDArray[np.int64] | NDArray[np.float64], NDArray[np.float64]]:
-        """The steps and the values under `name`, in any letter case. Whole steps are int64."""
-        found = self._series[self._spelling_of(name)]
+    @property
+    def training_loss(self) -> str | None:
+        """The name of the training loss, or None unless exactly one series looks like it."""
+        return _only(losses_among({name: len(self._series[name].values) for name in self.names}))
+
+    @property
+    def validation_metrics(self) -> list[str]:
+        """The names of the metrics of held-out data, with the validation loss first."""
+        return validation_among(self.names)
+
+    @property
+    def rate(self) -> str | None:
+        """The name of the learning rate, or None unless exactly one series looks like it.
+
+        A bare column could be either, and is both this and the training loss.
+        """
+        return _only(rates_among(self.names))
+
+    def series(self, name: str) -> tuple[Steps, NDArray[np.float64]]:
+        """The steps and the values under `name`. Whole steps are int64.
+
+        The name may be in any letter case, and its last words will do where they are clear.
+        A series that the file leaves ambiguous raises ValueError, with the line and the cause.
+        """
+        found = self._find(name)
         return found.steps.copy(), found.values.copy()
+
+    def unit(self, name: str) -> Unit:
+        """What the steps of a series count: "steps", "epochs", or only its values' "positions"."""
+        return self._find(name).unit
+
+    def _find(self, name: str) -> Series:
+        found = self._series[self._spelling_of(name)]
+        if found.trouble:
+            raise ValueError(found.trouble)
+        return found
 
     def _spelling_of(self, name: str) -> str:
         if name in self._series:
             return name
-        alike = [own for own in self._series if own.casefold() == str(name).strip().casefold()]
+        wanted = str(name).strip().casefold()
+        alike = [own for own in self._series if own.casefold() == wanted]
+        if not alike:
+            endings = f" {wanted}", f"/{wanted}"
+            alike = [own for own in self._series if own.casefold().endswith(endings)]
+            # "loss" never stands for "val/loss", though "val_loss" does for "history/val_loss".
+            if not validation_among([wanted]):
+                alike = [own for own in alike if not validation_among([own])]
         if len(alike) != 1:
-            names = listing(self.names)
-            raise UnknownNameError(f"the log has no series {inert(name)!r}. It has: {names}")
+            raise UnknownNameError(f"the log has no series {inert(name)!r}. {self._choices()}")
         return alike[0]
+
+    def _choices(self, opening: str = "It has") -> str:
+        return f"{opening}: {listing(self.names)}" + (self._hint and f". {self._hint}")
 
     def __repr__(self) -> str:
         return f"<Log of {listing(self.names)}>"
+
+
+def _only(names: list[str]) -> str | None:
+    return names[0] if len(names) == 1 else None

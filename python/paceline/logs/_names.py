@@ -1,29 +1,44 @@
-"""Recognising the step, the training loss and the rate by their names."""
+"""Recognising the step, the training loss, the validation metrics and the rate by their names."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 # Most telling first. Names are compared without their case and punctuation.
-_STEPS = ("globalstep", "trainerglobalstep", "step", "steps", "trainstep", "iteration", "iter")
-_SHORT_STEPS = ("iters", "iterations", "it", "s")
+_STEPS = (
+    *("globalstep", "trainerglobalstep", "trainglobalstep", "numupdates", "step", "steps"),
+    *("trainstep", "iteration", "iter", "iters", "iterations", "it", "s"),
+)
 _EPOCHS = ("epoch", "epochnum", "epochs", "ep")
 _LOSSES = (
-    ("trainlossstep", "lossstep", "batchloss"),
-    ("trainloss", "trainingloss", "losstrain", "trl", "traintotalloss"),
-    ("loss", "totalloss", "losstotalloss", "losstotal", "totalcost", "cost"),
+    *("trainlossstep", "lossstep", "batchloss"),
+    *("trainloss", "trainingloss", "losstrain", "trl", "traintotalloss"),
+    *("loss", "totalloss", "losstotalloss", "losstotal", "lmloss", "trainlmloss"),
+    *("totalcost", "cost"),
 )
 _RATES = ("learningrate", "lr", "trainlr", "trainlearningrate")
-_NOT_TRAINING = re.compile(r"(^|[^a-z])(val|eval|test|dev)|__m(in|ax)$|scale")
+_RATE = re.compile(r"(^|[^a-z])(lr|learning.?rate)($|[^a-z])(?!.*_m(in|ax)$)")
+_HELD_OUT = re.compile(
+    r"(^|[^a-z])((val(id(ation|ate|ating)?)?|eval(uation|uate|uating)?|test(ing)?|dev)"
+    r"($|[^a-z]|loss|acc|err)|tel$)"
+)
+_NOT_A_LOSS = re.compile(r"__m(in|ax)$|scale|weight$|(^|[^a-z])best")
+# Clocks, counts and speeds: they are logged beside the metrics, and say nothing of the model.
+_BOOKKEEPING = re.compile(
+    r"(^|[^a-z])((run|wall)?time(stamp)?|eta|elapsed|duration|sec(ond)?s?|ms|mem(ory)?|[twu]ps|mfu"
+    r"|num|count|index|idx|batch(es)?|samples|tokens|updates?|steps?|iter(ation)?s?|epochs?|rank)"
+    r"($|[^a-z])"
+)
+_COPY = re.compile(r" \(\d+\)$")
 
 
-def _bare(name: str) -> str:
-    """Also without the run's name, which W&B puts in front."""
-    return re.sub(r"[^a-z0-9]", "", name.rpartition(" - ")[2].casefold())
+def bare(name: str) -> str:
+    """In lower case, without punctuation, and without the run's name, which W&B puts in front."""
+    return re.sub(r"[\W_]", "", name.rpartition(" - ")[2].casefold())
 
 
 def _named(names: Iterable[str], known: Iterable[str]) -> list[str]:
-    bare = {name: _bare(name) for name in names}
-    return [name for each in known for name in bare if bare[name] == each]
+    ranks = {each: rank for rank, each in enumerate(known)}
+    return sorted((name for name in names if bare(name) in ranks), key=lambda n: ranks[bare(n)])
 
 
 def epochs_among(names: Iterable[str]) -> list[str]:
@@ -32,24 +47,68 @@ def epochs_among(names: Iterable[str]) -> list[str]:
 
 def counters_among(names: Iterable[str]) -> list[str]:
     """The names that can give the step, best first."""
-    return _named(names, _STEPS + _SHORT_STEPS + _EPOCHS)
+    return _named(names, _STEPS + _EPOCHS)
 
 
-def losses_among(names: list[str]) -> list[str]:
-    """The likeliest names for the training loss. It is clear only if there is just one."""
-    for tier in _LOSSES:
-        if found := _named(names, tier):
-            return found
-    training = [name for name in names if not _NOT_TRAINING.search(name.casefold())]
-    likely = [name for name in training if "loss" in name.casefold()] or _unnamed(names)
-    return likely or (training if len(names) == 1 and not rates_among(names) else [])
+def is_held_out(name: str) -> bool:
+    """Whether it speaks of validation or test data."""
+    return _HELD_OUT.search(_words(name)) is not None
 
 
-def rates_among(names: list[str]) -> list[str]:
+def losses_among(counts: Mapping[str, int]) -> list[str]:
+    """The likeliest names for the training loss, given each series' length. One is a clear answer.
+
+    A mean over an epoch or over the run often has the more telling name, so length comes first.
+    """
+    training = [
+        name
+        for name in counts
+        if not (is_held_out(name) or _NOT_A_LOSS.search(_words(name)) or _COPY.search(name))
+    ]
+    likely = [name for name in training if "loss" in name.casefold() or bare(name) in _LOSSES]
+    known = _named(likely, _LOSSES) or [name for name in likely if bare(_leaf(name)) in _LOSSES]
+    most = max((counts[name] for name in known or likely), default=0)
+    longest = [name for name in known or likely if 3 * counts[name] >= 2 * most]
+    if known:
+        spelled = bare if bare(longest[0]) in _LOSSES else lambda name: bare(_leaf(name))
+        return [name for name in longest if spelled(name) == spelled(longest[0])]
+    if longest or (longest := _unnamed(training)):
+        return longest
+    is_alone = len(counts) == 1 and not rates_among(training) and not counters_among(training)
+    return [name for name in training if is_alone and not _BOOKKEEPING.search(_words(name))]
+
+
+def validation_among(names: Iterable[str]) -> list[str]:
+    """The metrics of held-out data: those of validation before those of a test, losses first."""
+    metrics = [
+        name
+        for name in names
+        if is_held_out(name)
+        and not _RATE.search(_words(name))
+        and ("loss" in name.casefold() or not _is_bookkeeping(name))
+    ]
+    return sorted(metrics, key=lambda n: ("test" in n.casefold(), "loss" not in n.casefold()))
+
+
+def rates_among(names: Iterable[str]) -> list[str]:
     """The likeliest names for the learning rate."""
-    pattern = re.compile(r"(^|[^a-z])(lr|learning.?rate)($|[^a-z])(?!.*_m(in|ax)$)")
-    partial = [name for name in names if pattern.search(name.casefold())]
-    return _named(names, _RATES) or partial or _unnamed(names)
+    names = [name for name in names if not _COPY.search(name)]
+    partial = [name for name in names if _RATE.search(name.casefold()) and not is_held_out(name)]
+    return _named(names, _RATES) or partial or _named(names, ["rate"]) or _unnamed(names)
+
+
+def _is_bookkeeping(name: str) -> bool:
+    """In `val_acc_epoch` and `epoch_accuracy`, the counter says only how often it was logged."""
+    return _BOOKKEEPING.search(re.sub(r"_(epoch|step)$|epoch_", "", _words(name))) is not None
+
+
+def _words(name: str) -> str:
+    """In lower case, with `valLoss` as two words."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", name).casefold()
+
+
+def _leaf(name: str) -> str:
+    return name.rpartition("/")[2]
 
 
 def _unnamed(names: list[str]) -> list[str]:

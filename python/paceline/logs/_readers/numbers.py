@@ -1,33 +1,34 @@
-"""Numbers as tables spell them."""
+"""Numbers as tables and programs spell them."""
 
 import re
 from collections.abc import Sequence
 
 from paceline._text import inert
 
-_MISSING = {"", "na", "n/a", "#n/a", "null", "none", "-"}
+MISSING = {"", "na", "n/a", "#n/a", "null", "none", "-"}
+_POWERS = {"k": "e3", "K": "e3", "M": "e6"}
 _TENSOR = re.compile(r"(?:tensor|np\.float\d+)\(([^,()]+)(?:,.*)?\)")
 _FRACTION = {
     ".": re.compile(r"[-+]?(?:\d[\d, ']*)?\.\d+(?:[eE][-+]?\d+)?"),
     ",": re.compile(r"[-+]?\d[\d. ']*,\d+(?:[eE][-+]?\d+)?"),
 }
 # 1,234 or 1.234: a fraction, or thousands.
-_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-_GROUPED = {
+EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}([, '])\d{3}(?:\1\d{3})*(?:\.\d+)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}([. '])\d{3}(?:\1\d{3})*(?:,\d+)?"),
 }
 
 
 def is_missing(cell: str) -> bool:
-    return cell.strip().casefold() in _MISSING
+    return cell.strip().casefold() in MISSING
 
 
 def looks_numeric(cell: str) -> bool:
     """Under either decimal mark."""
     cell = cell.strip()
     return plain_number(cell.replace(",", ".")) is not None or any(
-        pattern.fullmatch(cell) for pattern in _GROUPED.values()
+        pattern.fullmatch(cell) for pattern in GROUPED.values()
     )
 
 
@@ -37,7 +38,7 @@ def marks_shown(cells: Sequence[str]) -> set[str]:
         mark
         for mark, pattern in _FRACTION.items()
         if any(
-            mark in cell and pattern.fullmatch(cell) and not _EITHER.fullmatch(cell)
+            mark in cell and pattern.fullmatch(cell) and not EITHER.fullmatch(cell)
             for cell in map(str.strip, cells)
         )
     }
@@ -56,7 +57,7 @@ def to_number(cell: str, own: set[str], marks: set[str], line: int) -> float | N
     cell = cell.strip()
     if wrapped := _TENSOR.fullmatch(cell):
         return plain_number(wrapped[1])
-    if _EITHER.fullmatch(cell):
+    if EITHER.fullmatch(cell):
         if own == {cell[-4]}:
             return plain_number(cell.replace(",", "."))
         is_unclear = len(marks) != 1 if cell[-4] == "," else "," in marks
@@ -66,7 +67,7 @@ def to_number(cell: str, own: set[str], marks: set[str], line: int) -> float | N
                 "Save the file with decimal points and no thousands separators"
             )
     for mark in marks or ".":
-        if grouped := _GROUPED[mark].fullmatch(cell):
+        if grouped := GROUPED[mark].fullmatch(cell):
             return plain_number(cell.replace(grouped[1], "").replace(mark, "."))
     return plain_number(cell.replace(",", ".") if "," in marks else cell)
 
@@ -77,3 +78,19 @@ def plain_number(text: str) -> float | None:
         return None if "_" in text else float(text)
     except ValueError:
         return None
+
+
+def printed_number(text: str, *, is_count: bool = False, beside_points: bool = False) -> float:
+    """A number as a program prints it for people, such as 2K or 4,200. Otherwise ValueError.
+
+    A single comma marks thousands only in a count, or on a line that also has decimal points.
+    """
+    if (number := plain_number(text)) is not None:
+        return number
+    if text[-1:] in _POWERS and (number := plain_number(text[:-1] + _POWERS[text[-1]])) is not None:
+        return number
+    if GROUPED["."].fullmatch(text) and (is_count or beside_points or not EITHER.fullmatch(text)):
+        return float(re.sub("[, ']", "", text))
+    if re.fullmatch(r"[-+]?\d+(,\d+)+(\.\d*)?([eE][-+]?\d+)?", text):
+        raise ValueError(f"{inert(text)!r} is ambiguous: it may be decimals, thousands or a list")
+    raise ValueError(f"{inert(text)!r} is not a number")

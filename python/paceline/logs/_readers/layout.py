@@ -8,25 +8,28 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from paceline._text import inert, listing
+from paceline.logs._log import PATTERN_HINT
 from paceline.logs._names import counters_among
-from paceline.logs._numbers import looks_numeric, marks_of_table
+from paceline.logs._readers.numbers import looks_numeric, marks_of_table
 
 BARE_NAME = "value"
-_ONE_CELL = "\x1f"  # A delimiter that never occurs.
-_SPACES = " "
+ONE_CELL = "\x1f"  # A delimiter that never occurs.
+SPACES = " "
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?\d+(,\d+)?([eE][-+]?\d+)?\s*")
+_MILLISECONDS = re.compile(r"[12]\d{12}")  # Since 1970.
 
 
 class Layout(NamedTuple):
     delimiter: str
     marks: set[str]
     names: list[str]
-    header_line: int  # 0 for a bare column.
+    header_line: int  # 0 if there is none.
+    width: int  # The cells in most rows. Some programs end each row with a delimiter.
 
 
 def rows_of(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not blank, with the number of its last line."""
-    if delimiter == _SPACES:
+    if delimiter == SPACES:
         lines = (" ".join(line.split()) for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
@@ -67,19 +70,21 @@ def layout_of(sample: list[str]) -> Layout:
     filled = Counter(len(names_in(cells)) for _, cells in data).most_common(1)[0][0]
     header = _header_of(rows, width, filled)
     if header is None and delimiter == "," and _has_decimal_commas(sample, data):
-        delimiter, rows = _ONE_CELL, list(rows_of(sample, _ONE_CELL))
-        data, filled = [row for row in rows if has_numbers(row[1])], 1
+        delimiter, rows = ONE_CELL, list(rows_of(sample, ONE_CELL))
+        data, width, filled = [row for row in rows if has_numbers(row[1])], 1, 1
         header = _header_of(rows, 1, 1)
+    if header is None and filled == 3 and _MILLISECONDS.fullmatch(data[0][1][0]):
+        header = data[0][0] - 1, ["timestamp", BARE_NAME, "step"]  # As MLflow stores a metric.
     if header is None and filled > 1:
         line, cells = data[0]
         raise ValueError(
             f"line {line} has {len(cells)} columns ({listing(cells, 8)}), but no header above it "
-            "names them all. Add one, such as 'step,loss'"
+            f"names them all. Add one, such as 'step,loss'. {PATTERN_HINT}"
         )
     line, names = header or (0, [BARE_NAME])
     check_names(names, line)
     cells = [cell for number, row in data if number > line for cell in row]
-    return Layout(delimiter, marks_of_table(cells, delimiter), names, line)
+    return Layout(delimiter, marks_of_table(cells, delimiter), names, line, max(width, len(names)))
 
 
 def check_names(names: list[str], line: int) -> None:
@@ -95,7 +100,7 @@ def _delimiter_of(sample: list[str]) -> str:
     for delimiter in "\t", ";", "|", ",":
         if 2 * sum(delimiter in line.strip(" \n") for line in data) >= max(len(data), 1):
             return delimiter
-    return _SPACES if 2 * sum(len(line.split()) > 1 for line in data) > len(data) else _ONE_CELL
+    return SPACES if 2 * sum(len(line.split()) > 1 for line in data) > len(data) else ONE_CELL
 
 
 def _header_of(

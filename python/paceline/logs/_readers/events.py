@@ -4,17 +4,21 @@ import functools
 import itertools
 import os
 import struct
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
 
 from paceline._extras import needs_extra
 from paceline._text import inert
-from paceline.logs._columns import Columns, warn
-from paceline.logs._lines import Progress
+from paceline.logs._readers.columns import Column, Columns, warn
+from paceline.logs._readers.lines import Progress
 
 with needs_extra("cli"):
     from google.protobuf.message import DecodeError
-    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.compat.proto.event_pb2 import Event, SessionLog
     from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
     from tensorboard.util.tensor_util import make_ndarray
 
@@ -26,26 +30,52 @@ _NUMBER_TYPES = {1, 2, 3, 9, 14, 19}  # float, double, int32, int64, bfloat16 an
 _length_checksum = functools.lru_cache(1024)(masked_crc32c)
 
 
-def read_events(path: Path, files: list[Path], progress: Progress | None) -> Columns:
+def read_events(path: Path, files: list[Path], progress: Progress) -> Columns:
     """The `files` at `path`. With several runs, each name starts with its run's folder."""
     if not files:
         raise ValueError("the folder holds no TensorBoard event files")
     several = len({file.parent for file in files}) > 1
+    runs: defaultdict[str, _Run] = defaultdict(_Run)
     columns, rows, done = Columns(), itertools.count(1), 0
     for file in files:
         folder = file.parent.relative_to(path).as_posix() if several else "."
-        prefix = "" if folder == "." else f"{folder}/"
+        run = runs["" if folder == "." else f"{folder}/"]
         columns.restarts.append(next(rows))
         for count, (place, event) in enumerate(_events_in(file)):
-            for tag, value in _scalars_in(event):
-                row = next(rows)
-                columns["global_step"].add(row, event.step)
-                if tag != "global_step":
-                    columns[prefix + tag].add(row, value)
-            if progress is not None and count % 5000 == 0:
+            run.take(next(rows), event)
+            if count % 5000 == 0:
                 progress(done + place)
         done += file.stat().st_size
+    for prefix, run in runs.items():
+        for tag in run.values:
+            run.fill(columns[prefix + tag], tag)
     return columns
+
+
+class _Run:
+    """Each value comes with its step, so a tag such as `epoch` is a series like any other."""
+
+    def __init__(self) -> None:
+        self.values, self._steps = Columns(), Columns()
+        self._purges: list[tuple[int, int]] = []
+
+    def take(self, row: int, event: Event) -> None:
+        if event.HasField("session_log") and event.session_log.status == SessionLog.START:
+            self._purges.append((row, event.step))  # What a writer's `purge_step` leaves.
+        for tag, value in _scalars_in(event):
+            self.values[tag].add(row, value)
+            self._steps[tag].add(row, event.step)
+
+    def fill(self, column: Column, tag: str) -> None:
+        (rows, values), (_, steps) = self.values[tag].arrays(), self._steps[tag].arrays()
+        purge_rows, purge_steps = np.reshape(self._purges, (-1, 2)).T
+        limits = np.minimum.accumulate(np.append(purge_steps, np.inf)[::-1])[::-1]
+        kept = steps < limits[np.searchsorted(purge_rows, rows)]
+        if len(column):
+            raise ValueError(f"two runs give the tag {inert(tag)!r} one name. Read one of them")
+        column.extend(rows[kept], values[kept])
+        # Keras names the tags that it logs against the epoch so.
+        column.steps, column.unit = steps[kept], "epochs" if tag.startswith("epoch_") else "steps"
 
 
 def _events_in(path: Path) -> Iterator[tuple[int, Event]]:
@@ -57,19 +87,31 @@ def _events_in(path: Path) -> Iterator[tuple[int, Event]]:
             length, checksum = struct.unpack("<QI", head)
             damaged = f"{inert(path.name)} is damaged at byte {place}"
             if checksum != _length_checksum(head[:8]) or length > _MAX_RECORD:
+                if _ends_in_zeros(file, place + 11):
+                    break
                 raise ValueError(damaged)
             if place + length + 16 > size:
                 break
             data, (checksum,) = file.read(length), struct.unpack("<I", file.read(4))
             if length <= _MAX_CHECKED and checksum != masked_crc32c(data):
+                if _ends_in_zeros(file, place + length + 15):
+                    break
                 raise ValueError(damaged)
             try:
                 yield place, Event.FromString(data)
             except DecodeError:
+                if _ends_in_zeros(file, place + length + 15):
+                    break
                 raise ValueError(damaged) from None
             place += length + 16
         if place < size:
             warn(f"the last record of {inert(path.name)} is torn, and is dropped")
+
+
+def _ends_in_zeros(file: BinaryIO, place: int) -> bool:
+    """A crash can leave a file at its full length, with its last blocks never written."""
+    file.seek(place)
+    return not any(block.strip(b"\0") for block in iter(lambda: file.read(2**20), b""))
 
 
 def _scalars_in(event: Event) -> Iterator[tuple[str, float]]:

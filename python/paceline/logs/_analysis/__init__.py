@@ -1,0 +1,1 @@
+"""What is done with a log, once it is read."""

@@ -1,0 +1,36 @@
+"""Progress bars, which print a line again each time that they are drawn."""
+
+import re
+from typing import Literal, NamedTuple
+
+_TQDM = re.compile(
+    r"(?:\d{1,3}%\|[^|]{0,400}\|\s*(?P<done>[\d.]+[kM]?)/(?P<total>[\d.]+[kM]?)"
+    r"|(?<![\w.])(?P<count>\d+)[a-z]{1,8})"
+    r" ?\[\d[\d:]*(?:<[^,\]]*)?,[^,\]]*(?:, ?(?P<values>(?:[^\[\]]|\[[^\[\]]*\])*))?\]"
+)
+_KERAS = re.compile(
+    r" *(?P<done>\d+)/(?P<total>\d+|Unknown) (?:\[[=>.]+\]|[^\x00-\x7f]\S{9,}|-? ?\d+m?s\b)"
+)
+
+
+class Drawing(NamedTuple):
+    text: str  # Without the bar itself.
+    # A "latest" value is that of one step. A "mean" runs over an epoch, so only its last counts.
+    shows: Literal["latest", "mean", None] = None
+    done: int = 0
+    total: str = ""
+
+
+def drawings_in(line: str) -> list[Drawing] | None:
+    """None if the line has no bar. What is printed after one, with no newline, is set apart."""
+    if "/" not in line:
+        return None
+    if bar := _KERAS.match(line):
+        return [Drawing(" |" + line[bar.end() :], "mean", int(bar["done"][:18]), bar["total"])]
+    if ("/s" not in line and "s/" not in line) or not (bar := _TQDM.search(line, 0, 2000)):
+        return None
+    title, values, after = line[: bar.start()].rstrip(": "), bar["values"], line[bar.end() :]
+    if not values and not re.search(r"\d\.\d", title):
+        return [Drawing(title), Drawing(after)]
+    place = f"batch {bar['count']}" if bar["count"] else f"[{bar['done']}/{bar['total']}]"
+    return [Drawing(f"{place} | {title} | {values or ''} |", "latest"), Drawing(after)]

@@ -1,0 +1,91 @@
+"""Where every reader puts the values that it finds."""
+
+import warnings
+from array import array
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paceline._text import inert
+from paceline.logs._log import Unit
+
+MAX_COLUMNS = 10_000
+
+Rows = NDArray[np.intc]
+Floats = NDArray[np.float64]
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, stacklevel=2)
+
+
+class Column:
+    """The values under one name, each with the number of its row."""
+
+    def __init__(self) -> None:
+        self._rows, self._values = array("i"), array("d")
+        # A reader that knows the steps gives them. Otherwise they come from another column.
+        self.steps: Floats | None = None
+        self.unit: Unit = "steps"
+        self.spellings: list[str] | None = None
+        self.words = 0  # The cells that held something else than a number.
+        self.trouble = ""  # The first reason not to trust the series.
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def add(self, row: int, value: float) -> None:
+        self._rows.append(row)
+        self._values.append(value)
+
+    def extend(self, rows: NDArray[Any], values: Floats) -> None:
+        self._rows.frombytes(rows.astype(np.intc, copy=False).tobytes())
+        self._values.frombytes(values.tobytes())
+
+    def arrays(self) -> tuple[Rows, Floats]:
+        """The rows and their values, in the file's order."""
+        rows, values = np.asarray(self._rows), np.asarray(self._values)
+        if np.all(rows[1:] >= rows[:-1]):
+            return rows, values
+        order = np.argsort(rows, kind="stable")
+        return rows[order], values[order]
+
+    def add_words(self, name: str, line: int, text: str, count: int = 1) -> None:
+        self.words += count
+        self.refuse(f"line {line} has {inert(text)!r} under {inert(name)!r}, which is not a number")
+
+    def refuse(self, trouble: str) -> None:
+        self.trouble = self.trouble or trouble
+
+    def note_spellings(self, texts: Iterable[str]) -> None:
+        longest = max(texts, key=len, default="")
+        self.spellings = [*(self.spellings or [])[-20:], longest]
+
+
+class Columns(dict[str, Column]):
+    """A log's columns by name. Rows are numbered in the file's order, by line if it has lines."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.restarts: list[int] = []  # The rows where a header was repeated, or a file began.
+
+    def __missing__(self, name: str) -> Column:
+        if len(self) >= MAX_COLUMNS:
+            raise ValueError(f"a log may have at most {MAX_COLUMNS:,} names")
+        column = self[name] = Column()
+        return column
+
+    def numeric(self) -> dict[str, Column]:
+        """Those that hold more numbers than text, or only what may be numbers."""
+        return {
+            name: each
+            for name, each in self.items()
+            if len(each) >= each.words and (len(each) or each.trouble)
+        }
+
+
+def numbered(name: str, number: int) -> str:
+    """The name of a series whose own name is taken by another kind of line."""
+    return f"{name} ({number})"

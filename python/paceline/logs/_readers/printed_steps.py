@@ -1,0 +1,98 @@
+"""The steps of printed lines: from their own counters, or else from the lines before them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from paceline.logs._log import Unit
+from paceline.logs._readers.columns import Floats, Rows
+from paceline.logs._readers.fields import Role
+from paceline.logs._readers.shapes import Shape
+from paceline.logs._readers.steps import latest, run_on
+
+
+class Marks(NamedTuple):
+    lines: Rows
+    steps: Floats
+    unit: Unit
+
+
+def counted_by(shape: Shape) -> Role | None:
+    """A validation pass counts its own batches, which say nothing of how far training has come."""
+    roles: list[Role] = (
+        ["step", "epoch"] if shape.fields.is_held_out else ["step", "batch", "epoch"]
+    )
+    return next((role for role in roles if role in shape.roles), None)
+
+
+def gathered(shapes: list[Shape], numbers: list[Floats]) -> tuple[Rows, Floats]:
+    """The lines of several shapes, and one number from each line, in the file's order."""
+    lines = np.concatenate([np.empty(0, np.intc), *(shape.lines for shape in shapes)])
+    order = np.argsort(lines, kind="stable")
+    return lines[order], np.concatenate([np.empty(0), *numbers])[order]
+
+
+class Timeline:
+    """Places each kind of line, where a kind is the shapes that one print statement gives."""
+
+    def __init__(self, kinds: list[list[Shape]]) -> None:
+        training = [
+            kind
+            for kind in kinds
+            if not kind[0].fields.is_held_out and (sum(map(len, kind)) > 1 or kind[0].is_heading)
+        ]
+        self._epochs = Marks(*_counts([s for kind in training for s in kind], "epoch"), "epochs")
+        counting = [kind for kind in training if counted_by(kind[0]) in ("step", "batch")]
+        longest = max(counting, key=lambda kind: sum(map(len, kind)), default=None)
+        self._sources = [*([self._own(longest)] if longest else []), self._epochs]
+
+    def marks_of(self, kind: list[Shape]) -> Marks | None:
+        """None if nothing in the log says where these lines stand."""
+        if counted_by(kind[0]) is not None:
+            return self._own(kind)
+        lines = np.sort(np.concatenate([shape.lines for shape in kind]))
+        for source in self._sources:
+            if not len(source.lines):
+                continue
+            if len(source.lines) == len(lines) and np.all(lines < source.lines):
+                return source._replace(lines=lines)  # The step is printed after its values.
+            steps = latest(source.lines, source.steps, lines, 0)
+            changes = np.count_nonzero(np.diff(steps))
+            if changes >= (0.1 if kind[0].fields.is_held_out else 0.7) * (len(lines) - 1):
+                return Marks(lines, steps, source.unit)
+        return None
+
+    def _own(self, kind: list[Shape]) -> Marks:
+        role = counted_by(kind[0])
+        assert role is not None
+        lines, steps = _counts(kind, role)
+        if role == "epoch" or not len(lines):
+            return Marks(lines, steps, "epochs")
+        epoch_lines, epochs = _counts(kind, "epoch")
+        if not len(epochs):
+            epoch_lines, epochs, _ = self._epochs
+        totals = _counts(kind, "total")[1]
+        total = float(np.median(totals)) if len(totals) else None
+        if len(epochs):
+            epochs = latest(epoch_lines, epochs, lines, epochs[0] - 1)
+            if np.ptp(steps) == 0 < np.ptp(epochs):  # It is the epoch's last batch every time.
+                return Marks(lines, epochs, "epochs")
+        elif role == "batch":
+            epochs = _implied_epochs(steps, total)
+        return Marks(lines, run_on(steps, epochs, total) if len(epochs) else steps, "steps")
+
+
+def _counts(shapes: list[Shape], role: Role) -> tuple[Rows, Floats]:
+    shapes = [shape for shape in shapes if role in shape.roles]
+    lines, counts = gathered(shapes, [shape.numbers(shape.roles[role]) for shape in shapes])
+    return lines[np.isfinite(counts)], counts[np.isfinite(counts)]
+
+
+def _implied_epochs(batches: Floats, total: float | None) -> Floats:
+    """A count that goes back from near its end starts an epoch. From elsewhere, it is a resume."""
+    moves = np.diff(batches)
+    is_new = moves < 0
+    if total is not None:
+        is_new &= batches[:-1] + max(2 * moves.max(initial=0), total / 10) >= total
+        is_new &= batches[1:] <= total / 2
+    return np.cumsum(np.append(1.0, is_new))

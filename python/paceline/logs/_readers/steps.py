@@ -1,0 +1,127 @@
+"""Giving each column its steps, and dropping what a resumed run went back over."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paceline._text import inert, listing
+from paceline.logs._log import Log, Series, Steps, Unit
+from paceline.logs._names import counters_among, epochs_among
+from paceline.logs._readers.columns import Column, Columns, Floats, Rows, warn
+
+
+class _Counter(NamedTuple):
+    rows: Rows
+    steps: Steps
+    unit: Unit
+
+
+def to_log(found: Columns) -> Log:
+    columns = found.numeric()
+    names = counters_among(name for name in columns if columns[name].steps is None)
+    if names and columns[names[0]].trouble:
+        raise ValueError(columns[names[0]].trouble)
+    names = [name for name in names if not columns[name].trouble]
+    step_name = names[0] if names and len(columns) > 1 else None
+    others = [column for name, column in columns.items() if name not in names]
+    if not columns or (others and all(column.trouble for column in others)):
+        raise ValueError(others[0].trouble if others else "the log holds no numbers")
+    counters = [_counter(columns, name) for name in names]
+    series: dict[str, Series] = {}
+    rewound: dict[str, int] = {}
+    # Counters come last, and rewind only with the rest: a row for the best checkpoint, as
+    # Lightning adds after a test, has an earlier step and is not a resume.
+    for name in sorted(columns, key=names.__contains__):
+        column = columns[name]
+        rows, steps, values, unit = _placed(name, column, counters)
+        if not column.trouble and (name not in names or rewound):
+            kept = _surviving(rows, steps, found.restarts)
+            steps, values = steps[kept], values[kept]
+            if len(values) < len(rows) and name not in names:
+                rewound[name] = len(rows) - len(values)
+        series[name] = Series(_whole(steps), values, column.spellings, unit, column.trouble)
+    if rewound:
+        warn(
+            f"the steps rewind, as after a resume, so the later values win: up to "
+            f"{max(rewound.values())} earlier ones are dropped from {listing(rewound)}"
+        )
+    return Log({name: series[name] for name in columns}, step_name)
+
+
+def latest(marked_rows: Rows, marks: Floats, rows: Rows, default: float) -> Floats:
+    """For each of `rows`, the mark that stands on it or most recently before it."""
+    return np.append(default, marks)[np.searchsorted(marked_rows, rows, "right")]
+
+
+def run_on(steps: Floats, epochs: Floats, per_epoch: float | None = None) -> Floats:
+    """Steps that start again with each epoch are made to run on. Others are left as they are.
+
+    An epoch has one offset however often it was begun, so a resume still shows as a rewind.
+    """
+    moves = np.diff(steps)[np.diff(epochs) > 0]
+    if 2 * np.count_nonzero(moves < 0) < max(len(moves), 1) or not np.isfinite(epochs).all():
+        return steps
+    if per_epoch is not None:
+        return steps + (epochs - min(float(epochs.min()), 1)) * per_epoch
+    distinct, which = np.unique(epochs, return_inverse=True)
+    firsts, lasts = np.full(len(distinct), np.inf), np.full(len(distinct), -np.inf)
+    np.minimum.at(firsts, which, steps)
+    np.maximum.at(lasts, which, steps)
+    offsets = np.cumsum(np.append(0, np.maximum(lasts[:-1] - firsts[1:] + 1, 0)))
+    return np.asarray(steps + offsets[which])
+
+
+def _counter(columns: dict[str, Column], name: str) -> _Counter:
+    rows, steps = columns[name].arrays()
+    if not np.isfinite(steps).all():
+        row = rows[~np.isfinite(steps)][0]
+        raise ValueError(f"line {row}: {inert(name)!r} must be finite, as it counts the steps")
+    if epochs_among([name]):
+        return _Counter(rows, _whole(steps), "epochs")
+    for epoch_name in epochs_among(columns)[:1] if np.any(steps[1:] < steps[:-1]) else []:
+        epoch_rows, epochs = columns[epoch_name].arrays()
+        if len(epochs):
+            steps = run_on(steps, latest(epoch_rows, epochs, rows, epochs[0]))
+    return _Counter(rows, _whole(steps), "steps")
+
+
+def _placed(
+    name: str, column: Column, counters: list[_Counter]
+) -> tuple[Rows, Steps, Floats, Unit]:
+    """By the best counter that shares the column's rows."""
+    rows, values = column.arrays()
+    if column.steps is not None:
+        return rows, column.steps, values, column.unit
+    for counter in counters:
+        if np.array_equal(counter.rows, rows):
+            return rows, counter.steps, values, counter.unit
+        nearest = np.minimum(np.searchsorted(counter.rows, rows), len(counter.rows) - 1)
+        shared = counter.rows[nearest] == rows
+        if 2 * np.count_nonzero(shared) >= len(rows):
+            if not shared.all():
+                warn(f"line {rows[~shared][0]} has {inert(name)!r} but no step, and is left out")
+            return rows[shared], counter.steps[nearest[shared]], values[shared], counter.unit
+    return rows, np.arange(len(rows), dtype=np.int64), values, "positions"
+
+
+def _surviving(rows: Rows, steps: Steps, restarts: list[int]) -> NDArray[np.bool_] | slice:
+    """Which values a resumed run did not go back over, in the order of their steps."""
+    back, same = steps[1:] < steps[:-1], steps[1:] == steps[:-1]
+    if np.all(back | same) and np.count_nonzero(back) >= 2:  # Sorted with the newest first.
+        return slice(None, None, -1)
+    # A step that is repeated only across a resume was done again.
+    if restarts and same.any() and np.all(np.diff(np.searchsorted(restarts, rows))[same] > 0):
+        back |= same
+    if not back.any():
+        return slice(None)
+    restart_steps = np.append(np.where(back, steps[1:], np.inf), np.inf)
+    return np.asarray(steps < np.minimum.accumulate(restart_steps[::-1])[::-1])
+
+
+def _whole(steps: Steps) -> Steps:
+    """As integers, if that loses nothing."""
+    if steps.dtype == np.int64 or max(steps.max(initial=0), -steps.min(initial=0)) > 2**53:
+        return steps
+    whole = steps.astype(np.int64)
+    return whole if np.array_equal(whole, steps) else steps
