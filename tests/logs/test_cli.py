@@ -3,6 +3,7 @@ import os
 import pty
 import subprocess
 import sys
+from pathlib import Path
 
 import matplotlib.figure
 import matplotlib.image
@@ -104,6 +105,25 @@ def test_replay_lists_the_choices_where_the_loss_is_not_clear(data):
     assert "'train/box_loss'" in cli("replay", log, "--metric", "TRAIN/box_loss").stdout
 
 
+def test_a_refusal_points_to_a_pattern_that_both_commands_take(tmp_path):
+    log = Path(__file__).with_name("console") / "darknet.log"
+    assert "--pattern" in cli("replay", log, status=2).stderr
+    pattern = r"^(?P<step>\d+): (?P<loss>\S+), \S+ avg, (?P<rate>\S+) rate"
+    result = json.loads(cli("replay", log, "--pattern", pattern, "--json").stdout)
+    assert (result["metric"], result["count"]) == ("loss", 6)
+    assert "Match" in cli("check", log, "linear(7e-4, 0, 7)", "--pattern", pattern).stdout
+
+
+def test_replay_takes_neither_a_counter_nor_a_summary_for_the_loss(tmp_path):
+    for name in "nanogpt.log", "transformers-summary.log", "fairseq-steps.log":
+        result = json.loads(
+            cli("replay", Path(__file__).with_name("console") / name, "--json").stdout
+        )
+        assert (result["metric"], result["count"]) == ("loss", 6)
+    log = write(tmp_path / "log", "step,iter", range(9), range(9))
+    assert "cannot tell which" in cli("replay", log, status=2).stderr
+
+
 def test_replay_says_when_a_run_never_flattened(tmp_path):
     log = write(tmp_path / "log", "step,loss", range(0, 3000, 10), np.linspace(5, 1, 300))
     assert "never flattened" in cli("replay", log).stdout
@@ -177,6 +197,7 @@ def test_check_goes_by_the_printed_precision(tmp_path, printed, near, far):
         (["replay", "log", "--metric", "x"], r"It has: \x1b[2J[bold]"),
         (["replay", "log"], "at least 3 finite values"),
         (["check", "log", "0.1"], "--column"),
+        (["replay", "log", "--pattern", "(?P<a>"], "not a regular expression"),
     ],
 )
 def test_a_mistake_gets_a_message_and_status_2(tmp_path, monkeypatch, arguments, message):

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import lists
+from support import lists, run_python
+
+from paceline.logs import read
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -89,6 +91,61 @@ def test_a_column_keeps_its_decimal_mark_through_a_long_file(log):
     assert found.series("loss")[1].tolist() == [2.5] + [1.234] * 60_000
 
 
+def test_text_in_one_column_costs_no_other(log):
+    found = log(CLEAN.replace("0.0005", "oops"))
+    assert lists(found.series("loss")) == LOSS
+    with pytest.raises(ValueError, match="line 3 has 'oops' under 'lr'"):
+        found.series("lr")
+
+
+def test_each_rewind_is_judged_by_itself(log):
+    places = [(epoch, step) for epoch in range(5) for step in range(100)]
+    rows = [f"{epoch},{step},{100 * epoch + step}\n" for epoch, step in places]
+    for resumed_at in 230, 170:  # In the epoch that was cut short, and in the one before it.
+        with pytest.warns(UserWarning, match="rewind"):
+            found = log("epoch,step,loss\n" + "".join(rows[:260] + rows[resumed_at:]))
+        assert lists(found.series("loss")) == [list(range(500))] * 2
+
+
+@given(st.lists(st.sampled_from("rrrrhnqcbt"), min_size=3, max_size=40), st.integers(1, 60))
+def test_a_table_reads_alike_wherever_its_blocks_end(log, monkeypatch, kinds, size):
+    monkeypatch.setattr("paceline.logs._readers.table.BLOCK", size)
+    header, text, steps = ["step", "loss", "note"], "step,loss,note\n0,0.5,\n1,1.5,\n", [0, 1]
+    for step, kind in enumerate(kinds, 2):
+        if kind == "n":
+            header = header[::-1] if len(header) > 3 else [*header, "new"]
+        if kind in "hncb":
+            text += {"c": "# a, 1\n", "b": "\n"}.get(kind, ",".join(header) + "\n")
+        else:
+            cells = {"step": step, "loss": step + 0.5, "note": '"a,\nb"' if kind == "q" else "x"}
+            text += (
+                ",".join(str(cells.get(name, 1)) for name in header) + "," * (kind == "t") + "\n"
+            )
+            steps.append(step)
+    assert lists(log(text).series("loss")) == [steps, [step + 0.5 for step in steps]]
+
+
+def test_floats_are_read_exactly(log):
+    values = np.random.default_rng(0).standard_normal(50_000) * 10.0 ** np.arange(-25, 25).repeat(
+        1000
+    )
+    found = log("loss\n" + "".join(f"{value!r}\n" for value in values.tolist()))
+    assert found.series("loss")[1].tolist() == values.tolist()
+
+
+def test_reading_a_table_does_not_import_pandas(tmp_path):
+    (tmp_path / "log").write_text('step,loss,note\n0,NA,"a"\n1,2,b\n')
+    code = "import sys, paceline.logs as p; p.read(sys.argv[1]); print('pandas' in sys.modules)"
+    assert run_python("-c", code, tmp_path / "log") == "False\n"
+
+
+def test_a_file_past_the_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "log").open("wb") as file:
+        file.truncate(2_000_000_001)
+    with pytest.raises(ValueError, match="at most 2,000,000,000 bytes"):
+        read(tmp_path / "log")
+
+
 def test_nan_stays_nan(log):
     assert np.isnan(log("step,loss\n0,1\n1,NaN\n").series("loss")[1]).tolist() == [False, True]
 
@@ -135,6 +192,8 @@ def test_where_steps_rewind_the_later_values_win_with_a_warning(log, content):
         ("step;lr;loss\n1;0.5;1,234\n", "line 2: '1,234' is ambiguous"),
         ("lr\tloss\n0,5\t2.5\n0,5\t1,234\n", "line 3: '1,234' is ambiguous"),
         ("step,loss\n1,2\nnan,3\n", "line 3: 'step' must be finite"),
+        ('step,loss,note\n1,2,a\n2,3,"b\n3,4,c\n', "line 3: .* quote left open"),
+        ('step,loss,note\n1,2,a\n2,"3,b\n3,4,c\n', "line 3: .* quote left open"),
         (b"PK\x03\x04", "zip or Excel"),
         pytest.param(CLEAN + "9" * 1_000_001, "line 6 is longer than 1,000,000", id="long"),
         pytest.param(
@@ -156,6 +215,8 @@ def test_an_unknown_name_lists_the_columns_inertly(log):
 
 PIECES = [*',,,;\t\n\n\n\r "#=:{}[]-.e', "step", "loss", "epoch", "nan", "1", "2", "0.5", "1e999"]
 SEEDS = [CLEAN, "s:1 loss:2.5\ns:2 loss:2\n", '{"step": 1, "a": 2}\n' * 2, '[{"step": 1, "a": 2}]']
+SEEDS += ['{"step": [1, 2], "a": {"loss": [2, 3]}}', "Epoch 1/2\n1/2 [=>.] - loss: 1\n" * 2]
+SEEDS += ["Epoch [1][1/2] loss 2\nTest: [1/2] loss 3\n" * 2, " 5%|#| 1/9 [0:01, 1it/s, a=2]\n" * 2]
 
 
 @given(

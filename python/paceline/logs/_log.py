@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paceline._text import inert, listing
-from paceline.logs._names import losses_among, rates_among, validation_among
+from paceline.logs._names import is_held_out, losses_among, rates_among, validation_among
 
 Steps = NDArray[np.int64] | NDArray[np.float64]
 Unit = Literal["steps", "epochs", "positions"]
@@ -52,7 +52,13 @@ class Log:
     @property
     def validation_metrics(self) -> list[str]:
         """The names of the metrics of held-out data, with the validation loss first."""
-        return validation_among(self.names)
+
+        def preference(name: str) -> tuple[bool, int]:
+            """Several values on one step are those of single batches."""
+            steps = self._series[name].steps
+            return bool(np.any(steps[1:] == steps[:-1])), -len(steps)
+
+        return validation_among(sorted(filter(is_held_out, self.names), key=preference))
 
     @property
     def rate(self) -> str | None:

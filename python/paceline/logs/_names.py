@@ -1,5 +1,6 @@
 """Recognising the step, the training loss, the validation metrics and the rate by their names."""
 
+import functools
 import re
 from collections.abc import Iterable, Mapping
 
@@ -21,7 +22,7 @@ _HELD_OUT = re.compile(
     r"(^|[^a-z])((val(id(ation|ate|ating)?)?|eval(uation|uate|uating)?|test(ing)?|dev)"
     r"($|[^a-z]|loss|acc|err)|tel$)"
 )
-_NOT_A_LOSS = re.compile(r"__m(in|ax)$|scale|weight$|(^|[^a-z])best")
+_DERIVED = re.compile(r"__m(in|ax)$|scale|weight$|(^|[^a-z])best")
 # Clocks, counts and speeds: they are logged beside the metrics, and say nothing of the model.
 _BOOKKEEPING = re.compile(
     r"(^|[^a-z])((run|wall)?time(stamp)?|eta|elapsed|duration|sec(ond)?s?|ms|mem(ory)?|[twu]ps|mfu"
@@ -31,14 +32,15 @@ _BOOKKEEPING = re.compile(
 _COPY = re.compile(r" \(\d+\)$")
 
 
+@functools.lru_cache(4096)
 def bare(name: str) -> str:
     """In lower case, without punctuation, and without the run's name, which W&B puts in front."""
     return re.sub(r"[\W_]", "", name.rpartition(" - ")[2].casefold())
 
 
-def _named(names: Iterable[str], known: Iterable[str]) -> list[str]:
-    ranks = {each: rank for rank, each in enumerate(known)}
-    return sorted((name for name in names if bare(name) in ranks), key=lambda n: ranks[bare(n)])
+def _named(names: Iterable[str], known: tuple[str, ...]) -> list[str]:
+    found = [name for name in names if bare(name) in known]
+    return sorted(found, key=lambda name: known.index(bare(name)))
 
 
 def epochs_among(names: Iterable[str]) -> list[str]:
@@ -63,7 +65,7 @@ def losses_among(counts: Mapping[str, int]) -> list[str]:
     training = [
         name
         for name in counts
-        if not (is_held_out(name) or _NOT_A_LOSS.search(_words(name)) or _COPY.search(name))
+        if not (is_held_out(name) or _DERIVED.search(_words(name)) or _COPY.search(name))
     ]
     likely = [name for name in training if "loss" in name.casefold() or bare(name) in _LOSSES]
     known = _named(likely, _LOSSES) or [name for name in likely if bare(_leaf(name)) in _LOSSES]
@@ -84,7 +86,7 @@ def validation_among(names: Iterable[str]) -> list[str]:
         name
         for name in names
         if is_held_out(name)
-        and not _RATE.search(_words(name))
+        and not (_RATE.search(_words(name)) or _DERIVED.search(_words(name)))
         and ("loss" in name.casefold() or not _is_bookkeeping(name))
     ]
     return sorted(metrics, key=lambda n: ("test" in n.casefold(), "loss" not in n.casefold()))
@@ -94,7 +96,7 @@ def rates_among(names: Iterable[str]) -> list[str]:
     """The likeliest names for the learning rate."""
     names = [name for name in names if not _COPY.search(name)]
     partial = [name for name in names if _RATE.search(name.casefold()) and not is_held_out(name)]
-    return _named(names, _RATES) or partial or _named(names, ["rate"]) or _unnamed(names)
+    return _named(names, _RATES) or partial or _named(names, ("rate",)) or _unnamed(names)
 
 
 def _is_bookkeeping(name: str) -> bool:
@@ -113,4 +115,4 @@ def _leaf(name: str) -> str:
 
 def _unnamed(names: list[str]) -> list[str]:
     """A bare column, or a TensorBoard export, does not say what it holds."""
-    return _named(names, ["value"])
+    return _named(names, ("value",))

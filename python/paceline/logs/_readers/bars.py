@@ -9,8 +9,11 @@ _TQDM = re.compile(
     r" ?\[\d[\d:]*(?:<[^,\]]*)?,[^,\]]*(?:, ?(?P<values>(?:[^\[\]]|\[[^\[\]]*\])*))?\]"
 )
 _KERAS = re.compile(
-    r" *(?P<done>\d+)/(?P<total>\d+|Unknown) (?:\[[=>.]+\]|[^\x00-\x7f]\S{9,}|-? ?\d+m?s\b)"
+    r" *(?P<done>\d{1,18})/(?P<total>\d+|Unknown) (?:\[[=>.]+\]|[^\x00-\x7f]\S{9,}|-? ?\d+m?s\b)"
 )
+
+
+_TIME_LEFT = re.compile(r"ETA: \S+")
 
 
 class Drawing(NamedTuple):
@@ -26,11 +29,15 @@ def drawings_in(line: str) -> list[Drawing] | None:
     if "/" not in line:
         return None
     if bar := _KERAS.match(line):
-        return [Drawing(" |" + line[bar.end() :], "mean", int(bar["done"][:18]), bar["total"])]
+        values = _TIME_LEFT.sub("", line[bar.end() :])
+        return [Drawing(" |" + values, "mean", int(bar["done"]), bar["total"])]
     if ("/s" not in line and "s/" not in line) or not (bar := _TQDM.search(line, 0, 2000)):
         return None
     title, values, after = line[: bar.start()].rstrip(": "), bar["values"], line[bar.end() :]
     if not values and not re.search(r"\d\.\d", title):
         return [Drawing(title), Drawing(after)]
     place = f"batch {bar['count']}" if bar["count"] else f"[{bar['done']}/{bar['total']}]"
-    return [Drawing(f"{place} | {title} | {values or ''} |", "latest"), Drawing(after)]
+    return [
+        Drawing(f"{place} | {title} | {values or ''} |", "latest", 0, bar["total"] or ""),
+        Drawing(after),
+    ]

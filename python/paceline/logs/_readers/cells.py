@@ -13,35 +13,47 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import csv
 
-from paceline.logs._readers.columns import Floats
+from paceline.logs._readers.columns import Floats, Rows
 from paceline.logs._readers.layout import SPACES, rows_of
 from paceline.logs._readers.numbers import EITHER, MISSING
 
 Mask = NDArray[np.bool_]
 Row = tuple[int, list[str]]
 
-_PLAIN = r"(?i)^[-+]?((\d+[{0}]?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
-_NUMBER_LIKE = r"(?i)^[-+]?\d[\d.,' ]*(e[-+]?\d+)?$|^(tensor|np\.float\d+)\("
-_MISSING = f"(?i)^({'|'.join(sorted(MISSING))})$"
+_PADDING = " \t"
+_PLAIN = r"^[-+]?((\d+[{0}]?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
+_NUMBER_LIKE = r"^[-+]?\d[\d.,' ]*(e[-+]?\d+)?$|^(tensor|np\.float\d+)\("
+_MISSING = f"^({'|'.join(sorted(MISSING))})$"
 
 
 class Cells:
     """One column of a block. Each cell is `plain`, `unusual`, a `word`, or else missing."""
 
     def __init__(self, texts: Any, *, decimal_commas: bool) -> None:
-        self._texts = pc.ascii_trim(texts, ' \t"')
-        self._lengths = _viewed(pc.binary_length(self._texts), np.int32)
+        self._texts = texts
+        self._lengths = _viewed(pc.binary_length(texts), np.int32)
         self.plain: Mask = self._lengths > 0
         self.unusual = self.word = np.zeros(len(self.plain), np.bool_)
-        if decimal_commas or (values := self._parsed(self._texts)) is None:
-            self.plain = self.matching(_PLAIN.format(".," if decimal_commas else "."))
-            if decimal_commas:
-                self.plain &= ~self.matching(f"^{EITHER.pattern}$")
-            self.unusual = ~self.plain & self.matching(_NUMBER_LIKE)
-            self.word = ~(self.plain | self.unusual | self.matching(_MISSING))
-            values = self._parsed(pc.replace_substring(self._texts, ",", "."))
+        filled = _filtered(texts, self.plain)
+        # A failure costs far more for each cell than a success, so a few cells are tried first.
+        is_likely = not decimal_commas and _parsed(filled.slice(0, 8)) is not None
+        values = _parsed(filled) if is_likely else None
+        self.values: Floats = self._sort_out(decimal_commas) if values is None else values
+
+    def _sort_out(self, decimal_commas: bool) -> Floats:
+        """Gives the values of the plain cells."""
+        filled, self.plain = (
+            self.plain,
+            self.matching(_PLAIN.format(".," if decimal_commas else "."), self.plain),
+        )
+        if decimal_commas:
+            self.plain &= ~self.matching(f"^{EITHER.pattern}$", self.plain & (self._lengths <= 8))
+        self.word = filled & ~self.plain
+        self.word &= ~(near := self.matching(f"{_NUMBER_LIKE}|{_MISSING}", self.word))
+        self.unusual = self.matching(_NUMBER_LIKE, near)
+        values = _parsed(pc.replace_substring(_filtered(self._texts, self.plain), ",", "."))
         assert values is not None
-        self.values: Floats = values  # Of the plain cells.
+        return values
 
     def __getitem__(self, index: int) -> str:
         return str(self._texts[int(index)].as_py())
@@ -49,22 +61,30 @@ class Cells:
     def texts(self, which: Mask) -> list[str]:
         return list(_filtered(self._texts, which).to_pylist())
 
-    def matching(self, pattern: str) -> Mask:
-        matches = pc.match_substring_regex(self._texts, pattern)
-        return _viewed(pc.cast(matches, pa.uint8()), np.uint8).astype(np.bool_)
+    def matching(self, pattern: str, among: Mask) -> Mask:
+        found = among.copy()
+        if among.any():
+            cells = _filtered(self._texts, among)
+            matches = pc.match_substring_regex(cells, pattern, ignore_case=True)
+            found[among] = _viewed(pc.cast(matches, pa.uint8()), np.uint8)
+        return found
+
+    def marks_shown(self, which: Mask, besides: set[str]) -> set[str]:
+        """The decimal marks that plain cells use beyond doubt."""
+        marked = {mark: self.matching(rf"[{mark}]\d", which) for mark in {".", ","} - besides}
+        return {
+            mark
+            for mark, found in marked.items()
+            if (found & ~self.matching(f"^{EITHER.pattern}$", found)).any()
+        }
 
     def longest(self, which: Mask) -> str:
         return self[int(np.argmax(self._lengths * which))] if which.any() else ""
 
-    def _parsed(self, texts: Any) -> Floats | None:
-        try:
-            return _viewed(pc.cast(_filtered(texts, self.plain), pa.float64()), np.float64)
-        except pa.ArrowInvalid:
-            return None
-
 
 class Block(NamedTuple):
-    lines: NDArray[np.int64]  # On which each row of the expected width ends.
+    last_line: int
+    lines: Rows  # On which each row of the expected width ends.
     columns: list[Cells]
     misfits: list[Row]  # The rows of any other width.
 
@@ -91,18 +111,21 @@ def split(text: str, first_line: int, delimiter: str, width: int, *, decimal_com
         ),
         csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
     )
-    columns = [pa.concat_arrays(column.chunks or [pa.nulls(0, pa.string())]) for column in table]
+    columns = [_joined(column.chunks) for column in table]
     fits = np.ones(table.num_rows + len(misfits), np.bool_)
     fits[list(misfits)] = False
-    heights = np.ones(len(fits), np.int64)
+    heights = np.ones(len(fits), np.intc)
     if '"' in text:  # A quoted cell may span lines.
         heights[fits] += sum(_viewed(pc.count_substring(each, "\n"), np.int32) for each in columns)
-        heights[~fits] += np.array([row.count("\n") for row in misfits.values()], np.int64)
+        heights[~fits] += np.array([row.count("\n") for row in misfits.values()], np.intc)
         if heights.sum() > text.count("\n") or not all(map(_is_closed, misfits.values())):
             line = first_line + int(np.argmax(heights > 1))
             raise ValueError(f"line {line}: a cell has no end. Is a quote left open?")
-    lines = first_line - 1 + np.cumsum(heights)
+    lines = first_line - 1 + np.cumsum(heights, dtype=np.intc)
+    if any(each in text and each != delimiter for each in _PADDING) or '"' in text:
+        columns = [pc.ascii_trim(each, _PADDING + '"') for each in columns]
     return Block(
+        int(lines[-1]),
         lines[fits],
         [Cells(each, decimal_commas=decimal_commas) for each in columns],
         [
@@ -111,6 +134,18 @@ def split(text: str, first_line: int, delimiter: str, width: int, *, decimal_com
             for _, cells in rows_of([row], delimiter)
         ],
     )
+
+
+def _joined(chunks: list[Any]) -> Any:
+    return chunks[0] if len(chunks) == 1 else pa.concat_arrays([pa.nulls(0, pa.string()), *chunks])
+
+
+def _parsed(cells: Any) -> Floats | None:
+    try:
+        # Copied, so that Arrow's allocator holds only one block at a time.
+        return _viewed(pc.cast(cells, pa.float64()), np.float64).copy()
+    except pa.ArrowInvalid:
+        return None
 
 
 def _is_closed(row: str) -> bool:

@@ -25,7 +25,8 @@ class Column:
     """The values under one name, each with the number of its row."""
 
     def __init__(self) -> None:
-        self._rows, self._values = array("i"), array("d")
+        self._rows, self._values = array("i"), array("d")  # Those that were added one by one.
+        self._blocks: list[tuple[Rows, Floats]] = []
         # A reader that knows the steps gives them. Otherwise they come from another column.
         self.steps: Floats | None = None
         self.unit: Unit = "steps"
@@ -34,23 +35,25 @@ class Column:
         self.trouble = ""  # The first reason not to trust the series.
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._rows) + sum(len(rows) for rows, _ in self._blocks)
 
     def add(self, row: int, value: float) -> None:
         self._rows.append(row)
         self._values.append(value)
 
     def extend(self, rows: NDArray[Any], values: Floats) -> None:
-        self._rows.frombytes(rows.astype(np.intc, copy=False).tobytes())
-        self._values.frombytes(values.tobytes())
+        self._blocks.append((rows.astype(np.intc, copy=False), values))
 
     def arrays(self) -> tuple[Rows, Floats]:
         """The rows and their values, in the file's order."""
-        rows, values = np.asarray(self._rows), np.asarray(self._values)
-        if np.all(rows[1:] >= rows[:-1]):
-            return rows, values
-        order = np.argsort(rows, kind="stable")
-        return rows[order], values[order]
+        if len(self._rows) or len(self._blocks) != 1:
+            blocks = [*self._blocks, (np.asarray(self._rows), np.asarray(self._values))]
+            rows = np.concatenate([rows for rows, _ in blocks])
+            values = np.concatenate([values for _, values in blocks])
+            order = np.argsort(rows, kind="stable") if np.any(rows[1:] < rows[:-1]) else slice(None)
+            self._rows, self._values = array("i"), array("d")
+            self._blocks = [(rows[order], values[order])]
+        return self._blocks[0]
 
     def add_words(self, name: str, line: int, text: str, count: int = 1) -> None:
         self.words += count

@@ -1,5 +1,6 @@
 """What the numbers on a printed line are called, judged by the text between them."""
 
+import functools
 import re
 from typing import Literal, NamedTuple
 
@@ -28,6 +29,7 @@ _UNIT = re.compile(
     r"^(?:[a-zA-Zµ%/]+| (?:[mµun]?s|secs?|seconds|min|[KMG]i?B|\w+/s(?:ec)?)(?= \w))"
 )
 _PHASE = re.compile(r"(?<![\w./-])[A-Za-z]+(?![\w/-]|\.\w)")
+_HEADING = re.compile(r"\W{0,40}([A-Za-z]+)[A-Za-z ]{0,20}:")
 _WORDED = re.compile(r"(\w+) ?[:=] ?([^\s,|]+)")
 _LOOSE_ENDS = {"from", "to", "at", "of", "in", "on", "by", "for", "with", "after", "than", "and"}
 _NOT_A_COUNT = {"per", "of", "every", "each", "max", "best", "last", "save", "warmup", "decay"}
@@ -63,14 +65,17 @@ def fields_of(texts: tuple[str, ...], is_number: list[bool], phase: str = "") ->
         phrase = _phrase_of(text, follows_number=i > 0)
         if phrase.name.casefold() == "train" and _is_over("".join(texts[i + 2 : i + 3])):
             phrase = phrase._replace(counter="epoch")  # "Train: 3 [50/1251]"
-        opens = phrase.counter or (" " in phrase.name and not rates_among([phrase.name]))
+        is_fraction = i + 1 < len(is_number) and _is_over(texts[i + 1])
+        is_place = is_fraction and (not phrase.name or not values)
+        opens = (
+            phrase.counter or is_place or (" " in phrase.name and not rates_among([phrase.name]))
+        )
         phase = _phase_after(phrase.rest + " " + (phrase.name if opens else ""), phase)
         if not is_number[i]:
             continue
-        is_fraction = i + 1 < len(is_number) and _is_over(texts[i + 1])
         if phrase.counter:
             counters.setdefault(phrase.counter, (i, phrase.name.casefold()))
-        elif is_fraction and (not phrase.name or not values):
+        elif is_place:
             fractions.append(i)
         elif phrase.name:
             is_marked = not phase or is_held_out(phrase.name) or rates_among([phrase.name])
@@ -85,10 +90,17 @@ def fields_of(texts: tuple[str, ...], is_number: list[bool], phase: str = "") ->
     )
 
 
+def phase_announced_by(line: str) -> str:
+    """A heading such as "Test error:" speaks for the line below it."""
+    heading = _HEADING.match(line)
+    return _phase_after(heading[1], "") if heading else ""
+
+
 def _is_over(text: str) -> bool:
     return text.strip() in ("/", "of")
 
 
+@functools.lru_cache(4096)
 def _phrase_of(text: str, *, follows_number: bool) -> _Phrase:
     text = (_UNIT.sub("", text) if follows_number else text)[-_MAX_PHRASE:]
     lead_in = _LEAD_IN.search(text)
@@ -102,7 +114,7 @@ def _phrase_of(text: str, *, follows_number: bool) -> _Phrase:
         return _Phrase("", "", text)
     if counter := _counter_in(words) if not aside or _PHASE.search(aside) else "":
         return _Phrase(name, counter, rest)
-    if lead_in["bracket"] and not lead_in["sign"] and text.endswith((" [", " (")):
+    if text.endswith("#") or (not lead_in["sign"] and text.endswith((" [", " ("))):
         return _Phrase("", "", text)
     return _Phrase(name + aside, "", rest)
 
@@ -116,6 +128,7 @@ def _counter_in(words: list[str]) -> str:
     return last if is_counter and not _NOT_A_COUNT.intersection(words[-2:-1]) else ""
 
 
+@functools.lru_cache(4096)
 def _phase_after(text: str, phase: str) -> str:
     for word in _PHASE.findall(text.casefold()):
         if word in ("train", "training"):
@@ -146,4 +159,4 @@ def _roles_of(
     place = roles.get("step", roles.get("batch"))
     if place is not None and place + 2 < len(texts) and _is_over(texts[place + 1]):
         roles["total"] = place + 1
-    return roles, label
+    return roles, label + "/" * bool(fractions)

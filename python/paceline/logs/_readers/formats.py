@@ -124,29 +124,29 @@ def text_in(file: BinaryIO) -> str:
 
 def _reader_of(text: str) -> _Reader:
     """By a vote of lines from all over the file, since a banner may run to thousands of them."""
-    starts = {0, *(line_end(text, len(text) * i // 8) for i in range(1, 8))}
-    lines = [line for start in sorted(starts) for line in lines_from(text, start, 40)]
-    votes = Counter(filter(None, map(_vote_of, lines)))
-    return (
-        max([read_table, read_json_lines, read_console], key=votes.__getitem__)
-        if votes
-        else read_console
-    )
+    places = [*(len(text) * i // 8 for i in range(1, 8)), max(len(text) - 4000, 0)]
+    starts = {0, *(line_end(text, place) for place in places)}
+    lines = [line for start in starts for line in lines_from(text, start, 40)]
+    votes = Counter(map(_vote_of, lines))
+    readers: list[_Reader] = [read_table, read_json_lines, read_console]
+    return max(readers, key=votes.__getitem__) if any(votes) else read_console
 
 
 def _vote_of(line: str) -> _Reader | None:
+    """A row of a table has more bare numbers than named ones."""
     line = uncoloured(line[:2000]).strip()
     if re.match(r'\{\s*"', line):
         return read_json_lines
     line = _QUOTED_CELL.sub(lambda cell: "0" if looks_numeric(cell[1]) else "", line)
     named = len(_NAMED_NUMBER.findall(line))
-    cells = re.split(r"[,;\t|]", line)
-    if len(cells) == 1:
-        cells = line.split()
-        words = sum(cell[0].isalpha() and not looks_numeric(cell) for cell in cells)
-        named = 2 * words if named else 0
-    numbers = sum(map(looks_numeric, cells))
-    return read_table if numbers >= max(named, 1) else read_console if named else None
+    if len(cells := re.split(r"[,;\t|]", line)) > 1:
+        is_row = sum(map(looks_numeric, cells)) >= max(named, 1)
+    else:
+        numbers = [looks_numeric(cell) for cell in line.split()]
+        is_row = sum(numbers) >= max(2 * numbers.count(False), 1) or (
+            any(numbers[:1]) and not named
+        )
+    return read_table if is_row else read_console if named else None
 
 
 def read_table(text: str, progress: Progress) -> Columns:

@@ -65,7 +65,7 @@ def layout_of(sample: list[str]) -> Layout:
     rows = list(rows_of(sample, delimiter))
     data = [(line, cells) for line, cells in rows if has_numbers(cells)]
     if not data:
-        raise ValueError("the log holds no numbers")
+        raise ValueError(f"the log holds no numbers. {PATTERN_HINT}")
     width = Counter(len(cells) for _, cells in data).most_common(1)[0][0]
     filled = Counter(len(names_in(cells)) for _, cells in data).most_common(1)[0][0]
     header = _header_of(rows, width, filled)
@@ -82,6 +82,8 @@ def layout_of(sample: list[str]) -> Layout:
             f"names them all. Add one, such as 'step,loss'. {PATTERN_HINT}"
         )
     line, names = header or (0, [BARE_NAME])
+    if earlier := _earlier_header(rows, line, names):
+        line, names, width = earlier
     check_names(names, line)
     cells = [cell for number, row in data if number > line for cell in row]
     return Layout(delimiter, marks_of_table(cells, delimiter), names, line, max(width, len(names)))
@@ -94,7 +96,7 @@ def check_names(names: list[str], line: int) -> None:
 
 
 def _delimiter_of(sample: list[str]) -> str:
-    unquoted = [re.sub(r'"[^"]*"', "0", line) for line in sample]
+    unquoted = [re.sub(r'"[^"]*"', "0", line) for line in sample[-200:]]
     data = [line for line in unquoted if has_numbers(re.split(r"[\t;|,\s]+", line))]
     # A comma comes late because it may be the decimal mark.
     for delimiter in "\t", ";", "|", ",":
@@ -121,6 +123,26 @@ def _header_of(
         if has_numbers(below) or is_comment(below):
             found = found if found and is_comment(cells) else (line, names)
     return found
+
+
+def _earlier_header(
+    rows: list[tuple[int, list[str]]], header_line: int, names: list[str]
+) -> tuple[int, list[str], int] | None:
+    """The file's first, with its rows' width, where most rows are under one that a resume wrote."""
+    for (line, cells), (_, below) in itertools.pairwise(rows):
+        is_header = (
+            line < header_line and not has_numbers(cells) and is_like(names, names_in(cells))
+        )
+        if is_header and has_numbers(below) and len(names_in(below)) <= len(cells) <= len(below):
+            return line, names_in(cells), len(below)
+    return None
+
+
+def is_like(names: list[str], header: list[str]) -> bool:
+    """Whether `names` are the same header, or one that shares at least half of its names."""
+    given = {name.casefold() for name in names}
+    shared = given & {name.casefold() for name in header}
+    return 2 * len(shared) >= max(len(header), 1) and (len(given) > 1 or len(header) == 1)
 
 
 def _has_decimal_commas(sample: list[str], data: list[tuple[int, list[str]]]) -> bool:

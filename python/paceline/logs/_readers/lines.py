@@ -7,7 +7,7 @@ from paceline._text import inert
 from paceline.logs._readers.columns import warn
 
 MAX_LINE = 1_000_000
-BLOCK = 2**18  # The characters that are worked on at once.
+BLOCK = 2**19  # The characters that are worked on at once.
 
 Progress = Callable[[int], None]  # Is told how much has been read.
 

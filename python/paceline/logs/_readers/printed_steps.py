@@ -41,10 +41,10 @@ class Timeline:
             for kind in kinds
             if not kind[0].fields.is_held_out and (sum(map(len, kind)) > 1 or kind[0].is_heading)
         ]
-        self._epochs = Marks(*_counts([s for kind in training for s in kind], "epoch"), "epochs")
-        counting = [kind for kind in training if counted_by(kind[0]) in ("step", "batch")]
-        longest = max(counting, key=lambda kind: sum(map(len, kind)), default=None)
-        self._sources = [*([self._own(longest)] if longest else []), self._epochs]
+        with_epochs = [kind for kind in training if any("epoch" in shape.roles for shape in kind)]
+        self._epochs = Marks(*_counts(_longest(with_epochs), "epoch"), "epochs")
+        counting = _longest([kind for kind in training if counted_by(kind[0]) in ("step", "batch")])
+        self._sources = [self._own(counting), self._epochs] if counting else [self._epochs]
 
     def marks_of(self, kind: list[Shape]) -> Marks | None:
         """None if nothing in the log says where these lines stand."""
@@ -58,7 +58,7 @@ class Timeline:
                 return source._replace(lines=lines)  # The step is printed after its values.
             steps = latest(source.lines, source.steps, lines, 0)
             changes = np.count_nonzero(np.diff(steps))
-            if changes >= (0.1 if kind[0].fields.is_held_out else 0.7) * (len(lines) - 1):
+            if kind[0].fields.is_held_out or changes >= 0.7 * (len(lines) - 1):
                 return Marks(lines, steps, source.unit)
         return None
 
@@ -80,6 +80,10 @@ class Timeline:
         elif role == "batch":
             epochs = _implied_epochs(steps, total)
         return Marks(lines, run_on(steps, epochs, total) if len(epochs) else steps, "steps")
+
+
+def _longest(kinds: list[list[Shape]]) -> list[Shape]:
+    return max(kinds, key=lambda kind: sum(map(len, kind)), default=[])
 
 
 def _counts(shapes: list[Shape], role: Role) -> tuple[Rows, Floats]:

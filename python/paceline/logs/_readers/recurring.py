@@ -5,12 +5,24 @@ from collections import defaultdict
 import numpy as np
 
 from paceline._text import inert
-from paceline.logs._names import is_held_out
-from paceline.logs._readers.columns import Column, Columns, Floats, Rows, numbered, warn
+from paceline.logs._names import is_held_out, validation_among
+from paceline.logs._readers.columns import (
+    MAX_COLUMNS,
+    Column,
+    Columns,
+    Floats,
+    Rows,
+    numbered,
+    warn,
+)
 from paceline.logs._readers.json_logs import SUMMARY_KEY
 from paceline.logs._readers.printed_steps import Marks, Timeline, counted_by, gathered
 from paceline.logs._readers.shapes import Shape
 
+_MAX_RESTARTS = 5
+
+# Lines of one kind come from one print statement: they agree in what counts them, in whether they
+# are of held-out data, and in their label.
 _Kind = tuple[str | None, bool, str]
 
 
@@ -28,10 +40,14 @@ class _Candidate:
 def series_among(shapes: list[Shape]) -> Columns:
     kinds: defaultdict[_Kind, list[Shape]] = defaultdict(list)
     places: defaultdict[tuple[str, _Kind], dict[Shape, int]] = defaultdict(dict)
+    second_bars = _second_bars(shapes)
     for shape in shapes:
         if any(name == SUMMARY_KEY for name, _ in shape.fields.values):
             continue
-        kind = counted_by(shape), shape.fields.is_held_out, shape.fields.label
+        label = shape.fields.label + (
+            f" of {shape.bar_total}" if shape.bar_total in second_bars else ""
+        )
+        kind = counted_by(shape), shape.fields.is_held_out, label
         kinds[kind].append(shape)
         for name, place in shape.fields.values:
             places[name, kind].setdefault(shape, place)
@@ -40,38 +56,60 @@ def series_among(shapes: list[Shape]) -> Columns:
     if not candidates:
         return columns
     main = max(candidates, key=lambda c: (c.varies and c.is_metric, c.is_counted, len(c.lines)))
-    chosen = [each for each in candidates if each is main or _is_series(each, main.lines)]
+    chosen = [each for each in candidates if each is main or _is_series(each, main)]
+    if len(chosen) >= MAX_COLUMNS:  # Printed samples of text can name a number anything.
+        chosen = sorted(chosen, key=lambda each: -len(each.lines))[: MAX_COLUMNS - 1]
     timeline = Timeline(list(kinds.values()))
     marks = {kind: timeline.marks_of(kinds[kind]) for kind in {each.kind for each in chosen}}
     for name, each in _named(chosen):
         _fill(columns[name], each, marks[each.kind])
-    for each in chosen:
-        _warn_of_words(each, kinds[each.kind])
+    _warn_of_words(chosen, kinds)
     if "epoch" in kinds[main.kind][0].roles and main.kind[0] != "epoch" and "epoch" not in columns:
         epochs = {shape: shape.roles["epoch"] for shape in main.places if "epoch" in shape.roles}
         _fill(columns["epoch"], _Candidate("", main.kind, epochs), marks[main.kind])
     return columns
 
 
-def _is_series(candidate: _Candidate, main_lines: Rows) -> bool:
-    """`main_lines` are those of the log's longest metric, which show when training went on."""
-    is_early = candidate.lines[0] < main_lines[0]
-    if len(main_lines) == 1:
+def _second_bars(shapes: list[Shape]) -> set[str]:
+    """The lengths of bars that take turns with the main one, as over the validation data.
+
+    Where there are many lengths, it is the epochs that differ.
+    """
+    lines: defaultdict[str, list[int]] = defaultdict(list)
+    for shape in shapes:
+        if shape.bar_total and not shape.fields.is_held_out:
+            lines[shape.bar_total].extend(shape.lines)
+    if not 2 <= len(lines) <= 3:
+        return set()
+    main, *others = sorted(lines, key=lambda total: -len(lines[total]))
+    first, last = min(lines[main]), max(lines[main])
+    return {
+        total
+        for total in others
+        if min(lines[total]) < last
+        and max(lines[total]) > first
+        and len(lines[total]) < 0.6 * len(lines[main])
+    }
+
+
+def _is_series(candidate: _Candidate, main: _Candidate) -> bool:
+    """`main` is the log's longest metric, whose lines show when training went on."""
+    if len(main.lines) == 1 or candidate.kind == main.kind:
         return True
+    is_early = candidate.lines[0] < main.lines[0]
     if len(candidate.lines) == 1:
-        return (
-            candidate.is_metric if is_early else candidate.is_counted or is_held_out(candidate.name)
-        )
+        is_validation = bool(validation_among([candidate.name]))
+        if is_early:
+            is_first_test = is_validation and "loss" in candidate.name.casefold()
+            return is_first_test or (candidate.is_counted and candidate.is_metric)
+        return candidate.is_counted or is_validation
     if not is_early or (candidate.is_metric and candidate.varies):
         return True
     # Settings are printed in a burst before training, by each rank, and again at each restart.
-    bursts = len(np.unique(np.searchsorted(main_lines, candidate.lines)))
-    return (
-        2 * bursts >= len(main_lines) > 2
-        or bursts > 5
-        or (candidate.is_counted and candidate.varies and bursts > 1)
-        or np.array_equal(candidate.lines, main_lines)
-    )
+    bursts = len(np.unique(np.searchsorted(main.lines, candidate.lines)))
+    if candidate.is_counted and candidate.varies:
+        return bursts > 1
+    return bursts > _MAX_RESTARTS or bursts >= max(len(main.lines) - 1, 2)
 
 
 def _named(chosen: list[_Candidate]) -> list[tuple[str, _Candidate]]:
@@ -98,13 +136,14 @@ def _fill(column: Column, candidate: _Candidate, marks: Marks | None) -> None:
     if marks is None or column.trouble:
         column.steps, column.unit = np.arange(len(lines), dtype=np.float64), "positions"
         return column.extend(lines, values)
-    if not (is_placed := np.isin(lines, marks.lines)).all():
+    places = np.searchsorted(marks.lines, lines)
+    if not (is_placed := np.searchsorted(marks.lines, lines, "right") > places).all():
         warn(
             f"line {lines[~is_placed][0]} has {inert(candidate.name)!r} but no step, and is left out"
         )
     lines, values = lines[is_placed], values[is_placed]
-    steps = marks.steps[np.searchsorted(marks.lines, lines)]
-    if len(lines) and any(shape.is_redrawn for shape in candidate.places):
+    steps = marks.steps[places[is_placed]]
+    if len(lines) and any(shape.bar_total is not None for shape in candidate.places):
         kept = _last_drawings(steps, values)
         lines, steps, values = lines[kept], steps[kept], values[kept]
     column.steps, column.unit = steps, marks.unit
@@ -121,13 +160,15 @@ def _last_drawings(steps: Floats, values: Floats) -> Rows:
     return kept[:-1] if is_stale else kept
 
 
-def _warn_of_words(candidate: _Candidate, kind: list[Shape]) -> None:
-    for shape in kind:
-        if shape not in candidate.places and (
-            word := dict(shape.fields.worded).get(candidate.name)
-        ):
-            warn(
-                f"line {shape.lines[0]} has {inert(word)!r} under {inert(candidate.name)!r}, "
-                "which is not a number; it is left out"
-            )
-            return
+def _warn_of_words(chosen: list[_Candidate], kinds: dict[_Kind, list[Shape]]) -> None:
+    """A line such as "step: 5 loss: None" has a shape of its own, and would pass unnoticed."""
+    unwarned = {(each.name, each.kind) for each in chosen}
+    for kind, shapes in kinds.items():
+        for shape in shapes:
+            for name, word in shape.fields.worded:
+                if (name, kind) in unwarned and name not in dict(shape.fields.values):
+                    unwarned.remove((name, kind))
+                    warn(
+                        f"line {shape.lines[0]} has {inert(word)!r} under {inert(name)!r}, which "
+                        "is not a number; it is left out"
+                    )

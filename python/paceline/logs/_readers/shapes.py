@@ -13,8 +13,9 @@ from paceline.logs._readers.numbers import printed_number
 
 
 class Shape:
-    def __init__(self, fields: Fields, *, is_redrawn: bool) -> None:
-        self.fields, self.is_redrawn = fields, is_redrawn
+    def __init__(self, fields: Fields, bar_total: str | None) -> None:
+        self.fields = fields
+        self.bar_total = bar_total  # None unless the lines are the drawings of a bar.
         self.roles = dict(fields.counters)
         self.is_heading = not fields.values and [*self.roles] == ["epoch"]
         self.lines = array("i")

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paceline._text import inert, listing
-from paceline.logs._log import Log, Series, Steps, Unit
+from paceline.logs._log import PATTERN_HINT, Log, Series, Steps, Unit
 from paceline.logs._names import counters_among, epochs_among
 from paceline.logs._readers.columns import Column, Columns, Floats, Rows, warn
 
@@ -26,7 +26,9 @@ def to_log(found: Columns) -> Log:
     step_name = names[0] if names and len(columns) > 1 else None
     others = [column for name, column in columns.items() if name not in names]
     if not columns or (others and all(column.trouble for column in others)):
-        raise ValueError(others[0].trouble if others else "the log holds no numbers")
+        raise ValueError(
+            others[0].trouble if others else f"the log holds no numbers. {PATTERN_HINT}"
+        )
     counters = [_counter(columns, name) for name in names]
     series: dict[str, Series] = {}
     rewound: dict[str, int] = {}

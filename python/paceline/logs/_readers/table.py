@@ -1,16 +1,16 @@
 """CSV, TSV and a bare column of numbers, with what a run leaves in them: resumes and torn rows."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from paceline._text import inert
 from paceline.logs._readers.cells import Block, Cells, Mask, Row, split
-from paceline.logs._readers.columns import Columns
+from paceline.logs._readers.columns import Columns, Rows
 from paceline.logs._readers.layout import (
     Layout,
     check_names,
     has_numbers,
     is_comment,
+    is_like,
     layout_of,
     names_in,
     rows_of,
@@ -37,12 +37,13 @@ def read_table(text: str, progress: Progress) -> Columns:
     start, size = sum(map(len, sample[: layout.header_line])), BLOCK
     stop = _end_of_whole_rows(text, start, layout.delimiter)
     while start < stop:
-        block = text[start : min(_block_end(text, start, size), stop)]
-        if (header_line := reader.take(block, line)) is None:
+        rows = text[start : min(_block_end(text, start, size), stop)]
+        block = reader.split(rows, line)
+        if (last_line := reader.take(block)) == block.last_line:
             size = min(2 * size, BLOCK)
         else:  # What follows a new header is split again. Short blocks keep that cheap.
-            block, size = "".join(lines_from(block, 0, header_line - line + 1)), 1024
-        start, line = start + len(block), line + block.count("\n")
+            rows, size = "".join(lines_from(rows, 0, last_line - line + 1)), 1024
+        start, line = start + len(rows), last_line + 1
         progress(start)
     for number, cells in reader.strays:
         warn_torn(number, ",".join(cells))
@@ -82,20 +83,22 @@ class _TableReader:
         # Rows that are not data. Before a repeated header they are its title or a torn row.
         self.strays: list[Row] = []
 
-    def take(self, text: str, first_line: int) -> int | None:
-        """Read a block of rows. If the header changes in it, stop there and give its line."""
-        block = split(
-            text if text.endswith("\n") else text + "\n",
+    def split(self, rows: str, first_line: int) -> Block:
+        return split(
+            rows if rows.endswith("\n") else rows + "\n",
             first_line,
             self._layout.delimiter,
             self._width,
             decimal_commas="," in self._layout.marks,
         )
+
+    def take(self, block: Block) -> int:
+        """Gives the last line that it took: it stops at a header that changes the columns."""
         is_data, others = _sorted_out(block)
         data_lines, header = block.lines[is_data], None
         uneven: list[Row] = []
         for line, cells in others:
-            if not has_numbers(cells) and self._is_header(cells):
+            if not has_numbers(cells) and is_like(names_in(cells), self._names):
                 self._note_resume(line, data_lines)
                 if self._known(names_in(cells)) != self._names:
                     header, is_data = (line, cells), is_data & (block.lines < line)
@@ -113,23 +116,17 @@ class _TableReader:
             self._refuse_strays()
         self._store(block, is_data, uneven)
         if header is None:
-            return None
+            return block.last_line
         check_names(names_in(header[1]), header[0])
         self._names, self._width = self._known(names_in(header[1])), len(header[1])
         return header[0]
-
-    def _is_header(self, cells: list[str]) -> bool:
-        """The same header, or one with other columns that shares at least half of the names."""
-        given = {name.casefold() for name in names_in(cells)}
-        shared = given & {name.casefold() for name in self._names}
-        return 2 * len(shared) >= len(self._names) and (len(given) > 1 or len(self._names) == 1)
 
     def _known(self, names: list[str]) -> list[str]:
         """In the letter case that they had at first."""
         known = {name.casefold(): name for name in self.columns}
         return [n if n in self.columns else known.get(n.casefold(), n) for n in names]
 
-    def _note_resume(self, line: int, data_lines: NDArray[np.int64]) -> None:
+    def _note_resume(self, line: int, data_lines: Rows) -> None:
         if self.strays and np.any((data_lines > self.strays[0][0]) & (data_lines < line)):
             self._refuse_strays()
         for number, cells in self.strays:
@@ -158,13 +155,16 @@ class _TableReader:
     def _store_column(
         self,
         name: str,
-        lines: NDArray[np.int64],
+        lines: Rows,
         cells: Cells,
         is_data: Mask,
         extra: list[tuple[int, str]],
     ) -> None:
         column, plain = self.columns[name], cells.plain & is_data
-        column.extend(lines[plain], cells.values[is_data[cells.plain]])
+        if plain.all():  # Then the columns share one array of lines.
+            column.extend(lines, cells.values)
+        else:
+            column.extend(lines[plain], cells.values[is_data[cells.plain]])
         spellings = [cells.longest(plain)]
         if len(words := np.flatnonzero(cells.word & is_data)):
             column.add_words(name, lines[words[0]], cells[words[0]], len(words))
@@ -173,8 +173,8 @@ class _TableReader:
                 [*extra, *zip(lines[unusual].tolist(), cells.texts(unusual), strict=True)]
             )
         own = self._marks.setdefault(name, set())
-        if extra or (not own and "," in self._layout.marks):
-            own |= marks_shown([*cells.texts(plain), *(cell for _, cell in extra)])
+        if extra or "," in self._layout.marks:
+            own |= cells.marks_shown(plain, besides=own) | marks_shown([cell for _, cell in extra])
         marks = own | self._layout.marks
         for line, cell in extra:
             try:
@@ -195,7 +195,7 @@ def _sorted_out(block: Block) -> tuple[Mask, list[Row]]:
     is_data = np.logical_or.reduce([cells.plain | cells.unusual for cells in block.columns])
     has_words = np.logical_or.reduce([cells.word for cells in block.columns])
     if (first := block.columns[0]).word.any():
-        for i in np.flatnonzero(first.matching("^#")):
+        for i in np.flatnonzero(first.matching("^#", first.word)):
             is_data[i] &= not is_comment([first[i]])
     worded = [
         (int(block.lines[i]), [cells[i] for cells in block.columns])

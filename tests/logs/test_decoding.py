@@ -1,0 +1,29 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from paceline._decoding import text_of
+
+PIECES = [*'01,.\n\r\t :=#|"\x1b\x08', "loss", "é", "µ"]
+
+
+@given(st.lists(st.sampled_from([*PIECES, "█", "损失", "€"])).map("".join))
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_unicode_reads_as_it_was_written(encoding, text):
+    assert text_of(text.encode(encoding)) == text
+
+
+@given(st.lists(st.sampled_from(PIECES)).map("".join))
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be"])
+def test_western_text_needs_no_mark(encoding, text):
+    assert text_of(text.encode(encoding)) == text
+
+
+@given(st.binary(max_size=8))
+def test_stray_bytes_never_cost_the_numbers_before_them(tail):
+    assert text_of(b"loss: 2.5\n" + tail).startswith("loss: 2.5\n")
+
+
+@given(st.sampled_from([b"", b"\xff\xfe", b"\xef\xbb\xbf", b"+/v8"]), st.binary(max_size=9))
+def test_any_bytes_give_text(mark, rest):
+    assert "\0" not in text_of(mark + rest)
