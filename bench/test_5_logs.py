@@ -5,6 +5,7 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 
 from paceline.logs import read
@@ -38,6 +39,40 @@ def test_reading_is_linear(race, note, tmp_path, kind):
     long, short = peak_bytes(names["long"]) / 10**6, peak_bytes(names["short"]) / 10**5
     cells = f"{long:.0f} B", f"{short:.0f} B", long / short
     note(f"Peak memory for 10^6 rows of {kind}, per row", "10^5 rows", *cells, at_most=1.5)
+
+
+# In a process of its own, by the resident size: tracemalloc sees neither Arrow's memory nor all of
+# pandas'. A first, tiny table loads the libraries.
+GROWTH = """
+import re, sys
+from {} as read
+def peak():
+    return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+read(sys.argv[1])
+before = peak()
+read(sys.argv[2])
+print(peak() - before)
+"""
+
+
+def test_a_table_beside_pandas(race, note, tmp_path):
+    header, row = FORMATS["CSV"]
+    losses = np.random.default_rng(0).random(10**6).tolist()
+    tiny, path = tmp_path / "tiny.csv", tmp_path / "log.csv"
+    tiny.write_text(header + row.format(0, 1))
+    path.write_text(header + "".join(map(row.format, range(10**6), losses)))
+    assert read(path).series("loss")[1].tolist() == losses
+    assert np.allclose(pandas.read_csv(path)["loss"], losses)
+    names = {"read": read, "read_csv": pandas.read_csv, "path": path}
+    sides = ("read(path)", 1, 1), ("read_csv(path)", 1, 1)
+    race("Reading 10^6 rows of CSV", "pandas.read_csv", *sides, names, rounds=9, at_most=4)
+    if sys.platform == "linux":
+        ours, theirs = (
+            int(subprocess.check_output([sys.executable, "-c", GROWTH.format(each), tiny, path]))
+            for each in ("paceline.logs import read", "pandas import read_csv")
+        )
+        cells = f"{ours / 1e6:.0f} MB", f"{theirs / 1e6:.0f} MB", ours / theirs
+        note("Peak memory for 10^6 rows of CSV", "pandas.read_csv", *cells, at_most=1)
 
 
 @pytest.mark.skipif(not GPT2.exists(), reason="the real logs in ../shared/data are absent")

@@ -47,6 +47,7 @@ def test_each_trainers_output_gives_its_values(log, name, saved):
         ("I0101 00:00:0{n}.5 77 solver.cpp:2] Iteration {n}, loss = {loss}", [1, 2, 3, 4], "steps"),
         ("INFO:trainer:loss = {loss}, step = {n} (8.1 sec)", [1, 2, 3, 4], "steps"),
         ("01/02 00:00:00 eta: 0:01:00  iter: {n}  loss: {loss}  mem: 9M", [1, 2, 3, 4], "steps"),
+        ("node{n} step {n} loss {loss}", [1, 2, 3, 4], "steps"),
         ("step {n} took 1.5 s loss is {loss}", [1, 2, 3, 4], "steps"),
         ("step={n} loss=tensor({loss}, device='cuda:0')", [1, 2, 3, 4], "steps"),
         ("Epoch: [{epoch}]  [{batch}/20]  loss: {loss} (9.9)", [10, 20, 30, 40], "steps"),
@@ -125,6 +126,12 @@ def test_a_word_in_place_of_a_value_is_left_out_with_a_warning(log):
     with pytest.warns(UserWarning, match="line 2 has 'None' under 'loss'"):
         found = log("step: 1 loss: 3\nstep: 2 loss: None\nstep: 3 loss: -inf\n")
     assert lists(found.series("loss")) == [[1, 3], [3, -math.inf]]
+
+
+def test_a_line_that_another_process_wrote_into_costs_only_itself(log):
+    with pytest.warns(UserWarning, match="line 2 has 'loss' but no step"):
+        found = log("step 1 loss 3\nsavingstep 2 loss 2\nstep 3 loss 1.0.5\nstep 4 loss 0\n")
+    assert lists(found.series("loss")) == [[1, 4], [3, 0]]
 
 
 def test_a_restart_prints_its_settings_again_and_its_values_win(log):

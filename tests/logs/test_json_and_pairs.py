@@ -58,6 +58,7 @@ def test_a_torn_last_line_is_dropped_with_a_warning(log, content):
     [
         ('{"step": 0, "lo\n' + LINES, "line 1 is not valid JSON"),
         (json.dumps(STATE, indent=2)[:-30], r"line \d+ is not valid JSON"),
+        ('{"loss": [3, 2, 1],}', "line 1 is not valid JSON"),
         ("s:1 loss:0,5\n", "line 1: '0,5' is ambiguous"),
         ("s:1 loss:1 loss:2\n", "line 1 gives 'loss' two different values"),
         ('{"a":' * 33 + "1" + "}" * 33, "nested more than 32 deep"),
@@ -116,6 +117,7 @@ def test_records_of_a_validation_phase_are_kept_apart(log):
             [50, 100, 150],
         ),
         ([3, 2, 1], [0, 1, 2]),
+        ({"loss": [3, None, 2, 1]}, [0, 2, 3]),
     ],
 )
 @pytest.mark.parametrize("indent", [None, 2])

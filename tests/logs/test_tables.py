@@ -107,8 +107,12 @@ def test_each_rewind_is_judged_by_itself(log):
         assert lists(found.series("loss")) == [list(range(500))] * 2
 
 
-@given(st.lists(st.sampled_from("rrrrhnqcbt"), min_size=3, max_size=40), st.integers(1, 60))
-def test_a_table_reads_alike_wherever_its_blocks_end(log, monkeypatch, kinds, size):
+@given(
+    st.lists(st.sampled_from("rrrrhnqcbt"), min_size=3, max_size=40),
+    st.integers(1, 60),
+    st.booleans(),
+)
+def test_a_table_reads_alike_wherever_its_blocks_end(log, monkeypatch, kinds, size, is_noted):
     monkeypatch.setattr("paceline.logs._readers.table.BLOCK", size)
     header, text, steps = ["step", "loss", "note"], "step,loss,note\n0,0.5,\n1,1.5,\n", [0, 1]
     for step, kind in enumerate(kinds, 2):
@@ -117,7 +121,11 @@ def test_a_table_reads_alike_wherever_its_blocks_end(log, monkeypatch, kinds, si
         if kind in "hncb":
             text += {"c": "# a, 1\n", "b": "\n"}.get(kind, ",".join(header) + "\n")
         else:
-            cells = {"step": step, "loss": step + 0.5, "note": '"a,\nb"' if kind == "q" else "x"}
+            cells = {
+                "step": step,
+                "loss": step + 0.5,
+                "note": '"a,\nb"' if kind == "q" else "x" * is_noted,
+            }
             text += (
                 ",".join(str(cells.get(name, 1)) for name in header) + "," * (kind == "t") + "\n"
             )

@@ -5,7 +5,8 @@ pandas where that is installed, which takes longer than reading most logs.
 """
 
 import re
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, SupportsInt
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +23,7 @@ Row = tuple[int, list[str]]
 
 _PADDING = " \t"
 _PLAIN = r"^[-+]?((\d+[{0}]?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
-_NUMBER_LIKE = r"^[-+]?\d[\d.,' ]*(e[-+]?\d+)?$|^(tensor|np\.float\d+)\("
+_NUMBER_LIKE = r"^[-+]?\pN[\pN.,' ]*(e[-+]?\d+)?$|^(tensor|np\.float\d+)\("
 _MISSING = f"^({'|'.join(sorted(MISSING))})$"
 
 
@@ -55,7 +56,7 @@ class Cells:
         assert values is not None
         return values
 
-    def __getitem__(self, index: int) -> str:
+    def __getitem__(self, index: SupportsInt) -> str:
         return str(self._texts[int(index)].as_py())
 
     def texts(self, which: Mask) -> list[str]:
@@ -89,28 +90,29 @@ class Block(NamedTuple):
     misfits: list[Row]  # The rows of any other width.
 
 
+def numbers_in(text: str, delimiter: str, width: int) -> list[tuple[Mask, Floats]] | None:
+    """For each column, which cells are filled and their values. None unless all are plain numbers.
+
+    This is about twice as fast as `split`, which first makes a string of each cell.
+    """
+    try:
+        table = _table(text, delimiter, width, pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    columns = [pa.concat_arrays(column.chunks) for column in table]
+    masks = [_viewed(pc.cast(each.is_valid(), pa.uint8()), np.bool_).copy() for each in columns]
+    return [(m, _viewed(each, np.float64)[m]) for m, each in zip(masks, columns, strict=True)]
+
+
 def split(text: str, first_line: int, delimiter: str, width: int, *, decimal_commas: bool) -> Block:
     """`text` is whole rows, and ends in a newline."""
-    if delimiter == SPACES:
-        text = re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]{2,}|\t", " ", text))
-    content, names = text.encode(), [str(i) for i in range(width)]
     misfits: dict[int, str] = {}
 
     def set_aside(row: Any) -> str:
         misfits[row.number - 1] = row.text
         return "skip"
 
-    table = csv.read_csv(
-        pa.BufferReader(content),
-        csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
-        csv.ParseOptions(
-            delimiter=delimiter,
-            newlines_in_values=True,
-            ignore_empty_lines=False,
-            invalid_row_handler=set_aside,
-        ),
-        csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
-    )
+    table = _table(text, delimiter, width, pa.string(), set_aside)
     columns = [_joined(column.chunks) for column in table]
     fits = np.ones(table.num_rows + len(misfits), np.bool_)
     fits[list(misfits)] = False
@@ -133,6 +135,27 @@ def split(text: str, first_line: int, delimiter: str, width: int, *, decimal_com
             for i, row in misfits.items()
             for _, cells in rows_of([row], delimiter)
         ],
+    )
+
+
+def _table(
+    text: str, delimiter: str, width: int, kind: Any, on_misfit: Callable[[Any], str] | None = None
+) -> Any:
+    if delimiter == SPACES:
+        text = re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]{2,}|\t", " ", text))
+    content, names = text.encode(), [str(i) for i in range(width)]
+    return csv.read_csv(
+        pa.BufferReader(content),
+        csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
+        csv.ParseOptions(
+            delimiter=delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=on_misfit,
+        ),
+        csv.ConvertOptions(
+            column_types=dict.fromkeys(names, kind), null_values=[""], check_utf8=False
+        ),
     )
 
 

@@ -39,7 +39,7 @@ class _ConsoleReader:
     def __init__(self) -> None:
         self.shapes: dict[tuple[Fields, str | None], Shape] = {}
         # For the text between a line's numbers: its shape, and the phase that it announces.
-        self._wordings: dict[tuple[str | None, ...], tuple[Shape | None, str]] = {}
+        self._wordings: dict[tuple[object, ...], tuple[Shape | None, str]] = {}
         self._announced = ""
         self._bar: tuple[int, Drawing, str] | None = None  # The latest drawing of a running mean.
         self._epoch_total: str | None = None  # The length of the first bar under an epoch's line.
@@ -47,7 +47,7 @@ class _ConsoleReader:
 
     def take(self, number: int, line: str, phase: str = "", bar_total: str | None = None) -> None:
         parts = NUMBERS.split(line)
-        wording = (phase, bar_total, *parts[::2])
+        wording = (phase, bar_total, parts.count(None), *parts[::2])
         if (known := self._wordings.get(wording)) is None:
             if len(self._wordings) >= _MAX_REMEMBERED:
                 self._wordings.clear()

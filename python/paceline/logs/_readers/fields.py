@@ -62,7 +62,7 @@ def fields_of(texts: tuple[str, ...], is_number: list[bool], phase: str = "") ->
     for i, text in enumerate(texts[:-1]):
         if i and _is_over(text):
             continue
-        phrase = _phrase_of(text, follows_number=i > 0)
+        phrase = _phrase_of(text[-_MAX_PHRASE:], follows_number=i > 0)
         if phrase.name.casefold() == "train" and _is_over("".join(texts[i + 2 : i + 3])):
             phrase = phrase._replace(counter="epoch")  # "Train: 3 [50/1251]"
         is_fraction = i + 1 < len(is_number) and _is_over(texts[i + 1])
@@ -74,7 +74,9 @@ def fields_of(texts: tuple[str, ...], is_number: list[bool], phase: str = "") ->
         if not is_number[i]:
             continue
         if phrase.counter:
-            counters.setdefault(phrase.counter, (i, phrase.name.casefold()))
+            # A word with a digit is a host or a job, which changes at a restart.
+            words = (word for word in phrase.name.casefold().split() if not re.search(r"\d", word))
+            counters.setdefault(phrase.counter, (i, " ".join(words)))
         elif is_place:
             fractions.append(i)
         elif phrase.name:
@@ -102,7 +104,7 @@ def _is_over(text: str) -> bool:
 
 @functools.lru_cache(4096)
 def _phrase_of(text: str, *, follows_number: bool) -> _Phrase:
-    text = (_UNIT.sub("", text) if follows_number else text)[-_MAX_PHRASE:]
+    text = _UNIT.sub("", text) if follows_number else text
     lead_in = _LEAD_IN.search(text)
     assert lead_in is not None
     before, aside = text[: lead_in.start()], lead_in["aside"] or ""

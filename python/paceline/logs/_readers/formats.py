@@ -93,6 +93,8 @@ def _columns_in(
 ) -> tuple[Columns, str]:
     size = os.fstat(file.fileno()).st_size
     text = text_in(file)
+    if not text or text.isspace():
+        raise ValueError("the file is empty, and holds no numbers")
     if expression is None and (columns := read_document(text)) is not None:
         return columns, ""
     text = tidied(text)
@@ -109,7 +111,7 @@ def _columns_in(
 def text_in(file: BinaryIO) -> str:
     size = os.fstat(file.fileno()).st_size
     # A pipe has no size, so it is read in pieces until it ends or is too long.
-    pieces = []
+    pieces: list[bytes] = []
     while size <= MAX_BYTES and (piece := file.read(2**20 if pieces else size + 1)):
         size += len(piece) if pieces else 0
         pieces.append(piece)

@@ -22,7 +22,10 @@ SUMMARY_KEY = "train_runtime"
 
 # Up to three lines of title, and then what may be a document.
 _OPENING = re.compile(r"(?:[^\r\n{\[]{0,1000}(?:\r\n?|\n)){0,3}?\s{0,1000}(?=[{\[])")
-_NO_LINE_OF_A_LOG = re.compile(r'\[\s*[\[{]\s*[\[{"\d]|\{[ \t]*[\r\n]\s*"|\{[^\n]*"log_history"')
+# A list of records, an indented object, a trainer's state, or an object that fills the file.
+_MEANT_AS_JSON = re.compile(
+    r'\[\s*[\[{]\s*[\[{"\d]|\{[ \t]*[\r\n]\s*"|\{ ?"(?:[^\r\n]*"log_history"|[^\r\n]*[\r\n]*\Z)'
+)
 _NOTHING_MORE = re.compile(r"[`\s]*\Z")
 _NON_FINITE = {"nan", "inf", "-inf", "infinity", "-infinity"}
 _PHASE_KEYS = ("mode", "split", "phase", "stage")
@@ -34,7 +37,7 @@ def read_document(text: str) -> Columns | None:
     """None unless the text is one JSON value: it may be JSON lines, or a log under its settings."""
     if (opening := _OPENING.match(text)) is None:
         return None
-    is_meant = _NO_LINE_OF_A_LOG.match(text, opening.end(), opening.end() + 65_536)
+    is_meant = _MEANT_AS_JSON.match(text, opening.end(), opening.end() + 65_536)
     if is_meant and len(text) > MAX_DOCUMENT:
         raise ValueError(f"a JSON document may have at most {MAX_DOCUMENT:,} characters")
     try:
@@ -89,11 +92,13 @@ def _from_records(items: list[Any]) -> Columns:
 def _from_lists(document: dict[str, Any]) -> Columns:
     """Each list is a series. Its steps are a list beside it that is as long, such as `iter`."""
     columns = Columns()
-    groups = list(_groups(document, "", 1))
-    for prefix, items in groups:
+    for prefix, items in _groups(document, "", 1):
         found = _from_records(items)
         if not found.numeric():
             continue
+        if not counters_among(found):  # A null keeps its place, so that the lists stay in step.
+            for each in found.values():
+                each.steps, each.unit = each.arrays()[0] - 1.0, "positions"
         log = to_log(found)
         for name in log.names:
             series, column = log._series[name], columns[(prefix + name).removesuffix("/value")]

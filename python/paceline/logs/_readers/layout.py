@@ -67,7 +67,8 @@ def layout_of(sample: list[str]) -> Layout:
     if not data:
         raise ValueError(f"the log holds no numbers. {PATTERN_HINT}")
     width = Counter(len(cells) for _, cells in data).most_common(1)[0][0]
-    filled = Counter(len(names_in(cells)) for _, cells in data).most_common(1)[0][0]
+    usual = [cells for _, cells in data if len(cells) == width]
+    filled = Counter(len(names_in(cells)) for cells in usual).most_common(1)[0][0]
     header = _header_of(rows, width, filled)
     if header is None and delimiter == "," and _has_decimal_commas(sample, data):
         delimiter, rows = ONE_CELL, list(rows_of(sample, ONE_CELL))
@@ -75,6 +76,8 @@ def layout_of(sample: list[str]) -> Layout:
         header = _header_of(rows, 1, 1)
     if header is None and filled == 3 and _MILLISECONDS.fullmatch(data[0][1][0]):
         header = data[0][0] - 1, ["timestamp", BARE_NAME, "step"]  # As MLflow stores a metric.
+    if header is None and filled > 1 and len(first := data[0][1]) != width:
+        header, width = _header_of(rows, len(first), len(names_in(first))), len(first)
     if header is None and filled > 1:
         line, cells = data[0]
         raise ValueError(

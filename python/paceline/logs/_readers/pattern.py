@@ -26,7 +26,8 @@ def compiled(pattern: str | re.Pattern[str]) -> re.Pattern[str]:
         raise ValueError(f"pattern is not a regular expression: {inert(error)}") from None
     if not expression.groupindex.keys() - counters_among(expression.groupindex):
         raise ValueError(
-            f"pattern must name a group for each series, as in (?P<loss>[^ ,]+), got {inert(source)}"
+            "pattern must name a group for each series, as in (?P<loss>[^ ,]+), "
+            f"got {inert(source)}"
         )
     return expression
 

@@ -18,6 +18,7 @@ from paceline.logs._readers.columns import (
 from paceline.logs._readers.json_logs import SUMMARY_KEY
 from paceline.logs._readers.printed_steps import Marks, Timeline, counted_by, gathered
 from paceline.logs._readers.shapes import Shape
+from paceline.logs._readers.steps import warn_stepless
 
 _MAX_RESTARTS = 5
 
@@ -38,19 +39,12 @@ class _Candidate:
 
 
 def series_among(shapes: list[Shape]) -> Columns:
-    kinds: defaultdict[_Kind, list[Shape]] = defaultdict(list)
+    kinds = _kinds_of(shapes)
     places: defaultdict[tuple[str, _Kind], dict[Shape, int]] = defaultdict(dict)
-    second_bars = _second_bars(shapes)
-    for shape in shapes:
-        if any(name == SUMMARY_KEY for name, _ in shape.fields.values):
-            continue
-        label = shape.fields.label + (
-            f" of {shape.bar_total}" if shape.bar_total in second_bars else ""
-        )
-        kind = counted_by(shape), shape.fields.is_held_out, label
-        kinds[kind].append(shape)
-        for name, place in shape.fields.values:
-            places[name, kind].setdefault(shape, place)
+    for kind, alike in kinds.items():
+        for shape in alike:
+            for name, place in shape.fields.values:
+                places[name, kind].setdefault(shape, place)
     candidates = [_Candidate(name, kind, found) for (name, kind), found in places.items()]
     columns = Columns()
     if not candidates:
@@ -64,10 +58,33 @@ def series_among(shapes: list[Shape]) -> Columns:
     for name, each in _named(chosen):
         _fill(columns[name], each, marks[each.kind])
     _warn_of_words(chosen, kinds)
+    _warn_of_strays(main, candidates)
     if "epoch" in kinds[main.kind][0].roles and main.kind[0] != "epoch" and "epoch" not in columns:
         epochs = {shape: shape.roles["epoch"] for shape in main.places if "epoch" in shape.roles}
         _fill(columns["epoch"], _Candidate("", main.kind, epochs), marks[main.kind])
     return columns
+
+
+def _kinds_of(shapes: list[Shape]) -> dict[_Kind, list[Shape]]:
+    kinds: defaultdict[_Kind, list[Shape]] = defaultdict(list)
+    second_bars = _second_bars(shapes)
+    for shape in shapes:
+        if SUMMARY_KEY not in dict(shape.fields.values):
+            suffix = f" of {shape.bar_total}" if shape.bar_total in second_bars else ""
+            kind = counted_by(shape), shape.fields.is_held_out, shape.fields.label + suffix
+            kinds[kind].append(shape)
+    for alike in kinds.values():
+        usual = max(alike, key=len)
+        alike[:] = [shape for shape in alike if not _lists_settings(shape, usual)]
+    return kinds
+
+
+def _lists_settings(shape: Shape, usual: Shape) -> bool:
+    """A line such as "Namespace(step=30, lr=0.1, ...)" only happens to share a few names."""
+    names = {name for name, _ in shape.fields.values}
+    shared = len(names.intersection(dict(usual.fields.values)))
+    is_before = shape.lines[0] < usual.lines[0] and 2 * len(shape) <= len(usual)
+    return is_before and 0 < shared < len(names) / 2
 
 
 def _second_bars(shapes: list[Shape]) -> set[str]:
@@ -138,9 +155,7 @@ def _fill(column: Column, candidate: _Candidate, marks: Marks | None) -> None:
         return column.extend(lines, values)
     places = np.searchsorted(marks.lines, lines)
     if not (is_placed := np.searchsorted(marks.lines, lines, "right") > places).all():
-        warn(
-            f"line {lines[~is_placed][0]} has {inert(candidate.name)!r} but no step, and is left out"
-        )
+        warn_stepless(lines[~is_placed][0], candidate.name)
     lines, values = lines[is_placed], values[is_placed]
     steps = marks.steps[places[is_placed]]
     if len(lines) and any(shape.bar_total is not None for shape in candidate.places):
@@ -172,3 +187,14 @@ def _warn_of_words(chosen: list[_Candidate], kinds: dict[_Kind, list[Shape]]) ->
                         f"line {shape.lines[0]} has {inert(word)!r} under {inert(name)!r}, which "
                         "is not a number; it is left out"
                     )
+
+
+def _warn_of_strays(main: _Candidate, candidates: list[_Candidate]) -> None:
+    """Another process can write into the midst of a line, and spoil its step."""
+    usual = dict(max(main.places, key=len).fields.values).keys()
+    for each in candidates:
+        is_alone = each.name == main.name and len(each.lines) == 1 and not each.is_counted
+        if main.is_counted and is_alone and main.lines[0] < each.lines[0] < main.lines[-1]:
+            (shape,) = each.places
+            if usual <= dict(shape.fields.values).keys():
+                warn_stepless(each.lines[0], each.name)

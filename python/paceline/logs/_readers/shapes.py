@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections import deque
+from collections import defaultdict, deque
 
 import numpy as np
 
@@ -21,6 +21,10 @@ class Shape:
         self.lines = array("i")
         self._places = [place for _, place in (*fields.values, *fields.counters)]
         self._indexes = [2 * place + 1 for place in self._places]  # Among a line's parts.
+        self._offsets = {place: i for i, place in enumerate(self._places)}
+        self._uses: defaultdict[str, list[int]] = defaultdict(list)
+        for name, place in fields.values:
+            self._uses[name].append(place)
         self._numbers = array("d")
         self._recent: deque[list[str]] = deque(maxlen=20)
         self._troubles: dict[int, str] = {}
@@ -39,14 +43,14 @@ class Shape:
         self._recent.append(parts)
 
     def numbers(self, place: int) -> Floats:
-        return np.asarray(self._numbers)[self._places.index(place) :: len(self._places)]
+        return np.asarray(self._numbers)[self._offsets[place] :: len(self._places)]
 
     def spellings(self, place: int) -> list[str]:
         return [parts[2 * place + 1] or "" for parts in self._recent]
 
     def trouble(self, name: str) -> str:
         """Why the values under `name` cannot be trusted, if they cannot."""
-        first, *others = (place for own, place in self.fields.values if own == name)
+        first, *others = self._uses[name]
         for place in others:
             a, b = self.numbers(first), self.numbers(place)
             for i in np.flatnonzero((a != b) & ~(np.isnan(a) & np.isnan(b))):
@@ -57,7 +61,7 @@ class Shape:
     def _unusual(self, line: int, parts: list[str], place: int) -> float:
         try:
             return printed_number(
-                parts[2 * place + 1] or "a time",
+                parts[2 * place + 1] or "",
                 is_count=place in self.roles.values(),
                 beside_points=any("." in (part or "") for part in parts[1::2]),
             )

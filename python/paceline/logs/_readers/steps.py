@@ -51,6 +51,10 @@ def to_log(found: Columns) -> Log:
     return Log({name: series[name] for name in columns}, step_name)
 
 
+def warn_stepless(line: int, name: str) -> None:
+    warn(f"line {line} has {inert(name)!r} but no step, and is left out")
+
+
 def latest(marked_rows: Rows, marks: Floats, rows: Rows, default: float) -> Floats:
     """For each of `rows`, the mark that stands on it or most recently before it."""
     return np.append(default, marks)[np.searchsorted(marked_rows, rows, "right")]
@@ -102,7 +106,7 @@ def _placed(
         shared = counter.rows[nearest] == rows
         if 2 * np.count_nonzero(shared) >= len(rows):
             if not shared.all():
-                warn(f"line {rows[~shared][0]} has {inert(name)!r} but no step, and is left out")
+                warn_stepless(rows[~shared][0], name)
             return rows[shared], counter.steps[nearest[shared]], values[shared], counter.unit
     return rows, np.arange(len(rows), dtype=np.int64), values, "positions"
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from paceline._text import inert
-from paceline.logs._readers.cells import Block, Cells, Mask, Row, split
+from paceline.logs._readers.cells import Block, Cells, Mask, Row, numbers_in, split
 from paceline.logs._readers.columns import Columns, Rows
 from paceline.logs._readers.layout import (
     Layout,
@@ -34,15 +34,14 @@ def read_table(text: str, progress: Progress) -> Columns:
     sample = lines_from(text, 0, _SAMPLE_LINES)
     layout = layout_of(sample)
     reader, line = _TableReader(layout), layout.header_line + 1
-    start, size = sum(map(len, sample[: layout.header_line])), BLOCK
+    start, size = sum(map(len, sample[: layout.header_line])), BLOCK // 4 + 1
     stop = _end_of_whole_rows(text, start, layout.delimiter)
     while start < stop:
         rows = text[start : min(_block_end(text, start, size), stop)]
-        block = reader.split(rows, line)
-        if (last_line := reader.take(block)) == block.last_line:
-            size = min(2 * size, BLOCK)
-        else:  # What follows a new header is split again. Short blocks keep that cheap.
-            rows, size = "".join(lines_from(rows, 0, last_line - line + 1)), 1024
+        last_line, is_cut_short = reader.take(rows if rows.endswith("\n") else rows + "\n", line)
+        if is_cut_short:  # What follows a new header is split again. Short blocks keep that cheap.
+            rows, size = "".join(lines_from(rows, 0, last_line - line + 1)), 512
+        size = min(2 * size, BLOCK)
         start, line = start + len(rows), last_line + 1
         progress(start)
     for number, cells in reader.strays:
@@ -82,18 +81,25 @@ class _TableReader:
             self.columns[name]
         # Rows that are not data. Before a repeated header they are its title or a torn row.
         self.strays: list[Row] = []
+        self._is_regular = False  # Whether the next block is likely to hold nothing but numbers.
 
-    def split(self, rows: str, first_line: int) -> Block:
-        return split(
-            rows if rows.endswith("\n") else rows + "\n",
-            first_line,
-            self._layout.delimiter,
-            self._width,
-            decimal_commas="," in self._layout.marks,
+    def take(self, rows: str, first_line: int) -> tuple[int, bool]:
+        """Gives the last line taken, and whether it stopped at a header that changes the columns."""
+        delimiter, decimal_commas = self._layout.delimiter, "," in self._layout.marks
+        if self._is_regular and (found := numbers_in(rows, delimiter, self._width)) is not None:
+            lines = np.arange(first_line, first_line + len(found[0][0]), dtype=np.intc)
+            for name, (filled, values) in zip(self._names, found, strict=True):
+                if name:
+                    self.columns[name].extend(lines if filled.all() else lines[filled], values)
+            return int(lines[-1]), False
+        block = split(rows, first_line, delimiter, self._width, decimal_commas=decimal_commas)
+        header_line = self._take_block(block)
+        self._is_regular = self._width == len(self._names) and not (
+            decimal_commas or header_line or self.strays or any(c.word.any() for c in block.columns)
         )
+        return header_line or block.last_line, header_line is not None
 
-    def take(self, block: Block) -> int:
-        """Gives the last line that it took: it stops at a header that changes the columns."""
+    def _take_block(self, block: Block) -> int | None:
         is_data, others = _sorted_out(block)
         data_lines, header = block.lines[is_data], None
         uneven: list[Row] = []
@@ -116,7 +122,7 @@ class _TableReader:
             self._refuse_strays()
         self._store(block, is_data, uneven)
         if header is None:
-            return block.last_line
+            return None
         check_names(names_in(header[1]), header[0])
         self._names, self._width = self._known(names_in(header[1])), len(header[1])
         return header[0]
