@@ -70,7 +70,7 @@ def losses_among(counts: Mapping[str, int]) -> list[str]:
     likely = [name for name in training if "loss" in name.casefold() or bare(name) in _LOSSES]
     known = _named(likely, _LOSSES) or [name for name in likely if bare(_leaf(name)) in _LOSSES]
     most = max((counts[name] for name in known or likely), default=0)
-    longest = [name for name in known or likely if 3 * counts[name] >= 2 * most]
+    longest = [name for name in known or likely if 4 * counts[name] >= 3 * most]
     if known:
         spelled = bare if bare(longest[0]) in _LOSSES else lambda name: bare(_leaf(name))
         return [name for name in longest if spelled(name) == spelled(longest[0])]

@@ -67,7 +67,7 @@ class Cells:
         if among.any():
             cells = _filtered(self._texts, among)
             matches = pc.match_substring_regex(cells, pattern, ignore_case=True)
-            found[among] = _viewed(pc.cast(matches, pa.uint8()), np.uint8)
+            found[among] = _mask(matches)
         return found
 
     def marks_shown(self, which: Mask, besides: set[str]) -> set[str]:
@@ -99,8 +99,8 @@ def numbers_in(text: str, delimiter: str, width: int) -> list[tuple[Mask, Floats
         table = _table(text, delimiter, width, pa.float64())
     except pa.ArrowInvalid:
         return None
-    columns = [pa.concat_arrays(column.chunks) for column in table]
-    masks = [_viewed(pc.cast(each.is_valid(), pa.uint8()), np.bool_).copy() for each in columns]
+    columns = [_joined(column.chunks) for column in table]
+    masks = [_mask(each.is_valid()) for each in columns]
     return [(m, _viewed(each, np.float64)[m]) for m, each in zip(masks, columns, strict=True)]
 
 
@@ -156,6 +156,7 @@ def _table(
         csv.ConvertOptions(
             column_types=dict.fromkeys(names, kind), null_values=[""], check_utf8=False
         ),
+        memory_pool=pa.system_memory_pool(),  # Arrow's own keeps what it frees from NumPy.
     )
 
 
@@ -180,6 +181,11 @@ def _filtered(cells: Any, which: Mask) -> Any:
         return cells
     bits = pa.py_buffer(np.packbits(which, bitorder="little"))
     return cells.filter(pa.Array.from_buffers(pa.bool_(), len(which), [None, bits]))
+
+
+def _mask(flags: Any) -> Mask:
+    bits = np.unpackbits(np.frombuffer(flags.buffers()[1], np.uint8), bitorder="little")
+    return bits[flags.offset : flags.offset + len(flags)].view(np.bool_)
 
 
 def _viewed(numbers: Any, kind: type[np.generic]) -> NDArray[Any]:

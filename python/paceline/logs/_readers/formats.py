@@ -128,7 +128,7 @@ def _reader_of(text: str) -> _Reader:
     """By a vote of lines from all over the file, since a banner may run to thousands of them."""
     places = [*(len(text) * i // 8 for i in range(1, 8)), max(len(text) - 4000, 0)]
     starts = {0, *(line_end(text, place) for place in places)}
-    lines = [line for start in starts for line in lines_from(text, start, 40)]
+    lines = [line for start in starts for line in lines_from(text, start, 25)]
     votes = Counter(map(_vote_of, lines))
     readers: list[_Reader] = [read_table, read_json_lines, read_console]
     return max(readers, key=votes.__getitem__) if any(votes) else read_console

@@ -133,9 +133,9 @@ def _earlier_header(
 ) -> tuple[int, list[str], int] | None:
     """The file's first, with its rows' width, where most rows are under one that a resume wrote."""
     for (line, cells), (_, below) in itertools.pairwise(rows):
-        is_header = (
-            line < header_line and not has_numbers(cells) and is_like(names, names_in(cells))
-        )
+        if line >= header_line:
+            break
+        is_header = not has_numbers(cells) and is_like(names, names_in(cells))
         if is_header and has_numbers(below) and len(names_in(below)) <= len(cells) <= len(below):
             return line, names_in(cells), len(below)
     return None
