@@ -133,6 +133,12 @@ def test_a_table_reads_alike_wherever_its_blocks_end(log, monkeypatch, kinds, si
     assert lists(log(text).series("loss")) == [steps, [step + 0.5 for step in steps]]
 
 
+def test_a_very_wide_table_is_read_in_pieces(log, monkeypatch):
+    monkeypatch.setattr("paceline.logs._readers.table._MAX_RESERVED", 30)
+    found = log("step,loss,note\n" + "".join(f"{i},{i}.5,a\n" for i in range(20)))
+    assert lists(found.series("loss")) == [list(range(20)), [i + 0.5 for i in range(20)]]
+
+
 def test_floats_are_read_exactly(log):
     values = np.random.default_rng(0).standard_normal(50_000) * 10.0 ** np.arange(-25, 25).repeat(
         1000
@@ -158,7 +164,9 @@ def test_nan_stays_nan(log):
     assert np.isnan(log("step,loss\n0,1\n1,NaN\n").series("loss")[1]).tolist() == [False, True]
 
 
-@pytest.mark.parametrize("torn", ["4", "40,0.", "40,0.4,", "40,0.4,5", "40,0.4,5e-", "40,0.4,5e-0"])
+@pytest.mark.parametrize(
+    "torn", ["4", "40,0.", "40,0.4,", "40,0.4,5", "40,0.4,5e-", "40,0.4,5e-0", '40,"0.']
+)
 def test_a_torn_last_row_is_dropped_with_a_warning(log, torn):
     with pytest.warns(UserWarning, match="line 6 is torn"):
         assert lists(log(CLEAN + torn).series("loss")) == LOSS

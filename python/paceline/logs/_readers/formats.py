@@ -21,7 +21,12 @@ from paceline.logs._readers.steps import to_log
 MAX_BYTES = 2_000_000_000
 
 _Reader = Callable[[str, Progress], Columns]
-_ARCHIVES = {b"PK\x03\x04": "a zip or Excel", b"\x1f\x8b": "a gzip", b"\x89HDF": "an HDF5"}
+_ARCHIVES = {
+    b"PK\x03\x04": "a zip or Excel",
+    b"\x1f\x8b": "a gzip",
+    b"\x89HDF": "an HDF5",
+    b"PAR1\x15": "a Parquet",
+}
 _NAMED_NUMBER = re.compile(r"""[^\W\d][\w@]{0,3}["')]?(?: ?[:=]\s*["'\[]?| +\[?)[-+]?\.?\d""")
 _QUOTED_CELL = re.compile(r'(?:^|(?<=[,;\t])) *"([^"]*)" *(?=[,;\t]|$)')
 

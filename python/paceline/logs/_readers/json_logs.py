@@ -98,7 +98,7 @@ def _from_lists(document: dict[str, Any]) -> Columns:
             continue
         if not counters_among(found):  # A null keeps its place, so that the lists stay in step.
             for each in found.values():
-                each.steps, each.unit = each.arrays()[0] - 1.0, "positions"
+                each.steps, each.unit = each.arrays()[0].astype(np.float64) - 1, "positions"
         log = to_log(found)
         for name in log.names:
             series, column = log._series[name], columns[(prefix + name).removesuffix("/value")]

@@ -1,5 +1,7 @@
 """CSV, TSV and a bare column of numbers, with what a run leaves in them: resumes and torn rows."""
 
+import re
+
 import numpy as np
 
 from paceline._text import inert
@@ -28,6 +30,7 @@ from paceline.logs._readers.numbers import is_missing, looks_numeric, marks_show
 _SAMPLE_LINES = 1000
 _MAX_TITLE_LINES = 50
 _MAX_CELL = 131_072
+_MAX_RESERVED = 2**28  # Arrow reserves the length of a whole block for each column of strings.
 
 
 def read_table(text: str, progress: Progress) -> Columns:
@@ -39,8 +42,9 @@ def read_table(text: str, progress: Progress) -> Columns:
     while start < stop:
         rows = text[start : min(_block_end(text, start, size), stop)]
         last_line, is_cut_short = reader.take(rows if rows.endswith("\n") else rows + "\n", line)
-        if is_cut_short:  # What follows a new header is split again. Short blocks keep that cheap.
-            rows, size = "".join(lines_from(rows, 0, last_line - line + 1)), 512
+        if is_cut_short:  # The rest is split again. Blocks no longer than this keep that cheap.
+            rows = "".join(lines_from(rows, 0, last_line - line + 1))
+            size = len(rows)
         size = min(2 * size, BLOCK)
         start, line = start + len(rows), last_line + 1
         progress(start)
@@ -54,7 +58,9 @@ def read_table(text: str, progress: Progress) -> Columns:
 def _block_end(text: str, start: int, size: int) -> int:
     """At the end of a line, and not inside a quoted cell."""
     end = line_end(text, start + size)
-    quotes, limit = text.find('"', start, end) >= 0 and text.count('"', start, end), end + _MAX_CELL
+    if text.find('"', start, end) < 0:
+        return end
+    quotes, limit = text.count('"', start, end), end + _MAX_CELL
     while quotes % 2 and (quote := text.find('"', end, limit)) >= 0:
         end = line_end(text, quote)
         quotes += text.count('"', quote, end)
@@ -62,9 +68,11 @@ def _block_end(text: str, start: int, size: int) -> int:
 
 
 def _end_of_whole_rows(text: str, start: int, delimiter: str) -> int:
-    """Before the last line, if it has no newline and its last number is visibly cut short."""
+    """Before the last line, if it has no newline and its last cell is visibly cut short."""
     if text.endswith("\n") or not text[(last := text.rfind("\n") + 1) :].strip():
         return len(text)
+    if re.search(f'(^|{re.escape(delimiter)})"[^"]+$', text[last:]) and text.count('"', last) % 2:
+        return last
     lines = text[max(start, last - _MAX_CELL) :].split("\n")[-21:]
     rows = [cells for line in lines for _, cells in rows_of([line], delimiter)]
     ends = [row[-1].strip() for row in rows[:-1] if len(row) == len(rows[-1]) and has_numbers(row)]
@@ -84,7 +92,7 @@ class _TableReader:
         self._is_regular = False  # Whether the next block is likely to hold nothing but numbers.
 
     def take(self, rows: str, first_line: int) -> tuple[int, bool]:
-        """Gives the last line taken, and whether it stopped at a header that changes the columns."""
+        """Gives the last line taken, and whether that was before the end of `rows`."""
         delimiter, decimal_commas = self._layout.delimiter, "," in self._layout.marks
         if self._is_regular and (found := numbers_in(rows, delimiter, self._width)) is not None:
             lines = np.arange(first_line, first_line + len(found[0][0]), dtype=np.intc)
@@ -92,12 +100,13 @@ class _TableReader:
                 if name:
                     self.columns[name].extend(lines if filled.all() else lines[filled], values)
             return int(lines[-1]), False
-        block = split(rows, first_line, delimiter, self._width, decimal_commas=decimal_commas)
+        taken = rows[: _block_end(rows, 0, _MAX_RESERVED // self._width)]
+        block = split(taken, first_line, delimiter, self._width, decimal_commas=decimal_commas)
         header_line = self._take_block(block)
         self._is_regular = self._width == len(self._names) and not (
             decimal_commas or header_line or self.strays or any(c.word.any() for c in block.columns)
         )
-        return header_line or block.last_line, header_line is not None
+        return header_line or block.last_line, header_line is not None or len(taken) < len(rows)
 
     def _take_block(self, block: Block) -> int | None:
         is_data, others = _sorted_out(block)
