@@ -170,6 +170,19 @@ def test_tqdm_gives_one_value_for_each_step(log, levels, is_titled, validates):
     assert lists(found.series(found.training_loss)) == [list(range(12)), losses]
 
 
+def test_a_bar_that_is_reset_and_keeps_its_validation_loss_on_show(log):
+    bar = "\rEpoch {}:  50%|█  | {}/2 [00:00<00:00, 9.1it/s, loss={}{}]".format
+    validation = "\n\rValidation DataLoader 0: 100%|█| 1/1 [00:00<00:00, 9.1it/s]\x1b[A"
+    first, second = ", val_loss=7", ", val_loss=6"
+    drawings = [bar(0, 1, 4, ""), bar(0, 2, 4, ""), bar(0, 2, 3, ""), validation]
+    drawings += [bar(0, 2, 3, first), bar(0, 0, 3, first), bar(1, 0, 3, first)]
+    drawings += [bar(1, 1, 2, first), bar(1, 2, 1, first), validation, bar(1, 2, 1, second)]
+    found = log("".join(drawings) + "\n")
+    assert lists(found.series("loss")) == [[1, 2, 3, 4], [4, 3, 2, 1]]
+    assert found.validation_metrics == ["val_loss"]
+    assert lists(found.series("val_loss")) == [[2, 4], [7, 6]]
+
+
 def test_what_is_printed_after_a_bar_is_a_line_of_its_own(log):
     line = "\r 5%|█ | {0}/9 [00:01<00:09,  1.3s/it]{{'loss': '{0}.5', 'epoch': '0.{0}'}}\n".format
     assert lists(log(line(1) + line(2)).series("loss")) == [[0.1, 0.2], [1.5, 2.5]]

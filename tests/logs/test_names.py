@@ -29,7 +29,15 @@ def test_the_training_loss_is_found_or_left_open(log, lengths, expected):
 
 
 def test_validation_metrics_come_with_the_most_telling_first(log):
-    names = ["test_loss", "val_acc_epoch", "eval_runtime", "final_val_loss", "val_loss", "interval"]
+    names = [
+        "test_loss",
+        "val_acc_epoch",
+        "eval_runtime",
+        "test/data",
+        "final_val_loss",
+        "val_loss",
+        "interval",
+    ]
     found = log(table(**{**dict.fromkeys(names, 9), "final_val_loss": 1}))
     assert found.validation_metrics == ["val_loss", "final_val_loss", "val_acc_epoch", "test_loss"]
 

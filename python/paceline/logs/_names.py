@@ -26,8 +26,8 @@ _DERIVED = re.compile(r"__m(in|ax)$|scale|weight$|(^|[^a-z])best")
 # Clocks, counts and speeds: they are logged beside the metrics, and say nothing of the model.
 _BOOKKEEPING = re.compile(
     r"(^|[^a-z])((run|wall)?time(stamp)?|eta|elapsed|duration|sec(ond)?s?|ms|mem(ory)?|[twu]ps|mfu"
-    r"|num|count|index|idx|batch(es)?|samples|tokens|updates?|steps?|iter(ation)?s?|epochs?|rank)"
-    r"($|[^a-z])"
+    r"|num|count|index|idx|batch(es)?|samples|tokens|updates?|steps?|iter(ation)?s?|epochs?|rank"
+    r"|data$)($|[^a-z])"
 )
 _COPY = re.compile(r" \(\d+\)$")
 

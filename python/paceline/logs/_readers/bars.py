@@ -20,8 +20,9 @@ class Drawing(NamedTuple):
     text: str  # Without the bar itself.
     # A "latest" value is that of one step. A "mean" runs over an epoch, so only its last counts.
     shows: Literal["latest", "mean", None] = None
-    done: int = 0
+    done: int = 0  # Of a count such as 1.2k, only its being 0 or not is kept.
     total: str = ""
+    values: str = ""
 
 
 def drawings_in(line: str) -> list[Drawing] | None:
@@ -35,9 +36,8 @@ def drawings_in(line: str) -> list[Drawing] | None:
         return None
     title, values, after = line[: bar.start()].rstrip(": "), bar["values"], line[bar.end() :]
     if not values and not re.search(r"\d\.\d", title):
-        return [Drawing(title), Drawing(after)]
+        return [Drawing(title if "epoch" in title.casefold() else ""), Drawing(after)]
     place = f"batch {bar['count']}" if bar["count"] else f"[{bar['done']}/{bar['total']}]"
-    return [
-        Drawing(f"{place} | {title} | {values or ''} |", "latest", 0, bar["total"] or ""),
-        Drawing(after),
-    ]
+    done = int(re.sub(r"\D", "", bar["done"] or bar["count"])[:18] or 0)
+    text = f"{place} | {title} | {values or ''} |"
+    return [Drawing(text, "latest", done, bar["total"] or "", values or ""), Drawing(after)]

@@ -44,6 +44,7 @@ class _ConsoleReader:
         self._bar: tuple[int, Drawing, str] | None = None  # The latest drawing of a running mean.
         self._epoch_total: str | None = None  # The length of the first bar under an epoch's line.
         self._has_epochs = False
+        self._drawn = ""  # The values that a bar last showed.
 
     def take(self, number: int, line: str, phase: str = "", bar_total: str | None = None) -> None:
         parts = NUMBERS.split(line)
@@ -67,8 +68,13 @@ class _ConsoleReader:
         shape.add(number, parts)
 
     def take_drawing(self, number: int, drawing: Drawing) -> None:
-        if drawing.shows != "mean":
-            self.take(number, drawing.text, "", drawing.total if drawing.shows else None)
+        if drawing.shows is None:
+            self.take(number, drawing.text)
+        elif drawing.shows == "latest":
+            # A bar that is reset for a new epoch is first drawn with its old title and values.
+            if drawing.done or not drawing.values or drawing.values != self._drawn:
+                self.take(number, drawing.text, "", drawing.total)
+            self._drawn = drawing.values
         elif ":" in drawing.text:
             if self._bar is not None and not self._goes_on(self._bar[1], drawing):
                 self.finish_bar()

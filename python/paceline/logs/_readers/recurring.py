@@ -160,6 +160,8 @@ def _fill(column: Column, candidate: _Candidate, marks: Marks | None) -> None:
     steps = marks.steps[places[is_placed]]
     if len(lines) and any(shape.bar_total is not None for shape in candidate.places):
         kept = _last_drawings(steps, values)
+        if is_held_out(candidate.name) and not candidate.kind[1]:  # It stays until the next test.
+            kept = kept[np.append(True, values[kept[1:]] != values[kept[:-1]])]
         lines, steps, values = lines[kept], steps[kept], values[kept]
     column.steps, column.unit = steps, marks.unit
     return column.extend(lines, values)
