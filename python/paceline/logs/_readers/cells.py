@@ -1,0 +1,196 @@
+"""Splitting a block of a table into cells, and reading their numbers, with Apache Arrow.
+
+Nothing here hands Arrow a Python value or asks it for a NumPy array, since either makes it import
+pandas where that is installed, which takes longer than reading most logs.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple, SupportsInt
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pyarrow import csv
+
+from paceline.logs._readers.columns import Floats, Rows
+from paceline.logs._readers.layout import SPACES, rows_of
+from paceline.logs._readers.numbers import EITHER, MISSING
+
+Mask = NDArray[np.bool_]
+Row = tuple[int, list[str]]
+
+_PADDING = " \t"
+_PLAIN = r"^[-+]?((\d+[{0}]?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
+_NUMBER_LIKE = r"^[-+]?\pN[\pN.,' ]*(e[-+]?\d+)?$|^(tensor|np\.float\d+)\("
+_MISSING = f"^({'|'.join(sorted(MISSING))})$"
+
+
+class Cells:
+    """One column of a block. Each cell is `plain`, `unusual`, a `word`, or else missing."""
+
+    def __init__(self, texts: Any, *, decimal_commas: bool) -> None:
+        self._texts = texts
+        self._lengths = _viewed(pc.binary_length(texts), np.int32)
+        self.plain: Mask = self._lengths > 0
+        self.unusual = self.word = np.zeros(len(self.plain), np.bool_)
+        filled = _filtered(texts, self.plain)
+        # A failure costs far more for each cell than a success, so a few cells are tried first.
+        is_likely = not decimal_commas and _parsed(filled.slice(0, 8)) is not None
+        values = _parsed(filled) if is_likely else None
+        self.values: Floats = self._sort_out(decimal_commas) if values is None else values
+
+    def _sort_out(self, decimal_commas: bool) -> Floats:
+        """Gives the values of the plain cells."""
+        filled, self.plain = (
+            self.plain,
+            self.matching(_PLAIN.format(".," if decimal_commas else "."), self.plain),
+        )
+        if decimal_commas:
+            self.plain &= ~self.matching(f"^{EITHER.pattern}$", self.plain & (self._lengths <= 8))
+        self.word = filled & ~self.plain
+        self.word &= ~(near := self.matching(f"{_NUMBER_LIKE}|{_MISSING}", self.word))
+        self.unusual = self.matching(_NUMBER_LIKE, near)
+        values = _parsed(pc.replace_substring(_filtered(self._texts, self.plain), ",", "."))
+        assert values is not None
+        return values
+
+    def __getitem__(self, index: SupportsInt) -> str:
+        return str(self._texts[int(index)].as_py())
+
+    def texts(self, which: Mask) -> list[str]:
+        return list(_filtered(self._texts, which).to_pylist())
+
+    def matching(self, pattern: str, among: Mask) -> Mask:
+        found = among.copy()
+        if among.any():
+            cells = _filtered(self._texts, among)
+            matches = pc.match_substring_regex(cells, pattern, ignore_case=True)
+            found[among] = _mask(matches)
+        return found
+
+    def marks_shown(self, which: Mask, besides: set[str]) -> set[str]:
+        """The decimal marks that plain cells use beyond doubt."""
+        marked = {mark: self.matching(rf"[{mark}]\d", which) for mark in {".", ","} - besides}
+        return {
+            mark
+            for mark, found in marked.items()
+            if (found & ~self.matching(f"^{EITHER.pattern}$", found)).any()
+        }
+
+    def longest(self, which: Mask) -> str:
+        return self[int(np.argmax(self._lengths * which))] if which.any() else ""
+
+
+class Block(NamedTuple):
+    last_line: int
+    lines: Rows  # On which each row of the expected width ends.
+    columns: list[Cells]
+    misfits: list[Row]  # The rows of any other width.
+
+
+def numbers_in(text: str, delimiter: str, width: int) -> list[tuple[Mask, Floats]] | None:
+    """For each column, which cells are filled and their values. None unless all are plain numbers.
+
+    This is about twice as fast as `split`, which first makes a string of each cell.
+    """
+    try:
+        table = _table(text, delimiter, width, pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    columns = [_joined(column.chunks) for column in table]
+    masks = [_mask(each.is_valid()) for each in columns]
+    return [(m, _viewed(each, np.float64)[m]) for m, each in zip(masks, columns, strict=True)]
+
+
+def split(text: str, first_line: int, delimiter: str, width: int, *, decimal_commas: bool) -> Block:
+    """`text` is whole rows, and ends in a newline."""
+    misfits: dict[int, str] = {}
+
+    def set_aside(row: Any) -> str:
+        misfits[row.number - 1] = row.text
+        return "skip"
+
+    table = _table(text, delimiter, width, pa.string(), set_aside)
+    columns = [_joined(column.chunks) for column in table]
+    fits = np.ones(table.num_rows + len(misfits), np.bool_)
+    fits[list(misfits)] = False
+    heights = np.ones(len(fits), np.intc)
+    if '"' in text:  # A quoted cell may span lines.
+        heights[fits] += sum(_viewed(pc.count_substring(each, "\n"), np.int32) for each in columns)
+        heights[~fits] += np.array([row.count("\n") for row in misfits.values()], np.intc)
+        if heights.sum() > text.count("\n") or not all(map(_is_closed, misfits.values())):
+            line = first_line + int(np.argmax(heights > 1))
+            raise ValueError(f"line {line}: a cell has no end. Is a quote left open?")
+    lines = first_line - 1 + np.cumsum(heights, dtype=np.intc)
+    if any(each in text and each != delimiter for each in _PADDING) or '"' in text:
+        columns = [pc.ascii_trim(each, _PADDING + '"') for each in columns]
+    return Block(
+        int(lines[-1]),
+        lines[fits],
+        [Cells(each, decimal_commas=decimal_commas) for each in columns],
+        [
+            (int(lines[i]), cells)
+            for i, row in misfits.items()
+            for _, cells in rows_of([row], delimiter)
+        ],
+    )
+
+
+def _table(
+    text: str, delimiter: str, width: int, kind: Any, on_misfit: Callable[[Any], str] | None = None
+) -> Any:
+    if delimiter == SPACES:
+        text = re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]{2,}|\t", " ", text))
+    content, names = text.encode(), [str(i) for i in range(width)]
+    return csv.read_csv(
+        pa.BufferReader(content),
+        csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
+        csv.ParseOptions(
+            delimiter=delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=on_misfit,
+        ),
+        csv.ConvertOptions(
+            column_types=dict.fromkeys(names, kind), null_values=[""], check_utf8=False
+        ),
+        memory_pool=pa.system_memory_pool(),  # Arrow's own keeps what it frees from NumPy.
+    )
+
+
+def _joined(chunks: list[Any]) -> Any:
+    return chunks[0] if len(chunks) == 1 else pa.concat_arrays([pa.nulls(0, pa.string()), *chunks])
+
+
+def _parsed(cells: Any) -> Floats | None:
+    try:
+        # Copied, so that Arrow's allocator holds only one block at a time.
+        return _viewed(pc.cast(cells, pa.float64()), np.float64).copy()
+    except pa.ArrowInvalid:
+        return None
+
+
+def _is_closed(row: str) -> bool:
+    return "\n" not in row or row.count('"') % 2 == 0
+
+
+def _filtered(cells: Any, which: Mask) -> Any:
+    if which.all():
+        return cells
+    bits = pa.py_buffer(np.packbits(which, bitorder="little"))
+    return cells.filter(pa.Array.from_buffers(pa.bool_(), len(which), [None, bits]))
+
+
+def _mask(flags: Any) -> Mask:
+    bits = np.unpackbits(np.frombuffer(flags.buffers()[1], np.uint8), bitorder="little")
+    return bits[flags.offset : flags.offset + len(flags)].view(np.bool_)
+
+
+def _viewed(numbers: Any, kind: type[np.generic]) -> NDArray[Any]:
+    if not len(numbers):
+        return np.empty(0, kind)
+    return np.frombuffer(numbers.buffers()[1], kind, numbers.offset + len(numbers))[
+        numbers.offset :
+    ]
