@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from paceline._arguments import positive, require, whole, within
 from paceline._core import Controller, Reins
-from paceline._text import encoding_of, inert, listing
+from paceline._decoding import text_of
+from paceline._text import inert, listing
 
 __all__ = ["ControlFile"]
 
@@ -118,7 +119,7 @@ def _parse(content: bytes) -> dict[str, float]:
     if len(content) > _MAX_BYTES:
         raise ValueError(f"it is longer than {_MAX_BYTES:,} bytes")
     values = {}
-    for number, line in enumerate(content.decode(encoding_of(content), "replace").splitlines(), 1):
+    for number, line in enumerate(text_of(content).splitlines(), 1):
         if not (line := line.partition("#")[0].lower().strip()):
             continue
         name, *rest = (part.strip() for part in re.split("[:=]", line, maxsplit=1))
