@@ -61,6 +61,7 @@ schedules = st.recursive(
 
 modes = st.sampled_from(["min", "max"])
 detectors = st.one_of(
+    st.builds(pace.Plateau, mode=modes),
     st.builds(pace.Trend, st.integers(3, 40), mode=modes),
     st.builds(pace.Patience, st.integers(1, 5), atol=st.sampled_from([0, 0.1]), mode=modes),
     st.builds(pace.LastK, st.integers(1, 6), mode=modes),

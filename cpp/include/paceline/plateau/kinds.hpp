@@ -4,11 +4,12 @@
 #include "paceline/plateau/last_k.hpp"
 #include "paceline/plateau/non_finite.hpp"
 #include "paceline/plateau/patience.hpp"
+#include "paceline/plateau/plateau.hpp"
 #include "paceline/plateau/tiered.hpp"
 #include "paceline/plateau/trend.hpp"
 
 namespace paceline {
 
-using Detectors = Kinds<Trend, Patience, LastK, Tiered, NonFinite>;
+using Detectors = Kinds<Plateau, Trend, Patience, LastK, Tiered, NonFinite>;
 
 }  // namespace paceline
