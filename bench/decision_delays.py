@@ -6,32 +6,12 @@ import jax
 import numpy as np
 import optax
 import torch
-from scipy.signal import lfilter
-
-import paceline as pace
+from curves import NOISES, flattening
+from plateau_delays import best_of, first, score, trend_firings
 
 FLAT_FROM, LENGTH = 5000, 10_000
-TUNING, TESTING, FALSE_ALARMS = 300, 1000, 0.04  # A margin, so that fresh curves stay near 5%.
+TUNING, TESTING = 300, 1000
 SIZES = np.unique(np.geomspace(30, 5000, 60).astype(int))
-
-
-def curves(noise, fall, count, seed):
-    """They fall in a line by `fall` standard deviations of the Gaussian noise, then stay flat."""
-    rng = np.random.default_rng(seed)
-    values = rng.standard_normal((count, LENGTH))
-    if noise == "spiky":
-        values += (rng.random(values.shape) < 0.01) * rng.exponential(10, values.shape)
-    elif noise == "autocorrelated":
-        values = lfilter([np.sqrt(1 - 0.9**2)], [1, -0.9], values)
-    return 10 + values + fall * np.maximum(1 - np.arange(LENGTH) / FLAT_FROM, 0)
-
-
-def first(flags):
-    return flags.argmax() if flags.any() else LENGTH
-
-
-def trend_firings(data, window, confidence):
-    return np.array([first(pace.Trend(window, confidence=confidence).scan(each)) for each in data])
 
 
 def failure_runs(data, block, atol):
@@ -47,18 +27,6 @@ def failure_runs(data, block, atol):
 
 def patience_firings(runs, block, patience):
     return np.minimum(((runs < patience).sum(1) + 1) * block - 1, LENGTH)
-
-
-def score(firings):
-    """The share of false alarms, and the mean delay of the others."""
-    late = firings[firings >= FLAT_FROM]
-    return 1 - len(late) / len(firings), late.mean() - FLAT_FROM if len(late) else np.inf
-
-
-def best_of(trials):
-    """The settings with the least delay, among those with few enough false alarms."""
-    scored = [(*score(firings), settings) for settings, firings in trials]
-    return min((delay, settings) for alarms, delay, settings in scored if alarms <= FALSE_ALARMS)[1]
 
 
 def patience_trials(data, blocks):
@@ -90,19 +58,22 @@ def optax_firing(values, block, atol, patience):
 def main():
     print("| Noise | Fall | Trend | Default confidence | Raw patience | Block patience |")
     print("|---|---|---|---|---|---|")
-    for noise, fall in itertools.product(["Gaussian", "spiky", "autocorrelated"], [5, 20]):
-        tuning, testing = curves(noise, fall, TUNING, 0), curves(noise, fall, TESTING, 1)
+    for noise, fall in itertools.product(NOISES, [5, 20]):
+        tuning = flattening(noise, fall, FLAT_FROM, LENGTH, TUNING, 0)
+        testing = flattening(noise, fall, FLAT_FROM, LENGTH, TESTING, 1)
         grid = itertools.product(SIZES[SIZES > 100].tolist(), [0.51, 0.9, 0.999])
         trials = [(each, trend_firings(tuning, *each)) for each in grid]
-        choices = best_of(trials), best_of(each for each in trials if each[0][1] == 0.51)
+        defaults = [each for each in trials if each[0][1] == 0.51]
+        choices = best_of(trials, FLAT_FROM), best_of(defaults, FLAT_FROM)
         results = [trend_firings(testing, *settings) for settings in choices]
         for blocks, peer in ([1], torch_firing), (SIZES[SIZES < 1500].tolist(), optax_firing):
-            block, atol, patience = best_of(patience_trials(tuning, blocks))
+            block, atol, patience = best_of(patience_trials(tuning, blocks), FLAT_FROM)
             results.append(patience_firings(failure_runs(testing, block, atol), block, patience))
             # The sweep uses a vectorised copy of the peer's rule, so check it against the real one.
             real = [peer(each, block, atol, patience) for each in testing[:3]]
             assert real == results[-1][:3].tolist()
-        cells = [f"{delay:.0f} ({alarms:.1%})" for alarms, delay in map(score, results)]
+        scores = [score(firings, FLAT_FROM) for firings in results]
+        cells = [f"{delay:.0f} ({alarms:.1%})" for alarms, delay in scores]
         print(f"| {noise} | {fall} | {' | '.join(cells)} |", flush=True)
 
 

@@ -67,6 +67,8 @@ detectors = st.one_of(
     st.builds(pace.LastK, st.integers(1, 6), mode=modes),
     st.builds(pace.Tiered, st.just([(0.1, 2.0, 1e-3)]), mode=modes),
     st.builds(pace.NonFinite, st.integers(1, 3)),
+    st.builds(pace.Spike, mode=modes),
+    st.builds(pace.Divergence, mode=modes),
 )
 actions = st.one_of(
     st.builds(

@@ -2,7 +2,13 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "paceline/state/archive.hpp"
 
 namespace paceline::detail {
 
@@ -26,5 +32,31 @@ inline double ranked(double* values, std::size_t count, std::size_t rank) {
 
 // The higher middle value of an even count. Reorders them. Requires count > 0.
 inline double median(double* values, std::size_t count) { return ranked(values, count, count / 2); }
+
+// A rate within this share of the highest so far counts as being at its peak.
+inline constexpr double kNearPeak = 0.8;
+
+// The least rise that matters, as a share of the fall since the start. A loss that is noisy for
+// its size, as one near 0 is, can grow many times over and mean nothing, so it must undo more.
+inline double share_that_matters(double deviation, double level, double most) {
+  return deviation >= most * std::abs(level) ? most : std::max(deviation / std::abs(level), 0.01);
+}
+
+// How far a loss may rise at a warm restart, beyond where it was at that rate before.
+inline double restart_allowance(double level, double progress) {
+  return 0.3 * std::max(std::abs(level), progress);
+}
+
+// Saves or loads the first `count` of `values`, which are at most `most`, each within `bound`.
+inline void store_first(Archive& archive, std::string_view name, double* values, std::size_t& count,
+                        std::size_t most, double bound = kHuge) {
+  std::vector<double> some(values, values + count);
+  archive.finite(name, some, most);
+  if (!archive.loading()) return;
+  const auto fits = [&](double value) { return std::abs(value) <= bound; };
+  archive.require(std::all_of(some.begin(), some.end(), fits), name, "hold smaller numbers");
+  std::copy(some.begin(), some.end(), values);
+  count = some.size();
+}
 
 }  // namespace paceline::detail

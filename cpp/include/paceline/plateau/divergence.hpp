@@ -1,0 +1,88 @@
+#pragma once
+
+#include <array>
+
+#include "paceline/plateau/trouble.hpp"
+
+namespace paceline {
+
+// Sets the latest stretch against the best level of the whole run. The run is held as at most
+// kBlocks blocks, which merge in pairs as it grows.
+class Divergence final : public detail::TroubleDetector<Divergence> {
+ public:
+  static constexpr const char* kName = "Divergence";
+  static constexpr const char* kDoc =
+      R"(True once when the values have left their best level and are not coming back.
+
+They must have been clearly worse for a twentieth of the run and at least 16 values, or NaN or
+infinite 5 times in a row. In a rule it allows for a warm restart or a rewarm, and also sees the
+losses of updates that a gradient scaler skipped. It fires again only after a recovery.
+
+>>> divergence = Divergence()
+>>> divergence.scan([2.0] * 50 + [float("nan")] * 50).nonzero()[0].tolist(), divergence.onset
+([54], 50))";
+
+  explicit Divergence(Mode mode = Mode::min) : TroubleDetector(mode) {}
+
+  void forget(std::int64_t since) override;
+  bool sees_skipped_updates() const override { return true; }
+  std::size_t capacity() const override { return kBlocks; }
+  void store(Archive& archive) override;
+
+ private:
+  friend TroubleDetector;
+
+  static constexpr std::size_t kGroup = 4, kBlocks = 128;
+
+  // Of groups of kGroup values, each without its highest and its lowest.
+  struct Block {
+    double level = 0, spread = 0;  // The means of their middle, and of the gap across it.
+    double rate_limit = 0;         // A rate above this ends its claim to be the best level.
+    detail::Place first;
+
+    void store(Archive& archive);
+  };
+
+  // What the values are judged by: the best level, and how far above it is clearly worse.
+  struct Bar {
+    double best, progress, margin, deviation;
+  };
+
+  std::optional<detail::Place> take(double value, double rate, detail::Place place);
+  std::optional<detail::Place> take_non_finite(detail::Place place);
+  std::optional<detail::Place> close_group(double rate);
+  std::optional<detail::Place> judge();
+  void allow_for_rate(double rate);
+  void merge_blocks();
+  bool has_left(double best, std::size_t width, double least_share) const;
+  bool has_long_been_above(double best) const;
+  void follow_episode(double best, std::size_t width);
+  void strike_blocks(std::size_t end);
+  double best_level(std::size_t width = 2) const;
+  Bar bar_before(std::size_t end, double best) const;
+  detail::Place onset_above(const Bar& bar) const;
+
+  std::array<double, kGroup> group_{};
+  std::size_t grouped_ = 0;
+  Block open_;
+  std::int64_t groups_ = 0, size_ = 1;  // The groups in the open block, and in a whole one.
+  std::array<Block, kBlocks> blocks_{};
+  std::size_t count_ = 0;
+
+  std::optional<double> start_;   // The level of the untrained model.
+  std::optional<double> anchor_;  // The level at the start, or just after a rollback.
+  std::optional<double> first_;   // The first value, or 0 once any has been 0 or less.
+  double last_ = 0;
+  std::int64_t resumed_at_ = 0;  // The index of the first value after the last rollback.
+
+  double peak_rate_ = 0;
+  std::int64_t settling_ = 0;  // The blocks left in which a warm restart is allowed for.
+
+  std::int64_t non_finite_ = 0;  // In a row.
+  detail::Place first_non_finite_;
+
+  std::optional<double> worst_;  // The highest level of the episode, while there is one.
+  double episode_margin_ = 0;    // From before it, since the trouble swells the noise.
+};
+
+}  // namespace paceline
