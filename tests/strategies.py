@@ -61,11 +61,14 @@ schedules = st.recursive(
 
 modes = st.sampled_from(["min", "max"])
 detectors = st.one_of(
+    st.builds(pace.Plateau, mode=modes),
     st.builds(pace.Trend, st.integers(3, 40), mode=modes),
     st.builds(pace.Patience, st.integers(1, 5), atol=st.sampled_from([0, 0.1]), mode=modes),
     st.builds(pace.LastK, st.integers(1, 6), mode=modes),
     st.builds(pace.Tiered, st.just([(0.1, 2.0, 1e-3)]), mode=modes),
     st.builds(pace.NonFinite, st.integers(1, 3)),
+    st.builds(pace.Spike, mode=modes),
+    st.builds(pace.Divergence, mode=modes),
 )
 actions = st.one_of(
     st.builds(
