@@ -1,0 +1,89 @@
+"""The results, as Markdown."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from statistics import geometric_mean, mean, median, stdev
+
+from decisions import methods
+from decisions.methods import Runs
+from decisions.tasks import KEPT_OUT, Task
+
+COLUMNS: Mapping[str, Callable[[Task], Runs]] = {
+    "`auto`": methods.auto,
+    "`auto`, late": methods.auto_with_late_losses,
+    "Default rate": methods.default_cosine,
+    "Range test": methods.range_test_cosine,
+    "`ReduceLROnPlateau`": methods.reduce_on_plateau,
+    "Prodigy": methods.prodigy,
+    "Schedule-Free": methods.schedule_free,
+}
+
+
+def _loss(runs: Runs) -> float:
+    return mean(run.test for run in runs)
+
+
+def _diverged(runs: Runs) -> int:
+    """How many ended no better than they began."""
+    return sum(not run.test < run.losses[0] for run in runs)
+
+
+def _percent(excess: float) -> str:
+    return f"{excess:+.1%}" if math.isfinite(excess) else "diverged"
+
+
+def _row(*cells: object) -> str:
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def _heading(*cells: str) -> Iterator[str]:
+    yield _row(*cells)
+    yield "|---" * len(cells) + "|"
+
+
+def _name(task: Task) -> str:
+    return task.name + (" (kept out)" if task in KEPT_OUT else "")
+
+
+def peaks(tasks: Sequence[Task]) -> Iterator[str]:
+    """Each task, its tuned cosine, and what `auto` made of it."""
+    yield from _heading(
+        "Task", "Optimizer", "Steps", "Tuned peak", "Its loss", "Peak of `auto`", "Its loss"
+    )
+    for task in tasks:
+        tuned, found = methods.tuned_cosine(task), methods.auto(task)
+        peak = geometric_mean(run.rates[len(run.rates) // 2] for run in found)
+        losses = [f"{_loss(r):.4g} ± {stdev(run.test for run in r):.2g}" for r in (tuned, found)]
+        setting = _name(task), task.optimizer.name, f"{task.steps:,}"
+        yield _row(*setting, f"{methods.tuned_peak(task):g}", losses[0], f"{peak:.2g}", losses[1])
+
+
+def comparison(tasks: Sequence[Task]) -> Iterator[str]:
+    """How far each method's test loss is above the tuned cosine's."""
+    yield from _heading("Task", *COLUMNS)
+    runs, excess = {}, {}
+    for task in tasks:
+        runs[task] = [method(task) for method in COLUMNS.values()]
+        excess[task] = [_loss(each) / _loss(methods.tuned_cosine(task)) - 1 for each in runs[task]]
+        yield _row(_name(task), *map(_percent, excess[task]))
+    groups = {
+        "tuning tasks": [task for task in tasks if task not in KEPT_OUT],
+        "kept-out tasks": [task for task in tasks if task in KEPT_OUT],
+        "all": tasks,
+    }
+    for label, summarise in ("Median", median), ("Worst", max):
+        for name, group in groups.items():
+            if group:
+                columns = zip(*(excess[task] for task in group), strict=True)
+                yield _row(f"**{label}, {name}**", *(_percent(summarise(c)) for c in columns))
+    columns = zip(*runs.values(), strict=True)
+    yield _row("**Runs that diverged**", *(sum(map(_diverged, column)) for column in columns))
+
+
+def no_length(tasks: Sequence[Task]) -> Iterator[str]:
+    yield from _heading("Task", "Steps taken", "`auto()`", "Tuned cosine", "Difference")
+    for task in tasks:
+        runs, tuned = methods.auto_with_no_length(task)
+        steps = ", ".join(f"{len(run.losses):,}" for run in runs)
+        found, best = _loss(runs), _loss(tuned)
+        yield _row(_name(task), steps, f"{found:.4g}", f"{best:.4g}", _percent(found / best - 1))
