@@ -1,5 +1,7 @@
 """The rate that Lightning's range test suggests, with all its defaults."""
 
+import contextlib
+import io
 import logging
 import tempfile
 import warnings
@@ -27,7 +29,8 @@ class _Module(LightningModule):
 
 def suggested_rate(task: Task, seed: int) -> float:
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+    quiet = contextlib.redirect_stderr(io.StringIO())  # Its progress bar has no switch.
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(), quiet:
         warnings.simplefilter("ignore")
         trainer = Trainer(
             accelerator="cpu",
