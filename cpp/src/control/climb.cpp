@@ -22,8 +22,8 @@ constexpr double kLeastRise = 0.1;
 
 // The loss is level when, over the last kWindow decades and allowing kDoubt standard errors, its
 // logarithm falls by less than kSlowFall a decade, and by less than half its mean pace.
-constexpr double kWindow = 0.55;
-constexpr double kDoubt = 2;
+constexpr double kWindow = 0.5;
+constexpr double kDoubt = 1.5;
 constexpr double kSlowFall = 0.15;
 // With little noise there is no doubt to allow for, so the fall must be all but over.
 constexpr double kLeastPace = 0.02;  // Of the mean pace.
@@ -163,7 +163,7 @@ double Climb::evidence_of_fall() const {
 double Climb::values_to_see_fall() const {
   if (blocks_.empty()) return 0;
   const double variance = level_of(blocks_, 0, blocks_.size()).variance;
-  const double error = kLeastFall * blocks_[0].mean / kDoubt;
+  const double error = kLeastFall * blocks_[0].mean / 2;  // To see it at two errors.
   return variance < error * error * kLargestLoss ? variance / (error * error) : kLargestLoss;
 }
 

@@ -34,7 +34,7 @@ constexpr double kLagsInFastDecade = 1.25, kLagsInSlowDecade = 3;
 // In standard errors: a fall that slows the climb for now, and one that does so for good.
 constexpr double kHint = 2, kSure = 5;
 
-constexpr double kAboveKnee = 1.2;
+constexpr double kAboveKnee = 1.25;
 constexpr std::int64_t kNonFiniteInARow = 3;  // Fewer are odd batches.
 
 // As shares of the run.
@@ -57,9 +57,10 @@ std::string rate_text(double rate) {
 PeakSearch::PeakSearch(std::optional<std::int64_t> steps, std::optional<double> ceiling) {
   if (steps) steps_ = checked_count("auto: steps", *steps, 1);
   if (ceiling) ceiling_ = checked_positive("auto: ceiling", *ceiling);
-  const double decade = kBlocksInFastDecade * kBlock * (steps_ ? real(*steps_) : kFullPace);
   const double first = std::clamp(highest_rate() / 100, kLeastRate, kFirstRate);
   path_.add(0, first);
+  if (!steps_) return;  // Nothing tells the unit of the step until losses come.
+  const double decade = kBlocksInFastDecade * kBlock * real(*steps_);
   path_.add(2 * decade, first * (kBlindRate / kFirstRate));
 }
 
