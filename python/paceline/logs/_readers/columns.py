@@ -1,0 +1,94 @@
+"""Where every reader puts the values that it finds."""
+
+import warnings
+from array import array
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paceline._text import inert
+from paceline.logs._log import Unit
+
+MAX_COLUMNS = 10_000
+
+Rows = NDArray[np.intc]
+Floats = NDArray[np.float64]
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, stacklevel=2)
+
+
+class Column:
+    """The values under one name, each with the number of its row."""
+
+    def __init__(self) -> None:
+        self._rows, self._values = array("i"), array("d")  # Those that were added one by one.
+        self._blocks: list[tuple[Rows, Floats]] = []
+        # A reader that knows the steps gives them. Otherwise they come from another column.
+        self.steps: Floats | None = None
+        self.unit: Unit = "steps"
+        self.spellings: list[str] | None = None
+        self.words = 0  # The cells that held something else than a number.
+        self.trouble = ""  # The first reason not to trust the series.
+
+    def __len__(self) -> int:
+        return len(self._rows) + sum(len(rows) for rows, _ in self._blocks)
+
+    def add(self, row: int, value: float) -> None:
+        self._rows.append(row)
+        self._values.append(value)
+
+    def extend(self, rows: NDArray[Any], values: Floats) -> None:
+        self._blocks.append((rows.astype(np.intc, copy=False), values))
+
+    def arrays(self) -> tuple[Rows, Floats]:
+        """The rows and their values, in the file's order."""
+        if len(self._rows) or len(self._blocks) != 1:
+            blocks = [*self._blocks, (np.asarray(self._rows), np.asarray(self._values))]
+            rows = np.concatenate([rows for rows, _ in blocks])
+            values = np.concatenate([values for _, values in blocks])
+            order = np.argsort(rows, kind="stable") if np.any(rows[1:] < rows[:-1]) else slice(None)
+            self._rows, self._values = array("i"), array("d")
+            self._blocks = [(rows[order], values[order])]
+        return self._blocks[0]
+
+    def add_words(self, name: str, line: int, text: str, count: int = 1) -> None:
+        self.words += count
+        self.refuse(f"line {line} has {inert(text)!r} under {inert(name)!r}, which is not a number")
+
+    def refuse(self, trouble: str) -> None:
+        self.trouble = self.trouble or trouble
+
+    def note_spellings(self, texts: Iterable[str]) -> None:
+        longest = max(texts, key=len, default="")
+        self.spellings = [*(self.spellings or [])[-20:], longest]
+
+
+class Columns(dict[str, Column]):
+    """A log's columns by name. Rows are numbered in the file's order, by line if it has lines."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.restarts: list[int] = []  # The rows where a header was repeated, or a file began.
+
+    def __missing__(self, name: str) -> Column:
+        if len(self) >= MAX_COLUMNS:
+            raise ValueError(f"a log may have at most {MAX_COLUMNS:,} names")
+        column = self[name] = Column()
+        return column
+
+    def numeric(self) -> dict[str, Column]:
+        """Those that hold more numbers than text, or only what may be numbers."""
+        return {
+            name: each
+            for name, each in self.items()
+            if len(each) >= each.words and (len(each) or each.trouble)
+        }
+
+
+def numbered(name: str, number: int) -> str:
+    """The name of a series whose own name is taken by another kind of line."""
+    return f"{name} ({number})"

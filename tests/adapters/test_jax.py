@@ -1,0 +1,71 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from ranks import agreed_by
+
+import paceline as pace
+import paceline.jax
+
+SCHEDULE = pace.warmup(pace.sgdr(0.1, 0.01, 8, peak_decay=0.9), 3, start=0.01)
+
+
+@pytest.mark.parametrize("make", [optax.sgd, optax.inject_hyperparams(optax.sgd)])
+def test_a_jax_schedule_is_an_optax_rate_under_jit(make):
+    optimizer = make(learning_rate=paceline.jax.schedule(SCHEDULE, 20))
+
+    def update(state, _):
+        move, state = optimizer.update(jnp.ones(()), state)
+        return state, -move
+
+    _, rates = jax.jit(lambda: jax.lax.scan(update, optimizer.init(jnp.zeros(())), length=25))()
+    assert np.array_equal(rates, np.float32(SCHEDULE(np.minimum(range(25), 20))))
+
+
+def test_a_jax_table_past_the_limit_is_refused():
+    with pytest.raises(ValueError, match="inject_hyperparams"):
+        paceline.jax.schedule(SCHEDULE, 2**24 + 1)
+
+
+def test_a_loss_is_not_read_until_a_period_after_its_own():
+    plan = pace.Controller(0.1, pace.Rule(pace.LastK(1)))
+    scheduler = paceline.jax.Scheduler(plan, sync_every=4)
+    losses = list(jnp.arange(8.0))
+    for loss in losses[:7]:
+        scheduler.step(loss)
+    assert plan.events == []
+    assert [loss._npy_value for loss in losses] == [None] * 8  # Where JAX keeps what it has read.
+    scheduler.step(losses[7])
+    assert [event.value for event in plan.events] == [0, 1, 2, 3]
+
+
+def test_a_loop_reads_a_rollback_as_a_request():
+    scheduler = paceline.jax.Scheduler(
+        "Controller(0.1, Rule(NonFinite(2), Rollback()))", sync_every=4
+    )
+    requests = []
+    for step in range(12):
+        scheduler.step(jnp.array(jnp.nan if 2 <= step < 8 else 1.0))
+        requests.append(scheduler.take_rollback())
+    assert (requests, scheduler.rate) == ([None] * 7 + [2] + [None] * 4, 0.05)
+
+
+def test_misuse_gets_an_error_that_says_what_to_do():
+    scheduler = paceline.jax.Scheduler(0.1)
+    with pytest.raises(ValueError, match=r"shape \(2,\). Reduce it"):
+        scheduler.step(jnp.ones(2))
+    with pytest.raises(TypeError, match="outside jit"):
+        jax.jit(scheduler.step)(1.0)
+    with pytest.raises(ValueError, match=r"'total', which is not known\. Pass total="):
+        paceline.jax.Scheduler("cosine(1, 0, total)")
+
+
+def test_two_hosts_act_at_the_same_step_under_keras_too(tmp_path):
+    agreed = agreed_by("jax_hosts.py", tmp_path, env={"KERAS_BACKEND": "jax"})
+    assert agreed["own losses"] == [[8, "stop", "loss", 1.5]]
+    assert agreed["one loss"] == [[8, "stop", "loss", 7]]
+    assert [event[:2] for event in agreed["deadline"]] == [[81, "deadline"], [98, "stop"]]
+    for name, step in ("orders", 8), ("keras", 32):
+        obeyed = [[step, "pin", None, 0.123456789], [step, "anneal", None, None]]
+        assert agreed[name] == [*obeyed, [step + 3, "stop", None, None]]
