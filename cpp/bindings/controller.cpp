@@ -9,8 +9,8 @@ namespace {
 
 using namespace py::literals;
 
-// These live as long as the process. The parser is Python's, and gives itself when it is imported.
-py::handle event_type, schedule_parser;
+// These live as long as the process. The parsers are Python's, and are given when it imports them.
+py::handle event_type, schedule_parser, plan_parser;
 
 Schedule to_plans_schedule(py::handle given) {
   const bool is_text = schedule_parser && py::isinstance<py::str>(given);
@@ -31,7 +31,7 @@ double after_warning(Controller& controller, double rate) {
   return rate;
 }
 
-Controller make_controller(py::handle schedule, const py::args& items) {
+std::vector<Rule> to_rules(const py::args& items) {
   std::int64_t held = 0;
   for (const py::handle item : items) {
     const Rule* rule = Box<Rule>::find(item);
@@ -44,7 +44,19 @@ Controller make_controller(py::handle schedule, const py::args& items) {
   for (const py::object& item : to_items(items, "Controller: rules", kMaxRules)) {
     rules.push_back(*Box<Rule>::find(item));
   }
-  return Controller(to_plans_schedule(schedule), std::move(rules));
+  return rules;
+}
+
+Controller make_controller(py::handle schedule, const py::args& rules) {
+  return Controller(to_plans_schedule(schedule), to_rules(rules));
+}
+
+Controller make_search(py::handle steps, const py::args& rules, py::handle ceiling) {
+  if (Box<Rule>::find(steps)) throw py::type_error("auto: give steps, or None, before the rules");
+  const auto length =
+      steps.is_none() ? std::nullopt : std::optional(to_whole(steps, "auto: steps"));
+  return Controller(PeakSearch(length, to_optional_number(ceiling, "auto: ceiling")),
+                    to_rules(rules));
 }
 
 py::tuple copies_of_rules(const Controller& controller) {
@@ -55,7 +67,7 @@ py::tuple copies_of_rules(const Controller& controller) {
 }
 
 py::tuple metrics_of(const Controller& controller) {
-  std::vector<std::string> metrics;
+  std::vector<std::string> metrics(controller.search() ? 1 : 0, std::string(kLoss));
   for (const Rule& rule : controller.rules()) metrics.push_back(rule.metric());
   py::dict unique;
   for (const std::string& metric : metrics) unique[py::str(metric)] = py::none();
@@ -111,6 +123,9 @@ double seek(Controller& self, py::handle step) {
 void load(Controller& self, py::handle state) { self.load(read_state(state), &warn); }
 
 py::tuple reduce(const Controller& self) {
+  if (self.search()) {
+    return py::make_tuple(plan_parser, py::make_tuple(self.text()), write_state(self.state()));
+  }
   const py::object arguments = py::make_tuple(self.schedule()) + copies_of_rules(self);
   const py::handle type(reinterpret_cast<PyObject*>(Box<Controller>::type));
   return py::make_tuple(type, arguments, write_state(self.state()));
@@ -130,8 +145,25 @@ py::list to_python(const std::vector<Event>& events) {
 
 void bind_controller(py::module_& module) {
   module.def(
-      "read_text_with", [](py::object parser) { schedule_parser = parser.release(); }, "parser"_a,
-      "read_text_with(parser)\n--\n\nLet `Controller` take a schedule's text.");
+      "read_text_with",
+      [](py::object parse, py::object parse_plan) {
+        schedule_parser = parse.release();
+        plan_parser = parse_plan.release();
+      },
+      "parse"_a, "parse_plan"_a,
+      "read_text_with(parse, parse_plan)\n--\n\nFor `Controller(text)`, and for pickles.");
+  module.def("auto", &make_search, "steps"_a = py::none(), "ceiling"_a = py::none(),
+             R"(auto(steps=None, *rules, ceiling=None)
+--
+
+A Controller that finds its own peak rate, from the training loss alone.
+
+The rate climbs from a tiny value until the loss stops falling, settles there, and decays to 0 at
+`steps`. With no `steps`, it holds the peak until a Plateau, cools down and stops. It never passes
+`ceiling`. The event "peak" has the rate that it found as its value.
+
+>>> auto(10_000, Rule(Divergence(), Rollback()), ceiling=0.1)
+auto(10000, Rule(Divergence(), Rollback(0.5)), ceiling=0.1))");
   const py::object namedtuple = py::module_::import("collections").attr("namedtuple");
   event_type =
       namedtuple("Event", "step kind metric value old_rate new_rate", "module"_a = "paceline")
@@ -198,7 +230,7 @@ A schedule or its text, the rules that watch the run, and all the state of both.
           "None, or once after each Rollback, the update at which the trouble began: restore\n"
           "weights that were saved while `updates` was below it.")
       .def("__reduce__", &reduce);
-  module.attr("__all__").attr("extend")(py::make_tuple("Controller", "Event"));
+  module.attr("__all__").attr("extend")(py::make_tuple("Controller", "Event", "auto"));
 }
 
 }  // namespace paceline::bindings

@@ -50,5 +50,5 @@ def _checked(function: str, text: object, names: dict[str, float | None]) -> Nam
     }
 
 
-_core.read_text_with(parse)
+_core.read_text_with(parse, parse_plan)
 copyreg.pickle(Schedule, lambda schedule: (parse, (repr(schedule),)))

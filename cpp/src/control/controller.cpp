@@ -7,6 +7,17 @@
 #include "inlining.hpp"
 
 namespace paceline {
+namespace {
+
+std::string text_of_search(const PeakSearch& search, const std::string& rules) {
+  std::string text = search.steps() ? std::to_string(*search.steps()) : rules.empty() ? "" : "None";
+  text += rules;
+  if (search.ceiling())
+    text += (text.empty() ? "ceiling=" : ", ceiling=") + number_text(*search.ceiling());
+  return "auto(" + text + ")";
+}
+
+}  // namespace
 
 Controller::Controller(Schedule schedule, std::vector<Rule> rules)
     : run_(std::move(schedule)),
@@ -15,6 +26,12 @@ Controller::Controller(Schedule schedule, std::vector<Rule> rules)
       lookout_(rules_) {
   checked_count("Controller: the number of rules", static_cast<std::int64_t>(rules_.size()), 0,
                 kMaxRules);
+}
+
+Controller::Controller(PeakSearch search, std::vector<Rule> rules)
+    : Controller(search.schedule(), std::move(rules)) {
+  search_ = std::move(search);
+  lookout_.await_loss();
 }
 
 double Controller::advance(std::optional<double> loss, std::int64_t by) {
@@ -108,6 +125,7 @@ double Controller::cool_down(double share) {
 void Controller::reset() { become(unstarted()); }
 
 bool Controller::watches(std::string_view metric) const {
+  if (search_ && metric == kLoss) return true;
   return std::any_of(rules_.begin(), rules_.end(),
                      [&](const Rule& rule) { return rule.metric() == metric; });
 }
@@ -119,9 +137,14 @@ RunState Controller::run() const {
 }
 
 std::string Controller::text() const {
-  std::string text = "Controller(" + schedule().text();
-  for (const Rule& rule : rules_) text += ", " + rule.text();
-  return text + ")";
+  std::string rules;
+  for (const Rule& rule : rules_) rules += ", " + rule.text();
+  return search_ ? text_of_search(*search_, rules)
+                 : "Controller(" + schedule().text() + rules + ")";
+}
+
+std::string Controller::schedule_text() const {
+  return search_ ? text_of_search(*search_, "") : schedule().text();
 }
 
 Controller::Pending Controller::move_on(std::int64_t by) {
@@ -130,12 +153,14 @@ Controller::Pending Controller::move_on(std::int64_t by) {
   run_.move_to(step() + by);
   lookout_.updated(run_, done.rate);
   ++updates_;
+  if (search_ && search_->end() && step() >= *search_->end()) Stop().perform(run_, {});
   return done;
 }
 
 void Controller::take_loss(const Pending& source, std::optional<double> loss) {
   if (!loss) return lookout_.loss_is_missing(run_);
   lookout_.loss_came();
+  if (search_) feed_search(source, *loss);
   const auto takes_it = [&](const Rule& rule) {
     return rule.watches_loss() && (!source.is_skipped || rule.detector().sees_skipped_updates());
   };
@@ -150,9 +175,24 @@ void Controller::take_loss(const Pending& source, std::optional<double> loss) {
   }
 }
 
+PACELINE_NOINLINE void Controller::feed_search(const Pending& source, double loss) {
+  if (run_.is_held() || (source.is_skipped && std::isfinite(loss))) return;
+  // It is told its own rate, so that a cut scales what it finds and what it tried alike.
+  const double tried = schedule()(static_cast<double>(source.step));
+  const PeakSearch::Outcome outcome =
+      search_->observe({source.update, source.step, loss, tried, rate()}, step());
+  if (outcome.peak) {
+    const double peak = *outcome.peak * run_.effect<Cut>().scale;
+    run_.replan(search_->schedule(), "peak", {{}, peak, {}});
+  } else if (outcome.replanned) {
+    run_.replan(search_->schedule());
+  }
+  if (!outcome.notice.empty()) run_.notify(outcome.notice);
+}
+
 void Controller::feed(std::size_t index, const Observation& seen) {
   Rule& rule = rules_[index];
-  if (rule.changes_rate() && run_.is_held()) return;
+  if (rule.changes_rate() && (run_.is_held() || (search_ && search_->is_searching()))) return;
   if (progress_[index].cooldown_left > 0) {
     --progress_[index].cooldown_left;
     return rule.detector().overlook(seen.value);
@@ -218,7 +258,8 @@ void Controller::tell_of_rise(bool on_loss) {
 }
 
 Controller Controller::unstarted() const {
-  Controller fresh(schedule(), rules_);
+  Controller fresh = search_ ? Controller(PeakSearch(search_->steps(), search_->ceiling()), rules_)
+                             : Controller(schedule(), rules_);
   for (Rule& rule : fresh.rules_) rule.detector().reset();
   if (run_.refuses_negative_rates()) fresh.refuse_negative_rates();
   return fresh;

@@ -119,10 +119,10 @@ void Run::move_to(std::int64_t step) {
   is_moving_ = false;
 }
 
-void Run::replan(Schedule schedule) {
+void Run::replan(Schedule schedule, std::string_view event, const Cause& cause) {
   scheduled_ = checked_value(schedule, step_);
   schedule_ = std::move(schedule);
-  update_rate();
+  event.empty() ? update_rate() : record(event, cause);
 }
 
 void Run::pin(std::optional<double> rate) {

@@ -39,18 +39,18 @@ void Controller::store_counts(Archive& archive) {
 ControllerState Controller::state() const {
   auto& self = const_cast<Controller&>(*this);  // Saving changes nothing.
   std::int64_t version = kFormatVersion;
-  std::string schedule_text = schedule().text();
+  std::string own_schedule = schedule_text();
   std::vector<StoredRule> rules;
   for (std::size_t i = 0; i < rules_.size(); ++i) {
     rules.push_back({rules_[i].text(), progress_[i], Archive::pack(rules_[i].detector())});
   }
-  Value search;
   Archive archive;
   archive.field("version", version);
-  archive.field("schedule", schedule_text);
+  archive.field("schedule", own_schedule);
   self.store_counts(archive);
   self.run_.store(archive);
   archive.field("rules", rules);
+  Value search = Archive::pack(search_);
   archive.field("search", search);
   return archive.take();
 }
@@ -72,6 +72,10 @@ bool Controller::load(const ControllerState& given,
                 kMaxRules);
   archive.field("rules", saved_rules);
   archive.field("search", search);
+  if (search && search_) {
+    Archive::unpack(*search, "state['search']", *loaded.search_);
+    loaded.run_.replan(loaded.search_->schedule());
+  }
 
   std::vector<std::string> saved_texts, own_texts;
   for (const StoredRule& saved : saved_rules) saved_texts.push_back(saved.text);
@@ -94,7 +98,7 @@ bool Controller::load(const ControllerState& given,
     }
   }
 
-  const std::string own_schedule = schedule().text();
+  const std::string own_schedule = schedule_text();
   const PlanChange change{own_schedule != saved_schedule};
   const bool changed = change.schedule || own_texts != saved_texts;
   loaded.run_.resume(changed ? std::optional(change) : std::nullopt);

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "paceline/control/lookout.hpp"
+#include "paceline/control/peak_search.hpp"
 #include "paceline/control/rule.hpp"
 #include "paceline/control/run.hpp"
 
@@ -26,6 +27,9 @@ struct RunState {
 class Controller {
  public:
   explicit Controller(Schedule schedule, std::vector<Rule> rules = {});
+
+  // Its schedule is the search's, and changes as the search learns.
+  explicit Controller(PeakSearch search, std::vector<Rule> rules = {});
 
   // The rate for the next update, which is at step() on the schedule.
   double rate() const { return run_.rate(); }
@@ -78,6 +82,7 @@ class Controller {
 
   const Schedule& schedule() const { return run_.schedule(); }
   const std::vector<Rule>& rules() const { return rules_; }
+  const std::optional<PeakSearch>& search() const { return search_; }
   bool watches(std::string_view metric) const;
   const Run& current() const { return run_; }
   RunState run() const;
@@ -114,6 +119,7 @@ class Controller {
 
   Pending move_on(std::int64_t by);
   void take_loss(const Pending& source, std::optional<double> loss);
+  void feed_search(const Pending& source, double loss);
   void feed(std::size_t rule, const Observation& seen);
   void act(std::size_t rule, const Observation& seen, const Finding& finding);
   bool perform(const Action& action, const Cause& cause);
@@ -122,6 +128,7 @@ class Controller {
   double settle();  // Tells the rules of a rise, now or in its turn, and returns the rate.
   void tell_of_rise(bool on_loss);
 
+  std::string schedule_text() const;  // For a search, the call that builds it.
   Controller unstarted() const;
   void become(Controller other);
 
@@ -129,6 +136,7 @@ class Controller {
   std::vector<Rule> rules_;
   std::vector<Progress> progress_;  // One per rule.
   Lookout lookout_;
+  std::optional<PeakSearch> search_;
   std::deque<Pending> pending_;
   std::int64_t updates_ = 0, skipped_ = 0, deferred_ = 0;
   bool in_nonfinite_run_ = false;

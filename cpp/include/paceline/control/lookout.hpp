@@ -23,6 +23,7 @@ class Lookout {
 
   void skipping(Run& run);  // A gradient scaler has skipped one.
 
+  void await_loss() { awaits_loss_ = true; }
   void loss_came() { awaits_loss_ = false; }
   void loss_is_missing(Run& run);
   // How many updates gave no loss, if rules watch it and none has ever come.

@@ -52,7 +52,7 @@ class Run {
 
   // These throw, and change nothing, for a bad argument or where the schedule has no value.
   void move_to(std::int64_t step);
-  void replan(Schedule schedule);
+  void replan(Schedule schedule, std::string_view event = {}, const Cause& cause = {});
   void pin(std::optional<double> rate);
   void obey(const Orders& orders);  // Obeying the same orders again changes nothing.
 
