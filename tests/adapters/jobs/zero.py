@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import traceback
 from pathlib import Path
 
 import deepspeed
@@ -20,6 +21,8 @@ import paceline.transformers
 rank, folder = int(os.environ["RANK"]), Path(sys.argv[1])
 deepspeed.comm.torch.build_shm_op = lambda: None  # It would compile C++ on first use.
 dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+# After an error, DeepSpeed waits for ever on its way out.
+sys.excepthook = lambda *error: (traceback.print_exception(*error), os._exit(1))
 PLAN = "Controller(lr * 0.9 ** step, Rule(Trend(3), Cut(0.5)))"
 
 
@@ -90,6 +93,8 @@ def under_transformers(stage, plan=PLAN):
 
 
 class OnTheCpu(DeepSpeedStrategy):
+    root_device = torch.device("cpu", 0)  # DeepSpeed wants an index.
+
     def setup_environment(self):
         """Lightning's own refuses any accelerator but a GPU."""
         self.set_world_ranks()
