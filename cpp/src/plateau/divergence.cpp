@@ -127,8 +127,22 @@ void Divergence::allow_for_rate(double rate) {
   }
   // The loss takes a while to rise to the level that suits its new rate.
   if (settling_ == 0) return;
-  --settling_;
   blocks_[count_ - 1].rate_limit = kStruck;
+  if (--settling_ == 0) settle();
+}
+
+// A loss that a warm restart has left above its best, and no higher than was allowed for, is judged
+// from where it now is.
+void Divergence::settle() {
+  if (worst_ || count_ < 2 * kLeastBlocks) return;
+  const std::size_t begin = count_ - 2 * kLeastBlocks;
+  const double best = best_level();
+  for (std::size_t i = begin; i < count_; ++i) {
+    if (blocks_[i].level <= best) return;
+  }
+  strike_blocks(begin);
+  for (std::size_t i = begin; i < begin + kLeastBlocks; ++i) blocks_[i].rate_limit = kAnyRate;
+  anchor_ = std::max(*anchor_, blocks_[begin].level);
 }
 
 void Divergence::merge_blocks() {
@@ -159,6 +173,7 @@ PACELINE_NOINLINE std::optional<Place> Divergence::judge() {
     return {};
   }
   const Bar bar = bar_before(count_ - width, best);
+  if (keeps_a_step_down(bar)) return {};
   worst_ = blocks_[count_ - 1].level;
   episode_margin_ = detail::bounded(bar.margin);
   return onset_above(bar);
@@ -202,6 +217,21 @@ bool Divergence::has_long_been_above(double best) const {
   const double margin = bar.margin - (kDeviations - kLongDeviations) * bar.deviation;
   return bar.progress > kClearProgress * bar.deviation &&
          typical - bar.best > std::max(least, margin);
+}
+
+// Whether the best level was reached in one step from a flat stretch, and a quarter of that step is
+// still kept. The loss drops so when seen data comes round again, and creeps up as it is forgotten.
+bool Divergence::keeps_a_step_down(const Bar& bar) const {
+  const double latest = blocks_[count_ - 1].level;
+  for (std::size_t i = kLeastBlocks + 2; i < count_; ++i) {
+    const double before = blocks_[i - 2].level, step = before - blocks_[i].level;
+    if (step > bar.margin && blocks_[i].level - bar.best < bar.margin &&
+        std::abs(blocks_[i - 2 - kLeastBlocks].level - before) < step / 4 &&
+        latest < before - step / 4) {
+      return true;
+    }
+  }
+  return false;
 }
 
 // Ends the episode if the last `width` blocks have recovered.
@@ -267,8 +297,8 @@ Divergence::Bar Divergence::bar_before(std::size_t end, double best) const {
 
 // The start of the last block that was near the best level, since the rise may have begun in it.
 Place Divergence::onset_above(const Bar& bar) const {
-  const double near =
-      bar.best + std::min(bar.margin, std::max(bar.progress, std::abs(bar.best))) / 3;
+  double near = bar.best + std::min(bar.margin, std::max(bar.progress, std::abs(bar.best))) / 3;
+  if (first_ > 0.0) near = std::min(near, kExplosion * *first_);
   std::size_t i = count_ - 1;
   while (i > 0 && blocks_[i].level > near && blocks_[i].first.index > resumed_at_) --i;
   return blocks_[i].first;

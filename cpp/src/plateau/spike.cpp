@@ -32,7 +32,7 @@ std::optional<Place> Spike::take(double value, double rate, Place place) {
   if (!is_finite && (high_ == 0 || in_episode_)) return {};
   value = is_finite ? detail::bounded(value) : kHuge;
   follow_rate(std::min(kHuge, std::abs(rate)));
-  const double excess = count_ > 0 ? value - level_ : 0;
+  const double excess = start_ ? value - level_ : 0;
 
   if (in_episode_) {
     calm_ = 2 * excess <= margin_ ? calm_ + 1 : 0;
@@ -98,8 +98,12 @@ PACELINE_NOINLINE void Spike::close_block() {
 }
 
 void Spike::set_bar() {
-  level_ = margin_ = 0;
-  if (count_ == 0) return;
+  if (count_ == 0) {
+    // Just after a rollback, all that is known is that the weights are no worse than untrained.
+    level_ = start_.value_or(0);
+    margin_ = detail::restart_allowance(level_, 0);
+    return;
+  }
   level_ =
       count_ < 3 ? medians_[0] : detail::median_of_three(medians_[0], medians_[1], medians_[2]);
   double longest = 0, second = 0;

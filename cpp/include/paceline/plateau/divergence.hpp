@@ -56,6 +56,8 @@ losses of updates that a gradient scaler skipped. It fires again only after a re
   void merge_blocks();
   bool has_left(double best, std::size_t width, double least_share) const;
   bool has_long_been_above(double best) const;
+  bool keeps_a_step_down(const Bar& bar) const;
+  void settle();
   void follow_episode(double best, std::size_t width);
   void strike_blocks(std::size_t end);
   double best_level(std::size_t width = 2) const;
