@@ -29,7 +29,7 @@ LOGS = {
     "gpt2": "GPT-2 124M, calm",
     "lightning": "Lightning, calm",
 }
-SEED = 1  # The detectors' constants were chosen on the trainings of seed 0.
+SEED = 1
 
 
 def olmo(values):

@@ -216,7 +216,7 @@ def test_a_blow_up_in_a_warm_up_is_caught(kind):
 @both
 @pytest.mark.parametrize("epoch", [50, 500])
 def test_an_epochs_boundary_is_no_trouble(kind, epoch):
-    # The loss drops as seen data comes round again and creeps back up, and the short last batch is odd.
+    # The loss drops as seen data comes round, and creeps back up. The short last batch is odd.
     steps = np.arange(10 * epoch)
     creep = 0.08 * (steps % epoch) / epoch * (steps >= epoch)
     values = 3 * 0.85 ** (steps // epoch) * (1 + creep)

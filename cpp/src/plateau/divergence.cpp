@@ -30,6 +30,7 @@ constexpr double kShareOfProgress = 0.12;
 // The median of so many blocks is steadier than one, and needs only so many deviations.
 constexpr std::size_t kLongStretch = 16;
 constexpr double kLongDeviations = 2.2;
+constexpr double kLongShare = 0.1;    // Of the progress.
 constexpr double kClearProgress = 3;  // In deviations.
 
 // A positive loss this many times its first value is clearly worse, however noisy it has been.
@@ -202,10 +203,10 @@ bool Divergence::has_left(double best, std::size_t width, double least_share) co
 }
 
 // A rise that is too small for single blocks to show may still show in the median of many, if it
-// has undone half of a clear progress.
+// has undone a good part of a clear progress.
 bool Divergence::has_long_been_above(double best) const {
   if (count_ < kLongStretch + kFewestForNoise) return false;
-  const double least = std::max(least_rise(best), 2 * kMild * (*start_ - best));
+  const double least = std::max(least_rise(best), kLongShare * (*start_ - best));
   std::array<double, kLongStretch> levels;
   for (std::size_t i = 0; i < kLongStretch; ++i) levels[i] = blocks_[count_ - 1 - i].level;
   if (levels[0] - best <= least ||
