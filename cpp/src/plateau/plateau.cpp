@@ -101,7 +101,9 @@ class Stage {
   // Whether the latter half is clearly below the opening, or clearly above an earlier level.
   bool has_moved() const {
     const std::size_t half = count_ / 2, width = count_ / 8;
-    const double now = level(half, count_), clear = kClearMove * deviation();
+    const double clear = kClearMove * deviation();
+    if (range(0) <= clear) return false;  // Which spares a flat stage the medians below.
+    const double now = level(half, count_);
     for (std::size_t begin = 0; begin + width <= half; begin += width) {
       const double then = level(begin, begin + width);
       if (now - then > clear || (begin == 0 && then - now > clear)) return true;
