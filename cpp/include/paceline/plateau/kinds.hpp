@@ -12,6 +12,6 @@
 
 namespace paceline {
 
-using Detectors = Kinds<Plateau, Trend, Patience, LastK, Tiered, NonFinite, Spike, Divergence>;
+using Detectors = Kinds<Trend, Patience, LastK, Tiered, NonFinite, Plateau, Spike, Divergence>;
 
 }  // namespace paceline
