@@ -9,7 +9,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --disable-warnings -p no:cacheprovi
 KERAS_TESTS := $(wildcard tests/adapters/test_keras_*.py)
 CHECKS := test-adapters test-project test-sanitized test-keras test-core lint
 
-.PHONY: demo test bench decisions format $(CHECKS)
+.PHONY: demo test bench decisions floors wheels gpu offline-build format $(CHECKS)
 
 demo: .venv/demo.stamp .venv/built.stamp
 	$(BIN)/python examples/digits.py
@@ -58,9 +58,37 @@ test-sanitized:
 bench:
 	$(BIN)/pytest -q --disable-warnings --benchmark-quiet bench
 
-decisions:
+decisions: .venv/decisions.stamp
+	$(BIN)/python bench/plateau_delays.py
 	$(BIN)/python bench/decision_delays.py
-	$(BIN)/python bench/decision_training.py
+	$(BIN)/python bench/blow_up_delays.py
+	cd bench && $(BIN)/python -m decisions && $(BIN)/python -m decisions --no-length
+	cd bench && $(BIN)/python -m decisions.rescues
+
+# Each adapter at the oldest versions that pyproject.toml allows. It downloads several GB.
+floors: .venv/dev.stamp
+	$(BIN)/python tests/floors.py
+
+# `make wheels` needs the network, and `make gpu` then does not. $(PYTHON) brings torch for CUDA.
+wheels:
+	$(PYTHON) -m pip download --quiet --dest build/wheels $(GPU_TOOLS)
+
+GPU_TOOLS := scikit-build-core pybind11 cmake ninja numpy pytest pytest-benchmark hypothesis
+GPU_PATH := $(CURDIR)/build/gpu
+gpu:
+	$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch sees no GPU")'
+	$(MAKE) offline-build
+	PYTHONPATH=$(GPU_PATH) XLA_PYTHON_CLIENT_PREALLOCATE=false $(PYTHON) -m pytest -q -p no:cacheprovider \
+		--benchmark-quiet tests/adapters/test_torch_gpu.py bench/test_7_gpu.py
+
+OFFLINE := $(PYTHON) -m pip install --quiet --no-index --find-links build/wheels --upgrade --target $(GPU_PATH)
+offline-build:
+	$(OFFLINE) pytest pytest-benchmark hypothesis
+	$(OFFLINE) --no-deps .
+
+.venv/decisions.stamp: .venv/dev.stamp
+	$(BIN)/pip install --quiet --no-warn-conflicts --group decisions
+	touch $@
 
 .venv/pip.stamp:
 	$(PYTHON) -m venv .venv

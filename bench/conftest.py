@@ -8,7 +8,7 @@ import os
 import platform
 import statistics
 import timeit
-from importlib.metadata import version
+from importlib.metadata import distributions
 
 import pytest
 from measuring import duration, figure
@@ -18,6 +18,7 @@ from paceline._core import instruction_set
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 PEERS = ["numpy", "dlib", "torch", "keras", "tensorflow", "jax", "optax", "tensorpack"]
+PEERS += ["lightning", "transformers", "pandas", "pyarrow"]
 ROWS = [("Work", "Peer", "Ours", "Theirs", "Ratio", "Target"), ("---",) * 6]
 
 
@@ -64,6 +65,7 @@ def pytest_terminal_summary(terminalreporter):
     widths = [max(map(len, column)) for column in zip(*ROWS, strict=True)]
     for row in ROWS:
         terminalreporter.write_line(f"| {' | '.join(map(str.ljust, row, widths))} |")
-    versions = ", ".join(f"{name} {version(name)}" for name in PEERS)
+    installed = {each.name: each.version for each in distributions()}
+    versions = ", ".join(f"{name} {installed[name]}" for name in PEERS if name in installed)
     python = platform.python_version()
     terminalreporter.write_line(f"Python {python}, {instruction_set()}, {versions}")

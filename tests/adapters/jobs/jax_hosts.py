@@ -31,6 +31,7 @@ def events_of(plan, loss=None, **options):
 
 
 def under_keras():
+    keras.utils.set_random_seed(0)
     keras.distribution.set_distribution(keras.distribution.DataParallel(auto_shard_dataset=False))
     model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
     model.compile("sgd", "mse")

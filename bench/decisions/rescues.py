@@ -1,0 +1,132 @@
+"""Does `Rule(Divergence(), Rollback())` save a run? From bench/, run `python -m decisions.rescues`."""
+
+import argparse
+import logging
+import math
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from statistics import mean, median
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from torch import nn
+
+import paceline as pace
+from decisions import methods
+from decisions.data import Examples
+from decisions.tasks import TASKS, Task
+from decisions.training import Fault, Pacer, Result, Scheduled, train
+
+CORRUPT_SHARE = 0.03  # Of the run, from its middle.
+
+
+def corrupt_batches(task: Task, update: int, model: nn.Module, batch: Examples) -> Examples:
+    """As from a broken shard: every label is class 0, or every target is 10."""
+    if not 0 <= update / task.steps - 0.5 < CORRUPT_SHARE:
+        return batch
+    return Examples(
+        batch.inputs, torch.full_like(batch.targets, 10 * batch.targets.is_floating_point())
+    )
+
+
+def nan_weights(task: Task, update: int, model: nn.Module, batch: Examples) -> Examples:
+    if update == task.steps // 2:
+        next(weight for weight in model.parameters() if weight.requires_grad).data.fill_(math.nan)
+    return batch
+
+
+TROUBLES = {
+    "Peak 10x": (10, None),
+    "Peak 30x": (30, None),
+    "Corrupt batches": (1, corrupt_batches),
+    "NaN weights": (1, nan_weights),
+}
+
+
+def run(task: Task, trouble: str | None, seed: int, *, guarded: bool) -> Result:
+    factor, harm = TROUBLES[trouble] if trouble else (1, None)
+    fault: Fault | None = harm and partial(harm, task)
+    peak = factor * methods.tuned_peak(task)
+    schedule = pace.cosine(peak, 0, task.steps, warmup=round(methods.WARMUP * task.steps))
+    rules = [pace.Rule(pace.Divergence(), pace.Rollback())] * guarded
+
+    def make_pacer(model: nn.Module) -> Pacer:
+        optimizer = task.optimizer.build(model.parameters(), lr=peak)
+        return Scheduled(optimizer, pace.Controller(schedule, *rules), model=model)
+
+    return train(task, make_pacer, seed, fault)
+
+
+def shown(excess: float) -> str:
+    return f"{excess:+.1%}" if excess < 10 else "diverged"
+
+
+def rows(tasks: list[Task], seeds: range) -> Iterator[str]:
+    yield f"| Task | {' | '.join(TROUBLES)} | Clean runs unchanged |"
+    yield "|---" * (len(TROUBLES) + 2) + "|"
+    excesses = []
+    for task in tasks:
+        clean = methods.cosine(task, methods.tuned_peak(task), seeds)
+        best = mean(each.test for each in clean)
+        excesses.append(
+            [
+                [
+                    mean(run(task, trouble, s, guarded=g).test for s in seeds) / best - 1
+                    for g in (True, False)
+                ]
+                for trouble in TROUBLES
+            ]
+        )
+        guarded = (run(task, None, seed, guarded=True) for seed in seeds)
+        same = sum(
+            np.array_equal(a.losses, b.losses) and a.test == b.test
+            for a, b in zip(guarded, clean, strict=True)
+        )
+        cells = [f"{shown(saved)} ({shown(alone)})" for saved, alone in excesses[-1]]
+        yield f"| {task.name} | {' | '.join(cells)} | {same} of {len(seeds)} |"
+    medians = [
+        [median(side) for side in zip(*cell, strict=True)] for cell in zip(*excesses, strict=True)
+    ]
+    yield f"| Median | {' | '.join(f'{shown(a)} ({shown(b)})' for a, b in medians)} | |"
+
+
+def draw(task: Task, trouble: str, path: str) -> None:
+    figure = Figure(figsize=(8, 4.5), layout="constrained")
+    top, bottom = figure.subplots(2, sharex=True, height_ratios=[2, 1])
+    for guarded, name, colour in (
+        (False, "Unprotected", "tab:red"),
+        (True, "With Rollback", "tab:blue"),
+    ):
+        result = run(task, trouble, 0, guarded=guarded)
+        label = f"{name}: held-out loss {result.test:.3g}"
+        top.semilogy(result.losses, color=colour, linewidth=0.5, label=label)
+        bottom.plot(result.rates, color=colour)
+    top.set(ylabel=f"loss ({task.name})")
+    bottom.set(xlabel="step", ylabel="learning rate")
+    for line in figure.legend(loc="outside upper center", ncols=2, frameon=False).get_lines():
+        line.set_linewidth(2)
+    figure.savefig(path, dpi=100)
+
+
+def main() -> None:
+    known = {task.name: task for task in TASKS}
+    parser = argparse.ArgumentParser(prog="python -m decisions.rescues", description=__doc__)
+    parser.add_argument("--task", action="append", choices=known, help="default: all of them")
+    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--picture", metavar="FILE", help="draw the first task's corrupt batches")
+    arguments = parser.parse_args()
+    tasks = [known[name] for name in arguments.task or known]
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore", UserWarning)
+    logging.getLogger("paceline").disabled = True
+    if arguments.picture:
+        return draw(tasks[0], "Corrupt batches", arguments.picture)
+    for row in rows(tasks, range(arguments.seeds)):
+        print(row, flush=True)
+    return None
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,101 @@
+"""Run each adapter's tests at the oldest versions that pyproject.toml allows.
+
+Usage: python tests/floors.py [NAME ...]. Each set of floors is installed over the development
+environment, in a folder of its own under build/floors.
+"""
+
+import re
+import subprocess
+import sys
+from os import environ
+
+import tomllib
+from support import ROOT
+
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+DECLARED = [*PROJECT["dependencies"], *sum(PROJECT["optional-dependencies"].values(), [])]
+FLOORS = dict(re.findall(r"([\w-]+)>=([\d.]+)", " ".join(DECLARED)))
+
+KERAS = ["adapters/test_keras_callback.py", "adapters/test_keras_resume.py"]
+KERAS += ["adapters/test_keras_rollback.py", "adapters/test_keras_schedules.py"]
+TORCH = [f"adapters/test_torch_{name}.py" for name in ("groups", "losses", "resume", "rollback")]
+
+# For each name: the packages at their floors, what those need beside them, the tests and the backend.
+SETS = {
+    "jax": (
+        ["jax"],
+        ["jaxlib=={jax}", "optax==0.2.4", "chex==0.1.87", "toolz"],
+        ["adapters/test_jax.py"],
+        "jax",
+    ),
+    "keras": (["keras", "jax"], ["jaxlib=={jax}"], KERAS, "jax"),
+    "lightning": (
+        ["lightning"],
+        ["pytorch-lightning=={lightning}"],
+        ["adapters/test_lightning.py"],
+        "",
+    ),
+    "transformers": (
+        ["transformers", "accelerate"],
+        ["huggingface-hub<1", "tokenizers==0.22.*"],
+        ["adapters/test_transformers.py"],
+        "",
+    ),
+    "torch": (["torch"], [], TORCH, ""),
+    "tensorflow": (
+        ["tensorflow", "numpy"],
+        ["tf-keras=={tensorflow}.*", "protobuf<5", "ml-dtypes==0.3.*", "keras=={keras}.*"],
+        ["adapters/test_tf1.py", "adapters/test_tensorpack.py"],
+        "tensorflow",
+    ),
+    "core": (
+        ["numpy", "pyarrow", "charset-normalizer", "click", "rich"],
+        [],
+        ["core/test_schedules.py", "logs"],
+        "",
+    ),
+}
+
+
+def passes(name):
+    at_floor, beside, tests, backend = SETS[name]
+    folder = ROOT / "build" / "floors" / name
+    pins = [f"{each}=={FLOORS[each]}" for each in at_floor] + [
+        pin.format_map(FLOORS) for pin in beside
+    ]
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        "--no-compile",
+        "--upgrade",
+        "--target",
+        folder,
+    ]
+    # Only torch needs its own dependencies: its wheels load CUDA's libraries even with no GPU.
+    subprocess.run([*pip, *(["--no-deps"] * (name != "torch")), *pins], check=True)
+    print(f"{name}: {', '.join(pins)}", flush=True)
+    env = {
+        **environ,
+        "PYTHONPATH": str(folder),
+        "KERAS_BACKEND": backend or "torch",
+        "OMP_NUM_THREADS": "1",
+    }
+    pytest = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "--disable-warnings",
+        "--tb=short",
+        "-p",
+        "no:cacheprovider",
+    ]
+    return subprocess.run([*pytest, *tests], cwd=ROOT / "tests", env=env).returncode == 0
+
+
+if __name__ == "__main__":
+    failed = [name for name in sys.argv[1:] or SETS if not passes(name)]
+    sys.exit(f"These floors fail: {', '.join(failed)}" if failed else 0)
