@@ -46,7 +46,7 @@ bool has_many_steps(py::handle object) {
 }
 
 // schedule(argument), for anything but a plain int or float.
-py::object call_schedule(const Schedule& schedule, py::handle argument) {
+PACELINE_NOINLINE py::object call_schedule(const Schedule& schedule, py::handle argument) {
   if (const Schedule* inner = Box<Schedule>::find(argument)) return py::cast(schedule(*inner));
   if (!py::isinstance<py::str>(argument) && has_many_steps(argument)) {
     return evaluate(schedule, to_real_array(argument, "steps"));
@@ -54,17 +54,17 @@ py::object call_schedule(const Schedule& schedule, py::handle argument) {
   return py::float_(schedule(to_number(argument, "step")));
 }
 
-PyObject* schedule_call(PyObject* self, PyObject* const* args, std::size_t count, PyObject* names) {
+PACELINE_FLATTEN PyObject* schedule_call(PyObject* self, PyObject* const* args, std::size_t count,
+                                         PyObject* names) {
   return guarded([&] {
     static constexpr Signature<1> kSignature{"schedule(step)", {"step"}, 1};
     PyObject* const step = match(kSignature, args, PyVectorcall_NARGS(count), names)[0];
     const Schedule& schedule = Box<Schedule>::of(self);
     if (PyLong_CheckExact(step)) {
-      int overflow;
-      const long long whole = PyLong_AsLongLongAndOverflow(step, &overflow);
-      if (!overflow) return PyFloat_FromDouble(schedule(static_cast<double>(whole)));
+      if (const auto whole = whole_in(step))
+        return new_float(schedule(static_cast<double>(*whole)));
     } else if (PyFloat_CheckExact(step)) {
-      return PyFloat_FromDouble(schedule(PyFloat_AS_DOUBLE(step)));
+      return new_float(schedule(PyFloat_AS_DOUBLE(step)));
     }
     return call_schedule(schedule, step).release().ptr();
   });
@@ -89,7 +89,8 @@ void bind_type(py::module_& module) {
       module, "Schedule",
       "An immutable function of the step, built by `sgdr`, `piecewise`, `parse` and the rest.\n\n"
       "Call it with a step for a float, with an array of steps for an array, or with another\n"
-      "schedule to compose the two. `repr` gives the text that `parse` reads back.",
+      "schedule to compose the two. `repr` gives the text that `parse` reads back.\n\n"
+      ">>> (0.5 ** step)(2), (0.5 ** step)(step // 10)\n(0.25, (0.5 ** step)(step // 10))",
       {slot(Py_tp_call, &PyVectorcall_Call)});
   type.constructor([](const py::args&, const py::kwargs&) {
         throw py::type_error("build a Schedule with paceline.sgdr, paceline.parse and the like");
@@ -140,23 +141,28 @@ void bind_schedules(py::module_& module) {
   module.attr("step") = step();
   module.attr("MAX_NODES") = kMaxNodes;
   module.attr("MAX_KNOTS") = kMaxKnots;
-  module.def("instruction_set", &instruction_set,
-             "instruction_set()\n--\n\nWhat arrays are evaluated with: 'avx2' or 'portable'.");
+  module.def(
+      "instruction_set", &instruction_set,
+      "instruction_set()\n--\n\nWhat arrays are evaluated with: 'avx512', 'avx2' or 'portable'.");
   module.def(
       "constant", [](py::handle v) { return constant(to_number(v, "constant: value")); }, "v"_a,
-      "constant(v)\n--\n\nThe schedule that is `v` at every step.");
+      "constant(v)\n--\n\nThe schedule that is `v` at every step.\n\n>>> constant(0.1)(1000)\n0.1");
   module.def(
       "minimum",
       [](py::handle a, py::handle b) {
         return minimum(to_schedule(a, "minimum: a"), to_schedule(b, "minimum: b"));
       },
-      "a"_a, "b"_a, "minimum(a, b)\n--\n\nThe lower of two schedules at each step.");
+      "a"_a, "b"_a,
+      "minimum(a, b)\n--\n\nThe lower of two schedules at each step.\n\n>>> minimum(step, 2)([1, "
+      "3]).tolist()\n[1.0, 2.0]");
   module.def(
       "maximum",
       [](py::handle a, py::handle b) {
         return maximum(to_schedule(a, "maximum: a"), to_schedule(b, "maximum: b"));
       },
-      "a"_a, "b"_a, "maximum(a, b)\n--\n\nThe higher of two schedules at each step.");
+      "a"_a, "b"_a,
+      "maximum(a, b)\n--\n\nThe higher of two schedules at each step.\n\n>>> maximum(step, 2)([1, "
+      "3]).tolist()\n[2.0, 3.0]");
   module.def(
       "log", [](py::handle a) { return logarithm(to_schedule(a, "log: a")); }, "a"_a,
       R"(log(a)

@@ -29,7 +29,8 @@ def log(text):
 
 def state_with(values, copies=1):
     state = Controller(1, Rule(Trend(5))).state_dict()
-    return {**state, "rules": [{**state["rules"][0], "values": values}] * copies}
+    rule = [*state["rules"][0][:-1], ["detector", [["values", values]]]]
+    return {**state, "rules": [rule] * copies}
 
 try:
     eval(sys.argv[1])
@@ -48,7 +49,9 @@ PAST_A_LIMIT = {
     "Trend(10**12)": "at most 10000000",
     "Trend(5).scan(range(10**12))": "at most 100000000",
     "Controller(1, *[Rule(LastK(10**6))] * 1000)": "at most 30000000",
-    "Trend(5).load_state_dict({**Trend(5).state_dict(), 'count': 10**12})": "count",
+    "Trend(5).load_state_dict({**Trend(5).state_dict(), 'head': 10**12})": "head",
+    "Controller(1).load_state_dict({'version': 2, 'x': [[[None] * 999] * 999] * 999})": "items",
+    "parse_plan('Controller(1, ' + 'Rule(Trend(10**7)), ' * 1000 + ')')": "at most 30000000",
     "Controller(1).load_state_dict(state_with([0.0] * (10**7 + 1)))": "at most 10000000",
     "Controller(1).load_state_dict(state_with([0.0] * 10**6, 1000))": "at most 30000000",
     "read(log('9' * 10**8))": "longer than 1,000,000",
@@ -104,10 +107,11 @@ print(pace._core.instruction_set(), digest.hexdigest())
 
 
 def test_the_vector_and_the_portable_paths_give_the_same_bits():
-    chosen, portable = (
-        run_python("-c", DIGEST, env={"PACELINE_PORTABLE": flag}).split() for flag in "01"
+    settings = {}, {"PACELINE_NO_AVX512": "1"}, {"PACELINE_PORTABLE": "1"}
+    names, digests = zip(
+        *(run_python("-c", DIGEST, env=each).split() for each in settings), strict=True
     )
-    cpu = Path("/proc/cpuinfo")
-    if cpu.exists():
-        assert chosen[0] == ("avx2" if " avx2" in cpu.read_text() else "portable")
-    assert portable == ["portable", chosen[1]]
+    if (cpu := Path("/proc/cpuinfo")).exists():
+        narrow = "avx2" if " avx2" in cpu.read_text() else "portable"
+        assert names == ("avx512" if " avx512vl" in cpu.read_text() else narrow, narrow, "portable")
+    assert len(set(digests)) == 1

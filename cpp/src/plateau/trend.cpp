@@ -19,41 +19,27 @@ Trend::Trend(std::int64_t window, double confidence, double trim, Mode mode)
       mode_(mode),
       ring_(static_cast<std::size_t>(checked_count("Trend: window", window, 3, kMaxWindow))),
       plain_(ring_.capacity()),
-      robust_(ring_.capacity()),
+      trimmed_(ring_.capacity(), trim_),
       plain_fit_(static_cast<double>(window)),
       robust_fit_(plain_fit_) {}
 
 PACELINE_FLATTEN bool Trend::update(double value) {
   if (skips(value)) return false;
   value *= sign_of(mode_);
-  if (!ring_.full()) must_keep_ = detail::kept_count(static_cast<double>(size() + 1), trim_);
   ring_.push(value);
   plain_.pushed(ring_, value);
-  robust_.pushed(ring_, value);
-  slide_quantile();
+  trimmed_.pushed(ring_, value);
   // A count equals the window exactly when the fit of the whole window is undecided.
   // The walk is from the newest value back, so a falling loss is a rising line.
-  if (!ring_.full() || plain_fit_.rises(plain_.whole(ring_), Walk::from_last, z_squared_)) {
-    return false;
-  }
-  const Moments kept = robust_.whole(ring_).kept;
+  return ring_.full() && !plain_fit_.rises(plain_.whole(ring_), Walk::from_last, z_squared_) &&
+         is_undecided_when_trimmed();
+}
+
+bool Trend::is_undecided_when_trimmed() {
+  const Moments kept = trimmed_.kept(ring_);
   if (kept.count < 3) return false;
   if (kept.count != robust_fit_.count()) robust_fit_ = LineFit(kept.count);
   return !robust_fit_.rises(kept, Walk::from_last, z_squared_);
-}
-
-// Moves the limit until it keeps the lowest must_keep_ values and their ties, and no others.
-void Trend::slide_quantile() {
-  for (;;) {
-    const detail::TrimmedMoments whole = robust_.whole(ring_);
-    if (whole.kept.count < must_keep_) {
-      robust_.switch_to({whole.lowest_dropped}, ring_);
-    } else if (whole.kept.count - whole.ties >= must_keep_) {
-      robust_.switch_to({std::nextafter(whole.highest_kept, -HUGE_VAL)}, ring_);
-    } else {
-      return;
-    }
-  }
 }
 
 std::size_t Trend::steps_without_decrease(bool robust) const {
@@ -75,7 +61,7 @@ double Trend::probability_of_decrease() const {
 
 void Trend::restart() {
   plain_.clear(ring_);
-  robust_.clear(ring_);
+  trimmed_.clear(ring_);
   ring_.clear();
 }
 

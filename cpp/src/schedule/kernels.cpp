@@ -4,14 +4,14 @@
 
 #include "vectorised.hpp"
 
-#if PACELINE_HAS_AVX2_PATH
+#if PACELINE_HAS_AVX_PATHS
 #include <immintrin.h>
 #endif
 
 namespace paceline {
 namespace {
 
-#if PACELINE_HAS_AVX2_PATH
+#if PACELINE_HAS_AVX_PATHS
 
 // Compilers do not vectorise a loop with an early exit, so this one is spelled out. It may stop up
 // to three values short at the end of the array.
@@ -26,6 +26,22 @@ __attribute__((target("avx2"))) std::size_t skip_within_avx2(const double* value
     const int outside = _mm256_movemask_pd(_mm256_or_pd(_mm256_cmp_pd(four, lows, _CMP_NGE_UQ),
                                                         _mm256_cmp_pd(four, highs, _CMP_NLT_UQ)));
     if (outside) return i + static_cast<std::size_t>(__builtin_ctz(static_cast<unsigned>(outside)));
+  }
+  return i;
+}
+
+// This one may stop up to fifteen short.
+__attribute__((target("avx512f"))) std::size_t skip_within_avx512(const double* values,
+                                                                  std::size_t count, double low,
+                                                                  double high) {
+  const __m512d lows = _mm512_set1_pd(low), highs = _mm512_set1_pd(high);
+  std::size_t i = 0;
+  for (; i + 16 <= count; i += 16) {
+    const __m512d a = _mm512_loadu_pd(values + i), b = _mm512_loadu_pd(values + i + 8);
+    __mmask8 within = _mm512_cmp_pd_mask(a, lows, _CMP_GE_OQ);
+    within = _mm512_mask_cmp_pd_mask(within, a, highs, _CMP_LT_OQ);
+    within = _mm512_mask_cmp_pd_mask(within, b, lows, _CMP_GE_OQ);
+    if (_mm512_mask_cmp_pd_mask(within, b, highs, _CMP_LT_OQ) != 0xff) break;
   }
   return i;
 }
@@ -49,7 +65,10 @@ void fill_shaped(const Segment& shared, const double* steps, double* out, std::s
 
 }  // namespace
 
-std::string_view instruction_set() { return use_avx2() ? "avx2" : "portable"; }
+std::string_view instruction_set() {
+  constexpr std::string_view kNames[] = {"portable", "avx2", "avx512"};
+  return kNames[static_cast<int>(instructions())];
+}
 
 bool load_steps(const double* steps, double* out, std::size_t count) {
   // Adding 1 to the exponent carries an infinity or a NaN into the sign bit.
@@ -85,8 +104,10 @@ bool load_steps(const std::int64_t* steps, double* out, std::size_t count) {
 
 std::size_t count_leading_within(const double* values, std::size_t count, double low, double high) {
   std::size_t i = 0;
-#if PACELINE_HAS_AVX2_PATH
-  if (use_avx2()) i = skip_within_avx2(values, count, low, high);
+#if PACELINE_HAS_AVX_PATHS
+  if (instructions() == Instructions::avx512) i = skip_within_avx512(values, count, low, high);
+  if (instructions() != Instructions::portable)
+    i += skip_within_avx2(values + i, count - i, low, high);
 #endif
   while (i < count && values[i] >= low && values[i] < high) ++i;
   return i;

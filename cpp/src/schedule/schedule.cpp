@@ -21,9 +21,11 @@ namespace {
 
 template <class Step>
 void evaluate_blocks(const Node& node, const Step* steps, double* out, std::size_t count) {
-  std::vector<double> memory((node.depth() + 1) * kBlock);
+  // Aligned to a cache line, which a vector of AVX-512 fills.
+  std::vector<double> memory((node.depth() + 1) * kBlock + 8);
   // Steps are checked in a private copy, so a thread that changes them cannot do harm.
-  double* const block = memory.data();
+  double* const block =
+      memory.data() + (-reinterpret_cast<std::uintptr_t>(memory.data()) % 64) / sizeof(double);
   for (std::size_t done = 0; done < count; done += kBlock) {
     const std::size_t size = std::min(kBlock, count - done);
     if (!load_steps(steps + done, block, size)) {

@@ -65,6 +65,7 @@ struct TrimmedMoments {
 // Summarisers say how a value joins a summary, and whether an earlier summary still holds.
 struct KeepAll {
   using Summary = Moments;
+  static constexpr bool kIsFixed = true;
 
   void append(Summary& summary, double value) const { summary.append(value); }
   void prepend(Summary& summary, double value) const { summary.prepend(value); }
@@ -73,6 +74,7 @@ struct KeepAll {
 
 struct KeepUpTo {
   using Summary = TrimmedMoments;
+  static constexpr bool kIsFixed = false;
   double limit = std::numeric_limits<double>::max();
 
   void append(Summary& summary, double value) const {

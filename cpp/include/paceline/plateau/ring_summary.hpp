@@ -29,7 +29,9 @@ class RingSummary {
   }
 
   Summary whole(const Ring& ring) const {
-    return merge(merge(oldest_[ring.head() % kBlock], middle_), newest_);
+    const Summary& oldest = oldest_[ring.head() % kBlock];
+    if (Summariser::kIsFixed && ring.full()) return merge(oldest, newest_);
+    return merge(merge(oldest, middle_), newest_);
   }
 
   // To be called after each ring.push(value).
@@ -49,6 +51,22 @@ class RingSummary {
     open_ = 0;
     summariser_ = {};
   }
+
+  // Summarises a full ring from nothing, after pushes that it was not told of.
+  void rebuild(Summariser summariser, const Ring& ring) {
+    summariser_ = summariser;
+    open_ = ring.head() / kBlock;
+    for (std::size_t first = 0; first < ring.capacity(); first += kBlock) {
+      tree_[leaves_ + first / kBlock] =
+          summarise(ring, first, std::min(first + kBlock, ring.capacity()));
+    }
+    for (std::size_t node = leaves_; node-- > 1;) merge_children(node);
+    newest_ = summarise(ring, open_ * kBlock, ring.head());
+    summarise_middle();
+    summarise_oldest(ring);
+  }
+
+  const Summariser& summariser() const { return summariser_; }
 
   // Summarises anew only the blocks that hold a value which `summariser` treats differently.
   void switch_to(Summariser summariser, const Ring& ring) {
@@ -71,8 +89,8 @@ class RingSummary {
     // Nodes above the open block are never read, so each is merged only as the head leaves it.
     for (std::size_t open = leaves_ + open_; (closed /= 2) != (open /= 2);) merge_children(closed);
     newest_ = Summary{};
-    summarise_oldest(ring);
     summarise_middle();
+    summarise_oldest(ring);
   }
 
   void merge_children(std::size_t node) {
@@ -100,7 +118,8 @@ class RingSummary {
   void summarise_oldest(const Ring& ring) {
     if (!ring.full()) return;
     const std::size_t first = open_ * kBlock;
-    Summary rest;
+    // Where the middle cannot change before the next block, it is taken in here, for nothing.
+    Summary rest = Summariser::kIsFixed ? middle_ : Summary{};
     for (std::size_t slot = std::min(first + kBlock, ring.capacity()); slot-- > ring.head();) {
       summariser_.prepend(rest, ring[slot]);
       oldest_[slot - first] = rest;

@@ -3,11 +3,12 @@
 #include "paceline/plateau/detector.hpp"
 #include "paceline/plateau/line_fit.hpp"
 #include "paceline/plateau/ring_summary.hpp"
+#include "paceline/plateau/trimmed_window.hpp"
 
 namespace paceline {
 
-// dlib's "has the loss stopped falling?" over the latest `window` values. An update allocates
-// nothing, and takes O(log window) for each value that crosses the trimmed quantile.
+// dlib's "has the loss stopped falling?" over the latest `window` values. An update takes
+// amortised O(log window).
 class Trend final : public DetectorOf<Trend> {
  public:
   static constexpr const char* kName = "Trend";
@@ -58,14 +59,13 @@ class Trend final : public DetectorOf<Trend> {
   void store(Archive& archive) override;
 
  private:
-  void slide_quantile();
+  bool is_undecided_when_trimmed();
 
   double confidence_, z_squared_, trim_;
   Mode mode_;
   detail::Ring ring_;
   detail::RingSummary<detail::KeepAll> plain_;
-  detail::RingSummary<detail::KeepUpTo> robust_;
-  double must_keep_ = 0;
+  detail::TrimmedWindow trimmed_;
   detail::LineFit plain_fit_, robust_fit_;
 };
 

@@ -82,7 +82,7 @@ Schedule repeat(const Schedule& cycle, double period, double growth = 1, double 
 Schedule sgdr(double high, double low, double period, double growth = 2, double peak_decay = 1,
               bool inclusive = false);
 
-// The instructions that `evaluate` uses in this process: "avx2" or "portable".
+// The instructions that `evaluate` uses in this process: "avx512", "avx2" or "portable".
 std::string_view instruction_set();
 
 }  // namespace paceline
