@@ -49,7 +49,7 @@ def watching(**options):
 
 
 def falling_losses():
-    """Each round's losses, as a backward pass leaves them. The fall keeps a Trend full and quiet."""
+    """Each round's losses, as a backward pass leaves them. The fall keeps a Trend quiet."""
     weight = torch.zeros((), requires_grad=True)
     losses = [weight + value for value in curve("falling", 32 * STEPS)]
     return [losses[start : start + STEPS] for start in range(0, len(losses), STEPS)]

@@ -13,18 +13,18 @@ import tomllib
 from support import ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-DECLARED = [*PROJECT["dependencies"], *sum(PROJECT["optional-dependencies"].values(), [])]
+DECLARED = [*PROJECT["dependencies"], *map(" ".join, PROJECT["optional-dependencies"].values())]
 FLOORS = dict(re.findall(r"([\w-]+)>=([\d.]+)", " ".join(DECLARED)))
 
 KERAS = ["adapters/test_keras_callback.py", "adapters/test_keras_resume.py"]
 KERAS += ["adapters/test_keras_rollback.py", "adapters/test_keras_schedules.py"]
 TORCH = [f"adapters/test_torch_{name}.py" for name in ("groups", "losses", "resume", "rollback")]
 
-# For each name: the packages at their floors, what those need beside them, the tests and the backend.
+# The packages at their floors, what those need beside them, the tests, and the Keras backend.
 SETS = {
     "jax": (
         ["jax"],
-        ["jaxlib=={jax}", "optax==0.2.4", "chex==0.1.87", "toolz"],
+        ["jaxlib=={jax}", "optax==0.2.4", "chex==0.1.87", "toolz", "etils"],
         ["adapters/test_jax.py"],
         "jax",
     ),
@@ -82,6 +82,7 @@ def passes(name):
         "PYTHONPATH": str(folder),
         "KERAS_BACKEND": backend or "torch",
         "OMP_NUM_THREADS": "1",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # A newer package's plugin may not be there.
     }
     pytest = [
         sys.executable,

@@ -1,4 +1,4 @@
-"""Does `Rule(Divergence(), Rollback())` save a run? From bench/, run `python -m decisions.rescues`."""
+"""Does a rollback save a run? From bench/, run `python -m decisions.rescues`."""
 
 import argparse
 import logging

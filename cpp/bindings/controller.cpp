@@ -168,7 +168,10 @@ auto(10000, Rule(Divergence(), Rollback(0.5)), ceiling=0.1))");
   event_type =
       namedtuple("Event", "step kind metric value old_rate new_rate", "module"_a = "paceline")
           .release();
-  event_type.attr("__doc__") = "A decision. `step` is the first update that uses `new_rate`.";
+  event_type.attr("__doc__") =
+      "A decision. `step` is the first update that uses `new_rate`.\n\n"
+      ">>> c = Controller(0.1)\n>>> _ = c.apply(Cut(0.5))\n>>> c.events[0].kind, "
+      "c.events[0].new_rate\n('cut', 0.05)";
   module.attr("Event") = event_type;
 
   BoxType<Controller>(module, "Controller", R"(Controller(schedule, *rules)

@@ -8,41 +8,42 @@ from typing import TYPE_CHECKING
 
 from paceline._core import *  # noqa: F403  The controller, and every detector and action.
 from paceline._core import (
-    Schedule,
-    chain,
-    constant,
-    count_steps_without_decrease,
-    count_steps_without_decrease_robust,
-    log,
-    maximum,
-    minimum,
-    piecewise,
-    probability_that_sequence_is_increasing,
-    repeat,
-    sgdr,
-    step,
+    Schedule as Schedule,
+    __version__ as __version__,
+    chain as chain,
+    constant as constant,
+    count_steps_without_decrease as count_steps_without_decrease,
+    count_steps_without_decrease_robust as count_steps_without_decrease_robust,
+    log as log,
+    maximum as maximum,
+    minimum as minimum,
+    piecewise as piecewise,
+    probability_that_sequence_is_increasing as probability_that_sequence_is_increasing,
+    repeat as repeat,
+    sgdr as sgdr,
+    step as step,
 )
-from paceline._core import __version__ as __version__
-from paceline._plotting import plot
-from paceline.control_file import ControlFile
-from paceline.deadline import Deadline
-from paceline.parsing import parse, parse_plan
+from paceline._plotting import plot as plot
+from paceline.control_file import ControlFile as ControlFile
+from paceline.deadline import Deadline as Deadline
+from paceline.parsing import parse as parse, parse_plan as parse_plan
 from paceline.recipes import (
-    cosine,
-    cyclic,
-    exponential,
-    inverse_sqrt,
-    linear,
-    multistep,
-    one_cycle,
-    polynomial,
-    rex,
-    scale_for_batch,
-    warmup,
-    wsd,
+    cosine as cosine,
+    cyclic as cyclic,
+    exponential as exponential,
+    inverse_sqrt as inverse_sqrt,
+    linear as linear,
+    multistep as multistep,
+    one_cycle as one_cycle,
+    polynomial as polynomial,
+    rex as rex,
+    scale_for_batch as scale_for_batch,
+    warmup as warmup,
+    wsd as wsd,
 )
-from paceline.snapshots import Snapshots
+from paceline.snapshots import Snapshots as Snapshots
 
+# Every function and class above, so that a new detector or action needs no line here.
 if not TYPE_CHECKING:
     __all__ = sorted(
         name for name, thing in globals().items() if callable(thing) and not name.startswith("_")

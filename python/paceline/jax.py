@@ -5,7 +5,16 @@ from typing import Any
 
 from paceline._arguments import is_number
 from paceline._core import Controller
-from paceline._driver import ControlPath, Driver, Host, Plan, Run, ScheduleLike, to_schedule
+from paceline._driver import (
+    ControlPath,
+    Driver,
+    Host,
+    Plan,
+    Run,
+    ScheduleLike,
+    doubt_unused_rate,
+    to_schedule,
+)
 from paceline._driver.host import Ranks
 from paceline._extras import needs_extra
 from paceline._table import table_of, table_run
@@ -51,7 +60,10 @@ class Scheduler:
         }
         self._driver = Driver(plan, _JaxHost, sync_every=sync_every, **options)
         self._host = _JaxHost(must_agree=control_file is not None or deadline is not None)
-        self._driver.start(self._host, Run.from_arguments(total=total, epoch=epoch, lr=lr), 0)
+        self._driver.start(
+            self._host, run := Run.from_arguments(total=total, epoch=epoch, lr=lr), 0
+        )
+        doubt_unused_rate(run, lr)
 
     @property
     def controller(self) -> Controller:
@@ -78,6 +90,10 @@ class Scheduler:
         """Feed the rules on `metric` now. Every host must call this: their values are averaged."""
         self._host.note(checked := _single(metric, value))
         self._driver.observe(metric, checked)
+
+    def flush(self) -> None:
+        """Wait for the losses on their way, and act on them. It happens by itself at `total`."""
+        self._driver.flush()
 
     def take_rollback(self) -> int | None:
         """None, or once after each `Rollback`, the update from before which to restore weights."""
@@ -139,7 +155,7 @@ def _single(name: str, value: Any) -> Any:
         raise TypeError(f"{name} is being traced. Call the scheduler outside jit, with its result")
     if getattr(value, "size", 1) != 1:
         raise ValueError(
-            f"{name} must be one number, got the shape {value.shape}. Reduce it first, as with .mean()"
+            f"{name} must be one number, got the shape {value.shape}. Reduce it, as with .mean()"
         )
     if value is None or isinstance(value, jax.Array):
         return value.reshape(()) if value is not None and value.ndim else value

@@ -36,6 +36,8 @@ def warmup(schedule: Schedule | float, steps: float, start: float = 0.0) -> Sche
     [0.0, 0.25, 1.0, 1.0]
     """
     steps, start = within("warmup: steps", steps, 0), finite("warmup: start", start)
+    if 0 < steps < 0.5:  # Half an epoch may be meant, where the unit is epochs.
+        _warn_of_a_share("warmup: steps", steps, stacklevel=3)
     if not isinstance(schedule, Schedule):
         schedule = constant(finite("warmup: schedule", schedule))
     if steps == 0:
@@ -151,6 +153,8 @@ def multistep(start: float, milestones: Iterable[float], factor: float = 0.1) ->
         milestone = within("multistep: each of milestones", given, 0)
         require(milestone >= previous, "multistep: milestones", "be in order", milestone)
         knots.append((milestone, value * factor))
+    if 0 < knots[-1][0] < 1:
+        _warn_of_a_share("multistep: each of milestones", knots[-1][0], stacklevel=3)
     return piecewise(knots, "hold")
 
 
@@ -235,11 +239,14 @@ def _run(recipe: str, steps: float, warmup: float) -> tuple[float, float]:
 def _doubt_a_share(what: str, length: float, steps: float) -> None:
     """In a short run the unit may be epochs, and a part of one is then meant."""
     if steps >= 100 and 0 < float(length) < 1 and not isinstance(length, Computed):
-        warnings.warn(
-            f"{what} counts steps, so {float(length):g} is less than one. For that share of the "
-            f"run, write {float(length):g} * total",
-            stacklevel=4 if what.endswith("warmup") else 3,
-        )
+        _warn_of_a_share(what, float(length), stacklevel=5 if what.endswith("warmup") else 4)
+
+
+def _warn_of_a_share(what: str, length: float, *, stacklevel: int) -> None:
+    advice = f"For that share of the run, write {length:g} * total"
+    warnings.warn(
+        f"{what} counts steps, so {length:g} is less than one. {advice}", stacklevel=stacklevel
+    )
 
 
 def _from_zero(knots: list[tuple[float, float]], shapes: list[str]) -> Schedule:

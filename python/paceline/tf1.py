@@ -5,7 +5,16 @@ from typing import Any, SupportsFloat
 
 from paceline._arguments import whole
 from paceline._core import MAX_WINDOW, Controller, Trend
-from paceline._driver import ControlPath, Driver, Host, Plan, Run, logger, to_controller
+from paceline._driver import (
+    ControlPath,
+    Driver,
+    Host,
+    Plan,
+    Run,
+    doubt_unused_rate,
+    logger,
+    to_controller,
+)
 from paceline._extras import needs_extra
 from paceline._text import inert, listing
 from paceline.deadline import Deadline
@@ -46,6 +55,7 @@ class SchedulerHook(tf.train.SessionRunHook):
     ) -> None:
         self._run = Run.from_arguments(total=total, epoch=epoch, lr=lr)
         controller = to_controller(plan, self._run)
+        doubt_unused_rate(self._run, lr)
         self._driver = Driver(
             controller, control_file=control_file, rewarm=rewarm, deadline=deadline
         )

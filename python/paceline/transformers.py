@@ -17,7 +17,7 @@ with needs_extra("transformers"):
 from paceline._callers import calling_instance
 from paceline._core import Event
 from paceline._driver import Run
-from paceline.torch._engine import Engine
+from paceline.torch._engine import Engine, saved_groups
 from paceline.torch._hosted import Hosted
 
 __all__ = ["Scheduler"]
@@ -38,7 +38,7 @@ class _PacelineState(TrainerCallback, ExportableState):
 
 
 class _StandIn:
-    """Takes the place of the trainer's scheduler, which it would step, ask for the rate and save."""
+    """Replaces the trainer's scheduler, which it would step, ask for the rate and save."""
 
     def __init__(self, theirs: Any, engine: Engine, state: Any) -> None:
         self.theirs, self._state, self.get_last_lr = theirs, state, engine.get_last_lr
@@ -80,12 +80,23 @@ class Scheduler(Hosted, TrainerCallback):
         groups.has_company = bool(layers)
         run = _run_of(trainer, kwargs["train_dataloader"])
         saved = state.stateful_callbacks.setdefault(_PacelineState.__name__, {}).get("paceline")
+        self._given_rate = args.learning_rate
+        if saved and state.global_step and saved.get("learning_rate"):
+            # The checkpoint has replaced the optimizer's own rates, even if the argument is new.
+            change = args.learning_rate / saved["learning_rate"]
+            groups.set_initial_rates([row[0] * change for row in saved_groups(saved)[0]])
         self._decisions: dict[str, float] = {}
         self._prints = state.is_world_process_zero
         host = trainer.model, trainer.accelerator.scaler, self._announce
         self._running = self._start(groups, run, state.global_step, saved, *host)
         if "lr" not in run.used:
             self._doubt_learning_rate(args.learning_rate, state.max_steps)
+        if args.eval_strategy == "no" and self._driver.other_metrics:
+            warnings.warn(
+                f"A rule watches {self._driver.other_metrics[0]!r}, but this trainer never "
+                "evaluates. Set eval_strategy, or watch the training loss as metric='loss'",
+                stacklevel=1,
+            )
         self._enter_trainer(trainer)
         control.should_training_stop |= self._driver.stopped
 
@@ -114,8 +125,12 @@ class Scheduler(Hosted, TrainerCallback):
             control.should_save |= args.save_strategy == "steps"
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._running.flush()
         self._leave_trainer()
         self._driver.check_metrics()
+
+    def _state(self) -> dict[str, Any]:
+        return {**self._running.state_dict(), "learning_rate": self._given_rate}
 
     def _was_skipped(self) -> bool:
         """As the trainer itself tells, with no read of the scale."""
@@ -145,7 +160,7 @@ class Scheduler(Hosted, TrainerCallback):
         peak = max(self.controller.schedule([total * i // 10_000 for i in range(10_001)]))
         if not math.isclose(given, peak, rel_tol=0.05):
             warnings.warn(
-                f"learning_rate={given:g} has no effect, since the plan sets the rate by itself. To "
+                f"learning_rate={given:g} has no effect, since the plan sets the rate itself. To "
                 'use it, as a sweep would, write `lr` in the plan: "cosine(lr, 0, total)"',
                 stacklevel=1,
             )
@@ -166,7 +181,7 @@ class Scheduler(Hosted, TrainerCallback):
 
         trainer.training_step = collecting_step
         trainer.lr_scheduler = _StandIn(trainer.lr_scheduler, self._running, trainer.state)
-        trainer.add_callback(_PacelineState(self._running.state_dict))
+        trainer.add_callback(_PacelineState(self._state))
 
     def _leave_trainer(self) -> None:
         trainer, self._trainer = self._trainer, None

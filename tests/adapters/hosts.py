@@ -2,7 +2,7 @@
 
 Each function builds a new model and a new adapter, and trains epoch number `epoch` on `losses`. It
 leaves a checkpoint in `folder`, from which the next epoch resumes. The optimizer's own rate is 0.5.
-With no plan, it trains without paceline. It returns the rates that the updates used, and the adapter.
+With no plan, it trains without paceline. It returns the rates used, and the adapter.
 """
 
 import inspect
@@ -32,6 +32,11 @@ import paceline.transformers
 OWN_RATE = 0.5
 
 
+def own_rate_for(plan):
+    """A rate that is given to a plan which does not use it draws a warning."""
+    return OWN_RATE if "lr" in str(plan) or inspect.isfunction(plan) else None
+
+
 def in_torch(plan, losses, folder, epoch=1, **options):
     optimizer, rates = torch_support.sgd(OWN_RATE), []
     lengths = {"total": epoch * len(losses), "epoch": len(losses)}
@@ -47,7 +52,12 @@ def in_torch(plan, losses, folder, epoch=1, **options):
 
 
 def in_jax(plan, losses, folder, epoch=1, **options):
-    known = {"total": epoch * len(losses), "epoch": len(losses), "lr": OWN_RATE, "sync_every": 1}
+    known = {
+        "total": epoch * len(losses),
+        "epoch": len(losses),
+        "lr": own_rate_for(plan),
+        "sync_every": 1,
+    }
     scheduler = paceline.jax.Scheduler(plan, **known | options)
     if epoch > 1:
         scheduler.load_state_dict(json.loads((folder / "saved").read_text()))
@@ -104,7 +114,7 @@ def in_lightning(plan, losses, folder, epoch=1, **options):
 def in_transformers(plan, losses, folder, epoch=1, **options):
     callback = plan and paceline.transformers.Scheduler(plan, **options)
     settings = {"num_train_epochs": epoch, "save_strategy": "epoch", "learning_rate": OWN_RATE}
-    if "lr" not in str(plan) and not inspect.isfunction(plan):
+    if own_rate_for(plan) is None:
         del settings["learning_rate"]
     return test_transformers.train(callback, losses, folder, epoch > 1 or None, **settings)[
         0
@@ -153,7 +163,7 @@ def in_tensorpack(plan, losses, folder, epoch=1, **options):
 def in_tf1(plan, losses, folder, epoch=1, **options):
     with tf.Graph().as_default():
         probe, rates = test_tf1.Probe("variable"), []
-        known = {"total": epoch * len(losses), "epoch": len(losses), "lr": OWN_RATE}
+        known = {"total": epoch * len(losses), "epoch": len(losses), "lr": own_rate_for(plan)}
         loss = None if None in losses else probe.loss
         hook = plan and paceline.tf1.SchedulerHook(probe.rate, plan, loss=loss, **known | options)
         if epoch > 1 and (folder / "saved").exists():

@@ -1,3 +1,4 @@
+import copy
 import math
 
 import pytest
@@ -214,3 +215,32 @@ def test_another_callback_that_writes_the_rate_warns_once():
     with pytest.warns(UserWarning, match="Something else has written") as caught:
         assert fit(model, [1], Scheduler(0.1), other, epochs=4) == close([0.1] * 4)
     assert sum("Something else" in str(each.message) for each in caught) == 1
+
+
+def test_a_callback_that_writes_as_the_epoch_begins_is_overridden_wherever_it_stands():
+    for order in 1, -1:
+        callbacks = [Scheduler("lr"), keras.callbacks.LearningRateScheduler(lambda epoch: 0.5)]
+        with pytest.warns(UserWarning, match="Something else has written"):
+            moves = fit(probe(keras.optimizers.SGD(0.1)), [1], *callbacks[::order], epochs=2)
+        assert moves == close([0.1, 0.1])
+
+
+def test_a_new_optimizers_rate_counts_even_if_the_last_run_ended_at_it():
+    callback, model = Scheduler("multistep(lr, [1])"), probe()
+    for rate in 0.1, 0.01, 0.001:
+        model.compile(keras.optimizers.SGD(rate), label_as_loss)
+        assert fit(model, [1] * 2, callback) == close([rate, rate / 10])
+
+
+@pytest.mark.filterwarnings("ignore:The saved plan differs")
+def test_total_is_right_after_a_resume_with_another_batch_size():
+    model, callback = probe(), Scheduler("1 / total")
+    fit(model, [1] * 4, callback, epochs=2)
+    assert fit(model, [1] * 4, callback, batch_size=2, initial_epoch=2, epochs=3) == close(
+        [0.1] * 2
+    )
+
+
+def test_a_used_callback_can_be_copied():
+    fit(probe(), [1] * 2, callback := Scheduler(HALVING))
+    assert copy.deepcopy(callback).controller.state_dict() == callback.controller.state_dict()

@@ -333,3 +333,14 @@ def test_a_decision_is_printed_and_logged(tmp_path, capsys):
     with open(f"{logger.log_dir}/metrics.csv") as file:
         rows = [(row["step"], row["paceline/cut"]) for row in csv.DictReader(file)]
     assert ("3", "0.05") in rows
+
+
+@pytest.mark.filterwarnings("ignore:The saved plan differs")
+def test_total_is_right_after_resumes_with_other_batch_sizes(tmp_path):
+    resume = None
+    for epochs, batch_size, total in (2, 1, 16), (4, 2, 24), (5, 2, 28), (6, 1, 36):
+        callback = Scheduler("1 / total")
+        trainer = pl.Trainer(callbacks=[callback], max_epochs=epochs, limit_val_batches=0, **QUIET)
+        trainer.fit(Probe(), loader_of(8, batch_size=batch_size), ckpt_path=resume)
+        trainer.save_checkpoint(resume := tmp_path / "saved.ckpt")
+        assert (1 / callback.controller.rate, trainer.global_step) == (approx(total), total)

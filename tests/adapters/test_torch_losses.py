@@ -176,3 +176,12 @@ def test_updates_that_the_scaler_skips_neither_advance_nor_feed(fused):
     assert rates == [0.05] * 4 + [0.025, 0.0125, 0.0125, 0.00625]
     assert [event.value for event in plan.events] == [1] * 4
     assert parameter.item() == approx(-0.1875, rel=1e-4)
+
+
+def test_every_loss_has_arrived_by_total_and_none_comes_twice_after_it():
+    plan = pace.Controller(0.1, pace.Rule(pace.LastK(1)))
+    scheduler = Scheduler(sgd(), plan, sync_every=8, total=101)
+    for loss in torch.arange(128.0):
+        scheduler.step(loss)
+        assert len(plan.events) == 101 or plan.step != 101
+    assert [event.value for event in plan.events] == list(range(120))

@@ -169,3 +169,13 @@ def test_transformers_rolls_back(tmp_path):
     trainer.remove_callback(test_transformers.Moves)
     trainer.train()
     assert model.weight.item() == pytest.approx(-4 * 0.01 - 3 * 0.005)
+
+
+@pytest.mark.parametrize("total", [200, None])
+def test_a_blow_up_in_the_last_two_periods_is_seen_and_undone(total):
+    job = Job(sync_every=32, total=total).train(200, bad=[165])
+    if total is None:
+        assert job.events() == []
+        job.scheduler.flush()
+    assert job.events() == [(200, "rollback")]
+    assert_same(job.state(), job.states[128])

@@ -35,12 +35,16 @@ class Moves(TrainerCallback):
         model.weight.data.zero_()
 
 
+class InOrder(Trainer):
+    def _get_train_sampler(self, data=None):
+        return torch.utils.data.SequentialSampler(data or self.train_dataset)
+
+
 def build(plan, losses, folder, others=(), model=None, **options):
     defaults = {"num_train_epochs": 1, "save_strategy": "no", "logging_steps": 1}
     defaults |= {"optim": "sgd", "per_device_train_batch_size": 1}
     arguments = TrainingArguments(
         str(folder),
-        train_sampling_strategy="sequential",
         max_grad_norm=0,
         use_cpu=True,
         warmup_steps=3,
@@ -49,7 +53,7 @@ def build(plan, losses, folder, others=(), model=None, **options):
     data, moves = [{"labels": float(loss)} for loss in losses], Moves()
     callback = plan if plan is None or isinstance(plan, Scheduler) else Scheduler(plan)
     callbacks = [*filter(None, [callback]), moves, *others]
-    trainer = Trainer(
+    trainer = InOrder(
         model or Probe(), arguments, train_dataset=data, eval_dataset=data, callbacks=callbacks
     )
     return moves.rates, trainer
@@ -258,3 +262,15 @@ def test_under_fp16_skipped_updates_do_not_count_and_the_scale_is_not_read(tmp_p
 
     rates, reads = run(HALVING)
     assert (rates, reads) == (approx([0.1, 0, 0.05, 0.025]), run(None)[1])
+
+
+@pytest.mark.filterwarnings("ignore:The saved plan differs")
+def test_a_new_learning_rate_wins_on_resuming(tmp_path):
+    for epochs, rate in enumerate([0.5, 0.25, 0.25], 1):
+        options = {"num_train_epochs": epochs, "learning_rate": rate, "save_strategy": "epoch"}
+        assert train("lr", [1] * 2, tmp_path, epochs > 1 or None, **options)[0] == [rate] * 2
+
+
+def test_a_rule_on_a_metric_warns_if_the_trainer_never_evaluates(tmp_path):
+    with pytest.warns(UserWarning, match="'eval_loss', but this trainer never evaluates"):
+        train("Controller(0.1, Rule(Patience(3), Stop(), metric='eval_loss'))", [1], tmp_path)

@@ -8,8 +8,7 @@ import pickle
 import numpy as np
 import pytest
 from curves import NOISES, bump, firings, healthy, noise, real_log, vanishing
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import paceline as pace
 from paceline import Controller, Cut, Divergence, Plateau, Rewarm, Rule, Spike

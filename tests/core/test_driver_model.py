@@ -1,4 +1,4 @@
-"""The driver beside a plain model of the rules, under any mix of steps, moves, orders and resumes."""
+"""The driver beside a plain model of the rules, under any mix of steps, orders and resumes."""
 
 import json
 import math
@@ -6,8 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
-from hypothesis import strategies as st
+from hypothesis import settings, strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 import paceline as pace

@@ -225,6 +225,9 @@ def test_a_warmup_of_less_than_a_step_points_to_total():
         assert pace.cosine(1e-3, 0, 1000, warmup=0.1)(0.05) == 5e-4
     with pytest.warns(UserWarning, match=r"wsd: decay .* write 0.2 \* total"):
         pace.parse("wsd(1, total, warmup=10, decay=0.2)", total=100)
+    for text in "warmup(3e-4, 0.1)", "multistep(1, [0.05, 0.1])":
+        with pytest.warns(UserWarning, match=r"write 0.1 \* total"):
+            pace.parse(text)
     assert pace.cosine(1, 0, 99, warmup=0.5)(0.5) == 1
     assert pace.parse("cosine(1, 0, total, warmup=0.001 * total)", total=500)(0.5) == 1
 

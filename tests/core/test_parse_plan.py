@@ -3,8 +3,7 @@ import pickle
 
 import pytest
 import strategies
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import paceline as pace
 from paceline import Anneal, Controller, Cut, Patience, Rule, Trend

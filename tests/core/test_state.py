@@ -6,8 +6,7 @@ import warnings
 
 import pytest
 import strategies
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from support import rates_of
 
 import paceline as pace

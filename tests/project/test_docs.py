@@ -1,8 +1,11 @@
 """The examples in the README, the docs and the docstrings run."""
 
 import doctest
+import importlib
+import inspect
 import re
 import shlex
+import warnings
 
 import pytest
 from click.testing import CliRunner
@@ -21,9 +24,9 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_a_pages_python_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {}
-    exec("\n".join(blocks(page, "python")), names)
-    assert "pace" in names or "read" in names
+    with warnings.catch_warnings():  # Nor may an example draw one of our own warnings.
+        warnings.filterwarnings("error", category=UserWarning, module="paceline|<string>")
+        exec("\n".join(blocks(page, "python")), {})
 
 
 def test_the_commands_in_the_docs_succeed(tmp_path, monkeypatch):
@@ -33,7 +36,8 @@ def test_the_commands_in_the_docs_succeed(tmp_path, monkeypatch):
     )
     lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.splitlines()]
     commands = [shlex.split(line)[1:] for line in lines if line.startswith("paceline ")]
-    assert [CliRunner().invoke(command_line, each).exit_code for each in commands] == [0] * 6
+    assert len(commands) >= 6
+    assert [each for each in commands if CliRunner().invoke(command_line, each).exit_code] == []
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -42,17 +46,35 @@ def test_a_pages_links_lead_somewhere(page):
     assert [link for link in links if not (PAGES[page].parent / link).exists()] == []
 
 
-def test_the_docstrings_examples_give_what_they_show():
-    runner, parser = doctest.DocTestRunner(), doctest.DocTestParser()
-    for name in pace.__all__:
-        runner.run(
-            parser.get_doctest(getattr(pace, name).__doc__ or "", dict(vars(pace)), name, None, 0)
-        )
-    assert (runner.failures, runner.tries >= 20) == (0, True)
+PARTS = ["logs", "torch", "lightning", "transformers", "keras", "tf1", "jax", "tensorpack"]
+PUBLIC = {
+    f"{module.__name__}.{name}": (getattr(module, name), module)
+    for module in [pace, *(importlib.import_module(f"paceline.{part}") for part in PARTS)]
+    for name in module.__all__
+    if getattr(getattr(module, name), "__module__", "").startswith("paceline")
+}
 
 
-def test_the_demo_learns_cuts_stops_by_itself_and_draws(tmp_path):
+@pytest.mark.parametrize("name", PUBLIC)
+def test_a_docstrings_example_gives_what_it_shows(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    thing, module = PUBLIC[name]
+    home = getattr(thing.__init__ if inspect.isclass(thing) else thing, "__globals__", {})
+    names = {**vars(pace), **home, **vars(module)}
+    test = doctest.DocTestParser().get_doctest(inspect.getdoc(thing), names, name, None, 0)
+    failed, tried = doctest.DocTestRunner().run(test)
+    assert (failed, tried > 0) == (0, True)
+
+
+def test_the_demo_learns_under_each_plan_and_draws(tmp_path):
     printed = run_python(ROOT / "examples" / "digits.py", cwd=tmp_path)
-    accuracies = re.findall(r"test accuracy ([\d.]+)%", printed)
-    assert [float(each) > 95 for each in accuracies] == [True, True]
+    losses = dict(re.findall(r"(.+): held-out loss ([\d.]+)", printed))
+    assert len(losses) == 3
+    assert float(losses["auto"]) < min(float(losses["The default rate"]), 0.15)
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_language_model_learns_and_its_branch_cools_down(tmp_path):
+    printed = run_python(ROOT / "examples" / "language_model.py", tmp_path)
+    halfway, main, branch = map(float, re.findall(r"held-out loss ([\d.]+)", printed))
+    assert main < branch < halfway < 3

@@ -10,7 +10,8 @@ PACKAGE = ROOT / "python" / "paceline"
 ADAPTERS = {"torch", "lightning", "transformers", "keras", "tensorpack", "tf1", "jax"}
 # What each part may import besides itself and the framework-free modules.
 ALLOWED = {"lightning": {"torch"}, "transformers": {"torch"}, "cli": {"logs"}, "__main__": {"cli"}}
-CPP_ALLOWED = {"schedule": set(), "plateau": set(), "control": {"schedule", "plateau"}}
+CPP_ALLOWED = {"state": set(), "schedule": set(), "plateau": {"state"}}
+CPP_ALLOWED["control"] = CPP_ALLOWED["actions"] = {"control", "schedule", "plateau", "state"}
 
 
 def imports_in(path):
@@ -27,6 +28,14 @@ def test_a_python_module_imports_only_from_below(path):
     part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
     used = {name.split(".")[1] for name in imports_in(path) if name.startswith("paceline.")}
     assert used & {*ADAPTERS, "logs", "cli"} <= {part, *ALLOWED.get(part, [])}
+
+
+@pytest.mark.parametrize("part", sorted(ADAPTERS))
+def test_an_adapter_reaches_the_cores_private_side_only_through_the_driver(part):
+    paths = [*PACKAGE.glob(f"{part}.py"), *PACKAGE.glob(f"{part}/*.py")]
+    text = "".join(path.read_text(encoding="utf-8") for path in paths)
+    assert "Driver" in text or "Hosted" in text
+    assert re.findall(r"\bReins\b|controller\._\w+|_driver\._\w+", text) == []
 
 
 def test_the_cpp_core_includes_only_from_below_and_the_standard_library():

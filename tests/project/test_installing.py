@@ -58,14 +58,19 @@ def check_the_core(scripts, folder):
     assert " passed" in run(scripts / "pytest", *tests, cwd=folder, env={"PACELINE_EXAMPLES": "30"})
 
 
-def test_a_wheel_needs_only_numpy_and_names_each_missing_extra(sdist, tmp_path):
+def test_a_wheel_needs_no_framework_and_names_each_missing_extra(sdist, tmp_path):
     run_python(
         "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", sdist, cwd=tmp_path, env=BUILD
     )
     (wheel,) = tmp_path.glob("*.whl")
     scripts = install(sys.executable, tmp_path, wheel)
     installed = run(scripts / "pip", "freeze").splitlines()
-    assert [re.match(r"\w+", line)[0] for line in installed] == ["numpy", "paceline"]
+    assert [re.match(r"\w+", line)[0] for line in installed] == [
+        "charset",
+        "numpy",
+        "paceline",
+        "pyarrow",
+    ]
     assert len([*tmp_path.rglob("paceline/py.typed"), *tmp_path.rglob("paceline/_core.pyi")]) >= 2
     attempts = {f"import paceline.{module}": extra for module, extra in EXTRAS.items()}
     attempts["import paceline; paceline.plot(1, 5)"] = "plot"

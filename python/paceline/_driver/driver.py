@@ -9,6 +9,7 @@ from paceline._arguments import one_of, whole
 from paceline._core import Controller, Reins, Rewarm, Rollback, Schedule
 from paceline._driver import stored
 from paceline._driver.agreement import mean_over
+from paceline._driver.evaluations import Evaluations
 from paceline._driver.host import Host
 from paceline._driver.late import LateLosses
 from paceline._driver.plans import Plan, Run, depends_on_run, to_controller
@@ -26,8 +27,6 @@ ControlPath: TypeAlias = ControlFile | str | os.PathLike[str] | None
 LOSS = "loss"
 _DEFAULT_PERIOD, _MAX_PERIOD = 32, 1_000_000
 _MOST_MISSING_LOSSES = 100
-_NUMBER = float, int
-_PENDING_ROW = (int,), (int,), _NUMBER, (bool,), (bool,), (*_NUMBER, str, type(None))
 
 
 class Driver:
@@ -66,10 +65,9 @@ class Driver:
         self._timekeeper: Timekeeper | None = None
         self._rollbacks: Rollbacks | None = None
         self.late: LateLosses | None = None
-        self._observed: dict[str, int] = {}  # After how many updates each metric was last fed.
-        self._evaluated: set[str] | None = None  # The names in the evaluations so far.
-        self._missed: set[str] = set()
+        self._evaluations = Evaluations({})
         self.watches_loss = False
+        self._end = math.inf  # The step at which the last losses are waited for.
         self.written: float | None = None
         self._lr: list[float | None] = [None, None]  # The optimizer's own, and the last written.
         if self._plan is None:
@@ -118,8 +116,12 @@ class Driver:
         was_driven = self._controller is not None and self.lane.is_driven
         carried = self.state_dict() if was_driven and done != 0 else None
         if read_rate is not None:
-            earlier = stored.upgraded(saved)["lr"] if saved else None
-            run = run.with_lr(lambda: self._own_rate(read_rate(), earlier or self._lr))
+            earlier = stored.upgraded(saved)["lr"] if saved else self._lr
+            is_new = mark is None or not (saved or mark)  # Then no plan has written to it.
+            run = run.with_lr(
+                lambda: self._own_rate(read_rate(), [None, None] if is_new else earlier)
+            )
+        self._end = run.known_total
         self._fit_to(run)
         controller = self.controller
         if carried is None and done != 0 and self.lane.is_driven:  # By another driver.
@@ -135,14 +137,13 @@ class Driver:
             )
             self.lane.return_to_origin()
         if state is None:
-            self.late, self._observed = None, {}
+            self.late, self._evaluations = None, Evaluations({})
         if done and saved is None and controller.step == 0:
             self._join(done)
         elif done and (follows or (saved is None and carried and done < controller.updates)):
             self.lane.seek(done)
         self.written = None
         self._timekeeper = None if self._deadline is None else Timekeeper(self._deadline)
-        self._evaluated = None
         if self.unit == "step":
             doubt_short_patience(controller)
         self._resumed()
@@ -195,7 +196,10 @@ class Driver:
         Either returns the next rate, or else None, and `after_step` must then be called.
         """
         polls = self._steering is not None and (self.late is None or self.late.ranks is None)
-        return not (polls or self._timekeeper or self._rollbacks)
+        controller = self.controller
+        stride = max(controller.step / max(controller.updates, 1), 1)
+        is_ending = self.late and 0 < self._end - controller.step <= 4 * self.late.period * stride
+        return not (polls or is_ending or self._timekeeper or self._rollbacks)
 
     @property
     def reads_at_once(self) -> bool:
@@ -209,12 +213,21 @@ class Driver:
             shares = self._steering is not None and late.ranks is not None
             orders = self._steering.orders(late.ranks) if self._steering and shares else None
             late.end_period(self.controller.step, orders)
+        if self.controller.step >= self._end or (self._rollbacks and self.controller.stopped):
+            self._end = math.inf
+            self.flush()
         self.settle()
         if self.watches_loss and (missing := self.lane.missing_losses) >= _MOST_MISSING_LOSSES:
             raise ValueError(
                 f"rules watch the loss, but {missing} steps gave none. Call step(loss), return the "
-                "loss from the training step, or give those rules the metric= that they should watch"
+                "loss from the training step, or give those rules the metric= to watch"
             )
+
+    def flush(self) -> None:
+        """Wait for the losses on their way, so that a blow-up at the very end is seen too."""
+        if self.late is not None and self.lane.waiting:
+            self.late.flush(self.controller.step)
+            self.settle()
 
     def settle(self) -> float:
         """Obey the control file, serve a rollback, tell the user what is new, and give the rate."""
@@ -249,40 +262,28 @@ class Driver:
 
     def evaluated(self, metrics: Mapping[str, Any]) -> None:
         """Feed those that rules watch. Each counts once per update, even across a resume."""
-        self._evaluated = {*(self._evaluated or ()), *metrics}
-        for name in self.other_metrics:
-            if name in metrics and self._observed.get(name) != self.lane.ticks:
-                self._observed[name] = self.lane.ticks
-                self.observe(name, metrics[name])
+        for name in self._evaluations.new_among(metrics, self.other_metrics, self.lane.ticks):
+            self.observe(name, metrics[name])
 
     def check_metrics(self, seen: Iterable[str] | None = None, *, but: Iterable[str] = ()) -> None:
         """The evaluations are over for now: warn, once, of each watched metric that they lacked."""
-        if self._evaluated is None and seen is None:
-            return
-        names, self._evaluated = {*(self._evaluated or ()), *(seen or ())}, None
-        for name in self.other_metrics:
-            if name not in {*names, *but, *self._missed, *self._observed}:
-                self._missed.add(name)
-                warn(
-                    f"A rule watches {name!r}, which this evaluation lacks. It has: {listing(sorted(names))}"
-                )
+        self._evaluations.check([name for name in self.other_metrics if name not in but], seen)
 
     def rate_for(self, own: Schedule) -> float:
         return self.lane.rate_for(own)
 
     def state_dict(self, mark: int | None = None) -> dict[str, Any]:
         """Plain builtins, which strict JSON can hold. It makes no collective."""
-        pending = zip(self.lane.pending(), self.late.waiting() if self.late else [], strict=False)
         return {
             "version": stored.VERSION,
             "unit": self.unit,
             "mark": mark,
             "lr": list(self._lr),
             "controller": self.controller.state_dict(),
-            "pending": [
-                [*row, v if v is None or math.isfinite(v) else str(v)] for row, v in pending
-            ],
-            "observed": [list(pair) for pair in self._observed.items()],
+            "pending": stored.pending_rows(
+                self.lane.pending(), self.late.waiting() if self.late else []
+            ),
+            "observed": [list(pair) for pair in self._evaluations.fed_at.items()],
         }
 
     def load_state_dict(self, state: Mapping[str, Any], run: Run | None = None) -> None:
@@ -356,14 +357,11 @@ class Driver:
         self.lane.seek(done)
 
     def _load(self, state: Mapping[str, Any]) -> None:
-        rows = stored.rows_in(state, "pending", *_PENDING_ROW)
+        rows, losses = stored.pending_in(state)
         observed = dict(stored.rows_in(state, "observed", (str,), (int,)))
-        if any(isinstance(row[-1], str) and row[-1] not in ("nan", "inf", "-inf") for row in rows):
-            raise ValueError("state is damaged: a pending loss is not a number")
-        rose = self.lane.load(stored.field(state, "controller", dict), [row[:-1] for row in rows])
-        self._observed = observed
+        rose = self.lane.load(stored.field(state, "controller", dict), rows)
+        self._evaluations = Evaluations(observed)
         self.late = self._new_late() if rows else None
-        losses = [None if row[-1] is None else float(row[-1]) for row in rows]
         if self.late is not None:
             self.late.expect(losses)
         else:
@@ -415,4 +413,6 @@ class Driver:
     def _new_late(self) -> LateLosses | None:
         period = self.sync_every or _DEFAULT_PERIOD
         carrier = self._host.carrier(period)
-        return carrier and LateLosses(self.lane, carrier, period, self._host.ranks())
+        return (
+            None if carrier is None else LateLosses(self.lane, carrier, period, self._host.ranks())
+        )

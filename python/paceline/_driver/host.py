@@ -33,7 +33,7 @@ class Carrier(Protocol):
 
 
 class Host:
-    # Whether it restores snapshots ("itself"), leaves that to the program ("on request"), or neither.
+    # Who restores the weights: the host ("itself"), the program ("on request"), or nobody.
     rolls_back: str | None = None
     is_mid_update = False  # While true, the weights can be neither copied nor restored.
     sets_a_rate = True  # Otherwise what it sets may be negative.

@@ -57,6 +57,19 @@ class LateLosses:
         arrived, self._sent = [self._sent], _Parcel(self._sent_upto, self._send(step, orders))
         if self.period == 1:
             arrived, self._sent = [*arrived, self._sent], None
+        self._take(arrived)
+
+    def flush(self, step: int) -> None:
+        """Wait for every loss that is on its way, and act on it. All ranks must, at one step."""
+        filled, self._sent_upto = self._reins.ticks % self.period, self._reins.deferred
+        arrived, self._sent = [self._sent], None
+        if filled:
+            read = self._send(step, None)
+            arrived.append(_Parcel(self._sent_upto, lambda: (read()[0][:filled], None)))
+            self._on_host = dict.fromkeys(range(filled))
+        self._take(arrived)
+
+    def _take(self, arrived: list[_Parcel | None]) -> None:
         for parcel in filter(None, arrived):
             losses, obeyed = parcel.open()
             self._reins.deliver(parcel.upto, losses)

@@ -1,6 +1,7 @@
 """Turning what a user gives as a plan into a controller, with what the host knows of the run."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -30,6 +31,11 @@ class Run:
             if value is not None:
                 known[name] = within(name, value, 0) if name == "lr" else whole(name, value, 1)
         return cls(**known)
+
+    @property
+    def known_total(self) -> float:
+        total = self._given["total"]
+        return total if isinstance(total, int | float) else math.inf
 
     def with_lr(self, lr: _Given) -> "Run":
         run = Run(**{**self._given, "lr": lr})

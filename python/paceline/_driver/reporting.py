@@ -5,6 +5,7 @@ import warnings
 
 from paceline._core import Controller, Event, Patience, Reins
 from paceline._driver.host import Host
+from paceline._driver.plans import Run
 from paceline._text import inert
 
 logger = logging.getLogger("paceline")
@@ -37,6 +38,12 @@ def _describe(event: Event) -> str:
     if event.new_rate != event.old_rate:
         text += f", rate {event.old_rate:.6g} -> {event.new_rate:.6g}"
     return text
+
+
+def doubt_unused_rate(run: Run, lr: float | None) -> None:
+    """For a host that is given `lr` only to pass it on."""
+    if lr is not None and "lr" not in run.used:
+        warn(f"lr={lr:g} has no effect, since the plan does not use the name `lr`")
 
 
 def doubt_short_patience(controller: Controller) -> None:

@@ -74,7 +74,7 @@ class Rollbacks:
             if (place := self._least_useful(updates, period)) is None:
                 return
             old = self._kept.pop(place).content
-        # A loss shows the harm that the update before it did, so the snapshot must precede that one.
+        # A loss shows the harm that the update before it did, so a snapshot must precede that.
         self._kept.append(_Kept(updates, updates + 1, self._host.snapshot(old)))
         self._reins.can_roll_back_from(self._kept[0].serves_from)
 

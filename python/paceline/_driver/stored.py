@@ -4,6 +4,7 @@ Version 2 is one dict with the same keys all through a run, and with no dict ins
 torch.distributed.checkpoint can load it in place. In version 1 each adapter had its own shape.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -59,6 +60,20 @@ def _pending_in_version_1(batches: object, controller: object) -> list[list[Any]
         rate = schedule(step)
         rows.append([step, step, rate, False, schedule(step + 1) - rate > 2e-15 * abs(rate), loss])
     return rows
+
+
+def pending_rows(rows: list[list[Any]], losses: list[float | None]) -> list[list[Any]]:
+    """The core's row for each pending update, and then its loss, as text if not finite."""
+    stored = [v if v is None or math.isfinite(v) else str(v) for v in losses]
+    return [[*row, loss] for row, loss in zip(rows, stored, strict=False)]
+
+
+def pending_in(state: object) -> tuple[list[list[Any]], list[float | None]]:
+    whole, flag, loss = (int,), (bool,), (float, int, str, type(None))
+    rows = rows_in(state, "pending", whole, whole, (float, int), flag, flag, loss)
+    if any(isinstance(row[-1], str) and row[-1] not in ("nan", "inf", "-inf") for row in rows):
+        raise ValueError("state is damaged: a pending loss is not a number")
+    return [row[:-1] for row in rows], [None if row[-1] is None else float(row[-1]) for row in rows]
 
 
 def rows_in(state: object, key: str, *columns: tuple[type, ...]) -> list[list[Any]]:

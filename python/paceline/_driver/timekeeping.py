@@ -14,7 +14,7 @@ class Timekeeper:
         self._deadline = deadline
         self._count = 0
         self._last, self._longest = deadline.elapsed(), 0.0
-        # What the ranks last agreed on: after which update, the time, the pace and the longest step.
+        # What the ranks last agreed on: the update, the time, the pace and the longest step.
         self._agreed = 0, self._last, 0.0, 0.0
         self._next_look = 1
 

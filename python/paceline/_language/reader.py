@@ -146,7 +146,8 @@ class _Reader:
             )
         known = sorted(each for each in [*self._names, *self._given] if each[:1].isalpha())
         raise ValueError(
-            f"unknown name {name[:40]!r}; known: {', '.join(known)}. To give it a value, pass {name[:20]}="
+            f"unknown name {name[:40]!r}; known: {', '.join(known)}. "
+            f"To give it a value, pass {name[:20]}="
         )
 
     def _call(self, callee: Any, args: list[ast.expr], keywords: list[ast.keyword]) -> Any:

@@ -11,8 +11,7 @@ from paceline._core import MAX_WINDOW
 from paceline._text import inert
 from paceline.cli import _pictures, _reports
 from paceline.logs import Log, read
-from paceline.logs._analysis import check as _check
-from paceline.logs._analysis import replay as _replay
+from paceline.logs._analysis import check as _check, replay as _replay
 from paceline.logs._readers.formats import files_at
 
 _LONG_FILE_BYTES = 5_000_000

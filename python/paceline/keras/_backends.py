@@ -141,10 +141,10 @@ class Jax(Backend):
         # Only metrics' variables come out of a step. This one is not reset, logged or saved.
         rows = self._rows = keras.Variable(np.zeros((size, 2), np.float32), trainable=False)
         # A model may list its own metrics, or none.
-        self._held_in = next((metric._variables for metric in self.model.metrics), [])
+        self._held_in: list[Any] = next((metric._variables for metric in self.model.metrics), [])
         self._held_in.append(rows)
         self._has_metrics = bool(self.model.metrics)
-        self.model.test_function = None
+        self._note_variables()
 
         def record(loss: Any, weight: Any) -> None:
             row = jnp.array([[jnp.mean(loss), 1]], jnp.float32)
@@ -159,7 +159,13 @@ class Jax(Backend):
 
     def stop_recording(self) -> None:
         self._held_in[:] = [each for each in self._held_in if each is not self._rows]
+        self._note_variables()
+
+    def _note_variables(self) -> None:
         self.model.test_function = None
+        # Up to Keras 3.11, a fit lists where its variables lie before the callbacks begin.
+        if hasattr(self.model, "_enforce_jax_state_sharding"):
+            self.model._record_training_state_sharding_spec()
 
 
 def backend_for(model: Any) -> Backend:

@@ -40,7 +40,7 @@ class Scheduler(keras.callbacks.Callback):
     _supports_tf_logs = True
     _chief_worker_only = None
     _updates: Updates | None = None
-    _has_run = _has_warned = False
+    _has_run = _has_warned = _is_first_batch = False
 
     def __init__(
         self,
@@ -61,6 +61,14 @@ class Scheduler(keras.callbacks.Callback):
     def controller(self) -> Controller:
         return self._driver.controller
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_driver": self._driver, "_by_step": self._by_step}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__init__()
+        self._driver, self._by_step = state["_driver"], state["_by_step"]
+        self._driver.unit = "step" if self._by_step else "epoch"  # Format version 1 lacks it.
+
     def set_model(self, model: Any) -> None:
         super().set_model(model)
         self._slot = slot_of(model)
@@ -74,10 +82,7 @@ class Scheduler(keras.callbacks.Callback):
                 "learning_rate, not a schedule (and K-FAC without adaptive=True)"
             )
         self._backend = backend_for(self._fitted)
-        self._driver.unit = (
-            "step" if self._by_step else "epoch"
-        )  # A version 1 pickle has only this.
-        self._updates = None
+        self._updates, self._first_rate = None, self._backend.read_rate()
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         if self._updates is None:  # Not in on_train_begin, where a backup may yet be restored.
@@ -86,8 +91,12 @@ class Scheduler(keras.callbacks.Callback):
         else:
             self._look_for_other_writers()
         self._set_rate()
+        self._is_first_batch = True
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        if self._is_first_batch:  # A later callback may have begun the epoch with a write.
+            self._is_first_batch = False
+            self._look_for_other_writers()
         self._set_rate()
         if self._updates is not None:
             self._updates.expected = self._host.is_mid_update = True
@@ -121,7 +130,13 @@ class Scheduler(keras.callbacks.Callback):
         steps, epochs = self.params.get("steps"), self.params["epochs"]
         if self._by_step:
             unknown = "The data has no length: give fit its steps_per_epoch"
-            total = steps and (steps * epochs + (0 if epoch else batches)) // per_update
+            # Earlier epochs may have had another length. But skipped updates change no plan.
+            planned = epoch * (steps or 0)
+            is_as_planned = not batches or (
+                updates.may_skip and 0.9 * planned <= batches <= planned
+            )
+            before = planned if is_as_planned else batches
+            total = steps and (before + (epochs - epoch) * steps) // per_update
             run = Run(
                 total=total or unknown,
                 epoch=math.ceil(steps / per_update) if steps else unknown,
@@ -142,7 +157,7 @@ class Scheduler(keras.callbacks.Callback):
             json.loads(text) if text else None,
             mark=batches or None,
             follows=not self._by_step,
-            read_rate=self._backend.read_rate,
+            read_rate=lambda: self._first_rate,
         )
         self._has_run = True
         self._slot.loaded, self._slot.live = (
@@ -175,10 +190,11 @@ class Scheduler(keras.callbacks.Callback):
             self._fitted.stop_training = True
 
     def _look_for_other_writers(self) -> None:
-        written, self._driver.written = self._driver.written, None
-        if written is None or self._has_warned:
+        if (written := self._driver.written) is None:
             return
         if not math.isclose(self._backend.read_rate(), written, rel_tol=1e-5, abs_tol=1e-37):
+            self._driver.written = None
+        if self._driver.written is None and not self._has_warned:
             self._has_warned = True
             warnings.warn(
                 "Something else has written the optimizer's rate, such as another callback. The "

@@ -10,6 +10,8 @@ def contain_tf_gpu_mem_usage() -> None:
 
     Does nothing on another backend, or without a GPU. Raises RuntimeError if TensorFlow has already
     taken the GPUs.
+
+    >>> contain_tf_gpu_mem_usage()
     """
     if default_keras() is keras and keras.backend.backend() != "tensorflow":
         return

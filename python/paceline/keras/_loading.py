@@ -22,6 +22,14 @@ def load_model(
     `filepath` is a path, or an open `h5py.File`, which stays open. An optimizer that has
     `register_layers`, as K-FAC does, is given the model; `optimizer_name` renames it. The model is
     tf-keras's if TF_USE_LEGACY_KERAS is 1, and otherwise Keras 3's.
+
+    >>> import keras
+    >>> model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+    >>> model.compile("adam", "mse")
+    >>> _ = model.train_on_batch(*[keras.ops.ones((1, 1))] * 2)
+    >>> model.save("model.h5")
+    >>> int(load_model("model.h5").optimizer.iterations)
+    1
     """
     with _hdf5.opened(filepath) as file:
         if (config := _hdf5.training_config(file)) is None:
@@ -35,11 +43,9 @@ def load_model(
         flavour = default_keras()
         # Neither flavour has a public way to read an open file or a training config.
         if flavour is keras:
-            from keras.src.legacy.saving import legacy_h5_format as reader
-            from keras.src.legacy.saving import saving_utils
+            from keras.src.legacy.saving import legacy_h5_format as reader, saving_utils
         else:
-            from tf_keras.src.saving.legacy import hdf5_format as reader
-            from tf_keras.src.saving.legacy import saving_utils
+            from tf_keras.src.saving.legacy import hdf5_format as reader, saving_utils
 
         with flavour.utils.custom_object_scope(known):
             model = reader.load_model_from_hdf5(file, known, compile=False)

@@ -38,6 +38,16 @@ def load_optimizer_weights(model: Any, path: _hdf5.Source) -> None:
 
     The next update is then the one that the saved run would have made. With no saved state this
     does nothing. If the state does not fit, it warns and leaves the optimizer as it was.
+
+    >>> import keras
+    >>> model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+    >>> model.compile("adam", "mse")
+    >>> _ = model.train_on_batch(*[keras.ops.ones((1, 1))] * 2)
+    >>> model.save("model.h5")
+    >>> model.compile("adam", "mse")
+    >>> load_optimizer_weights(model, "model.h5")
+    >>> int(model.optimizer.iterations)
+    1
     """
     with _hdf5.opened(path) as file:
         group = file.get("optimizer_weights")

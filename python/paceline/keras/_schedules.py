@@ -18,6 +18,9 @@ class LearningRateSchedule(keras.optimizers.schedules.LearningRateSchedule):
 
     With `gradient_accumulation_steps=n`, Keras counts batches and not updates: pass
     `schedule(step // n)`, and `steps` in batches.
+
+    >>> float(LearningRateSchedule("linear(1, 0, total)", steps=4)(1))
+    0.75
     """
 
     __module__ = "paceline.keras"  # Saved models name it.
@@ -91,6 +94,9 @@ class CosineLRSchedule:
     """SGDR by epoch, for `keras.callbacks.LearningRateScheduler`.
 
     It is `sgdr(..., inclusive=True)`: with the defaults, it restarts at epochs 51, 152 and 353.
+
+    >>> [CosineLRSchedule(1.0, 0.0)(epoch) for epoch in (0, 50, 51)]
+    [1.0, 0.0, 0.97]
     """
 
     __module__ = "paceline.keras"

@@ -20,7 +20,7 @@ class Updates:
         self._backend, self._model, self._on_update = backend, backend.model, on_update
         optimizer = self._model.optimizer
         self.batches_per_update = getattr(backend.optimizer, "gradient_accumulation_steps", 0) or 1
-        self._may_skip = optimizer is not backend.optimizer
+        self.may_skip = optimizer is not backend.optimizer
         size = getattr(self._model, "steps_per_execution", None)
         self._per_execution = int(backend.read(size)) if hasattr(size, "numpy") else size or 1
         self._accumulated: list[float | None] = []
@@ -57,9 +57,9 @@ class Updates:
             self._undo.pop()()
 
     def after_execution(self, logs: Any) -> None:
-        batches = self._count_new_batches() if self._per_execution > 1 or self._may_skip else 1
+        batches = self._count_new_batches() if self._per_execution > 1 or self.may_skip else 1
         latest = self._latest_losses(logs) if self._wants_loss else []
-        if self._may_skip and batches < len(latest):
+        if self.may_skip and batches < len(latest):
             overflows = [loss for loss in latest if loss is not None and not math.isfinite(loss)]
             latest = [loss for loss in latest if loss is not None and math.isfinite(loss)]
             for loss in overflows or latest[-1:] * (batches == 0):
@@ -82,7 +82,7 @@ class Updates:
 
     def _read_loss_scale(self) -> float:
         """tf-keras counts skipped updates too, and halves its scale for each. Keras 3 does not."""
-        if not (self._may_skip and is_tf_keras(self._model)):
+        if not (self.may_skip and is_tf_keras(self._model)):
             return 1.0
         return float(self._backend.read(self._model.optimizer.loss_scale))
 

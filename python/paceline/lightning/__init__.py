@@ -2,13 +2,11 @@
 
 import importlib
 import importlib.util
-import math
 import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from paceline._core import Event
-from paceline._driver import Run
 from paceline._extras import needs_extra
 
 with needs_extra("lightning"):
@@ -20,6 +18,7 @@ with needs_extra("lightning"):
     _PACKAGES = [importlib.import_module(name) for name in _NAMES or ["lightning.pytorch"]]
     from torch import Tensor
 
+from paceline.lightning._length import Length
 from paceline.torch._hosted import Hosted
 
 __all__ = ["Scheduler"]
@@ -57,7 +56,9 @@ class Scheduler(Hosted, _Callback):
         return "paceline.Scheduler"
 
     def state_dict(self) -> dict[str, Any]:
-        return self._loaded or ({} if self._engine is None else self._engine.state_dict())
+        if self._loaded or self._engine is None:
+            return self._loaded or {}
+        return {**self._engine.state_dict(), "place": self._length.place}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._loaded = state_dict  # The optimizers do not exist yet.
@@ -74,9 +75,7 @@ class Scheduler(Hosted, _Callback):
         self._leave(trainer)
         groups = self._groups_of(trainer.optimizers)
         groups.set_initial_rates(() if groups.were_driven else self._own_rates)
-        groups.derives_new_groups = any(
-            isinstance(c, _classes("BaseFinetuning")) for c in trainer.callbacks
-        )
+        groups.derives_new_groups = _first_of(trainer, "BaseFinetuning") is not None
         if trainer.lr_scheduler_configs:
             groups.has_company = True
             message = (
@@ -88,8 +87,10 @@ class Scheduler(Hosted, _Callback):
         saved, self._loaded, self._own_rates = self._loaded, None, ()
         scaler = getattr(trainer.precision_plugin, "scaler", None)
         announce = _Announcer(trainer, pl_module)
+        varying = _first_of(trainer, "GradientAccumulationScheduler")
+        self._length = Length(trainer, varying, done, (saved or {}).get("place"))
         self._running = self._start(
-            groups, _run_of(trainer), done, saved, pl_module, scaler, announce
+            groups, self._length.run, done, saved, pl_module, scaler, announce
         )
         self._global_step, self._updates_to_check = trainer.global_step, 2
         self._validated: set[str] = set()
@@ -104,9 +105,13 @@ class Scheduler(Hosted, _Callback):
             trainer.callbacks = _with_late_caller(trainer.callbacks, self)
         trainer.should_stop |= self._driver.stopped
 
+    def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
+        self._length.epoch = trainer.current_epoch
+
     def on_train_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int
     ) -> None:
+        self._length.batches_done = batch_idx + 1
         self._running._write()
 
     def on_train_batch_end(
@@ -151,6 +156,7 @@ class Scheduler(Hosted, _Callback):
         trainer.should_stop |= self._driver.stopped
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        self._running.flush()
         self._leave(trainer)
 
     def _after_the_modules_epoch_end(self, trainer: Any) -> None:
@@ -169,7 +175,7 @@ class Scheduler(Hosted, _Callback):
             if name in metrics.keys() - self._validated and f"{name}_step" not in metrics:
                 self._updates_to_check = 0
                 warnings.warn(
-                    f"{name!r} is logged at each step, but its rule gets only the last value of each "
+                    f"{name!r} is logged at each step, but its rule gets only one value an "
                     'epoch. For the loss of every update, use metric="loss". For an epoch\'s mean, '
                     "log it with on_epoch=True",
                     stacklevel=1,
@@ -209,6 +215,10 @@ class _LateCaller(_EarlyStopping):
     setup = on_validation_end
 
 
+def _first_of(trainer: Any, kind: str) -> Any:
+    return next((each for each in trainer.callbacks if isinstance(each, _classes(kind))), None)
+
+
 def _with_late_caller(callbacks: list[Any], scheduler: Scheduler) -> list[Any]:
     savers = [each for each in callbacks if isinstance(each, _classes("Checkpoint"))]
     return [*(each for each in callbacks if each not in savers), _LateCaller(scheduler), *savers]
@@ -225,31 +235,3 @@ class _Announcer:
             logger.log_metrics(
                 {f"paceline/{event.kind}": event.new_rate}, self._trainer.global_step
             )
-
-
-def _run_of(trainer: Any) -> Run:
-    batches, most = trainer.num_training_batches, trainer.max_steps
-    epochs = math.inf if trainer.max_epochs in (None, -1) else trainer.max_epochs
-    # `estimated_stepping_batches` knows neither a changing accumulation nor several optimizers.
-    varying = (
-        c for c in trainer.callbacks if isinstance(c, _classes("GradientAccumulationScheduler"))
-    )
-    accumulation = getattr(next(varying, None), "get_accumulate_grad_batches", None)
-
-    def updates_in(epoch: int) -> int:
-        return math.ceil(
-            batches / (accumulation(epoch) if accumulation else trainer.accumulate_grad_batches)
-        )
-
-    total = math.inf if most == -1 else math.ceil(most / max(len(trainer.optimizers), 1))
-    if math.isfinite(batches) and math.isfinite(epochs):
-        total = min(
-            total, sum(map(updates_in, range(epochs))) if accumulation else epochs * updates_in(0)
-        )
-    return Run(
-        total=total if math.isfinite(total) else "Set the Trainer's max_steps",
-        epoch=updates_in(0)
-        if math.isfinite(batches)
-        else "The data has no length: set the Trainer's limit_train_batches to a number of batches",
-        lr=0.0,
-    )

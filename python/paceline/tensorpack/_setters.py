@@ -16,6 +16,8 @@ class ScheduledHyperParamSetter(original.ScheduledHyperParamSetter):
     """Set a value at each knot of `schedule`, and with interp="linear" between them too.
 
     Unlike the original, it resumes without replaying every earlier step, and keeps a scheduled 0.
+
+    >>> callback = ScheduledHyperParamSetter("learning_rate", [(0, 0.1), (30, 0.01)])
     """
 
     def __init__(
@@ -54,7 +56,12 @@ class ScheduledHyperParamSetter(original.ScheduledHyperParamSetter):
 
 
 class HumanHyperParamSetter(original.HumanHyperParamSetter):
-    """Set a value from its `name: value` line in a file, which is read as a `ControlFile`."""
+    """Set a value from its `name: value` line in a file, which is read as a `ControlFile`.
+
+    >>> from tensorpack.utils import logger
+    >>> logger.set_logger_dir("run", "k")
+    >>> callback = HumanHyperParamSetter("learning_rate")  # It reads run/hyper.txt.
+    """
 
     def __init__(self, param: Any, file_name: str = "hyper.txt") -> None:
         super().__init__(param, file_name)

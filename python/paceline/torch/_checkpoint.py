@@ -10,15 +10,21 @@ def read_checkpoint_state(path: str | os.PathLike[str], key: str = "scheduler") 
     That loader goes by the keys of today's state, so it cannot find a state in format version 1.
     Give what this returns to `load_state_dict`. It reads nothing else, and makes no collective. A
     nested key is written with dots, as in "app.scheduler".
-    """
-    import torch.distributed.checkpoint as dcp
 
-    paths = dcp.FileSystemReader(path).read_metadata().planner_data
+    >>> import torch, torch.distributed.checkpoint as dcp
+    >>> scheduler = Scheduler(torch.optim.SGD([torch.zeros(1)]), 0.1)
+    >>> _ = dcp.save({"scheduler": scheduler}, checkpoint_id="saved", no_dist=True)
+    >>> scheduler.load_state_dict(read_checkpoint_state("saved"))
+    """
+    from torch.distributed.checkpoint.filesystem import FileSystemReader
+    from torch.distributed.checkpoint.state_dict_loader import load
+
+    paths = FileSystemReader(path).read_metadata().planner_data
     flat = {name: None for name in paths if name.startswith(f"{key}.")}
     if not flat:
         known = sorted({name.removesuffix(".controller.version") for name in paths} - set(paths))
         raise ValueError(f"the checkpoint has nothing under {key!r}. It has schedulers at: {known}")
-    dcp.load(flat, checkpoint_id=path, no_dist=True)
+    load(flat, checkpoint_id=path, no_dist=True)
     state: dict[Any, Any] = {}
     for name, value in flat.items():
         *parents, last = paths[name][len(paths[name]) - name[len(key) :].count(".") :]

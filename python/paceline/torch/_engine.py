@@ -72,9 +72,16 @@ class Engine:
         if rate is None:
             self._driver.after_step()
             rate = self._driver.controller.rate
+            if not self._driver.has_clear_lane:
+                self._leave_the_short_ways()
         if not (self._are_plain and write_rates(self._optimizers, self._records, rate)):
             self._groups.write()
         return None
+
+    def flush(self) -> None:
+        """Wait for the losses on their way, and act on them. It happens by itself at `total`."""
+        self._driver.flush()
+        self._write()
 
     def observe(self, metric: str, value: Tensor | SupportsFloat | None) -> None:
         """Feed the rules on `metric` now. Every rank must call this: their values are averaged."""

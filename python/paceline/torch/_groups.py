@@ -23,7 +23,7 @@ _OLD_RATIO, _OLD_DECAY = "paceline_ratio", "initial_weight_decay"  # Format vers
 
 
 class Record(list[Any]):
-    """[group, ratio, the rate last written], for the core's `write_rates`, and what else is known."""
+    """[group, ratio, the rate last written] for the core's `write_rates`, and the rest."""
 
     def __init__(self, group: Group) -> None:
         super().__init__([group, None, None])
@@ -194,7 +194,7 @@ class Groups:
             self._has_warned = True
             warnings.warn(
                 "Something else has written the optimizer's rate, such as another scheduler or "
-                f"StochasticWeightAveraging. At step {self._driver.controller.step} and from now on, "
+                f"StochasticWeightAveraging. From step {self._driver.controller.step} on, "
                 "the plan's rate replaces it. Put that change in the plan, or use controller.pin",
                 stacklevel=2,
             )

@@ -7,7 +7,7 @@ import torch
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from paceline._driver import ControlPath, Driver, Plan, Run, stored
+from paceline._driver import ControlPath, Driver, Plan, Run, logger, stored
 from paceline.deadline import Deadline
 from paceline.snapshots import Snapshots
 from paceline.torch._engine import Engine, saved_groups
@@ -16,7 +16,7 @@ from paceline.torch._host import TorchHost
 from paceline.torch._ranks import calls_per_update, is_under_accelerate
 
 
-class Scheduler(Engine, LRScheduler):  # type: ignore[misc]
+class Scheduler(Engine, LRScheduler):
     """Set optimizers' rates from a plan. Call `step(loss)` once after each update.
 
     >>> optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.5)
@@ -70,7 +70,10 @@ class Scheduler(Engine, LRScheduler):  # type: ignore[misc]
             "snapshots": snapshots,
         }
         driver = Driver(plan, TorchHost, control_file=control_file, deadline=deadline, **shared)
-        self._options = shared | {"extra": dict(extra or {}), "schedules": dict(schedules or {})}
+        self._options: dict[str, Any] = shared | {
+            "extra": dict(extra or {}),
+            "schedules": dict(schedules or {}),
+        }
         self._options |= {"total": total, "epoch": epoch}
         groups = Groups(optimizer, driver, self._options["schedules"])
         run, host = (
@@ -84,9 +87,11 @@ class Scheduler(Engine, LRScheduler):  # type: ignore[misc]
         self._first_update_hooks: list[Any] = []
         self._start(None if groups.were_driven else 0, None)
         self._await_first_update()
+        if driver.keeps_snapshots and model is None:
+            logger.warning("With no model=, a Rollback restores no buffers, such as batch norm's")
 
     @property
-    def optimizer(self) -> Any:  # type: ignore[override]
+    def optimizer(self) -> Any:
         return self._optimizers[0]
 
     @optimizer.setter
@@ -107,14 +112,14 @@ class Scheduler(Engine, LRScheduler):  # type: ignore[misc]
     get_last_host_lrs = get_lr  # What torchtitan logs.
 
     @property
-    def last_epoch(self) -> int:  # type: ignore[override]
+    def last_epoch(self) -> int:
         return self.controller.step
 
     @last_epoch.setter
     def last_epoch(self, step: int) -> None:
         if step < 0:  # As SequentialLR makes it, to undo the first step of torch's own schedulers.
             raise TypeError(
-                "a paceline Scheduler cannot be a part of SequentialLR. Join the stages in one plan "
+                "a paceline Scheduler cannot be part of SequentialLR. Join the stages in one plan "
                 "with paceline.chain"
             )
         self.controller.seek(step)
@@ -157,7 +162,7 @@ class Scheduler(Engine, LRScheduler):  # type: ignore[misc]
         self.load_state_dict(state)
 
     def _await_first_update(self) -> None:
-        """The first snapshot waits until then, since the model may be loaded after the scheduler."""
+        """The first snapshot waits until then, since the model may yet be loaded."""
         self._leave_the_short_ways()
         if self._driver.keeps_snapshots and not self._first_update_hooks:
             begin = torch.compiler.disable(lambda *_: self._driver.begin())

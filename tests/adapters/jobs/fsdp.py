@@ -16,7 +16,9 @@ from paceline.torch import Scheduler
 
 rank, size, folder = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), Path(sys.argv[1])
 dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=size)
-PLAN = "Controller(warmup(lr, 5), Rule(Trend(10), Cut(0.7)), Rule(Trend(70, confidence=0.99), Anneal(20)))"
+PLAN = """Controller(
+    warmup(lr, 5), Rule(Trend(10), Cut(0.7)), Rule(Trend(70, confidence=0.99), Anneal(20))
+)"""
 
 
 def train(*, resume):
