@@ -52,7 +52,7 @@ def peaks(tasks: Sequence[Task]) -> Iterator[str]:
     )
     for task in tasks:
         tuned, found = methods.tuned_cosine(task), methods.auto(task)
-        peak = geometric_mean(run.rates[len(run.rates) // 2] for run in found)
+        peak = geometric_mean(run.rates[task.steps * 2 // 5] for run in found)  # Still held.
         losses = [f"{_loss(r):.4g} ± {stdev(run.test for run in r):.2g}" for r in (tuned, found)]
         setting = _name(task), task.optimizer.name, f"{task.steps:,}"
         yield _row(*setting, f"{methods.tuned_peak(task):g}", losses[0], f"{peak:.2g}", losses[1])

@@ -143,6 +143,8 @@ PeakSearch::Outcome PeakSearch::search(const Observation& seen, std::int64_t now
   if (seen.step < fresh_from_ || !(seen.rate > 0)) return {};
   if (!std::isfinite(seen.value)) return take_non_finite(seen.rate, now);
   non_finite_ = 0;
+  // A plateau is slow to show unless the fall before it was seen, and that may end in the climb.
+  if (!steps_ && has_moved_) plateau_.update(seen.value);
 
   if (climb_.open_values() == 0) block_from_ = seen.step;
   climb_.add(seen.rate, seen.value);
