@@ -29,12 +29,13 @@ constexpr double kMostForNoise = 32;  // The losses in a fast decade that noise 
 
 // A loss starts to move less than a decade below rates that do harm, so a decade must take longer
 // than the losses take to come.
-constexpr double kLagsInFastDecade = 1.25, kLagsInSlowDecade = 3;
+constexpr double kLagsInFastDecade = 1.25, kLagsInSlowDecade = 2;
 
 // In standard errors: a fall that slows the climb for now, and one that does so for good.
 constexpr double kHint = 2, kSure = 5;
 
 constexpr double kAboveKnee = 1.25;
+constexpr std::int64_t kLeastSearches = 3;    // The shortest wait for a plateau, in searches.
 constexpr std::int64_t kNonFiniteInARow = 3;  // Fewer are odd batches.
 
 // As shares of the run.
@@ -91,6 +92,10 @@ bool PeakSearch::is_too_short() const {
   return total < kLeastLosses * arrivals_.stride() || real(arrivals_.lag) > kLongestLag * total;
 }
 
+bool PeakSearch::is_lag_costly() const {
+  return steps_ && real(arrivals_.lag) > kCostlyLag * real(*steps_);
+}
+
 double PeakSearch::horizon() const {
   const double full = kFullPace * arrivals_.stride();
   return steps_ ? std::min(real(*steps_), std::sqrt(full * real(*steps_))) : full;
@@ -135,7 +140,7 @@ PeakSearch::Outcome PeakSearch::search(const Observation& seen, std::int64_t now
   }
   if (is_out_of_time(now)) {
     if (!has_moved_) return guess(now, kSafeRate, "the loss did not fall at any rate tried");
-    const double best = climb_.blocks().empty() ? path_.at(real(now)) : climb_.knee();
+    const double best = path_.at(real(now));
     return settle(now, best,
                   "auto: the search ran out of time with the loss still falling, so a rate above " +
                       rate_text(best) + " may do better");
@@ -153,8 +158,7 @@ PeakSearch::Outcome PeakSearch::search(const Observation& seen, std::int64_t now
   climb_.close_block();
 
   Outcome outcome = has_moved_ ? approach(seen.rate, now) : scout(seen.rate, now);
-  const bool is_costly = steps_ && real(arrivals_.lag) > kCostlyLag * real(*steps_);
-  if (is_costly && !told_of_lag_ && outcome.notice.empty()) {
+  if (is_lag_costly() && !told_of_lag_ && outcome.notice.empty()) {
     told_of_lag_ = true;
     outcome.notice = "auto: losses come " + std::to_string(arrivals_.lag) +
                      " steps late, so the search will take much of this short run. A smaller "
@@ -184,10 +188,11 @@ PeakSearch::Outcome PeakSearch::take_non_finite(double rate, std::int64_t now) {
 PeakSearch::Outcome PeakSearch::scout(double rate, std::int64_t now) {
   const double evidence = climb_.evidence_of_fall();
   if (evidence > kSure) {
-    // A fast climb shows a fall late, so the slow one starts lower.
     has_moved_ = true;
     climb_ = {};
-    step_back(now, std::min(rate, path_.at(real(now))) / 2);
+    // A fast climb shows a fall late, so the slow one starts lower. One that late losses have
+    // slowed shows it soon enough, and has no time to spare.
+    if (!is_lag_costly()) step_back(now, std::min(rate, path_.at(real(now))) / 2);
     return climb_on(now, true);
   }
   if (climb_.has_blown_up()) {
@@ -210,6 +215,8 @@ PeakSearch::Outcome PeakSearch::approach(double rate, std::int64_t now) {
 
 PeakSearch::Outcome PeakSearch::await_plateau(const Observation& seen, std::int64_t now) {
   if (seen.step < *settled_at_ || !plateau_.feed(seen).fired) return {};
+  // The bottom of the climb looks like a plateau, until enough of the hold has followed it.
+  if (seen.step / kLeastSearches < *settled_at_) return {};
   cooling_from_ = now;
   return {true, {}, {}};
 }

@@ -62,6 +62,7 @@ class PeakSearch {
   };
 
   bool is_too_short() const;
+  bool is_lag_costly() const;
   double horizon() const;
   double block_length() const;
   double decade_length(bool is_slow) const;
