@@ -218,7 +218,7 @@ def test_a_run_that_was_too_short_searches_once_it_is_extended():
     with pytest.warns(UserWarning, match="too short"):
         train(plan, bowl, 20)
     longer.load_state_dict(plan.state_dict())
-    train(longer, bowl)
+    train(longer, bowl, STEPS - 20)
     assert peaks(longer) == [pytest.approx(found(Bowl()), rel=0.3)]
 
 
