@@ -75,6 +75,7 @@ def test_snapshots_do_not_wait_and_a_rollback_restores_one():
 
 
 def test_under_fp16_lightning_waits_no_more_with_the_callback(tmp_path, recwarn):
+    pytest.importorskip("lightning")
     import test_lightning
 
     class Quiet(test_lightning.Probe):
@@ -96,7 +97,7 @@ def test_under_fp16_lightning_waits_no_more_with_the_callback(tmp_path, recwarn)
 
 
 def test_jax_reads_a_loss_only_once_a_period():
-    import jax
+    jax = pytest.importorskip("jax")
 
     import paceline.jax
 

@@ -13,21 +13,29 @@ import tensorpack_support
 import test_lightning
 import test_transformers
 import torch
+import torch.distributed.checkpoint as dcp
 import torch_support
 from strategies import SHAPES
 from support import ROOT, rates_of
 
 import paceline as pace
+import paceline.jax
 import paceline.keras
 import paceline.tensorpack
 import paceline.torch
 from paceline.logs import CsvLog, last_logged
 
 FROZEN = ROOT / "tests" / "frozen" / "v1"
+V2 = FROZEN.with_name("v2")
 LOSSES = [float(5 - min(step, 3) + step % 2) for step in range(28)]
 SCHEDULE = pace.warmup(pace.sgdr(0.1, 0.01, 40, growth=1.5, peak_decay=0.9), 2, 0.05)
 
 pytestmark = pytest.mark.filterwarnings("error:The (saved plan|run resumes)")
+
+
+@pytest.fixture(params=[FROZEN, V2], ids=["v1", "v2"])
+def frozen(request):
+    return request.param
 
 
 def plan():
@@ -78,9 +86,9 @@ def test_schedule_text():
     assert pace.parse((FROZEN / "schedule.txt").read_text()) == every_block()
 
 
-def test_controller_and_detector_state():
+def test_controller_and_detector_state(frozen):
     saved, restored, unbroken = (
-        json.loads((FROZEN / "states.json").read_text()),
+        json.loads((frozen / "states.json").read_text()),
         busy_controller(0),
         busy_controller(14),
     )
@@ -92,44 +100,44 @@ def test_controller_and_detector_state():
         assert fresh.state_dict() == fed.state_dict()
 
 
-def test_pickles():
-    schedule, controller, fed, event = pickle.loads((FROZEN / "core.pickle").read_bytes())
+def test_pickles(frozen):
+    schedule, controller, fed, event = pickle.loads((frozen / "core.pickle").read_bytes())
     assert (schedule, event[:3]) == (every_block(), busy_controller(14).events[0][:3])
     assert rates_of(controller, LOSSES) == pytest.approx(rates_of(busy_controller(14), LOSSES))
     assert [each.state_dict() for each in fed] == [each.state_dict() for each in fed_detectors()]
 
 
-def test_torch_state_and_pickle():
+def test_torch_state_and_pickle(frozen):
     def build():
         optimizer = torch_support.sgd(0.1, 0.2)
         return optimizer, paceline.torch.Scheduler(optimizer, plan(), sync_every=4)
 
     expected = torch_support.train(*build(), LOSSES)[14:]
     restored = build()
-    for part, state in zip(restored, torch.load(FROZEN / "torch.pt"), strict=True):
+    for part, state in zip(restored, torch.load(frozen / "torch.pt"), strict=True):
         part.load_state_dict(state)
-    for pair in restored, torch.load(FROZEN / "torch.pickle", weights_only=False):
+    for pair in restored, torch.load(frozen / "torch.pickle", weights_only=False):
         assert torch_support.train(*pair, LOSSES[14:]) == pytest.approx(expected)
 
 
 REST = pytest.approx(rates_of(plan(), LOSSES[:14] * 2)[14:], abs=1e-7)
 
 
-def test_a_lightning_checkpoint(tmp_path):
-    resume = FROZEN / "lightning.ckpt"
+def test_a_lightning_checkpoint(frozen, tmp_path):
+    resume = frozen / "lightning.ckpt"
     assert test_lightning.fit(plan(), LOSSES[:14], tmp_path, resume=resume, max_epochs=2)[0] == REST
 
 
-def test_a_transformers_checkpoint(tmp_path):
-    resume = str(FROZEN / "transformers")
+def test_a_transformers_checkpoint(frozen, tmp_path):
+    resume = str(frozen / "transformers")
     assert (
         test_transformers.train(plan(), LOSSES[:14], tmp_path, resume, num_train_epochs=2)[0]
         == REST
     )
 
 
-def test_keras_files():
-    model = keras_support.keras.models.load_model(FROZEN / "callback.keras")
+def test_keras_files(frozen):
+    model = keras_support.keras.models.load_model(frozen / "callback.keras")
     scheduler = paceline.keras.Scheduler(plan())
     assert keras_support.fit(model, LOSSES[:14], scheduler, initial_epoch=1, epochs=2) == REST
     config = json.loads((FROZEN / "keras-schedule.json").read_text())
@@ -137,15 +145,49 @@ def test_keras_files():
     assert (schedule.schedule, schedule.steps) == (SCHEDULE, 100)
 
 
-def test_a_tensorpack_checkpoint():
+def test_a_tensorpack_checkpoint(frozen):
     scheduler = paceline.tensorpack.Scheduler("learning_rate", plan(), loss="cost")
     options = {
         "losses": LOSSES[:14],
         "start": 2,
         "epochs": 2,
-        "checkpoint": str(FROZEN / "model-14"),
+        "checkpoint": str(frozen / "model-14"),
     }
     assert tensorpack_support.train(lambda: [scheduler], **options) == REST
+
+
+def newer_plan():
+    """What version 2 added: a search, the untuned detectors, and more actions."""
+    rules = "Rule(Plateau(), Anneal(99, to=1e-4)), Rule(Spike(), Rewarm(50)), Rule(Divergence(), Rollback())"
+    return pace.parse_plan(f"auto(4000, {rules}, ceiling=0.5)")
+
+
+def test_what_version_2_added():
+    saved = json.loads((V2 / "newer.json").read_text())
+    for name in "searching", "settled":
+        controller = newer_plan()
+        controller.load_state_dict(saved[name])
+        assert controller.state_dict() == saved[name]
+        assert controller.rate == saved[name]["rate"] > 0
+    assert {"peak", "rewarm", "rollback", "scale"} <= {event.kind for event in controller.events}
+    assert repr(pace.parse_plan(saved["text"])) == repr(
+        pickle.loads((V2 / "newer.pickle").read_bytes())
+    )
+
+
+def test_a_distributed_checkpoint_loads_in_place_and_jax_state_loads():
+    optimizer, unbroken = torch_support.sgd(0.1, 0.2), torch_support.sgd(0.1, 0.2)
+    scheduler, twin = (
+        paceline.torch.Scheduler(o, plan(), sync_every=4) for o in (optimizer, unbroken)
+    )
+    dcp.load({"scheduler": scheduler}, checkpoint_id=V2 / "dcp", no_dist=True)
+    expected = torch_support.train(unbroken, twin, LOSSES)[14:]
+    assert torch_support.train(optimizer, scheduler, LOSSES[14:]) == pytest.approx(expected)
+    for_jax = paceline.jax.Scheduler(plan(), sync_every=4)
+    for_jax.load_state_dict(json.loads((V2 / "newer.json").read_text())["jax"])
+    for loss in LOSSES[14:]:
+        for_jax.step(loss)
+    assert for_jax.controller.events == twin.controller.events
 
 
 MORE = FROZEN.with_name("v1-more")  # Written by the same release.
