@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from paceline._arguments import whole
 from paceline._core import Schedule
-from paceline._driver import ScheduleLike, to_schedule
+from paceline._driver import Run, ScheduleLike, to_schedule
 from paceline._extras import needs_extra
 from paceline._text import inert
 
@@ -23,13 +23,19 @@ def plot(
 ) -> "Axes":
     """Draw a schedule, a list of them, or a dict of them by label, over the first `steps` steps.
 
-    Draws on `ax`, or on a new figure, and returns the axes.
+    In a schedule's text, `total` is `steps`. Draws on `ax`, or on a new figure with the legend
+    below the curves, and returns the axes.
     """
+    advice = "A plot knows only its own length, as `total`: write the number"
+    run = Run(total=whole("steps", steps, 1), epoch=advice, lr=advice)
     if isinstance(schedules, Mapping):
-        labelled = [(label, to_schedule(each)) for label, each in schedules.items()]
+        labelled = [(label, to_schedule(each, run)) for label, each in schedules.items()]
     else:
         listed: Any = schedules if isinstance(schedules, list | tuple) else [schedules]
-        labelled = [(repr(each), each) for each in map(to_schedule, listed)]
+        built = [(each, to_schedule(each, run)) for each in listed]
+        labelled = [
+            (given if isinstance(given, str) else repr(each), each) for given, each in built
+        ]
     curves = [(label, outline(each, steps, 2000)) for label, each in labelled]
     if ax is None:
         with needs_extra("plot"):
@@ -37,11 +43,26 @@ def plot(
 
         ax = pyplot.figure(figsize=(8, 4), layout="constrained").add_subplot()
     for label, curve in curves:
-        ax.plot(*curve, label=inert(label, 70).replace("$", r"\$"))
+        ax.plot(*curve, label=plain(label, 90))
     ax.set(xlabel="step", ylabel="learning rate")
-    if curves:
-        ax.legend(loc="upper right", fontsize="small")
+    # Without a layout engine, a legend outside the axes would fall off the figure.
+    if curves and ax.figure.get_constrained_layout():
+        ax.legend(
+            loc="upper center",
+            bbox_to_anchor=(0.5, 0),
+            borderaxespad=4.5,
+            fontsize="small",
+            frameon=False,
+        )
+    elif curves:
+        ax.legend(loc="best", fontsize="small")
     return ax
+
+
+def plain(text: object, most: int = 70) -> str:
+    """`text` as a label that matplotlib neither reads as a formula nor hides from a legend."""
+    shown = inert(text, most).replace("$", r"\$")
+    return f" {shown}" if shown.startswith("_") else shown
 
 
 def outline(schedule: Schedule, steps: int, columns: int) -> tuple[list[float], list[float]]:

@@ -9,29 +9,13 @@ import matplotlib.figure
 import matplotlib.image
 import numpy as np
 import pytest
-from click.testing import CliRunner
+from commands import cli, facts, write
 from pytest import approx
 
 import paceline as pace
-from paceline.cli._commands import paceline
 
 
-def cli(*arguments, status=0):
-    result = CliRunner().invoke(paceline, [str(each) for each in arguments], catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
-
-
-def write(path, header, *columns):
-    path.write_text(
-        header
-        + "\n"
-        + "".join(",".join(map(str, row)) + "\n" for row in zip(*columns, strict=True))
-    )
-    return path
-
-
-@pytest.mark.parametrize("command", [[], ["show"], ["replay"], ["check"]])
+@pytest.mark.parametrize("command", [[], ["report"], ["show"], ["replay"], ["check"]])
 def test_help_has_examples(command):
     assert "Example" in cli(*command, "--help").stdout
 
@@ -58,6 +42,26 @@ def test_show_writes_files_and_check_reads_its_csv(tmp_path):
     assert matplotlib.image.imread(tmp_path / "out.png").std() > 0
     assert "<svg" in (tmp_path / "out.SVG").read_text()
     assert "offset 0" in cli("check", tmp_path / "out.csv", "sgdr(0.1, 0, 5)").stdout
+
+
+def test_show_draws_several_schedules_with_total_as_its_steps(tmp_path):
+    texts = "linear(1, 0, total)", "Controller(multistep(lr, [epoch]), Rule(Plateau(), Stop()))"
+    arguments = "show", *texts, "--steps", 4, "--lr", 2, "--epoch", 3
+    first, second, *drawn = cli(*arguments).stdout.splitlines()
+    assert (first, second) == (f"* {texts[0]}", f"o {texts[1]}")
+    assert {"*", "o"} <= set("".join(drawn))
+    cli(*arguments, "-o", tmp_path / "out.csv")
+    rows = "step,lr_1,lr_2 0,1.0,2.0 1,0.75,2.0 2,0.5,2.0 3,0.25,0.2"
+    assert (tmp_path / "out.csv").read_text().split() == rows.split()
+
+
+def test_check_takes_a_plan_and_fills_its_names_from_the_log(tmp_path):
+    log = write(tmp_path / "log", "step,lr", range(5), [0.8, 0.6, 0.4, 0.2, 0])
+    plan = "Controller(linear(lr, 0, total), Rule(NonFinite(), Stop()))"
+    assert facts("check", log, plan)["match"]
+    cli("check", log, plan, "--total", 8, status=1)
+    cli("check", log, plan, "--lr", 2, status=1)
+    cli("check", log, "linear(lr, 0, 2 * epoch)", "--epoch", 2)
 
 
 def test_plot_draws_several_schedules_and_keeps_every_peak():
@@ -197,6 +201,13 @@ def test_check_goes_by_the_printed_precision(tmp_path, printed, near, far):
         (["replay", "log", "--metric", "x"], r"It has: \x1b[2J[bold]"),
         (["replay", "log"], "at least 3 finite values"),
         (["check", "log", "0.1"], "--column"),
+        (["show", "lr", "--steps", 5], "Give it one with --lr"),
+        (["show", "epoch", "--steps", 5, "--epoch", "nan"], "--epoch must be"),
+        (["show", "auto(total)", "--steps", 5], "no schedule until it has run"),
+        (["show", *"1" * 11, "--steps", 5], "at most 10 schedules"),
+        (["report", "log"], "at least 2 finite values"),
+        (["report", "log", "--metric", "x"], "log: the log has no series 'x'"),
+        (["report", "log", "--column", "x"], "no series 'x'"),
         (["replay", "log", "--pattern", "(?P<a>"], "not a regular expression"),
     ],
 )

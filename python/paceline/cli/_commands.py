@@ -1,18 +1,33 @@
 """The commands and their arguments."""
 
+import itertools
 import warnings
 from pathlib import Path
 from typing import Any
 
 import click
 
-from paceline import __version__, parse
+from paceline import __version__, logs
+from paceline._arguments import positive, whole
 from paceline._core import MAX_WINDOW
 from paceline._text import inert
-from paceline.cli import _pictures, _reports
+from paceline.cli import (
+    _check_output,
+    _replay_output,
+    _replay_pictures,
+    _report_output,
+    _report_pictures,
+    _show_output,
+)
+from paceline.cli._plans import Names, plan_from, schedule_from
+from paceline.cli._wording import printable
 from paceline.logs import Log, read
 from paceline.logs._analysis import check as _check
+from paceline.logs._analysis import curves
 from paceline.logs._analysis import replay as _replay
+from paceline.logs._analysis.curves import Mode
+from paceline.logs._analysis.plan_replay import replay_plan
+from paceline.logs._log import Unit
 from paceline.logs._readers.formats import files_at
 
 _LONG_FILE_BYTES = 5_000_000
@@ -55,10 +70,11 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="paceline %(version)s")
 def paceline() -> None:
-    """See what a schedule or a plateau rule will do, before spending GPU hours on it.
+    """See what happened in a run, and what a schedule or a rule would do in the next.
 
     \b
     Examples:
+      paceline report train.log
       paceline show "sgdr(0.1, 1e-4, 50)" --steps 750
       paceline replay train.log --window 500 1000
       paceline check metrics.csv "cosine(3e-4, 0, 10000, warmup=500)"
@@ -74,29 +90,104 @@ _pattern_option = click.option(
     "the series, such as '(?P<step>[0-9]+): (?P<loss>[^ ,]+)'.",
 )
 _output_path = click.Path(dir_okay=False, path_type=Path)
+_metric_option = click.option(
+    "--metric", metavar="NAME", help="The series to watch. Default: the training loss."
+)
+_mode_option = click.option(
+    "--mode",
+    type=click.Choice(["min", "max"]),
+    help="Whether lower or higher is better. Default: judged by the metric's name.",
+)
+_column_option = click.option(
+    "--column", metavar="NAME", help="The logged rate. Default: found by its name."
+)
+_total_option = click.option(
+    "--total", type=float, metavar="N", help="A plan's `total`. Default: the log's last step."
+)
+_epoch_option = click.option(
+    "--epoch", type=float, metavar="N", help="A plan's `epoch`: the steps in an epoch."
+)
+_logged_lr_option = click.option(
+    "--lr", type=float, metavar="RATE", help="A plan's `lr`. Default: the highest logged rate."
+)
 
 
 @paceline.command(cls=_Command)
-@click.argument("schedule")
-@click.option("--steps", type=float, required=True, metavar="N", help="Show steps 0 to N - 1.")
-@click.option("-o", "--output", type=_output_path, help="Write a .png, .svg or .csv file.")
-def show(schedule: str, steps: int, output: Path | None) -> None:
-    """Plot a schedule in the terminal, or write it to a file.
+@click.argument("log", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@_metric_option
+@_mode_option
+@_column_option
+@_json_option
+@click.option("-o", "--output", type=_output_path, help="Plot the run, as .png or .svg.")
+@_pattern_option
+def report(
+    log: tuple[Path, ...],
+    metric: str | None,
+    mode: Mode | None,
+    column: str | None,
+    as_json: bool,
+    output: Path | None,
+    pattern: str | None,
+) -> None:
+    """Say whether a run is falling, flat or diverged, where it was best, and what its schedule was.
+
+    Several logs are compared in one table and one picture.
 
     \b
     Examples:
-      paceline show "cosine(3e-4, 0, 10000, warmup=500)" --steps 10000
+      paceline report train.log
+      paceline report runs/a runs/b -o runs.png
+    """
+    reports = {}
+    for label, path in _labelled(log, whole_paths=as_json).items():
+        logged = _read(path, pattern)
+        try:
+            reports[label] = logs.report(logged, metric=metric, mode=mode, rate=column)
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from None
+    if output is not None:
+        _report_pictures.save(reports, output)
+    click.echo(printable((_report_output.as_json if as_json else _report_output.as_text)(reports)))
+
+
+@paceline.command(cls=_Command)
+@click.argument("schedule", nargs=-1, required=True)
+@click.option(
+    "--steps",
+    type=float,
+    required=True,
+    metavar="N",
+    help="Show steps 0 to N - 1. A plan's `total` is N.",
+)
+@click.option("-o", "--output", type=_output_path, help="Write a .png, .svg or .csv file.")
+@_epoch_option
+@click.option("--lr", type=float, metavar="RATE", help="A plan's `lr`.")
+def show(
+    schedule: tuple[str, ...],
+    steps: int,
+    output: Path | None,
+    epoch: float | None,
+    lr: float | None,
+) -> None:
+    """Plot schedules, or those of whole plans, in the terminal or in a file.
+
+    \b
+    Examples:
+      paceline show "cosine(3e-4, 0, total, warmup=500)" "linear(3e-4, 0, total)" --steps 10000
       paceline show "0.1 ** (1 + step // 30)" --steps 90 -o rates.csv
     """
+    names = Names(count := whole("steps", steps, 1), epoch, lr)
+    schedules = [(" ".join(text.split()), schedule_from(text, names)) for text in schedule]
     if output is None:
-        click.echo(_pictures.schedule_as_text(parse(schedule), steps))
+        click.echo(_show_output.as_text(schedules, count))
     else:
-        _pictures.save_schedule(parse(schedule), steps, output)
+        _show_output.save(schedules, count, output)
 
 
 @paceline.command(cls=_Command)
 @_log_argument
-@click.option("--metric", metavar="NAME", help="The series to watch. Default: the training loss.")
+@_metric_option
+@_mode_option
 @click.option(
     "--window",
     "windows",
@@ -105,18 +196,27 @@ def show(schedule: str, steps: int, output: Path | None) -> None:
     metavar="N ...",
     help="The windows to try, in logged values. Default: a sweep.",
 )
+@click.option("--plan", metavar="TEXT", help="Run this plan's rules over the log.")
+@_total_option
+@_epoch_option
+@_logged_lr_option
 @_json_option
 @click.option("-o", "--output", type=_output_path, help="Plot the curve, as .png or .svg.")
 @_pattern_option
 def replay(
     log: Path,
     metric: str | None,
+    mode: Mode | None,
     windows: tuple[int, ...],
+    plan: str | None,
+    total: float | None,
+    epoch: float | None,
+    lr: float | None,
     as_json: bool,
     output: Path | None,
     pattern: str | None,
 ) -> None:
-    """Show when a Trend rule would have fired on a logged loss, and suggest a window.
+    """Show when a plan's rules would have fired on a log, or suggest a window for a Trend.
 
     A replay shows when a rule would fire, not how training would have gone after a cut.
 
@@ -124,24 +224,48 @@ def replay(
     Examples:
       paceline replay train.log
       paceline replay runs/today --metric val_loss --window 5 10 -o replay.png
+      paceline replay train.log --plan "Controller(0.1, Rule(Plateau(), Cut(0.1)))"
     """
     logged = _read(log, pattern)
-    name = _choose(logged, metric, logged.training_loss, "the training loss", "--metric")
-    steps, losses = logged.series(name)
-    result = _replay.replay(steps, losses, windows or _replay.default_windows(len(losses)))
-    if output is not None:
-        _pictures.save_replay(name, steps, losses, result, output)
-    report = _reports.replay_as_json if as_json else _reports.replay_as_text
-    click.echo(report(name, len(losses), result))
+    name = curves.choose(logged, metric, logged.training_loss, "the training loss", "--metric")
+    curve, rate = curves.curve_of(logged, name, mode), curves.rate_curve(logged)
+    sizes = windows or _replay.default_windows(len(curve.values))
+    result = _replay.replay(curve, sizes, curves.rates_along(logged, rate, curve))
+    planned = None
+    if plan is not None:
+        names = Names(total, epoch, lr).otherwise(_logged_names(logged, curve.unit, rate))
+        length = None if epoch is None else positive("--epoch", epoch)
+        planned = replay_plan(logged, curve, plan_from(plan, names), length)
+    if output is not None and planned is not None:
+        _replay_pictures.save_plan(curve, result, planned, output)
+    elif output is not None:
+        _replay_pictures.save_windows(curve, result, output)
+    if as_json:
+        click.echo(_replay_output.as_json(curve, result, planned))
+    else:
+        sweep = planned is None or bool(windows)
+        click.echo(printable(_replay_output.as_text(curve, result, planned, sweep=sweep)))
 
 
 @paceline.command(cls=_Command)
 @_log_argument
 @click.argument("schedule")
-@click.option("--column", metavar="NAME", help="The logged rate. Default: found by its name.")
+@_column_option
+@_total_option
+@_epoch_option
+@_logged_lr_option
 @_json_option
 @_pattern_option
-def check(log: Path, schedule: str, column: str | None, as_json: bool, pattern: str | None) -> None:
+def check(
+    log: Path,
+    schedule: str,
+    column: str | None,
+    total: float | None,
+    epoch: float | None,
+    lr: float | None,
+    as_json: bool,
+    pattern: str | None,
+) -> None:
     """Compare the logged learning rate with a schedule, at step offsets of 0, -1 and +1.
 
     Exits with 0 if they match, 1 if they differ, and 2 for bad input.
@@ -150,14 +274,32 @@ def check(log: Path, schedule: str, column: str | None, as_json: bool, pattern: 
     Example:
       paceline check trainer_state.json "linear(5e-5, 0, 12078)"
     """
-    expected, logged = parse(schedule), _read(log, pattern)
-    name = _choose(logged, column, logged.rate, "the learning rate", "--column")
+    logged = _read(log, pattern)
+    name = curves.choose(logged, column, logged.rate, "the learning rate", "--column")
     rates = logged._find(name)
-    verdict = _check.check(rates, expected)
-    report = _reports.check_as_json if as_json else _reports.check_as_text
-    click.echo(report(name, len(rates.values), verdict))
+    known = _logged_names(logged, rates.unit, curves.rate_curve(logged, name))
+    verdict = _check.check(rates, schedule_from(schedule, Names(total, epoch, lr).otherwise(known)))
+    describe = _check_output.as_json if as_json else _check_output.as_text
+    click.echo(printable(describe(name, len(rates.values), verdict)))
     if verdict.first_difference is not None:
         raise SystemExit(1)
+
+
+def _logged_names(log: Log, unit: Unit, rate: curves.Curve | None) -> Names:
+    return Names(
+        total=curves.last_step(log, unit) or None,
+        epoch=1 if unit == "epochs" else None,
+        lr=None if rate is None else float(rate.values.max()),
+    )
+
+
+def _labelled(paths: tuple[Path, ...], *, whole_paths: bool) -> dict[str, Path]:
+    """Each by what tells it from the others: its path, less the folders that all share."""
+    if whole_paths:
+        return {str(path): path for path in paths}
+    levels = zip(*(path.parts[:-1] for path in paths), strict=False)
+    shared = len(list(itertools.takewhile(lambda folders: len(set(folders)) == 1, levels)))
+    return {str(Path(*path.parts[shared:])): path for path in paths}
 
 
 def _read(path: Path, pattern: str | None) -> Log:
@@ -170,12 +312,3 @@ def _read(path: Path, pattern: str | None) -> Log:
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Reading", total=size)
         return read(path, pattern=pattern, progress=lambda done: bar.update(task, completed=done))
-
-
-def _choose(log: Log, given: str | None, likely: str | None, what: str, option: str) -> str:
-    if given is not None:
-        return log._spelling_of(given)
-    if likely is None:
-        choices = log._choices(f"Choose one with {option}")
-        raise ValueError(f"cannot tell which series is {what}. {choices}")
-    return likely

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from paceline._core import Schedule
 from paceline.logs._log import Series
 
-_OFFSETS = (0, -1, 1)
+OFFSETS = (0, -1, 1)
 _UNITS = 0.6  # Of the last printed digit: a half for rounding, and a little for the trainer's own.
 _FLOAT32 = 2.0**-22  # Many trainers work out the rate in float32.
 
@@ -27,17 +27,15 @@ class Verdict(NamedTuple):
 
 def check(rates: Series, schedule: Schedule) -> Verdict:
     """The first offset that fits, or else the one that fits for longest."""
-    tolerance = _UNITS * _last_digit(rates)
     best, furthest = Verdict(0, None), -1
-    for offset in _OFFSETS:
+    for offset in OFFSETS:
         try:
             expected = schedule(np.maximum(rates.steps + offset, 0))
         except ValueError:  # The schedule has no value at some step.
-            if offset == _OFFSETS[-1] and furthest < 0:
+            if offset == OFFSETS[-1] and furthest < 0:
                 raise
             continue
-        slack = _FLOAT32 * (np.abs(expected) + np.abs(expected).max() / 4)
-        wrong = np.flatnonzero(~(np.abs(rates.values - expected) <= tolerance + slack))
+        wrong = np.flatnonzero(~(np.abs(rates.values - expected) <= tolerances(rates, expected)))
         if not len(wrong):
             return Verdict(offset, None)
         if (i := wrong[0]) > furthest:
@@ -46,6 +44,12 @@ def check(rates: Series, schedule: Schedule) -> Verdict:
             )
             best, furthest = Verdict(offset, difference), i
     return best
+
+
+def tolerances(rates: Series, expected: NDArray[np.float64]) -> NDArray[np.float64]:
+    """How far each logged value may be from what is expected."""
+    slack = _FLOAT32 * (np.abs(expected) + np.abs(expected).max() / 4)
+    return np.asarray(_UNITS * _last_digit(rates) + slack)
 
 
 def _last_digit(rates: Series) -> NDArray[np.float64]:

@@ -1,0 +1,214 @@
+"""The results of `report`, as text and as JSON."""
+
+import dataclasses
+
+from paceline._text import inert
+from paceline.cli._wording import (
+    noun,
+    number,
+    paragraph,
+    percent,
+    place,
+    places,
+    strict_json,
+    table,
+)
+from paceline.logs import Report
+from paceline.logs._analysis.curves import DECAYED
+from paceline.logs._analysis.recognition import ROUGHLY
+
+_INDENT = 12
+
+
+def as_json(reports: dict[str, Report]) -> str:
+    names = [each.name for each in dataclasses.fields(Report) if not each.name.startswith("_")]
+    facts = [
+        {"log": log, **{name: getattr(found, name) for name in names}}
+        for log, found in reports.items()
+    ]
+    return strict_json(facts[0] if len(facts) == 1 else facts)
+
+
+def as_text(reports: dict[str, Report]) -> str:
+    if len(reports) > 1:
+        return _comparison(reports)
+    [(log, found)] = reports.items()
+    answers = {
+        "Verdict": _verdict(found),
+        "Spikes": _spikes(found),
+        "Non-finite": _nonfinite(found),
+        "Validation": _validation(found),
+    }
+    opening = (
+        f"{inert(log, 200)}: {found.count:,} values of {inert(found.metric)!r}, up to "
+        f"{place(found.last_step, found.unit)}." + " Higher is better." * (found.mode == "max")
+    )
+    lines = [paragraph(text, label.ljust(_INDENT)) for label, text in answers.items()]
+    return "\n".join([paragraph(opening), "", *lines, *_schedule(found)])
+
+
+def _verdict(found: Report) -> str:
+    if found.diverged_at is not None or (pace := found.pace) is None:
+        onset, found_at, _ = found.divergences[-1]
+        return (
+            f"Diverged at {place(onset, found.unit)} and did not recover. It ends at "
+            f"{found.last_value:.4g}. "
+            + (
+                "The log ends before a rule would have been sure."
+                if found_at is None
+                else f"Divergence() fires at {place(found_at, found.unit)}."
+            )
+        )
+    level, since = f"{found.last_value:.4g}", place(pace.since, found.unit)
+    moved = f"{'risen' if pace.change > 0 else 'fallen'} by {abs(pace.change):.2g} since {since}"
+    if found.verdict == "falling":
+        span = 10 ** max(len(f"{found.last_step - pace.since:.0f}") - 1, 0)
+        each = f"every {span:,} {found.unit}" if span > 1 else f"each {noun(found.unit)}"
+        text = (
+            f"Still {'falling' if found.mode == 'min' else 'rising'}, at {level}. It has {moved}, "
+            f"or {abs(pace.per_step) * span:.2g} {each}."
+        )
+        if found.plateaus:
+            text += f" Plateau() fires at {places(found.plateaus, found.unit)}, but it improved."
+        if found.rate_share is not None and found.rate_share < DECAYED:
+            text += (
+                f" The rate has decayed to {percent(found.rate_share)} of its peak, so any "
+                "levelling off at the end reflects the schedule."
+            )
+        return text
+    is_worsening = pace.is_clear and (pace.change > 0) == (found.mode == "min")
+    text = (
+        f"No longer improving, at {level}: it has {moved}."
+        if is_worsening
+        else f"Flat, at {level}."
+    )
+    if found.plateau_at is not None:
+        text += f" Plateau() fires at {place(found.plateau_at, found.unit)}."
+    elif not is_worsening:
+        text += f" No trend stands out from the noise since {since}, but Plateau() is not yet sure."
+    if found.rate_share is not None and not is_worsening:
+        share = percent(found.rate_share)
+        text += (
+            f" The schedule explains this: the rate had already decayed to {share} of its peak."
+            if found.schedule_explains_plateau
+            else f" The rate was still {share} of its peak, so a lower one may gain more."
+        )
+    return text
+
+
+def _spikes(found: Report) -> str:
+    text = f"At {places(found.spikes, found.unit)}." if found.spikes else "None."
+    if setbacks := [each.onset for each in found.divergences if each.recovered]:
+        text = (text if found.spikes else "No brief ones.") + (
+            f" Longer setbacks, on which Divergence() fires, began at "
+            f"{places(setbacks, found.unit)}. The run came back."
+        )
+    return text
+
+
+def _nonfinite(found: Report) -> str:
+    if found.first_nonfinite is None:
+        return "None."
+    where = place(found.first_nonfinite, found.unit)
+    return (
+        f"One, at {where}." if found.nonfinite == 1 else f"{found.nonfinite:,}, first at {where}."
+    )
+
+
+def _validation(found: Report) -> str:
+    if (best := found.best) is None:
+        return "None was found in the log."
+    text = f"The best {inert(best.metric)!r} is {best.value:.5g}, at {place(best.step, best.unit)}"
+    if best.last == best.value:
+        return f"{text}, and so is the latest." if _was_earlier(found) else f"{text}, the latest."
+    text += f". The latest is {best.last:.5g}"
+    if found.overfitted:
+        return f"{text}, so the run has overfitted since."
+    return f"{text}." if found.verdict == "diverged" else f"{text}: no clear overfitting."
+
+
+def _was_earlier(found: Report) -> bool:
+    return bool(found.best and found._validation and found.best.step < found._validation.step(-1))
+
+
+def _schedule(found: Report) -> list[str]:
+    """A recipe has a line to itself and is never wrapped, so that it can be copied."""
+    label, indent = "Schedule".ljust(_INDENT), " " * _INDENT
+    if found._rate is None:
+        return [paragraph("No learning rate was found. If one is logged, give --column.", label)]
+    unit = found._rate.unit
+    note = [] if unit == "steps" else [f"{indent}Its steps are {unit}, as in the log."]
+    if found.schedule is not None:
+        return [label + found.schedule, *note]
+    if (nearest := found.nearest_schedule) is None:
+        low, high = found._rate.values.min(), found._rate.values.max()
+        return [paragraph(f"No recipe fits the rates, which span {low:.3g} to {high:.3g}.", label)]
+    if nearest.leaves_at is None:
+        remark = f"No recipe fits exactly. This one is within {percent(ROUGHLY)} of the peak."
+    else:
+        remark = (
+            f"The rates leave it at {place(nearest.leaves_at, unit)}, where the log has "
+            f"{nearest.logged:.6g} and the schedule {nearest.expected:.6g}."
+        )
+    return [label + nearest.text, paragraph(remark, indent), *note]
+
+
+def _comparison(reports: dict[str, Report]) -> str:
+    """The recipes are too long for a column, so they follow the table."""
+    headings = ["log", "verdict", "metric", "last", "spikes", "non-finite", "best validation"]
+    rows = [
+        [
+            inert(log, 200),
+            _brief_verdict(found),
+            inert(found.metric, 30),
+            f"{found.last_value:.4g}",
+            f"{len(found.spikes):,}",
+            f"{found.nonfinite:,}",
+            _brief_best(found),
+        ]
+        for log, found in reports.items()
+    ]
+    if len(metrics := {row[2] for row in rows}) == 1:
+        headings[3] = f"last {metrics.pop()}"
+        for row in headings, *rows:
+            del row[2]
+    width = max(len(row[0]) for row in rows)
+    recipes = [
+        f"{row[0].ljust(width)}  {text}"
+        for row, found in zip(rows, reports.values(), strict=True)
+        if (text := _brief_schedule(found))
+    ]
+    return "\n".join(
+        [
+            table(headings, rows, left=len(headings) - 4),
+            *(["", "Schedules"] * bool(recipes)),
+            *recipes,
+        ]
+    )
+
+
+def _brief_verdict(found: Report) -> str:
+    if found.verdict == "falling":
+        return "falling" if found.mode == "min" else "rising"
+    step = found.plateau_at if found.diverged_at is None else found.diverged_at
+    text = found.verdict if step is None else f"{found.verdict} at {_brief_place(step, found.unit)}"
+    return text + " (rate decayed)" * found.schedule_explains_plateau
+
+
+def _brief_best(found: Report) -> str:
+    if (best := found.best) is None:
+        return ""
+    where = _brief_place(best.step, best.unit)
+    return f"{best.value:.4g} at {where}" + ", overfitted" * found.overfitted
+
+
+def _brief_place(step: float, unit: str) -> str:
+    return "epoch " * (unit == "epochs") + number(step)
+
+
+def _brief_schedule(found: Report) -> str | None:
+    if (nearest := found.nearest_schedule) is None:
+        return found.schedule
+    if nearest.leaves_at is None:
+        return f"roughly {nearest.text}"
+    return f"{nearest.text}, until {number(nearest.leaves_at)}"

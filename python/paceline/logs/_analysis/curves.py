@@ -1,0 +1,117 @@
+"""Choosing the series to analyse, and placing others on its steps."""
+
+import warnings
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paceline._arguments import one_of
+from paceline._core import higher_is_better
+from paceline._text import inert
+from paceline.logs._log import Log, Unit
+from paceline.logs._names import epochs_among
+
+Mode = Literal["min", "max"]
+
+# A rate below this share of its peak has decayed. The usual floor, a tenth, is well within it.
+DECAYED = 0.15
+
+
+class Curve(NamedTuple):
+    name: str
+    steps: NDArray[Any]
+    values: NDArray[np.float64]
+    unit: Unit
+    mode: Mode
+
+    @property
+    def sign(self) -> int:
+        """The factor that makes lower better."""
+        return 1 if self.mode == "min" else -1
+
+    def step(self, index: int) -> float:
+        step: float = self.steps[index].item()
+        return step
+
+    def finite(self) -> "Curve":
+        kept = np.isfinite(self.values)
+        return self._replace(steps=self.steps[kept], values=self.values[kept])
+
+
+def choose(log: Log, given: str | None, likely: str | None, what: str, option: str) -> str:
+    if given is not None:
+        return log._spelling_of(given)
+    if likely is None:
+        choices = log._choices(f"Choose one with {option}")
+        raise ValueError(f"cannot tell which series is {what}. {choices}")
+    return likely
+
+
+def curve_of(log: Log, name: str, mode: Mode | None = None) -> Curve:
+    if mode is None:
+        mode = "max" if higher_is_better(name.encode(errors="replace").decode()) else "min"
+    one_of("mode", mode, "min", "max")
+    return Curve(name, *log.series(name), log.unit(name), mode)
+
+
+def side_curve(log: Log, name: str | None) -> Curve | None:
+    """Its finite values. Nobody asked for it by name, so trouble in it costs only a warning."""
+    if name is None:
+        return None
+    try:
+        curve = curve_of(log, name).finite()
+    except ValueError as error:
+        warnings.warn(f"{inert(name)!r} is left out: {error}", stacklevel=3)
+        return None
+    return curve if len(curve.values) else None
+
+
+def rate_curve(log: Log, name: str | None = None) -> Curve | None:
+    """A bare column could be a rate, but here it is the loss."""
+    if name is not None:
+        return side_curve(log, log._spelling_of(name))
+    return side_curve(log, None if log.rate == log.training_loss else log.rate)
+
+
+def last_step(log: Log, unit: Unit) -> float:
+    """Of all the series in that unit, since a closing evaluation may follow the last loss."""
+    ends = [each.steps[-1:] for each in log._series.values() if each.unit == unit]
+    return float(np.concatenate(ends).max(initial=0))
+
+
+def steps_beside(
+    log: Log, other: Curve, main: Curve, epoch: float | None = None
+) -> NDArray[Any] | None:
+    """The other's steps in the unit of the main curve, or None if nothing relates the two."""
+    if other.unit == main.unit:
+        return other.steps
+    if (other.unit, main.unit) != ("epochs", "steps"):
+        return None
+    if epoch is not None:
+        # A value comes at the end of its epoch, whether they are counted from 0 or from 1.
+        return np.asarray((other.steps + (other.steps[0] == 0)) * epoch)
+    for name in epochs_among(log.names):
+        counter = log._series[name]
+        if counter.unit == "steps" and len(counter.steps) and np.all(np.diff(counter.values) >= 0):
+            return counter.steps[latest(counter.values, other.steps)]
+    return None
+
+
+def spread_over(other: Curve, main: Curve) -> NDArray[Any]:
+    """Steps of the main curve for values that are only known to have come at even intervals."""
+    count = len(other.steps)
+    return main.steps[(np.arange(1, count + 1) * len(main.steps) - 1) // count]
+
+
+def rates_along(log: Log, rate: Curve | None, main: Curve) -> NDArray[np.float64] | None:
+    """The rate in use at each value of the main curve, as a share of its peak."""
+    if rate is None or rate.values.max() <= 0 or (steps := steps_beside(log, rate, main)) is None:
+        return None
+    shares = np.maximum(rate.values, 0) / rate.values.max()
+    return np.asarray(shares[latest(steps, main.steps)])
+
+
+def latest(steps: NDArray[Any], wanted: NDArray[Any]) -> NDArray[np.intp]:
+    """For each wanted step, the index of the last of `steps` that is no later, or else 0."""
+    return np.maximum(np.searchsorted(steps, wanted, side="right") - 1, 0)

@@ -1,0 +1,97 @@
+"""What a plan's rules would have done, had they been given a log's values."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paceline._core import Controller, Reins
+from paceline._text import inert
+from paceline.logs._analysis import curves
+from paceline.logs._analysis.curves import Curve
+from paceline.logs._log import Log
+
+
+class Happening(NamedTuple):
+    """An event of the controller's, at the logged step of the value that caused it."""
+
+    step: float
+    kind: str
+    metric: str | None
+    value: float | None
+    old_rate: float
+    new_rate: float
+
+
+class PlanReplay(NamedTuple):
+    events: list[Happening]
+    rates: tuple[NDArray[Any], NDArray[np.float64]]  # The plan's, up to where it stops.
+    others: list[Curve]  # The other series that it watched, on the main curve's steps.
+
+
+def replay_plan(log: Log, main: Curve, plan: Controller, epoch: float | None) -> PlanReplay:
+    """The main curve stands for "loss". Each value is given at its logged step."""
+    _warn_of_misfits(plan, main)
+    watched = {name: _placed(log, name, main, epoch) for name in plan.metrics if name != "loss"}
+    sources = {"loss": main, **watched}
+    names = [name for name, curve in sources.items() for _ in curve.steps]
+    steps = np.concatenate([curve.steps for curve in sources.values()])
+    values = np.concatenate([curve.values for curve in sources.values()]).tolist()
+    order = np.argsort(steps, kind="stable")  # On one step, the loss comes before an evaluation.
+
+    reins, events, rates = Reins(plan), [], []
+    for i, step in zip(order.tolist(), steps[order].tolist(), strict=True):
+        reins.seek(max(int(step), 0))
+        if not plan.stopped and names[i] == "loss":
+            reins.step(values[i], 0)
+        elif not plan.stopped:
+            plan.observe(names[i], values[i])
+        rates.append(plan.rate)
+        if reins.has_news:
+            plan.take_rollback()  # A log has no weights to restore, and goes on as it went.
+            events += [Happening(step, *event[1:]) for event in reins.take_events()]
+            for notice in reins.take_notices():
+                warnings.warn(notice, stacklevel=2)
+        if plan.stopped:
+            break
+    planned = steps[order][: len(rates)], np.array(rates)
+    return PlanReplay(events, planned, [c for c in watched.values() if c.name != main.name])
+
+
+def _placed(log: Log, name: str, main: Curve, epoch: float | None) -> Curve:
+    try:
+        curve = curves.curve_of(log, log._spelling_of(name))
+    except ValueError as error:
+        raise ValueError(f"a rule watches {inert(name)!r}, but {error}") from None
+    if (steps := curves.steps_beside(log, curve, main, epoch)) is None:
+        warnings.warn(
+            f"{inert(curve.name)!r} counts {curve.unit} and {inert(main.name)!r} counts "
+            f"{main.unit}, so its values are spread evenly over the run"
+            + (". Give --epoch to place them" if curve.unit == "epochs" else ""),
+            stacklevel=3,
+        )
+        steps = curves.spread_over(curve, main)
+    return curve._replace(steps=steps, unit=main.unit)
+
+
+def _warn_of_misfits(plan: Controller, main: Curve) -> None:
+    if is_search(plan):
+        warnings.warn(
+            "auto looks for its peak in how the loss answers its own rates, which a log cannot "
+            "show. The peak in this replay means little",
+            stacklevel=3,
+        )
+    for rule in plan.rules:
+        if rule.metric == "loss" and getattr(rule.detector, "mode", main.mode) != main.mode:
+            warnings.warn(
+                f"{'higher' if main.mode == 'max' else 'lower'} is better for "
+                f"{inert(main.name)!r}, but {inert(repr(rule), 200)} takes the opposite. Give its "
+                f"detector mode={main.mode!r}",
+                stacklevel=3,
+            )
+
+
+def is_search(plan: Controller) -> bool:
+    """Whether its schedule is only found as it runs."""
+    return repr(plan).startswith("auto(")

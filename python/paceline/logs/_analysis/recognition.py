@@ -1,0 +1,77 @@
+"""Which schedule logged rates follow, or where they leave it."""
+
+import warnings
+from collections.abc import Iterator
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from paceline.logs._analysis.check import check, tolerances
+from paceline.logs._analysis.curves import Curve
+from paceline.logs._analysis.families import families, held_levels, staircases
+from paceline.logs._analysis.fitting import Target, fitted
+from paceline.logs._log import Log, Series
+from paceline.parsing import parse
+
+ROUGHLY = 0.005  # Of the peak.
+_FEWEST = 8  # Values that must follow a schedule before they can be said to leave it.
+_ATTEMPTS = 7
+
+
+class Resemblance(NamedTuple):
+    """A schedule that the rates follow up to a step, or else only roughly."""
+
+    text: str
+    leaves_at: float | None = None
+    logged: float | None = None
+    expected: float | None = None
+
+
+def recognise(log: Log, rate: Curve) -> tuple[str | None, Resemblance | None]:
+    """Text that `check` accepts, or else the nearest thing to it."""
+    if not 0 < rate.values.max() < 1e100 or rate.values.min() < 0 or len(rate.values) < 2:
+        return None, None
+    series = log._find(rate.name)
+    finite = series._replace(steps=rate.steps, values=rate.values)
+    target = Target(rate.steps, rate.values, tolerances(finite, rate.values))
+    # Trial numbers overflow, and draw advice from the recipes.
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        for text in chain(_texts(target), filter(None, [held_levels(rate.steps, rate.values)])):
+            if check(series, parse(text)).first_difference is None:
+                return text, None
+        if (departure := _departure(series, target)) is not None:
+            return None, departure
+        loose = np.maximum(target.tolerances, ROUGHLY * rate.values.max())
+        return None, next(map(Resemblance, _texts(target._replace(tolerances=loose))), None)
+
+
+def _texts(target: Target) -> Iterator[str]:
+    if (peak := target.rates.max()) == target.rates.min():
+        yield from [f"constant({peak:.7g})"] if peak > 0 else []
+        return
+    sample = target.sample()
+    for family in chain(staircases(*target[:2]), families(*target[:2])):
+        if (text := fitted(family, target, sample)) is not None:
+            yield text
+
+
+def _departure(series: Series, target: Target) -> Resemblance | None:
+    """Bisects for the longest opening that a recipe fits. A fit shows how far it holds."""
+    best, fits, fails = None, 0, len(target.rates)
+    length = fails // 2
+    for _ in range(_ATTEMPTS):
+        if not max(fits, _FEWEST - 1, len(target.rates) // 16) < length < fails:
+            break
+        text = next(_texts(target.part(slice(length))), None)
+        difference = None if text is None else check(series, parse(text)).first_difference
+        reach = 0 if difference is None else int(np.searchsorted(target.steps, difference.step))
+        if text is None or difference is None or reach <= fits:
+            fails = length
+            length = (fits + fails) // 2
+            continue
+        best, fits = Resemblance(text, *difference), reach
+        # If it held well past what it was fitted to, it is likely right: look just beyond.
+        length = fits + 3 if fits > 1.05 * length else (fits + fails) // 2
+    return best

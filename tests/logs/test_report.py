@@ -1,0 +1,179 @@
+import doctest
+from pathlib import Path
+
+import numpy as np
+import pytest
+from commands import cli, facts, falling, flattening, noise, said, write, write_run
+from pytest import approx
+
+import paceline as pace
+from paceline import logs
+from paceline.logs import read, report
+
+
+@pytest.fixture
+def run(tmp_path):
+    return lambda **columns: write_run(tmp_path / "log", **columns)
+
+
+def test_a_falling_run_has_its_pace(run):
+    log = run(every=10, loss=np.linspace(5, 2, 3000) + noise(3000))
+    found = facts("report", log)
+    expected = {"metric": "loss", "count": 3000, "verdict": "falling", "nonfinite": 0, "spikes": []}
+    expected |= dict.fromkeys(["diverged_at", "plateau_at", "best", "schedule"])
+    assert {key: found[key] for key in expected} == expected
+    assert found["pace"]["per_step"] == approx(-3 / 30_000, rel=0.03)
+    assert "or 0.1 every 1,000 steps" in said("report", log)
+
+
+def test_a_report_and_live_rules_agree(run):
+    losses = flattening()
+    losses[400:410] += 3
+    live = {}
+    for detector in pace.Plateau, pace.Spike:
+        plan = pace.Controller(0.1, pace.Rule(detector()))
+        for loss in losses:
+            plan.advance(loss)
+        live[detector] = [10 * (event.step - 1) for event in plan.events]
+    found = report(read(run(every=10, loss=losses)))
+    assert (found.verdict, found.plateau_at) == ("flat", live[pace.Plateau][0])
+    assert found.spikes == live[pace.Spike] == [4020]
+
+
+def test_a_warm_restart_is_no_spike_where_the_rate_is_logged(run):
+    steps = np.arange(3000)
+    rates = pace.sgdr(0.1, 0, 1000, growth=1)(steps)
+    losses = falling() + 4 * rates
+    assert report(read(run(loss=losses))).spikes != []
+    assert report(read(run(loss=losses, lr=rates))).spikes == []
+
+
+def test_a_plateau_that_a_cut_ended_is_not_the_verdict(run):
+    losses = np.concatenate([flattening(), np.linspace(2, 1, 1500) + noise(1500)])
+    found = report(read(run(loss=losses)))
+    assert (found.verdict, found.plateau_at, bool(found.plateaus)) == ("falling", None, True)
+
+
+@pytest.mark.parametrize("losses", [[2.0] * 50, 2 + noise(300), np.linspace(1, 1.2, 12)])
+def test_a_run_that_never_fell_is_not_called_falling(run, losses):
+    assert report(read(run(loss=losses))).verdict == "flat"
+
+
+def test_it_says_whether_the_schedule_explains_a_plateau(run):
+    steady = run(loss=flattening(), lr=[0.1] * 3000)
+    assert "The rate was still 100% of its peak" in said("report", steady)
+    decayed = run(loss=flattening(), lr=pace.linear(0.1, 0.002, 1000)(np.arange(3000)))
+    assert "The schedule explains this: the rate had already decayed to 2%" in said(
+        "report", decayed
+    )
+
+
+@pytest.mark.parametrize(
+    ("ending", "nonfinite"),
+    [([np.nan] * 500, 500), ([np.inf], 1), ([50, 3e4, 2.8e7], 0), (7 + noise(1000), 0)],
+)
+def test_a_dead_run_is_dated_from_where_it_left(run, ending, nonfinite):
+    log = run(loss=np.concatenate([falling(2000), ending]))
+    found = facts("report", log)
+    assert (found["verdict"], found["nonfinite"]) == ("diverged", nonfinite)
+    assert 1950 <= found["diverged_at"] <= 2000
+    assert f"Diverged at step {found['diverged_at']:,}" in said("report", log)
+
+
+def test_a_run_with_no_finite_value_diverged_at_once(run, tmp_path):
+    log = run(loss=[np.nan] * 9)
+    assert facts("report", log, "-o", tmp_path / "out.png")["diverged_at"] == 0
+
+
+def test_passing_trouble_is_no_divergence(run):
+    losses = falling(6000)
+    losses[1500:2000] += 2
+    losses[[3000, 3500]] = np.nan
+    found = report(read(run(loss=losses)))
+    assert (found.verdict, found.diverged_at) == ("falling", None)
+    assert (found.nonfinite, found.first_nonfinite) == (2, 3000)
+    assert [(each.onset, each.recovered) for each in found.divergences] == [
+        (approx(1500, abs=50), True)
+    ]
+
+
+def test_a_run_that_settles_above_its_old_level_has_diverged(run):
+    losses = 3 + 8 * np.exp(-np.arange(8000) / 100) + noise(8000)
+    losses[2000:] += 0.2
+    losses[2000:2500] += 1
+    assert report(read(run(loss=losses))).diverged_at == approx(2000, abs=50)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "step", "overfitted"),
+    [
+        ("val_loss", 1 + (np.arange(40) - 15) ** 2 / 500, 15, True),
+        ("val_acc", 0.9 - (np.arange(40) - 15) ** 2 / 5000, 15, True),
+        ("val_loss", [*np.linspace(2, 1, 39), 1.5], 38, False),
+        ("val_loss", 1 + noise(40, 0.05), noise(40).argmin(), False),
+    ],
+)
+def test_the_best_validation_step_and_overfitting(run, name, values, step, overfitted):
+    log = run(every=100, loss=np.linspace(3, 1, 40), **{name: values})
+    found = report(read(log))
+    assert (found.best[:3], found.overfitted) == ((name, 100 * step, values[step]), overfitted)
+    assert ("has overfitted" in said("report", log)) == overfitted
+
+
+def test_it_is_not_overfitting_if_the_training_loss_got_worse_too(run):
+    both = 1 + (np.arange(20) - 10) ** 2 / 500
+    assert not report(read(run(loss=both, val_loss=both))).overfitted
+
+
+def test_a_rising_metric_is_known_by_its_name_or_by_its_mode(run):
+    log = run(loss=falling(), accuracy=10 - falling(), score=10 - falling())
+    assert "Still rising" in said("report", log, "--metric", "accuracy")
+    assert facts("report", log, "--metric", "score")["verdict"] == "diverged"
+    assert facts("report", log, "--metric", "score", "--mode", "max")["verdict"] == "falling"
+
+
+def test_trouble_in_another_series_costs_only_a_warning(tmp_path):
+    log = write(
+        tmp_path / "log", "step,loss,lr", range(9), range(9, 0, -1), [0.1] * 4 + ["x"] + [0.1] * 4
+    )
+    result = cli("report", log)
+    assert "Still falling" in result.stdout and "'lr' is left out" in result.stderr
+
+
+def test_several_logs_share_one_table(tmp_path):
+    calm = write_run(tmp_path / "calm", loss=falling())
+    dead = write_run(tmp_path / "dead\x1b[2J", loss=[*falling(100), np.nan])
+    rows = cli("report", calm, dead).stdout.splitlines()[2:]
+    assert [row.split()[:2] for row in rows] == [["calm", "falling"], [r"dead\x1b[2J", "diverged"]]
+    assert [each["log"] for each in facts("report", calm, dead)] == [str(calm), str(dead)]
+
+
+def test_report_takes_a_pattern():
+    log = Path(__file__).with_name("console") / "darknet.log"
+    pattern = r"^(?P<step>\d+): (?P<loss>\S+), \S+ avg, (?P<rate>\S+) rate"
+    assert facts("report", log, "--pattern", pattern)["schedule"] == "linear(0.0007, 0, 7)"
+
+
+def test_the_docstrings_examples_give_what_they_show():
+    runner, parser = doctest.DocTestRunner(), doctest.DocTestParser()
+    for thing in logs.report, logs.Report:
+        runner.run(parser.get_doctest(thing.__doc__, dict(vars(logs)), thing.__name__, None, 0))
+    assert (runner.failures, runner.tries > 0) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "onset", "spikes"),
+    [
+        ("llmc-gpt2-124m.log", None, []),
+        ("spikes/pythia-410m-seed5-calm.tsv", None, []),
+        ("spikes/pythia-160m-seed4-spike.tsv", None, [approx(1318, abs=9)]),
+        ("spikes/algoperf-wmt-spikes.csv", None, [27_000, 43_100]),
+        ("spikes/algoperf-deepspeech-collapses.csv", None, []),
+        ("spikes/llama-124m-diverges.json", approx(600, abs=100), []),
+        ("spikes/pythia-14m-seed8-drift.tsv", approx(51_500, abs=500), []),
+    ],
+)
+def test_the_real_runs_verdicts(data, name, onset, spikes):
+    found = facts("report", data / name)
+    assert found["verdict"] == ("falling" if onset is None else "diverged")
+    assert (found["diverged_at"], found["spikes"]) == (onset, spikes)
