@@ -9,7 +9,7 @@ import matplotlib.figure
 import matplotlib.image
 import numpy as np
 import pytest
-from commands import cli, facts, write
+from logs.commands import cli, facts, write
 from pytest import approx
 
 import paceline as pace

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from commands import cli, falling, flattening, write, write_run
+from logs.commands import cli, falling, flattening, write, write_run
 from matplotlib.figure import Figure
 
 import paceline as pace

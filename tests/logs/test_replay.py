@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from commands import cli, facts, falling, flattening, said, write_run
+from logs.commands import cli, facts, falling, flattening, said, write_run
 
 import paceline as pace
 
@@ -14,7 +14,8 @@ def events(*arguments):
 
 
 def test_a_plan_does_on_a_log_what_it_does_live(tmp_path):
-    text = "Controller(warmup(0.1, 0.05 * total), Rule(Trend(100), Cut(0.1, floor=1e-3, stop_at_floor=True)))"
+    rule = "Rule(Trend(100), Cut(0.1, floor=1e-3, stop_at_floor=True))"
+    text = f"Controller(warmup(0.1, 0.05 * total), {rule})"
     plan, losses = pace.parse_plan(text, total=2999), flattening()
     for loss in losses:
         if not plan.stopped:

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from commands import cli, facts, falling, flattening, noise, said, write, write_run
+from logs.commands import cli, facts, falling, flattening, noise, said, write, write_run
 from pytest import approx
 
 import paceline as pace
@@ -23,7 +23,7 @@ def test_a_falling_run_has_its_pace(run):
     expected |= dict.fromkeys(["diverged_at", "plateau_at", "best", "schedule"])
     assert {key: found[key] for key in expected} == expected
     assert found["pace"]["per_step"] == approx(-3 / 30_000, rel=0.03)
-    assert "or 0.1 every 1,000 steps" in said("report", log)
+    assert "or 0.1 every 1,000 steps" in said("report", run(every=10, loss=np.linspace(5, 2, 3000)))
 
 
 def test_a_report_and_live_rules_agree(run):

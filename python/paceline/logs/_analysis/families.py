@@ -7,12 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paceline import recipes
+from paceline._arguments import within
 from paceline._core import Schedule, constant, sgdr
 
 Numbers = dict[str, float]
 
 _LENGTHS = (1.0, 2.0, 8.0)  # Of the log so far: a run may be far from finished.
 _MOST_LEVELS = 12
+_HIGHEST_POWER = 10  # Above it, a polynomial only mimics an exponential.
 
 
 class Family(NamedTuple):
@@ -36,12 +38,13 @@ def families(steps: NDArray[Any], rates: NDArray[np.float64]) -> Iterator[Family
     rises = np.flatnonzero(np.diff(rates[top:]) > 0.25 * peak)
     falls = np.flatnonzero(np.diff(rates) < 0)
     if len(rises):
-        yield _restarts(steps[top + rises + 1], peak, float(rates.min()))
+        yield _restarts(_round_steps(steps, top + rises[:2] + 1), peak, float(rates.min()))
     elif len(falls) and falls[0] and np.any(np.diff(rates[falls[0] :]) > 0):
         yield _triangles(float(steps[falls[0]]), peak, float(rates.min()))
 
     ramp = float(steps[top]) if top else float(steps[0]) / 2
-    held = float(steps[np.flatnonzero(rates == peak)[-1]])
+    at_peak = steps[rates == peak]
+    held = float(at_peak[-1]) if len(at_peak) > 1 else ramp
     decays = list(_decays(peak, low, last, held, ramp))
     if top:
         yield from _warmed(Family("{peak}", lambda peak: constant(peak), [{"peak": peak}]), ramp)
@@ -77,7 +80,7 @@ def staircases(steps: NDArray[Any], rates: NDArray[np.float64]) -> Iterator[Fami
     if len(changes) > _MOST_LEVELS:
         return
 
-    def cuts(start: float) -> Family:
+    def cuts(places: NDArray[np.float64], start: float) -> Family:
         milestones = (places - start).tolist()
         listed = ", ".join(f"{each:.15g}" for each in milestones)
         return Family(
@@ -86,15 +89,16 @@ def staircases(steps: NDArray[Any], rates: NDArray[np.float64]) -> Iterator[Fami
             [guess],
         )
 
+    choices = _round_steps(steps, changes), places
     if not top:
-        yield cuts(0)
+        yield from (cuts(each, 0) for each in choices)
         return
     # The milestones count from the end of the ramp, so that is settled first.
-    ends = {float(steps[top]) + offset for offset in (0, -1, 1)}
+    ends = [float(steps[top])]
     if top > 1 and (rise := rates[top - 1] - rates[0]) > 0:
-        ends.add(round(steps[0] + (peak - rates[0]) * (steps[top - 1] - steps[0]) / rise))
-    for end in sorted(ends):
-        yield _after_ramp(cuts(end), end)
+        ends.append(round(steps[0] + (peak - rates[0]) * (steps[top - 1] - steps[0]) / rise))
+    for end in dict.fromkeys(end + offset for offset in (0, -1, 1) for end in ends):
+        yield from (_after_ramp(cuts(each, end), end) for each in choices)
 
 
 def held_levels(steps: NDArray[Any], rates: NDArray[np.float64]) -> str | None:
@@ -104,6 +108,16 @@ def held_levels(steps: NDArray[Any], rates: NDArray[np.float64]) -> str | None:
         return None
     knots = ", ".join(f"({steps[i]:.15g}, {rates[i]:.8g})" for i in starts)
     return f"piecewise([{knots}], 'hold')"
+
+
+def _round_steps(steps: NDArray[Any], changes: NDArray[np.intp]) -> NDArray[np.float64]:
+    """For each change, the roundest step between the line that shows it and the line before."""
+
+    def roundest(before: float, after: float) -> float:
+        floors = (after // 10**power * 10**power for power in range(15, -1, -1))
+        return next((step for step in floors if step >= max(before, 1)), after)
+
+    return np.array([roundest(*steps[i - 1 : i + 1].tolist()) for i in changes], float)
 
 
 def _decays(peak: float, low: float, last: float, held: float, ramp: float) -> Iterator[Family]:
@@ -136,9 +150,18 @@ def _decays(peak: float, low: float, last: float, held: float, ramp: float) -> I
     yield plain(recipes.rex)
     yield Family(
         "polynomial({peak}, {low}, {total}, {power}{ramp})",
-        lambda peak, low, total, **rest: recipes.polynomial(peak, low, total, **rest),
-        [{"power": 1.5, **each} for each in guesses[:2]],
+        _polynomial,
+        # A power below 1, such as the usual 0.9, is too steep at its end to be fitted from afar.
+        [
+            {"power": power, "low": 0, "peak": peak, "total": total}
+            for power, total in [(0.9, last + 1), (1.5, 1.1 * last), (1.5, 2 * last)]
+        ],
     )
+
+
+def _polynomial(peak: float, low: float, total: float, power: float, warmup: float) -> Schedule:
+    within("power", power, 0, _HIGHEST_POWER)
+    return recipes.polynomial(peak, low, total, power, warmup=warmup)
 
 
 def _with_warmup(decay: Family, ramp: float | None) -> Family:

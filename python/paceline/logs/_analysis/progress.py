@@ -79,8 +79,8 @@ def _pace_over(curve: Curve, count: int) -> Pace:
     n = len(blocks)
     earlier, later = np.triu_indices(n, 1)
     rises = blocks[later] - blocks[earlier]
-    size = (len(curve.values) - start) / n
-    change = float(np.median(rises / (later - earlier))) * (n - 1 / size)
+    centres = levels(np.linspace(0, 1, len(curve.values) - start))
+    change = float(np.median(rises / (centres[later] - centres[earlier])))
     balance = abs(np.sign(rises).sum())
     error = np.sqrt(n * (n - 1) * (2 * n + 5) / 18)
     is_steady = balance > _CLEAR * error or balance == len(rises)

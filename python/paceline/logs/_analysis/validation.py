@@ -8,7 +8,7 @@ from paceline.logs._analysis.curves import Curve
 from paceline.logs._log import Unit
 
 _LATEST = 3  # Evaluations that must all be worse, since one may be a fluke.
-_DEVIATIONS = 4  # The best of many values is itself a few deviations of luck.
+_DEVIATIONS = 4  # Of the noise.
 _SHARE = 0.01  # Of the best value.
 
 
@@ -34,6 +34,7 @@ def has_worsened(curve: Curve) -> bool:
         return False
     # Second differences leave out the trend. For Gaussian noise their median is 1.65 deviations.
     noise = np.median(np.abs(np.diff(values[index // 2 :], 2))) / 1.65
-    latest = values[-_LATEST:] - values[index]
+    # The best of many values is partly luck, which its neighbours do not share.
+    latest = values[-_LATEST:] - np.median(values[max(index - 1, 0) : index + 2])
     margin = max(_DEVIATIONS * noise, _SHARE * abs(values[index]))
     return bool(np.median(latest) > margin and latest.min() > margin / 2)
