@@ -60,7 +60,8 @@ def test_an_unfinished_run_shows_its_whole_schedule_at_any_offset(tmp_path, text
 def test_what_is_found_in_roughly_printed_rates_passes_check(tmp_path, text):
     steps = np.arange(20, 5000, 20)
     log = logged(tmp_path, steps, pace.parse(text)(steps - 1), "{:.2e}")
-    assert (found := report(read(log)).schedule) is not None
+    found = report(read(log)).schedule
+    assert found is not None
     cli("check", log, found)
 
 

@@ -73,7 +73,7 @@ def _verdict(found: Report) -> str:
         if found.rate_share is not None and found.rate_share < DECAYED:
             text += (
                 f" The rate has decayed to {percent(found.rate_share)} of its peak, so any "
-                "levelling off at the end reflects the schedule."
+                "levelling off at the end may only reflect the schedule."
             )
         return text
     is_worsening = pace.is_clear and (pace.change > 0) == (found.mode == "min")

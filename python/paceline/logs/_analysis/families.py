@@ -97,7 +97,8 @@ def staircases(steps: NDArray[Any], rates: NDArray[np.float64]) -> Iterator[Fami
     ends = [float(steps[top])]
     if top > 1 and (rise := rates[top - 1] - rates[0]) > 0:
         ends.append(round(steps[0] + (peak - rates[0]) * (steps[top - 1] - steps[0]) / rise))
-    for end in dict.fromkeys(end + offset for offset in (0, -1, 1) for end in ends):
+    nearby = dict.fromkeys(end + offset for offset in (0, -1, 1) for end in ends)
+    for end in sorted(nearby, key=lambda end: end % 10 != 0):
         yield from (_after_ramp(cuts(each, end), end) for each in choices)
 
 

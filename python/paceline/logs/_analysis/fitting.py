@@ -61,6 +61,8 @@ class _Fit:
 
     def rounded(self, start: Numbers, order: tuple[str, ...]) -> Numbers | None:
         """Fixes each number in turn at its roundest value that lets the rest be fitted."""
+        # A fit at another offset may have pushed a restart across a logged step, for good.
+        start = min([start, *self._family.guesses], key=lambda each: self.solved(each, {*each})[1])
         numbers, cost = self.solved(start, set())
         if not cost <= len(self._sample.rates):
             return None
