@@ -35,10 +35,11 @@ def families(steps: NDArray[Any], rates: NDArray[np.float64]) -> Iterator[Family
             lambda start, peak: recipes.linear(start, peak, last + 1),
             [{"start": 0, "peak": peak}],
         )
-    rises = np.flatnonzero(np.diff(rates[top:]) > 0.25 * peak)
     falls = np.flatnonzero(np.diff(rates) < 0)
+    rises = np.flatnonzero(np.diff(rates) > 0.25 * peak)
+    rises = rises[rises > falls.min(initial=len(rates))]
     if len(rises):
-        yield _restarts(_round_steps(steps, top + rises[:2] + 1), peak, float(rates.min()))
+        yield _restarts(_round_steps(steps, rises[:2] + 1), peak, float(rates.min()))
     elif len(falls) and falls[0] and np.any(np.diff(rates[falls[0] :]) > 0):
         yield _triangles(float(steps[falls[0]]), peak, float(rates.min()))
 
