@@ -330,7 +330,7 @@ class Controller:
 
 _Orders: TypeAlias = tuple[float | None, int | None, bool, float | None, int | None]
 
-# For the driver alone. reins.cpp and controller.hpp say what each member does.
+# For the driver, and for replays of it. reins.cpp and controller.hpp say what each member does.
 @final
 class Reins:
     def __new__(cls, controller: Controller) -> Reins: ...

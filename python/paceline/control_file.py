@@ -8,10 +8,10 @@ import stat
 import warnings
 from typing import NamedTuple
 
-from paceline._arguments import positive, require, whole, within
 from paceline._core import Controller, Reins
-from paceline._decoding import text_of
-from paceline._text import inert, listing
+from paceline._support.arguments import positive, require, whole, within
+from paceline._support.decoding import text_of
+from paceline._support.text import inert, listing
 
 __all__ = ["ControlFile"]
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from paceline._arguments import finite, positive, within
+from paceline._support.arguments import finite, positive, within
 
 __all__ = ["Deadline"]
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from paceline._arguments import is_number
 from paceline._core import Controller
 from paceline._driver import (
     ControlPath,
@@ -16,15 +15,16 @@ from paceline._driver import (
     to_schedule,
 )
 from paceline._driver.host import Ranks
-from paceline._extras import needs_extra
-from paceline._table import table_of, table_run
+from paceline._driver.tables import table_of, table_run
+from paceline._support.arguments import is_number
+from paceline._support.extras import needs_extra
 from paceline.deadline import Deadline
 
 with needs_extra("jax"):
     import jax
     import jax.numpy as jnp
 
-    from paceline._jax_hosts import several_hosts
+    from paceline._driver.jax_hosts import several_hosts
 
 __all__ = ["Scheduler", "schedule"]
 

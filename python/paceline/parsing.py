@@ -4,9 +4,9 @@ import copyreg
 import functools
 
 from paceline import _core
-from paceline._arguments import finite
 from paceline._core import Controller, Schedule
 from paceline._language.reader import PLAN_NAMES, Names, read
+from paceline._support.arguments import finite
 
 __all__ = ["parse", "parse_plan"]
 

@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import overload
 
-from paceline._arguments import Computed, finite, one_of, positive, require, within
 from paceline._core import MAX_KNOTS, Schedule, chain, constant, piecewise, repeat, step
+from paceline._support.arguments import Computed, finite, one_of, positive, require, within
 
 __all__ = [
     "cosine",

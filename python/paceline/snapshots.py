@@ -1,6 +1,6 @@
 """How many copies of the weights a `Rollback` may go back to."""
 
-from paceline._arguments import whole
+from paceline._support.arguments import whole
 
 __all__ = ["Snapshots"]
 

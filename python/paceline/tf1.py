@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, SupportsFloat
 
-from paceline._arguments import whole
 from paceline._core import MAX_WINDOW, Controller, Trend
 from paceline._driver import (
     ControlPath,
@@ -15,8 +14,9 @@ from paceline._driver import (
     logger,
     to_controller,
 )
-from paceline._extras import needs_extra
-from paceline._text import inert, listing
+from paceline._support.arguments import whole
+from paceline._support.extras import needs_extra
+from paceline._support.text import inert, listing
 from paceline.deadline import Deadline
 
 with needs_extra("tensorflow"):

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from paceline._extras import needs_extra
+from paceline._support.extras import needs_extra
 
 with needs_extra("transformers"):
     from torch import Tensor
@@ -14,9 +14,9 @@ with needs_extra("transformers"):
     from transformers.trainer_callback import ExportableState
     from transformers.trainer_utils import has_length
 
-from paceline._callers import calling_instance
 from paceline._core import Event
 from paceline._driver import Run
+from paceline._support.callers import calling_instance
 from paceline.torch._engine import Engine, saved_groups
 from paceline.torch._hosted import Hosted
 

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import given, strategies as st
 
-from paceline._decoding import text_of
+from paceline._support.decoding import text_of
 
 PIECES = [*'01,.\n\r\t :=#|"\x1b\x08', "loss", "é", "µ"]
 

@@ -158,7 +158,8 @@ def test_a_tensorpack_checkpoint(frozen):
 
 def newer_plan():
     """What version 2 added: a search, the untuned detectors, and more actions."""
-    rules = "Rule(Plateau(), Anneal(99, to=1e-4)), Rule(Spike(), Rewarm(50)), Rule(Divergence(), Rollback())"
+    rules = "Rule(Plateau(), Anneal(99, to=1e-4)), Rule(Spike(), Rewarm(50)), "
+    rules += "Rule(Divergence(), Rollback())"
     return pace.parse_plan(f"auto(4000, {rules}, ceiling=0.5)")
 
 

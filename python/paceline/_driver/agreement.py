@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from paceline._driver.host import Ranks
-from paceline._text import listing
+from paceline._support.text import listing
 from paceline.control_file import Orders
 
 

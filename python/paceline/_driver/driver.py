@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, SupportsFloat, TypeAlias
 
-from paceline._arguments import one_of, whole
 from paceline._core import Controller, Reins, Rewarm, Rollback, Schedule
 from paceline._driver import stored
 from paceline._driver.agreement import mean_over
@@ -17,7 +16,8 @@ from paceline._driver.reporting import doubt_short_patience, logger, report, war
 from paceline._driver.rollbacks import Rollbacks
 from paceline._driver.steering import Steering
 from paceline._driver.timekeeping import Timekeeper
-from paceline._text import listing
+from paceline._support.arguments import one_of, whole
+from paceline._support.text import listing
 from paceline.control_file import ControlFile, Orders
 from paceline.deadline import Deadline
 from paceline.snapshots import Snapshots

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from paceline._driver.reporting import warn
-from paceline._text import listing
+from paceline._support.text import listing
 
 
 class Evaluations:

@@ -5,9 +5,9 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
-from paceline._arguments import whole, within
 from paceline._core import Controller, Schedule, constant
 from paceline._language.reader import RUN_NAMES, read, run_names_in
+from paceline._support.arguments import whole, within
 
 _Given: TypeAlias = float | str | Callable[[], float]
 

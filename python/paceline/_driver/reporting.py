@@ -6,7 +6,7 @@ import warnings
 from paceline._core import Controller, Event, Patience, Reins
 from paceline._driver.host import Host
 from paceline._driver.plans import Run
-from paceline._text import inert
+from paceline._support.text import inert
 
 logger = logging.getLogger("paceline")
 

@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from paceline import _core, recipes
-from paceline._arguments import Computed
 from paceline._core import MAX_WINDOW, Controller, LastK, Schedule, Trend
 from paceline._language.screening import innermost_first, place_of, screened
+from paceline._support.arguments import Computed
 
 _BLOCKS = ("chain", "constant", "log", "maximum", "minimum", "piecewise", "repeat", "sgdr", "step")
 SCHEDULE_NAMES: dict[str, Any] = {

@@ -2,7 +2,7 @@
 
 import sys
 
-from paceline._extras import needs_extra
+from paceline._support.extras import needs_extra
 
 __all__ = ["main"]
 

@@ -1,6 +1,6 @@
 """The Keras adapter, for Keras 3 on TensorFlow, JAX and torch, and for tf-keras."""
 
-from paceline._extras import needs_extra
+from paceline._support.extras import needs_extra
 
 with needs_extra("keras"):
     from paceline.keras._callback import Scheduler

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from paceline._extras import needs_extra
+from paceline._support.extras import needs_extra
 
 if TYPE_CHECKING:
     import h5py

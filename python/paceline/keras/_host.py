@@ -22,7 +22,7 @@ class KerasHost(Host):
         self._model, self._on_restore = model, on_restore
         self._hosts = None
         if backend_of(model()) == "jax":
-            from paceline._jax_hosts import several_hosts
+            from paceline._driver.jax_hosts import several_hosts
 
             self._hosts = several_hosts()
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from paceline._callers import calling_instance
+from paceline._support.callers import calling_instance
 from paceline.keras._flavours import is_tf_keras, keras_of, loaded_kerases
 
 

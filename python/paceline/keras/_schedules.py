@@ -9,7 +9,7 @@ import numpy as np
 
 from paceline._core import Schedule, sgdr
 from paceline._driver import ScheduleLike, to_schedule
-from paceline._table import table_of, table_run
+from paceline._driver.tables import table_of, table_run
 from paceline.keras._flavours import loaded_kerases
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from paceline._core import Event
-from paceline._extras import needs_extra
+from paceline._support.extras import needs_extra
 
 with needs_extra("lightning"):
     _NAMES = [

@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from types import TracebackType
 from typing import Any, BinaryIO
 
-from paceline._arguments import is_number
-from paceline._text import inert, listing
+from paceline._support.arguments import is_number
+from paceline._support.text import inert, listing
 from paceline.logs._readers.columns import warn
 from paceline.logs._readers.lines import MAX_LINE
 

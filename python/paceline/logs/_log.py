@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from paceline._text import inert, listing
+from paceline._support.text import inert, listing
 from paceline.logs._names import is_held_out, losses_among, rates_among, validation_among
 
 Steps = NDArray[np.int64] | NDArray[np.float64]

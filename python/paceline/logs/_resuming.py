@@ -2,7 +2,7 @@
 
 import os
 
-from paceline._text import inert, listing
+from paceline._support.text import inert, listing
 from paceline.logs._names import epochs_among, rates_among
 from paceline.logs._readers.formats import read_table, text_in
 from paceline.logs._readers.lines import tidied, warn_torn

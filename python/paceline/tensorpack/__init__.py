@@ -1,6 +1,6 @@
 """The tensorpack adapter, and the names of `tensorpack.callbacks.param`."""
 
-from paceline._extras import needs_extra
+from paceline._support.extras import needs_extra
 
 with needs_extra("tensorpack"):
     from tensorpack.callbacks.param import (

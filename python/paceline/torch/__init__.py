@@ -1,6 +1,6 @@
 """The torch adapter."""
 
-from paceline._extras import needs_extra
+from paceline._support.extras import needs_extra
 
 with needs_extra("torch"):
     from paceline.torch._checkpoint import read_checkpoint_state

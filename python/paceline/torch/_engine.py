@@ -6,9 +6,9 @@ from typing import Any, SupportsFloat
 import torch
 from torch import Tensor
 
-from paceline._arguments import within
 from paceline._core import Controller, write_rates
 from paceline._driver import Driver, Plan, Run, stored
+from paceline._support.arguments import within
 from paceline.torch._groups import Groups
 from paceline.torch._host import TorchHost
 from paceline.torch._tensors import single

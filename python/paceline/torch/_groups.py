@@ -12,10 +12,10 @@ from typing import Any
 
 from torch import Tensor
 
-from paceline._arguments import whole, within
 from paceline._core import Schedule
 from paceline._driver import Driver, Plan, Run, to_schedule
-from paceline._text import listing
+from paceline._support.arguments import whole, within
+from paceline._support.text import listing
 from paceline.torch._other_keys import Extra, Group, read_extra
 
 _INITIAL_RATE = "initial_lr"  # torch's own schedulers leave this key.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from paceline._core import Schedule
-from paceline._text import listing
+from paceline._support.text import listing
 
 Group = dict[str, Any]
 

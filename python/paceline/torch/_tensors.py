@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from paceline._arguments import is_number
+from paceline._support.arguments import is_number
 
 
 def local(tensor: Any) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from paceline._text import inert
+from paceline._support.text import inert
 from paceline.logs._log import Unit
 
 MAX_COLUMNS = 10_000

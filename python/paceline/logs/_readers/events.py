@@ -11,8 +11,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from paceline._extras import needs_extra
-from paceline._text import inert
+from paceline._support.extras import needs_extra
+from paceline._support.text import inert
 from paceline.logs._readers.columns import Column, Columns, warn
 from paceline.logs._readers.lines import Progress
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
-from paceline._decoding import text_of
-from paceline._text import inert
+from paceline._support.decoding import text_of
+from paceline._support.text import inert
 from paceline.logs._log import PATTERN_HINT, Log
 from paceline.logs._readers.columns import Columns
 from paceline.logs._readers.console import read_console

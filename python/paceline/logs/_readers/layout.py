@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from paceline._text import inert, listing
+from paceline._support.text import inert, listing
 from paceline.logs._log import PATTERN_HINT
 from paceline.logs._names import counters_among
 from paceline.logs._readers.numbers import looks_numeric, marks_of_table

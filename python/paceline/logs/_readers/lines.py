@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
-from paceline._text import inert
+from paceline._support.text import inert
 from paceline.logs._readers.columns import warn
 
 MAX_LINE = 1_000_000

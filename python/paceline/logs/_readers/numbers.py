@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from paceline._text import inert
+from paceline._support.text import inert
 
 MISSING = {"", "na", "n/a", "#n/a", "null", "none", "-"}
 _POWERS = {"k": "e3", "K": "e3", "M": "e6"}

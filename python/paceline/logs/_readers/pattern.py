@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from paceline._text import inert
+from paceline._support.text import inert
 from paceline.logs._names import counters_among
 from paceline.logs._readers.columns import Columns
 from paceline.logs._readers.lines import Progress, lines_of, looks_cut, warn_torn

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from paceline._text import inert
+from paceline._support.text import inert
 from paceline.logs._names import is_held_out, validation_among
 from paceline.logs._readers.columns import (
     MAX_COLUMNS,

@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 
 import numpy as np
 
-from paceline._text import inert
+from paceline._support.text import inert
 from paceline.logs._readers.columns import Floats
 from paceline.logs._readers.fields import Fields
 from paceline.logs._readers.numbers import printed_number

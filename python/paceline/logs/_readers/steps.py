@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from paceline._text import inert, listing
+from paceline._support.text import inert, listing
 from paceline.logs._log import PATTERN_HINT, Log, Series, Steps, Unit
 from paceline.logs._names import counters_among, epochs_among
 from paceline.logs._readers.columns import Column, Columns, Floats, Rows, warn

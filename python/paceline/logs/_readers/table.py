@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from paceline._text import inert
+from paceline._support.text import inert
 from paceline.logs._readers.cells import Block, Cells, Mask, Row, numbers_in, split
 from paceline.logs._readers.columns import Columns, Rows
 from paceline.logs._readers.layout import (

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from paceline._arguments import whole
 from paceline._core import Schedule
-from paceline._driver import Run
+from paceline._driver.plans import Run
+from paceline._support.arguments import whole
 
 MAX_STEPS = 2**24
 

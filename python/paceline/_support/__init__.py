@@ -1,0 +1,1 @@
+"""Plumbing that every layer above the core uses. It holds no policy."""
