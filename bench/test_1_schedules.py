@@ -36,7 +36,7 @@ def sgdr_step_by_step(step):
 @pytest.mark.parametrize(
     ("work", "s", "expected", "at_most"),
     [
-        ("One SGDR lookup", SGDR, sgdr_by_hand(12_345), 1.7),
+        ("One SGDR lookup", SGDR, sgdr_by_hand(12_345), 1.3),
         ("One SGDR lookup, growth 1", pace.sgdr(1, 0, 10, growth=1), 0.5, 2.5),
         ("One warm-up-cosine lookup", pace.cosine(1, 0, 24_190, warmup=500), 0.5, 2.5),
         ("One lookup among 10,000 knots", MANY_KNOTS, np.interp(12_345, *KNOTS), 2.5),
@@ -91,7 +91,7 @@ def test_a_lookup_beside_other_sgdrs(race, peer, make, s, runs):
             "the NumPy expression",
             pace.cosine(0.1, 0, 1e6),
             lambda t: 0.05 * (1 + np.cos(t * (np.pi / 1e6))),
-            4,
+            9,
         ),
         ("10,000 knots", "np.interp", MANY_KNOTS, lambda t: np.interp(t, *KNOTS), 2),
     ],

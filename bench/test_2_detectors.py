@@ -22,9 +22,9 @@ def filled(window, values):
 @pytest.mark.parametrize(
     ("kind", "window", "faster"),
     [
-        ("flat noise", 501, 300),
+        ("flat noise", 501, 850),
         ("bfloat16 ties", 501, 200),
-        ("falling", 501, None),
+        ("falling", 501, 600),
         ("flat noise", 20_001, 7000),
         ("bfloat16 ties", 20_001, None),
         ("flat noise", 100, None),
@@ -41,6 +41,30 @@ def test_an_update_beside_dlib(race, kind, window, faster):
     theirs = (BOTH_COUNTS.format("dlib"), 50_000 // window + 1, 1)
     work, rounds = f"Trend.update, window {window:,}, {kind}", 31 if window < 10**6 else 7
     race(work, DLIB, ours, theirs, names, rounds=rounds, faster=faster)
+
+
+def test_a_quantile_that_swings_across_ties_beside_flat_noise(race):
+    swinging, flat = [2.0, *[1.0] * 9] * 15_000, curve("flat noise", 150_000)
+    names = {"ours": filled(100_001, swinging)[0], "theirs": filled(100_001, flat)[0]}
+    names |= {"swinging": swinging, "flat": flat}
+    ours = "for value in swinging: ours.update(value)", 1, len(swinging)
+    theirs = "for value in flat: theirs.update(value)", 1, len(flat)
+    work = "Trend.update, window 100,001, every tenth value high"
+    race(work, "flat noise", ours, theirs, names, rounds=7, at_most=4)
+
+
+@pytest.mark.parametrize("kind", ["flat noise", "falling"])
+def test_a_scan_beside_updates(race, kind):
+    values = curve(kind, 100_000)
+    names = {
+        "a": pace.Trend(501),
+        "b": pace.Trend(501),
+        "array": np.array(values),
+        "values": values,
+    }
+    sides = ("a.scan(array)", 1, 100_000), ("for value in values: b.update(value)", 1, 100_000)
+    race(f"Trend.scan, window 501, {kind}", "an update for each value", *sides, names)
+    assert names["a"].state_dict() == names["b"].state_dict()
 
 
 @pytest.mark.parametrize("kind", ["flat noise", "falling"])
@@ -70,7 +94,7 @@ def test_advance_beside_its_parts(race):
     assert c.rules[0].detector.state_dict() == trend.state_dict()
 
 
-@pytest.mark.parametrize("window", [100, 10_000, 10**6])
+@pytest.mark.parametrize("window", [100, 4096, 10**6])
 @pytest.mark.parametrize("kind", ["flat noise", "bfloat16 ties"])
 def test_the_worst_single_update(note, window, kind):
     """Each step's least time over three identical runs, which leaves out interruptions."""

@@ -6,6 +6,7 @@ Add a line for each new name or argument; never change or remove one.
 import ast
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 import click
@@ -53,6 +54,7 @@ def public_api():
 
 def parameters_in(line):
     """Those that may be given by position, in order, and the others. Each is (name, default)."""
+    line = re.sub("<.*?>", "...", line)  # A default that is a function.
     given = ast.parse(f"def f({line.partition('(')[2] or ')'}: pass").body[0].args
     ordered = [*given.posonlyargs, *given.args]
     defaults = [None] * (len(ordered) - len(given.defaults)) + given.defaults
