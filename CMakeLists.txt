@@ -33,6 +33,8 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS cpp/src/*.cpp)
 add_library(paceline STATIC ${core_sources})
 add_library(paceline::paceline ALIAS paceline)
 paceline_configure(paceline)
+target_precompile_headers(paceline PRIVATE <algorithm> <cmath> <functional> <memory> <optional>
+                                           <string> <variant> <vector>)
 target_include_directories(paceline PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/cpp/include>
                                            $<INSTALL_INTERFACE:include>)
 

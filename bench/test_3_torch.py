@@ -132,7 +132,7 @@ def test_the_lightning_callback_beside_the_trainers_own_scheduler(
     def trainer_of(callback, model):
         def train(stop):
             others = [pl.callbacks.LambdaCallback(on_train_batch_end=stop)]
-            test_lightning.fit(callback, [1] * 9, tmp_path, model=model, others=others)
+            test_lightning.fit(callback, [200] * 9, tmp_path, model=model, others=others)
 
         return hooks_of_a_real_run(train)[0]
 
@@ -170,7 +170,7 @@ def test_the_transformers_callback_beside_the_trainers_own_scheduler(
             options = {"max_steps": 10**6, "lr_scheduler_type": "cosine", "learning_rate": 0.1}
             _, trainer = test_transformers.build(callback, [1], tmp_path, [watcher()], **options)
             trainer.training_step = lambda loss, *_: (
-                loss if torch.is_tensor(loss) else torch.ones(())
+                loss if torch.is_tensor(loss) else torch.tensor(200.0)
             )
             trainer.train()
 

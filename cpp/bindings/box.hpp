@@ -13,17 +13,18 @@
 #include <type_traits>
 #include <vector>
 
+#include "inlining.hpp"
 #include "paceline/paceline.hpp"
 
 namespace paceline::bindings {
 
 namespace py = pybind11;
 
-// Calls `body`, and turns a C++ exception into a Python one, for slots that pybind11 does not wrap.
-template <class Body>
-PyObject* guarded(Body body) noexcept {
+// Turns the C++ exception that is being handled into a Python one. Inlined into a flattened caller,
+// pybind11's error code would take minutes to compile.
+PACELINE_NOINLINE inline void raise_in_python() noexcept {
   try {
-    return body();
+    throw;
   } catch (py::error_already_set& error) {
     error.restore();
   } catch (const py::builtin_exception& error) {
@@ -33,7 +34,17 @@ PyObject* guarded(Body body) noexcept {
   } catch (const std::exception& error) {
     PyErr_SetString(PyExc_ValueError, error.what());
   }
-  return nullptr;
+}
+
+// Calls `body`, for slots that pybind11 does not wrap.
+template <class Body>
+PyObject* guarded(Body body) noexcept {
+  try {
+    return body();
+  } catch (...) {
+    raise_in_python();
+    return nullptr;
+  }
 }
 
 template <class T>

@@ -41,7 +41,7 @@ class _StandIn:
     """Replaces the trainer's scheduler, which it would step, ask for the rate and save."""
 
     def __init__(self, theirs: Any, engine: Engine, state: Any) -> None:
-        self.theirs, self._state, self.get_last_lr = theirs, state, engine.get_last_lr
+        self.theirs, self._state, self.get_last_lr = theirs, state, engine._written_rates
 
     def step(self, *_: object) -> None:
         """The callback sets the rates."""

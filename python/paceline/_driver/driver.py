@@ -88,9 +88,10 @@ class Driver:
 
     @property
     def stopped(self) -> bool:
-        if self._steering is not None and self.controller.stopped:
+        stopped = self.controller.stopped
+        if stopped and self._steering is not None:
             self._steering.warn_of_left_overs()
-        return self.controller.stopped
+        return stopped
 
     def start(
         self,

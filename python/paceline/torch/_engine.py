@@ -134,6 +134,10 @@ class Engine:
         elif driver.late is None:
             self._reads_at_once = driver.reads_at_once
 
+    def _written_rates(self) -> list[float | Tensor]:
+        """`get_last_lr`, for a trainer that asks at every update, just after the write."""
+        return [record[2] for record in self._records] if self._are_plain else self.get_last_lr()
+
     def _is_every_step_plain(self) -> bool:
         return True
 
