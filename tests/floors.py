@@ -38,10 +38,11 @@ SETS = {
     "transformers": (
         ["transformers", "accelerate"],
         ["huggingface-hub<1", "tokenizers==0.22.*"],
-        ["adapters/test_transformers.py"],
+        # Its own layer-wise scheduler fails under a recent torch, before any callback runs.
+        ["adapters/test_transformers.py", "-k", "not layer_wise"],
         "",
     ),
-    "torch": (["torch"], [], TORCH, ""),
+    "torch": (["torch"], [], [*TORCH, "-k", "not transformers and not lightning"], ""),
     "tensorflow": (
         ["tensorflow", "numpy"],
         ["tf-keras=={tensorflow}.*", "protobuf<5", "ml-dtypes==0.3.*", "keras=={keras}.*"],

@@ -25,6 +25,9 @@ def plot(
 
     In a schedule's text, `total` is `steps`. Draws on `ax`, or on a new figure with the legend
     below the curves, and returns the axes.
+
+    >>> len(plot(["cosine(1, 0, total)", "linear(1, 0, total)"], 100).lines)
+    2
     """
     advice = "A plot knows only its own length, as `total`: write the number"
     run = Run(total=whole("steps", steps, 1), epoch=advice, lr=advice)

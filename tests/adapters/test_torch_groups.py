@@ -153,7 +153,8 @@ def test_misuse_gets_an_error_that_says_what_to_do():
 
 def muon_and_adamw(**options):
     matrix, bias = torch.nn.Parameter(torch.ones(2, 2)), weight()
-    optimizers = [torch.optim.Muon([matrix], lr=0.02), torch.optim.AdamW([bias], lr=1e-3)]
+    muon = getattr(torch.optim, "Muon", torch.optim.SGD)  # The oldest torch allowed has none.
+    optimizers = [muon([matrix], lr=0.02), torch.optim.AdamW([bias], lr=1e-3)]
     plan = "Controller(linear(lr, 0, total, warmup=2), Rule(Trend(4), Cut(0.5), cooldown=99))"
     return Scheduler(optimizers, plan, total=22, schedules={0: "multistep(lr, [10])"}, **options)
 

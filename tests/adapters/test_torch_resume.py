@@ -151,8 +151,8 @@ def test_lr_is_the_optimizers_own_rate_in_any_load_order(order, done):
 
 
 def through_dcp(folder, saved, fresh):
-    dcp.save(saved, checkpoint_id=folder, no_dist=True)
-    dcp.load(fresh, checkpoint_id=folder, no_dist=True)
+    dcp.save(saved, checkpoint_id=folder)
+    dcp.load(fresh, checkpoint_id=folder)
 
 
 @pytest.mark.parametrize(

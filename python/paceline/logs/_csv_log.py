@@ -24,6 +24,11 @@ class CsvLog:
 
     An existing file must have the same header. If its last row is torn, which is to say that it
     does not end in a newline, that row is removed with a warning.
+
+    >>> with CsvLog("log.csv", ["epoch", "lr"]) as log:
+    ...     log.write(epoch=1, lr=0.1)
+    >>> last_logged("log.csv")
+    (1, 0.1)
     """
 
     __module__ = "paceline.logs"

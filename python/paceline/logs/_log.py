@@ -33,7 +33,14 @@ class UnknownNameError(KeyError, ValueError):
 
 
 class Log:
-    """Named series of numbers. `paceline.logs.read` makes one."""
+    """Named series of numbers. `paceline.logs.read` makes one.
+
+    >>> with CsvLog("log.csv", ["step", "loss", "lr"]) as log:
+    ...     log.write(step=1, loss=2.5, lr=0.1)
+    >>> log = read("log.csv")
+    >>> log.training_loss, log.rate
+    ('loss', 'lr')
+    """
 
     def __init__(self, series: dict[str, Series], step_name: str | None) -> None:
         self._series, self._step_name = series, step_name

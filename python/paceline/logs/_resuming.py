@@ -9,7 +9,13 @@ from paceline.logs._readers.lines import tidied, warn_torn
 
 
 def last_logged(path: str | os.PathLike[str]) -> tuple[int, float]:
-    """The epoch and the rate in a CSV log's last whole row, which is one that ends in a newline."""
+    """The epoch and the rate in a CSV log's last whole row, which is one that ends in a newline.
+
+    >>> with CsvLog("log.csv", ["epoch", "lr"]) as log:
+    ...     log.write(epoch=1, lr=0.1)
+    >>> last_logged("log.csv")
+    (1, 0.1)
+    """
     shown = inert(path, 200)
     try:
         with open(path, "rb") as file:

@@ -8,12 +8,12 @@ def read_checkpoint_state(path: str | os.PathLike[str], key: str = "scheduler") 
     """The scheduler state that a `torch.distributed.checkpoint` holds under `key`.
 
     That loader goes by the keys of today's state, so it cannot find a state in format version 1.
-    Give what this returns to `load_state_dict`. It reads nothing else, and makes no collective. A
-    nested key is written with dots, as in "app.scheduler".
+    Give what this returns to `load_state_dict`. It reads nothing else. As with `dcp.load`, every
+    rank calls it. A nested key is written with dots, as in "app.scheduler".
 
     >>> import torch, torch.distributed.checkpoint as dcp
     >>> scheduler = Scheduler(torch.optim.SGD([torch.zeros(1)]), 0.1)
-    >>> _ = dcp.save({"scheduler": scheduler}, checkpoint_id="saved", no_dist=True)
+    >>> _ = dcp.save({"scheduler": scheduler}, checkpoint_id="saved")
     >>> scheduler.load_state_dict(read_checkpoint_state("saved"))
     """
     from torch.distributed.checkpoint.filesystem import FileSystemReader
@@ -24,7 +24,7 @@ def read_checkpoint_state(path: str | os.PathLike[str], key: str = "scheduler") 
     if not flat:
         known = sorted({name.removesuffix(".controller.version") for name in paths} - set(paths))
         raise ValueError(f"the checkpoint has nothing under {key!r}. It has schedulers at: {known}")
-    load(flat, checkpoint_id=path, no_dist=True)
+    load(flat, checkpoint_id=path)
     state: dict[Any, Any] = {}
     for name, value in flat.items():
         *parents, last = paths[name][len(paths[name]) - name[len(key) :].count(".") :]

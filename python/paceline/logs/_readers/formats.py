@@ -45,6 +45,11 @@ def read(
 
     A damaged or ambiguous file raises ValueError, and what is dropped gives a warning. Where the
     trouble lies in one series, the error waits until that series is asked for.
+
+    >>> with open("train.log", "w") as file:
+    ...     print("step 10: loss 2.5", "step 20: loss 2.1", sep="\\n", file=file)
+    >>> read("train.log").series("loss")
+    (array([10, 20]), array([2.5, 2.1]))
     """
     expression = None if pattern is None else compiled(pattern)
     try:
