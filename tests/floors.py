@@ -71,6 +71,7 @@ def passes(name):
         "install",
         "--quiet",
         "--no-compile",
+        "--only-binary=:all:",
         "--upgrade",
         "--target",
         folder,

@@ -37,7 +37,7 @@ def test_an_action_counts_logged_steps_and_total_is_the_last(tmp_path):
 
 def test_a_rollback_is_listed_and_draws_no_warning(tmp_path):
     losses = falling()
-    losses[1000:1010] += 5
+    losses[1000:1004] += 5
     log = write_run(tmp_path / "log", loss=losses)
     result = cli("replay", log, "--plan", "Controller(1, Rule(Spike(), Rollback()))", "--json")
     [event] = json.loads(result.stdout)["events"]
@@ -115,3 +115,9 @@ def test_the_cosine_explains_gpt2s_plateau(data):
     assert "plateau: the rate had already decayed to 2.5%" in said(
         "replay", data / "llmc-gpt2-124m.log"
     )
+
+
+def test_a_plan_on_fractional_epochs_says_that_it_rounds_them(tmp_path):
+    log = tmp_path / "log.csv"
+    log.write_text("epoch,loss\n" + "".join(f"{t / 10},{3 - t / 10}\n" for t in range(20)))
+    assert "rounded down" in cli("replay", log, "--plan", "linear(1, 0, 2)").stderr

@@ -177,3 +177,38 @@ def test_the_real_runs_verdicts(data, name, onset, spikes):
     found = facts("report", data / name)
     assert found["verdict"] == ("falling" if onset is None else "diverged")
     assert (found["diverged_at"], found["spikes"]) == (onset, spikes)
+
+
+def test_the_zeros_that_transformers_logs_for_nan_are_a_divergence(run):
+    losses = np.r_[np.linspace(3, 2, 90), np.zeros(10)]
+    with pytest.warns(UserWarning, match="taken as NaN"):
+        found = report(read(run(loss=losses, grad_norm=np.where(losses, 1.0, np.nan))))
+    assert (found.diverged_at, found.nonfinite, found.spikes) == (90, 10, [])
+    assert report(read(run(loss=losses, grad_norm=np.ones(100)))).verdict == "falling"
+
+
+def test_the_latest_validation_value_may_be_nan(run):
+    log = run(loss=[2, 1.5, 1.2, 1], val_loss=[2.1, 1.6, np.nan, np.nan])
+    assert "is 1.6, at step 1. The latest is nan." in said("report", log)
+
+
+def test_one_validation_loss_of_several_does_not_show_overfitting(run):
+    down, up = np.linspace(3, 1, 50), np.linspace(1, 2, 50)
+    columns = {"loss": down, "cls_loss": down, "val_box_loss": up}
+    assert report(read(run(**columns, val_cls_loss=up))).overfitted
+    log = read(run(**columns, val_cls_loss=down))
+    assert not report(log).overfitted
+    assert report(log, metric="cls_loss").best.metric == "val_cls_loss"
+
+
+def test_a_run_that_is_still_recovering_is_not_said_to_be_back(run):
+    losses = np.r_[np.linspace(3, 2, 2000), np.full(200, 6), np.linspace(2.6, 2.2, 1800)]
+    assert "not yet back at 2.0" in said("report", run(loss=losses + noise(4000)))
+
+
+def test_choices_that_are_easily_missed_are_pointed_out(run):
+    log = read(run(loss=falling(), lr_head=np.ones(3000), lr_body=np.ones(3000)))
+    with pytest.warns(UserWarning, match="Several series look like .*lr_head.*lr_body"):
+        report(log)
+    with pytest.warns(UserWarning, match="Higher is taken to be better for the training loss"):
+        report(log, mode="max", rate="lr_head")

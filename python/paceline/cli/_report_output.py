@@ -1,6 +1,7 @@
 """The results of `report`, as text and as JSON."""
 
 import dataclasses
+import math
 
 from paceline._support.text import inert
 from paceline.cli._wording import (
@@ -15,6 +16,7 @@ from paceline.cli._wording import (
 )
 from paceline.logs import Report
 from paceline.logs._analysis.curves import DECAYED
+from paceline.logs._analysis.progress import lost_level
 from paceline.logs._analysis.recognition import ROUGHLY
 
 _INDENT = 12
@@ -65,8 +67,8 @@ def _verdict(found: Report) -> str:
         span = 10 ** max(len(f"{found.last_step - pace.since:.0f}") - 1, 0)
         each = f"every {span:,} {found.unit}" if span > 1 else f"each {noun(found.unit)}"
         text = (
-            f"Still {'falling' if found.mode == 'min' else 'rising'}, at {level}. It has {moved}, "
-            f"or {abs(pace.per_step) * span:.2g} {each}."
+            f"Still {'falling' if found.mode == 'min' else 'rising'}, at {level}. Its trend has "
+            f"{moved}, or {abs(pace.per_step) * span:.2g} {each}."
         )
         if found.plateaus:
             text += f" Plateau() fires at {places(found.plateaus, found.unit)}, but it improved."
@@ -78,7 +80,7 @@ def _verdict(found: Report) -> str:
         return text
     is_worsening = pace.is_clear and (pace.change > 0) == (found.mode == "min")
     text = (
-        f"No longer improving, at {level}: it has {moved}."
+        f"No longer improving, at {level}: its trend has {moved}."
         if is_worsening
         else f"Flat, at {level}."
     )
@@ -100,9 +102,11 @@ def _spikes(found: Report) -> str:
     text = f"At {places(found.spikes, found.unit)}." if found.spikes else "None."
     if setbacks := [each.onset for each in found.divergences if each.recovered]:
         text = (text if found.spikes else "No brief ones.") + (
-            f" Longer setbacks, on which Divergence() fires, began at "
-            f"{places(setbacks, found.unit)}. The run came back."
+            f" Longer setbacks, on which Divergence() fires, began at about "
+            f"{places(setbacks, found.unit)}. "
         )
+        lost = found.diverged_at is None and lost_level(found._curve.finite(), setbacks[-1])
+        text += f"The run is not yet back at {lost:.4g}." if lost else "The run came back."
     return text
 
 
@@ -124,7 +128,8 @@ def _validation(found: Report) -> str:
     text += f". The latest is {best.last:.5g}"
     if found.overfitted:
         return f"{text}, so the run has overfitted since."
-    return f"{text}." if found.verdict == "diverged" else f"{text}: no clear overfitting."
+    is_broken = found.verdict == "diverged" or not math.isfinite(best.last)
+    return f"{text}." if is_broken else f"{text}: no clear overfitting."
 
 
 def _was_earlier(found: Report) -> bool:
@@ -135,7 +140,7 @@ def _schedule(found: Report) -> list[str]:
     """A recipe has a line to itself and is never wrapped, so that it can be copied."""
     label, indent = "Schedule".ljust(_INDENT), " " * _INDENT
     if found._rate is None:
-        return [paragraph("No learning rate was found. If one is logged, give --column.", label)]
+        return [paragraph("No one series is the rate. If it is logged, give --column.", label)]
     unit = found._rate.unit
     note = [] if unit == "steps" else [f"{indent}Its steps are {unit}, as in the log."]
     if found.schedule is not None:

@@ -52,7 +52,33 @@ def curve_of(log: Log, name: str, mode: Mode | None = None) -> Curve:
     if mode is None:
         mode = "max" if higher_is_better(name.encode(errors="replace").decode()) else "min"
     one_of("mode", mode, "min", "max")
-    return Curve(name, *log.series(name), log.unit(name), mode)
+    if mode == "max" and name == log.training_loss and "loss" in name.casefold():
+        warnings.warn(
+            f"Higher is taken to be better for the training loss, {inert(name)!r}. To look at "
+            "another series, choose it with --metric or metric=",
+            stacklevel=3,
+        )
+    curve = Curve(name, *log.series(name), log.unit(name), mode)
+    return _unmasked(log, curve) if name == log.training_loss else curve
+
+
+def _unmasked(log: Log, loss: Curve) -> Curve:
+    """transformers logs a NaN loss as 0, but not a NaN gradient norm or evaluation."""
+    start = int(np.flatnonzero(loss.values).max(initial=-1)) + 1
+    if start == len(loss.values):
+        return loss
+    for name, other in log._series.items():
+        since = other.values[other.steps >= loss.steps[start]]
+        was_finite = np.isfinite(other.values[:1]).any()
+        if other.unit == loss.unit and was_finite and len(since) and np.isnan(since).all():
+            warnings.warn(
+                f"{inert(loss.name)!r} ends in zeros while {inert(name)!r} is NaN, so they are "
+                "taken as NaN: transformers logs a NaN loss as 0",
+                stacklevel=4,
+            )
+            loss.values[start:] = np.nan
+            break
+    return loss
 
 
 def side_curve(log: Log, name: str | None) -> Curve | None:

@@ -76,6 +76,12 @@ def _placed(log: Log, name: str, main: Curve, epoch: float | None) -> Curve:
 
 
 def _warn_of_misfits(plan: Controller, main: Curve) -> None:
+    if np.any(main.steps % 1):
+        warnings.warn(
+            f"A plan's steps are whole, so this log's fractional {main.unit} are rounded down for "
+            "it. Its rules see every value, but its rate is that of the whole number",
+            stacklevel=3,
+        )
     if is_search(plan):
         warnings.warn(
             "auto looks for its peak in how the loss answers its own rates, which a log cannot "

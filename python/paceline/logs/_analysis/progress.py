@@ -53,11 +53,16 @@ def has_improved_since(curve: Curve, index: int) -> bool:
 
 def is_stranded_since(curve: Curve, step: float) -> bool:
     """Whether the run ends clearly worse than it was just before `step`, and is not improving."""
+    return lost_level(curve, step) is not None and not is_improving(curve, pace_of(curve))
+
+
+def lost_level(curve: Curve, step: float) -> float | None:
+    """The level just before `step`, if the run ends clearly worse than that."""
     before = (curve.sign * curve.values)[curve.steps <= step]
     if not len(before):
-        return False
+        return None
     then, now = levels(before)[-1], levels(curve.sign * curve.values)[-1]
-    return bool(now - then > _WORSE * abs(then)) and not is_improving(curve, pace_of(curve))
+    return float(curve.sign * then) if now - then > _WORSE * abs(then) else None
 
 
 def has_collapsed(curve: Curve) -> bool:

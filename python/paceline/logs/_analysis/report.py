@@ -1,12 +1,14 @@
 """What a person asks of a run, answered from its log."""
 
+import re
+import warnings
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from paceline._support.text import inert
+from paceline._support.text import inert, listing
 from paceline.logs._analysis import curves, firings, progress, validation
 from paceline.logs._analysis.curves import Curve, Mode
 from paceline.logs._analysis.firings import Episode
@@ -14,7 +16,7 @@ from paceline.logs._analysis.progress import Pace
 from paceline.logs._analysis.recognition import Resemblance, recognise
 from paceline.logs._analysis.validation import Best
 from paceline.logs._log import Log, Unit
-from paceline.logs._names import is_held_out
+from paceline.logs._names import is_held_out, rates_among
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,12 @@ def report(
         raise ValueError(
             f"a report needs at least 2 finite values of {inert(name)!r}, got {len(finite.values)}"
         )
+    if rate is None and len(choices := rates_among(log.names)) > 1:
+        warnings.warn(
+            f"Several series look like the learning rate: {listing(choices)}. Choose one with "
+            "--column or rate=",
+            stacklevel=2,
+        )
     rates = curves.rates_along(log, logged_rate, curve)
     episodes = firings.divergences_in(curve, rates)
     lasting = next((episode for episode in episodes if not episode.recovered), None)
@@ -102,6 +110,7 @@ def report(
 
     held_out = _held_out(log, curve)
     has_crashed = lasting is not None and (lasting.found_at is None or not is_finite[-1])
+    last_finite = finite.steps.max(initial=-1)  # What follows is the end of the run, and no spike.
     schedule, nearest = (None, None) if logged_rate is None else recognise(log, logged_rate)
     return Report(
         metric=name,
@@ -114,7 +123,7 @@ def report(
         pace=pace,
         nonfinite=len(curve.values) - len(finite.values),
         first_nonfinite=None if is_finite.all() else curve.step(int(is_finite.argmin())),
-        spikes=firings.spikes_in(curve, rates),
+        spikes=[step for step in firings.spikes_in(curve, rates) if step <= last_finite],
         diverged_at=None if lasting is None else lasting.onset,
         divergences=episodes,
         plateau_at=None if plateau is None else curve.step(plateau),
@@ -123,7 +132,7 @@ def report(
         schedule_explains_plateau=(
             verdict == "flat" and share is not None and share < curves.DECAYED
         ),
-        best=None if held_out is None else validation.best_of(held_out),
+        best=None if held_out is None else validation.best_of(log, held_out),
         overfitted=lasting is None and held_out is not None and _has_overfitted(log, held_out),
         schedule=schedule,
         nearest_schedule=nearest,
@@ -154,15 +163,28 @@ def _rate_share(
 
 
 def _held_out(log: Log, curve: Curve) -> Curve | None:
-    """The curve itself if it is of held-out data, or else the first validation metric."""
+    """The curve itself if it is of held-out data, or its counterpart, or else the first such."""
     if is_held_out(curve.name):
         return finite if len((finite := curve.finite()).values) else None
-    return curves.side_curve(log, next(iter(log.validation_metrics), None))
+    names = log.validation_metrics
+    if curve.name != log.training_loss:
+        stem = re.sub(r"^train(ing)?[\W_]*", "", curve.name.casefold())
+        names = [name for name in names if name.casefold().endswith(stem)] or names
+    return curves.side_curve(log, next(iter(names), None))
+
+
+def _fellow_losses(log: Log, held_out: Curve) -> list[Curve]:
+    """A model with several losses may trade one for another, so one alone shows nothing."""
+    names = [name for name in log.validation_metrics if "loss" in name.casefold()]
+    if held_out.name not in names:
+        return []
+    fellows = filter(None, (curves.side_curve(log, name) for name in names))
+    return [each for each in fellows if np.array_equal(each.steps, held_out.steps)]
 
 
 def _has_overfitted(log: Log, held_out: Curve) -> bool:
     """It has got worse while the training loss, if there is one, has got better."""
-    if not validation.has_worsened(held_out):
+    if not all(map(validation.has_worsened, [held_out, *_fellow_losses(log, held_out)])):
         return False
     if (loss := curves.side_curve(log, log.training_loss)) is None:
         return True

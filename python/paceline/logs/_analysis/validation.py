@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from paceline.logs._analysis.curves import Curve
-from paceline.logs._log import Unit
+from paceline.logs._log import Log, Unit
 
 _LATEST = 3  # Evaluations that must all be worse, since one may be a fluke.
 _DEVIATIONS = 4  # Of the noise.
@@ -20,9 +20,10 @@ class Best(NamedTuple):
     last: float
 
 
-def best_of(curve: Curve) -> Best:
+def best_of(log: Log, curve: Curve) -> Best:
+    """The curve holds only finite values, but the last that was logged need not be one."""
     index = int(np.argmin(curve.sign * curve.values))
-    value, last = curve.values[[index, -1]].tolist()
+    value, last = curve.values[index].item(), log.series(curve.name)[1][-1].item()
     return Best(curve.name, curve.step(index), value, curve.unit, last)
 
 
