@@ -50,8 +50,8 @@ SETS = {
         "tensorflow",
     ),
     "core": (
-        ["numpy", "pyarrow", "charset-normalizer", "click", "rich"],
-        [],
+        ["numpy", "pyarrow", "charset-normalizer", "click", "rich", "matplotlib"],
+        ["contourpy==1.2.0", "scipy==1.10.1", "pandas==2.0.3", "pyparsing==3.1.1"],
         ["core/test_schedules.py", "logs"],
         "",
     ),

@@ -53,8 +53,10 @@ def check_the_readme_and_the_command(scripts, folder):
 
 
 def check_the_core(scripts, folder):
-    core = ROOT / "tests" / "core"
-    tests = [core, "--ignore", core / "test_against_dlib.py", "-p", "no:cacheprovider"]
+    """The statistics are all C++, and the same under any Python."""
+    core, statistical = ROOT / "tests" / "core", "against_dlib auto divergence plateau spike"
+    tests = [core, "-p", "no:cacheprovider"]
+    tests += [f"--ignore={core}/test_{name}.py" for name in statistical.split()]
     assert " passed" in run(scripts / "pytest", *tests, cwd=folder, env={"PACELINE_EXAMPLES": "30"})
 
 
