@@ -45,7 +45,7 @@ SETS = {
     "torch": (["torch"], [], [*TORCH, "-k", "not transformers and not lightning"], ""),
     "tensorflow": (
         ["tensorflow", "numpy"],
-        ["tf-keras=={tensorflow}.*", "protobuf<5", "ml-dtypes==0.3.*", "keras=={keras}.*"],
+        ["tf-keras==2.16.*", "protobuf<5", "ml-dtypes==0.3.*", "keras=={keras}.*"],
         ["adapters/test_tf1.py", "adapters/test_tensorpack.py"],
         "tensorflow",
     ),

@@ -7,9 +7,12 @@ from click.testing import CliRunner
 
 from paceline.cli._commands import paceline
 
+RUNNER = CliRunner()
+RUNNER.mix_stderr = False  # For click 8.1. Later versions always keep the two apart.
+
 
 def cli(*arguments, status=0):
-    result = CliRunner().invoke(paceline, [str(each) for each in arguments], catch_exceptions=False)
+    result = RUNNER.invoke(paceline, [str(each) for each in arguments], catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result
 

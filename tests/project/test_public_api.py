@@ -96,7 +96,8 @@ def test_every_released_name_still_takes_every_call_that_it_took():
 
 def test_a_commands_arguments_keep_their_order():
     def arguments(lines):
-        return [line for line in lines if line.startswith("$") and line.split()[-1].isupper()]
+        found = [line for line in lines if line.startswith("$") and line.split()[-1].isupper()]
+        return sorted(found, key=lambda line: line.split()[2])  # By command, and stably.
 
     assert [line for line in arguments(public_api()) if line in RELEASED] == arguments(RELEASED)
 

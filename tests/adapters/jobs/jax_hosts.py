@@ -42,7 +42,7 @@ def under_keras():
 
 
 STOPS = "Controller(0.1, Rule(Trend(4), Stop()))"
-everywhere = jax.NamedSharding(jax.make_mesh((2,), ("hosts",)), jax.P())
+everywhere = jax.NamedSharding(jax.make_mesh((2,), ("hosts",)), jax.sharding.PartitionSpec())
 timed = pace.Controller(0.1)
 results = {
     "own losses": events_of(STOPS, jnp.array(1.0 + rank)),
