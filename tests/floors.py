@@ -19,6 +19,7 @@ FLOORS = dict(re.findall(r"([\w-]+)>=([\d.]+)", " ".join(DECLARED)))
 KERAS = ["adapters/test_keras_callback.py", "adapters/test_keras_resume.py"]
 KERAS += ["adapters/test_keras_rollback.py", "adapters/test_keras_schedules.py"]
 TORCH = [f"adapters/test_torch_{name}.py" for name in ("groups", "losses", "resume", "rollback")]
+FOR_OLD_NUMPY = ["contourpy==1.2.0", "scipy==1.10.1", "pandas==2.0.3"]
 
 # The packages at their floors, what those need beside them, the tests, and the Keras backend.
 SETS = {
@@ -45,13 +46,14 @@ SETS = {
     "torch": (["torch"], [], [*TORCH, "-k", "not transformers and not lightning"], ""),
     "tensorflow": (
         ["tensorflow", "numpy"],
-        ["tf-keras==2.16.*", "protobuf<5", "ml-dtypes==0.3.*", "keras=={keras}.*"],
+        ["tf-keras==2.16.*", "protobuf<5", "ml-dtypes==0.3.*", "keras=={keras}.*"]
+        + ["jax==0.4.26", "jaxlib==0.4.26", *FOR_OLD_NUMPY],
         ["adapters/test_tf1.py", "adapters/test_tensorpack.py"],
         "tensorflow",
     ),
     "core": (
         ["numpy", "pyarrow", "charset-normalizer", "click", "rich", "matplotlib"],
-        ["contourpy==1.2.0", "scipy==1.10.1", "pandas==2.0.3", "pyparsing==3.1.1"],
+        [*FOR_OLD_NUMPY, "pyparsing==3.1.1"],
         ["core/test_schedules.py", "logs"],
         "",
     ),

@@ -11,6 +11,7 @@ import numpy as np
 
 rank, folder = int(os.environ["RANK"]), Path(sys.argv[1])
 address = f"127.0.0.1:{os.environ['MASTER_PORT']}"
+jax.config.update("jax_cpu_collectives_implementation", "gloo")  # Not the default in old ones.
 jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)
 
 import keras  # noqa: E402  It starts JAX, which must come after that.
