@@ -46,8 +46,15 @@ SETS = {
     "torch": (["torch"], [], [*TORCH, "-k", "not transformers and not lightning"], ""),
     "tensorflow": (
         ["tensorflow", "numpy"],
-        ["tf-keras==2.16.*", "protobuf<5", "ml-dtypes==0.3.*", "keras=={keras}.*"]
-        + ["jax==0.4.26", "jaxlib==0.4.26", *FOR_OLD_NUMPY],
+        [
+            "tf-keras==2.16.*",
+            "protobuf<5",
+            "ml-dtypes==0.3.*",
+            "keras=={keras}.*",
+            "jax==0.4.26",
+            "jaxlib==0.4.26",
+            *FOR_OLD_NUMPY,
+        ],
         ["adapters/test_tf1.py", "adapters/test_tensorpack.py"],
         "tensorflow",
     ),
