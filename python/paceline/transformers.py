@@ -66,6 +66,7 @@ class Scheduler(Hosted, TrainerCallback):
     """
 
     _trainer: Any = None
+    _has_evaluated = False
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._leave_trainer()

@@ -15,7 +15,8 @@ class Length:
         """`varying` is a GradientAccumulationScheduler, and `place` is from a checkpoint."""
         self._batches, self._varying = trainer.num_training_batches, varying
         self._accumulation = trainer.accumulate_grad_batches
-        self.epoch, self.batches_done = place[:2] if place else (trainer.current_epoch, 0)
+        self.epoch: int = place[0] if place else trainer.current_epoch
+        self.batches_done: int = place[1] if place else 0
         has_length = math.isfinite(self._batches)
         self._shape = [self._batches, 0 if varying else self._accumulation] if has_length else []
         # The updates that earlier epochs made beyond those of as many epochs of today's length.
