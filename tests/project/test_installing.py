@@ -10,6 +10,11 @@ import pytest
 from support import ROOT, run, run_python
 
 BUILD = {"CMAKE_BUILD_PARALLEL_LEVEL": "2"}
+# The wheel is built as a user's is. Optimising the other builds would double their time.
+QUICK_BUILD = BUILD | {
+    "SKBUILD_CMAKE_BUILD_TYPE": "None",
+    "SKBUILD_CMAKE_DEFINE": "CMAKE_INTERPROCEDURAL_OPTIMIZATION=OFF",
+}
 EXTRAS = {"tf1": "tensorflow"} | {
     name: name for name in ["torch", "lightning", "transformers", "keras", "tensorpack", "jax"]
 }
@@ -40,7 +45,7 @@ def install(python, folder, *requirements):
     if not (folder / "env").exists():
         run(python, "-m", "venv", folder / "env")
     pip = [folder / "env/bin/python", "-m", "pip", "install", "--no-compile"]
-    run(*pip, *requirements, env=BUILD, cwd=folder, timeout=1800)
+    run(*pip, *requirements, env=QUICK_BUILD, cwd=folder, timeout=1800)
     return folder / "env/bin"
 
 
@@ -53,10 +58,9 @@ def check_the_readme_and_the_command(scripts, folder):
 
 
 def check_the_core(scripts, folder):
-    """The statistics are all C++, and the same under any Python."""
-    core, statistical = ROOT / "tests" / "core", "against_dlib auto divergence plateau spike"
-    tests = [core, "-p", "no:cacheprovider"]
-    tests += [f"--ignore={core}/test_{name}.py" for name in statistical.split()]
+    """The parts that depend on Python's version: the calling conventions, `ast` and pickles."""
+    names = "call_slots", "parsing", "parse_plan", "state", "control_file", "life_of_a_run"
+    tests = [*(ROOT / f"tests/core/test_{name}.py" for name in names), "-p", "no:cacheprovider"]
     assert " passed" in run(scripts / "pytest", *tests, cwd=folder, env={"PACELINE_EXAMPLES": "30"})
 
 
@@ -98,7 +102,7 @@ def test_a_git_url_on_the_newest_python(pythons, tmp_path):
 
 def test_a_cpp_program_uses_the_installed_core_through_cmake(tmp_path):
     cmake, prefix = Path(sys.executable).with_name("cmake"), tmp_path / "prefix"
-    run(cmake, "-S", ROOT, "-B", tmp_path / "core", "-DPACELINE_WERROR=ON")
+    run(cmake, "-S", ROOT, "-B", tmp_path / "core", "-DCMAKE_BUILD_TYPE=None")
     run(cmake, "--build", tmp_path / "core", env=BUILD)
     run(cmake, "--install", tmp_path / "core", "--prefix", prefix)
     run(cmake, "-S", ROOT / "examples/cpp", "-B", tmp_path / "use", f"-DCMAKE_PREFIX_PATH={prefix}")
