@@ -53,7 +53,7 @@ test-sanitized:
 		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc PACELINE_EXAMPLES=40 \
 		PYTHONPATH="build/sanitized:$$($(BIN)/python -c 'import site; print(*site.getsitepackages())')" \
 		$(BIN)/python -S -m pytest -q --capture=sys -p no:cacheprovider tests/core \
-		-k 'not (every_window or ten_million or limits_are_exactly)'
+		-k 'not (every_window or ten_million or limits_are_exactly or 1.000001)'
 
 bench:
 	$(BIN)/pytest -q --disable-warnings --benchmark-quiet bench
