@@ -157,6 +157,10 @@ void bind_reins(py::module_& module) {
       .property("waiting", [](const Reins& self) { return self->pending().size(); })
       .property("missing_losses", [](const Reins& self) { return self->missing_losses(); })
       .property("orders", &orders_of)
+      .property("longest_period",
+                [](const Reins& self) {
+                  return or_none(self->search() ? self->search()->longest_period() : std::nullopt);
+                })
       .def("skip",
            [](Reins& self, py::handle loss) {
              self->skip(to_optional_number(loss, "loss"));

@@ -45,7 +45,7 @@ class Scheduler:
         self,
         plan: Plan,
         *,
-        sync_every: int = 32,
+        sync_every: int | None = None,
         control_file: ControlPath = None,
         total: int | None = None,
         epoch: int | None = None,
@@ -120,6 +120,9 @@ class _JaxHost(Host):
     def note(self, value: Any) -> None:
         """An array that spans the hosts is the same on all, and needs no exchange."""
         self._must_agree |= getattr(value, "is_fully_addressable", True)
+
+    def is_on_device(self, loss: object) -> bool:
+        return True  # Even on a CPU, JAX runs ahead of the host.
 
     def ranks(self) -> Ranks | None:
         return self._hosts if self._must_agree else None

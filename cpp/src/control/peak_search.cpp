@@ -43,6 +43,9 @@ constexpr double kHoldUntil = 0.4, kSearchUntil = 0.6;
 constexpr double kCostlyLag = 1.0 / 30, kLongestLag = 0.1;
 constexpr double kLeastLosses = 200;
 
+// A loss is up to two periods late, which with so many in the run is less than a fast decade.
+constexpr std::int64_t kLeastPeriods = 200;
+
 constexpr std::size_t kMaxCorners = 8 * Climb::kMaxBlocks;
 
 double real(std::int64_t count) { return static_cast<double>(count); }
@@ -79,6 +82,11 @@ Schedule PeakSearch::schedule() const {
 std::optional<std::int64_t> PeakSearch::end() const {
   if (steps_ || !cooling_from_) return std::nullopt;
   return std::min(*cooling_from_ + *cooling_from_ / 2 + 1, kMaxCount);
+}
+
+std::optional<std::int64_t> PeakSearch::longest_period() const {
+  if (!steps_ || real(*steps_) < kLeastLosses) return std::nullopt;
+  return *steps_ / kLeastPeriods;
 }
 
 PeakSearch::Outcome PeakSearch::observe(const Observation& seen, std::int64_t now) {

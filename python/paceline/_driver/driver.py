@@ -412,7 +412,7 @@ class Driver:
         return late if is_late else None
 
     def _new_late(self) -> LateLosses | None:
-        period = self.sync_every or _DEFAULT_PERIOD
+        period = self.sync_every or min(self.lane.longest_period or _MAX_PERIOD, _DEFAULT_PERIOD)
         carrier = self._host.carrier(period)
         return (
             None if carrier is None else LateLosses(self.lane, carrier, period, self._host.ranks())

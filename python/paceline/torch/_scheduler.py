@@ -31,8 +31,8 @@ class Scheduler(Engine, LRScheduler):
         plan: A schedule, a number or a `Controller`; the text of one; or a function of the run.
         extra: Schedules for other group keys, such as `{"weight_decay": s, "betas[0]": s}`.
         sync_every: How many losses come to the host at a time. A decision takes effect at most two
-            such periods late. The default is 32 for accelerator tensors and distributed runs, and
-            otherwise 1, which reads each loss and acts on it at once.
+            such periods late. The default is 32 for accelerator tensors and distributed runs, or
+            fewer for a short run of `auto`. Otherwise it is 1, which acts on each loss at once.
         scaler: A `GradScaler`. Call `step` after `scaler.update()`, and a skipped update does not
             advance the schedule. This reads the scale on the host at each step.
         process_group: The ranks that average their losses; by default, all.

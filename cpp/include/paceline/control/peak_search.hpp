@@ -34,6 +34,9 @@ class PeakSearch {
   // With no `steps`, the step at which the run stops, once that is known.
   std::optional<std::int64_t> end() const;
 
+  // The most losses that may come at a time without slowing the search, if it has a limit.
+  std::optional<std::int64_t> longest_period() const;
+
   std::optional<std::int64_t> steps() const { return steps_; }
   std::optional<double> ceiling() const { return ceiling_; }
 
