@@ -138,7 +138,7 @@ def schedule_free(task: Task) -> Runs:
     return _runs(task, "Schedule-Free", partial(_ScheduleFree, task))
 
 
-def _build() -> str:
+def build() -> str:
     """Names the compiled core, so that a changed `auto` is never judged by an old one's runs."""
     return hashlib.sha256(Path(pace._core.__file__).read_bytes()).hexdigest()[:12]
 
@@ -147,14 +147,14 @@ def auto(task: Task) -> Runs:
     def make_pacer(model: nn.Module) -> Pacer:
         return Planned(_optimizer(task, model), pace.auto(task.steps))
 
-    return _runs(task, f"auto {_build()}", make_pacer)
+    return _runs(task, f"auto {build()}", make_pacer)
 
 
 def auto_with_late_losses(task: Task) -> Runs:
     def make_pacer(model: nn.Module) -> Pacer:
         return Scheduled(_optimizer(task, model), pace.auto(task.steps), sync_every=32)
 
-    return _runs(task, f"auto late {_build()}", make_pacer)
+    return _runs(task, f"auto late {build()}", make_pacer)
 
 
 def auto_with_no_length(task: Task) -> tuple[Runs, Runs]:
@@ -164,6 +164,6 @@ def auto_with_no_length(task: Task) -> tuple[Runs, Runs]:
     def make_pacer(model: nn.Module) -> Pacer:
         return Planned(_optimizer(task, model), pace.auto())
 
-    runs = _runs(endless, f"auto with no length {_build()}", make_pacer)
+    runs = _runs(endless, f"auto with no length {build()}", make_pacer)
     steps = round(mean(len(run.losses) for run in runs))
     return runs, tuned_cosine(dataclasses.replace(task, steps=steps, guess=tuned_peak(task) / 2))

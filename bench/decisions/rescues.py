@@ -15,6 +15,7 @@ from torch import nn
 
 import paceline as pace
 from decisions import methods
+from decisions.cache import cached
 from decisions.data import Examples
 from decisions.tasks import TASKS, Task
 from decisions.training import Fault, Pacer, Result, Scheduled, train
@@ -22,9 +23,18 @@ from decisions.training import Fault, Pacer, Result, Scheduled, train
 CORRUPT_SHARE = 0.03  # Of the run, from its middle.
 
 
-def corrupt_batches(task: Task, update: int, model: nn.Module, batch: Examples) -> Examples:
-    """As from a broken shard: every label is class 0, or every target is 10."""
-    if not 0 <= update / task.steps - 0.5 < CORRUPT_SHARE:
+def is_corrupt(task: Task, update: int) -> bool:
+    return 0 <= update / task.steps - 0.5 < CORRUPT_SHARE
+
+
+def shuffled_targets(task: Task, update: int, model: nn.Module, batch: Examples) -> Examples:
+    """Each example has its neighbour's target."""
+    return Examples(batch.inputs, batch.targets.roll(1, 0)) if is_corrupt(task, update) else batch
+
+
+def constant_targets(task: Task, update: int, model: nn.Module, batch: Examples) -> Examples:
+    """Every label is class 0, or every target is 10."""
+    if not is_corrupt(task, update):
         return batch
     return Examples(
         batch.inputs, torch.full_like(batch.targets, 10 * batch.targets.is_floating_point())
@@ -38,10 +48,11 @@ def nan_weights(task: Task, update: int, model: nn.Module, batch: Examples) -> E
 
 
 TROUBLES = {
+    "NaN weights": (1, nan_weights),
+    "Shuffled targets": (1, shuffled_targets),
+    "Constant targets": (1, constant_targets),
     "Peak 10x": (10, None),
     "Peak 30x": (30, None),
-    "Corrupt batches": (1, corrupt_batches),
-    "NaN weights": (1, nan_weights),
 }
 
 
@@ -56,7 +67,8 @@ def run(task: Task, trouble: str | None, seed: int, *, guarded: bool) -> Result:
         optimizer = task.optimizer.build(model.parameters(), lr=peak)
         return Scheduled(optimizer, pace.Controller(schedule, *rules), model=model)
 
-    return train(task, make_pacer, seed, fault)
+    name = f"{trouble} at {peak:g} {methods.build() if guarded else 'unguarded'}"
+    return cached(task, name, seed, partial(train, task, make_pacer, seed, fault))
 
 
 def shown(excess: float) -> str:
@@ -114,15 +126,15 @@ def main() -> None:
     known = {task.name: task for task in TASKS}
     parser = argparse.ArgumentParser(prog="python -m decisions.rescues", description=__doc__)
     parser.add_argument("--task", action="append", choices=known, help="default: all of them")
-    parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--picture", metavar="FILE", help="draw the first task's corrupt batches")
+    parser.add_argument("--seeds", type=int, default=len(methods.SEEDS))
+    parser.add_argument("--picture", metavar="FILE", help="draw the first task's shuffled targets")
     arguments = parser.parse_args()
     tasks = [known[name] for name in arguments.task or known]
     torch.set_num_threads(1)
     warnings.simplefilter("ignore", UserWarning)
     logging.getLogger("paceline").disabled = True
     if arguments.picture:
-        return draw(tasks[0], "Corrupt batches", arguments.picture)
+        return draw(tasks[0], "Shuffled targets", arguments.picture)
     for row in rows(tasks, range(arguments.seeds)):
         print(row, flush=True)
     return None

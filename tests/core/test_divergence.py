@@ -11,7 +11,7 @@ from curves import NOISES, bump, firings, healthy, noise, real_log, vanishing
 from hypothesis import given, strategies as st
 
 import paceline as pace
-from paceline import Controller, Cut, Divergence, Plateau, Rewarm, Rule, Spike
+from paceline import Controller, Cut, Divergence, Plateau, Rewarm, Rollback, Rule, Spike
 from paceline._core import Reins
 
 NAN = math.nan
@@ -109,6 +109,58 @@ def test_scattered_non_finite_values_do_not_fire_it():
 def test_the_onset_of_an_overflow_is_where_the_loss_began_to_grow():
     [(_, onset)] = episodes([*healthy("Gaussian", 300, 0), *10.0 ** np.arange(1, 9), *[NAN] * 9])
     assert 290 <= onset <= 300
+
+
+@pytest.mark.parametrize("kind", NOISES)
+@pytest.mark.parametrize("low", [0, 0.5])
+@pytest.mark.parametrize("at", [500, 10_000])
+def test_a_plunge_just_before_the_rise_is_part_of_the_trouble(kind, low, at):
+    values = healthy(kind, 2 * at, 0) + bump(2 * at, at, 4, math.inf)
+    values[at : at + at // 16] = low
+    [(_, onset)] = episodes(values)
+    assert 0.93 * at <= onset <= at
+
+
+def test_a_loss_that_always_fell_fast_has_not_plunged():
+    [(_, onset)] = episodes([*0.98 ** np.arange(500), *[1.0] * 200])
+    assert 480 <= onset <= 500
+
+
+def rollbacks(values):
+    """The step and the onset of each."""
+    c, found = Controller(1, Rule(Divergence(), Rollback())), []
+    for value in values:
+        c.advance(value)
+        if (onset := c.take_rollback()) is not None:
+            found.append((c.step, onset))
+    return found
+
+
+@pytest.mark.parametrize("kind", NOISES)
+def test_a_model_that_dies_again_after_a_rollback_is_rolled_back_again(kind):
+    dead = 11 + 0.05 * noise(kind, 100, 1)
+    values = [*healthy(kind, 100, 0), *[NAN] * 5, *dead, *healthy(kind, 3000, 2)]
+    first, *again = rollbacks(values)
+    assert first == (105, 100)
+    assert [onset for _, onset in again] == [105, again[0][0]]  # Each since the one before.
+    assert again[-1][0] < 105 + len(dead)
+
+
+def test_a_run_that_never_learned_is_rolled_back_until_it_is_no_worse_than_untrained():
+    untrained = 2.3 + 0.02 * noise("Gaussian", 3000, 0)
+    start = [*untrained[:60], *[NAN] * 5]
+    assert len(rollbacks([*start, *untrained])) == 1
+    assert len(rollbacks([*start, *untrained[:40] + 1, *untrained])) == 2
+
+
+@pytest.mark.parametrize("kind", NOISES)
+@pytest.mark.parametrize("speed", [1, 0.5])
+def test_restored_weights_have_time_to_learn_again_from_the_start(kind, speed):
+    def curve(steps):
+        return 3 + 8 / (1 + np.exp((steps - 200) / 30)) + 0.05 * noise(kind, len(steps), 0)
+
+    values = [*curve(np.arange(400)), *[NAN] * 5, *curve(speed * np.arange(3000))]
+    assert rollbacks(values) == [(405, 400)]
 
 
 def test_a_loss_that_is_wild_from_its_second_value_fires_it():

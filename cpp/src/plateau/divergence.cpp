@@ -50,6 +50,12 @@ constexpr double kGap = 0.594;
 // that, it is raised by so many gaps.
 constexpr double kAnchorSlack = 3;
 
+// After a rollback, the run has so many times as long as it first took to leave a collapsed level.
+constexpr std::int64_t kPatience = 4;
+
+// A positive loss has plunged if it falls to this share of a level that was steady within the next.
+constexpr double kPlunge = 0.5, kSteady = 0.2;
+
 // Rate limits: of a block that can never be the best, and of one that no rate can unseat.
 constexpr double kStruck = -1;
 constexpr double kAnyRate = kHuge;
@@ -59,6 +65,7 @@ double least_rise(double best) { return kShareOfLevel * std::abs(best); }
 }  // namespace
 
 std::optional<Place> Divergence::take(double value, double rate, Place place) {
+  if (place.index == resumed_.index) resumed_ = place;
   if (skips(value)) return take_non_finite(place);
   non_finite_ = 0;
   last_ = detail::bounded(value);
@@ -75,7 +82,7 @@ PACELINE_NOINLINE std::optional<Place> Divergence::take_non_finite(Place place) 
   Place onset = first_non_finite_;
   if (!worst_) episode_margin_ = 0;
   bool is_new = !worst_;
-  if (count_ == 0 || blocks_[count_ - 1].first.index < resumed_at_) {
+  if (count_ == 0 || blocks_[count_ - 1].first.index < resumed_.index) {
     if (grouped_ > 0 || groups_ > 0) onset = open_.first;
   } else {
     const Bar bar = bar_before(count_ - 1, best_level());
@@ -168,16 +175,17 @@ PACELINE_NOINLINE std::optional<Place> Divergence::judge() {
     follow_episode(best, width);
     return {};
   }
-  if (!has_left(best, width, 0) &&
-      !(width > kLeastBlocks && has_left(best, kLeastBlocks, kCollapse)) &&
-      !has_long_been_above(best)) {
-    return {};
-  }
+  const bool has_risen = has_left(best, width, 0) ||
+                         (width > kLeastBlocks && has_left(best, kLeastBlocks, kCollapse)) ||
+                         has_long_been_above(best);
+  const bool has_missed = has_missed_goal(width);
+  if (!has_risen && !has_missed) return {};
   const Bar bar = bar_before(count_ - width, best);
-  if (keeps_a_step_down(bar)) return {};
+  if (!has_missed && keeps_a_step_down(bar)) return {};
   worst_ = blocks_[count_ - 1].level;
   episode_margin_ = detail::bounded(bar.margin);
-  return onset_above(bar);
+  goal_.is_missed |= has_missed;
+  return has_missed && bar.best + bar.margin > goal_.level ? resumed_ : onset_above(bar);
 }
 
 // Whether each of the last `width` blocks is clearly worse, by at least that share of the progress,
@@ -301,11 +309,54 @@ Place Divergence::onset_above(const Bar& bar) const {
   double near = bar.best + std::min(bar.margin, std::max(bar.progress, std::abs(bar.best))) / 3;
   if (first_ > 0.0) near = std::min(near, kExplosion * *first_);
   std::size_t i = count_ - 1;
-  while (i > 0 && blocks_[i].level > near && blocks_[i].first.index > resumed_at_) --i;
-  return blocks_[i].first;
+  while (i > 0 && blocks_[i].level > near && blocks_[i].first.index > resumed_.index) --i;
+  return blocks_[before_any_plunge(i)].first;
+}
+
+// Broken data, such as labels that are all alike, can make the loss plunge, and the harm shows only
+// when sound data returns. So a plunge just before a rise is part of the trouble.
+std::size_t Divergence::before_any_plunge(std::size_t block) const {
+  const std::size_t span = std::max(3 * kLeastBlocks, count_ / 4);
+  if (block < span || blocks_[block - span].first.index < resumed_.index) return block;
+  const auto median_of = [&](std::size_t count) {
+    std::array<double, kBlocks> levels;
+    for (std::size_t i = 0; i < count; ++i) levels[i] = blocks_[block - span + i].level;
+    return detail::median(levels.data(), count);
+  };
+  const double usual = median_of(span);
+  const auto is_usual = [&](double level) { return std::abs(level - usual) <= kSteady * usual; };
+  const double low = blocks_[block].level;
+  if (low < 0 || low >= kPlunge * usual || !is_usual(median_of(span / 2))) return block;
+  while (!is_usual(blocks_[block].level)) --block;
+  return block - (block > 0);  // A jump and the plunge after it may average out in one block.
+}
+
+// A model that dies again at once shows no rise, since it never gets below the untrained level.
+void Divergence::set_goal() {
+  goal_.is_missed = false;
+  if (count_ < kFewestForNoise) return;
+  const Bar bar = bar_before(count_ - kLeastBlocks, best_level());
+  const double clear = least_rise(bar.best) + kClearProgress * bar.deviation;
+  const double level = bar.progress > clear ? bar.best + kCollapse * bar.progress : *start_ + clear;
+  if (goal_.wait > 0 && goal_.level <= level) return;
+  std::size_t i = 0;
+  while (i + 2 < count_ && blocks_[i].level > level) ++i;
+  const auto first_took = std::max<std::int64_t>(blocks_[i + 1].first.index, 2 * kGroup);
+  goal_ = {detail::bounded(level), std::min(kPatience * first_took, kMaxCount)};
+}
+
+// Whether all of the last `width` blocks fall short of the goal, now that the wait is over.
+bool Divergence::has_missed_goal(std::size_t width) const {
+  if (goal_.wait == 0 || goal_.is_missed || settling_ > 0 ||
+      given() - resumed_.index < goal_.wait || blocks_[count_ - width].first.index < resumed_.index) {
+    return false;
+  }
+  const auto is_short = [&](const Block& block) { return block.level > goal_.level; };
+  return std::all_of(blocks_.data() + count_ - width, blocks_.data() + count_, is_short);
 }
 
 void Divergence::forget(std::int64_t since) {
+  set_goal();
   // A block is clean if the next began no later than the trouble.
   std::int64_t next = grouped_ > 0 || groups_ > 0 ? open_.first.update : kMaxCount;
   while (count_ > 0 && next > since) next = blocks_[--count_].first.update;
@@ -316,7 +367,7 @@ void Divergence::forget(std::int64_t since) {
     start_.reset();
     size_ = 1;
   }
-  resumed_at_ = given();
+  resumed_.index = given();
   grouped_ = 0;
   groups_ = non_finite_ = 0;
   worst_.reset();
@@ -327,6 +378,12 @@ void Divergence::Block::store(Archive& archive) {
   archive.within("spread", spread, 0, kHuge);
   archive.within("rate_limit", rate_limit, kStruck, kAnyRate);
   first.store(archive);
+}
+
+void Divergence::Goal::store(Archive& archive) {
+  archive.finite("level", level);
+  archive.count("wait", wait);
+  archive.field("is_missed", is_missed);
 }
 
 void Divergence::store(Archive& archive) {
@@ -346,7 +403,8 @@ void Divergence::store(Archive& archive) {
   archive.within("last", last_, -kHuge, kHuge);
   archive.within("peak_rate", peak_rate_, 0, kHuge);
   archive.count("settling", settling_, kBlocks);
-  archive.count("resumed_at", resumed_at_);
+  archive.field("resumed", resumed_);
+  archive.field("goal", goal_);
   archive.count("non_finite", non_finite_, kNonFiniteInARow);
   archive.field("first_non_finite", first_non_finite_);
   archive.finite("worst", worst_);

@@ -16,7 +16,8 @@ class Divergence final : public detail::TroubleDetector<Divergence> {
 
 They must have been clearly worse for a twentieth of the run and at least 16 values, or NaN or
 infinite 5 times in a row. In a rule it allows for a warm restart or a rewarm, and also sees the
-losses of updates that a gradient scaler skipped. It fires again only after a recovery.
+losses of updates that a gradient scaler skipped. It fires again only after a recovery, or if a
+rollback brings none.
 
 >>> divergence = Divergence()
 >>> divergence.scan([2.0] * 50 + [float("nan")] * 50).nonzero()[0].tolist(), divergence.onset
@@ -48,6 +49,15 @@ losses of updates that a gradient scaler skipped. It fires again only after a re
     double best, progress, margin, deviation;
   };
 
+  // After a rollback, a level that any living model reaches, and within how many values.
+  struct Goal {
+    double level = 0;
+    std::int64_t wait = 0;  // 0 if there has been no rollback.
+    bool is_missed = false;
+
+    void store(Archive& archive);
+  };
+
   std::optional<detail::Place> take(double value, double rate, detail::Place place);
   std::optional<detail::Place> take_non_finite(detail::Place place);
   std::optional<detail::Place> close_group(double rate);
@@ -63,6 +73,9 @@ losses of updates that a gradient scaler skipped. It fires again only after a re
   double best_level(std::size_t width = 2) const;
   Bar bar_before(std::size_t end, double best) const;
   detail::Place onset_above(const Bar& bar) const;
+  std::size_t before_any_plunge(std::size_t block) const;
+  void set_goal();
+  bool has_missed_goal(std::size_t width) const;
 
   std::array<double, kGroup> group_{};
   std::size_t grouped_ = 0;
@@ -75,7 +88,8 @@ losses of updates that a gradient scaler skipped. It fires again only after a re
   std::optional<double> anchor_;  // The level at the start, or just after a rollback.
   std::optional<double> first_;   // The first value, or 0 once any has been 0 or less.
   double last_ = 0;
-  std::int64_t resumed_at_ = 0;  // The index of the first value after the last rollback.
+  detail::Place resumed_;  // Of the first value after the last rollback.
+  Goal goal_;
 
   double peak_rate_ = 0;
   std::int64_t settling_ = 0;  // The blocks left in which a warm restart is allowed for.
