@@ -35,7 +35,7 @@ PACELINE_FLATTEN PACELINE_NOINLINE void TrimmedWindow::keep_up(const Ring& ring,
 PACELINE_FLATTEN PACELINE_NOINLINE Moments TrimmedWindow::kept(const Ring& ring) {
   if (!is_awake_) wake(ring);
   unasked_ = 0;
-  return settled(ring).kept;
+  return settled(ring);
 }
 
 void TrimmedWindow::clear(const Ring& ring) {
@@ -50,18 +50,18 @@ PACELINE_NOINLINE void TrimmedWindow::wake(const Ring& ring) {
   is_awake_ = true;
 }
 
-TrimmedMoments TrimmedWindow::settled(const Ring& ring) {
-  const TrimmedMoments whole = summary_.whole(ring);
-  return is_right(whole) ? whole : slide(ring, whole);
+Moments TrimmedWindow::settled(const Ring& ring) {
+  if (!is_right(summary_.whole(ring))) slide(ring);
+  return summary_.whole(ring).kept;
 }
 
-PACELINE_FLATTEN PACELINE_NOINLINE TrimmedMoments TrimmedWindow::slide(const Ring& ring,
-                                                                       TrimmedMoments whole) {
+PACELINE_FLATTEN PACELINE_NOINLINE void TrimmedWindow::slide(const Ring& ring) {
   if (other_side_ && is_right(other_side_->whole(ring))) {
     std::swap(summary_, *other_side_);
     other_unused_ = 0;
-    return summary_.whole(ring);
+    return;
   }
+  TrimmedMoments whole = summary_.whole(ring);
   const KeepUpTo before = summary_.summariser();
   const double count_before = whole.kept.count;
   do {
@@ -77,7 +77,6 @@ PACELINE_FLATTEN PACELINE_NOINLINE TrimmedMoments TrimmedWindow::slide(const Rin
     other_side_->switch_to(before, ring);
     other_unused_ = 0;
   }
-  return whole;
 }
 
 }  // namespace paceline::detail

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <limits>
 
 namespace paceline::detail {
@@ -16,6 +17,8 @@ struct Moments {
   double squares = 0;  // Of d * d.
   double ranked = 0;   // Of i * d, where i counts the values from 0.
 
+  bool empty() const { return count < 1; }  // One branch, where `== 0` takes two.
+
   void append(double value) {
     const double rank = count;
     ranked += rank * include(value);
@@ -27,8 +30,8 @@ struct Moments {
   }
 
   friend Moments merge(const Moments& a, const Moments& b) {
-    if (a.count == 0) return b;
-    if (b.count == 0) return a;
+    if (a.empty()) return b;
+    if (b.empty()) return a;
     const double shift = b.origin - a.origin, shifts = b.count * shift, b_sum = b.sum + shifts;
     return {a.count + b.count, a.origin, a.sum + b_sum,
             a.squares + (b.squares + shift * (b.sum + b_sum)),
@@ -37,7 +40,7 @@ struct Moments {
 
  private:
   double include(double value) {
-    if (count == 0) origin = value;
+    if (empty()) origin = value;
     const double d = value - origin;
     sum += d;
     squares += d * d;
@@ -51,13 +54,13 @@ struct Moments {
 struct TrimmedMoments {
   Moments kept;
   double highest_kept = -std::numeric_limits<double>::infinity();
-  double ties = 0;  // How many values equal highest_kept.
+  std::int64_t ties = 0;  // How many values equal highest_kept. Whole, so that it needs no branch.
   double lowest_dropped = std::numeric_limits<double>::infinity();
 
   friend TrimmedMoments merge(const TrimmedMoments& a, const TrimmedMoments& b) {
-    const double highest = a.highest_kept > b.highest_kept ? a.highest_kept : b.highest_kept;
-    return {merge(a.kept, b.kept), highest,
-            (a.highest_kept == highest ? a.ties : 0) + (b.highest_kept == highest ? b.ties : 0),
+    return {merge(a.kept, b.kept),
+            a.highest_kept > b.highest_kept ? a.highest_kept : b.highest_kept,
+            a.ties * (a.highest_kept >= b.highest_kept) + b.ties * (b.highest_kept >= a.highest_kept),
             a.lowest_dropped < b.lowest_dropped ? a.lowest_dropped : b.lowest_dropped};
   }
 };
@@ -86,7 +89,7 @@ struct KeepUpTo {
   }
 
   bool holds(const Summary& summary) const {
-    return summary.highest_kept <= limit && limit < summary.lowest_dropped;
+    return (summary.highest_kept <= limit) & (limit < summary.lowest_dropped);
   }
 
  private:
@@ -96,7 +99,7 @@ struct KeepUpTo {
       return false;
     }
     summary.ties =
-        (value > summary.highest_kept ? 0 : summary.ties) + (value >= summary.highest_kept ? 1 : 0);
+        summary.ties * (value <= summary.highest_kept) + (value >= summary.highest_kept);
     summary.highest_kept = std::max(summary.highest_kept, value);
     return true;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <vector>
 
@@ -31,10 +32,9 @@ class Ring {
 
   // The values, oldest first, each multiplied by `sign`.
   std::vector<double> in_order(double sign = 1) const {
-    std::vector<double> values;
-    values.reserve(size());
-    for (std::size_t slot = head_; slot < size(); ++slot) values.push_back(sign * slots_[slot]);
-    for (std::size_t slot = 0; slot < head_; ++slot) values.push_back(sign * slots_[slot]);
+    std::vector<double> values(size());
+    std::rotate_copy(slots_.data(), slots_.data() + head_, slots_.data() + size(), values.data());
+    for (double& value : values) value *= sign;
     return values;
   }
 

@@ -74,7 +74,9 @@ class RingSummary {
     if (!summariser_.holds(newest_)) newest_ = summarise(ring, open_ * kBlock, ring.head());
     if (!summariser_.holds(oldest_[ring.head() % kBlock])) summarise_oldest(ring);
     if (!summariser_.holds(middle_)) {
-      for (std::size_t node = leaves_ + open_; node > 1; node /= 2) mend(ring, node ^ 1);
+      for (std::size_t node = leaves_ + open_; node > 1; node /= 2) {
+        if (!summariser_.holds(tree_[node ^ 1])) mend(ring, node ^ 1);
+      }
       summarise_middle();
     }
   }
@@ -97,14 +99,17 @@ class RingSummary {
     tree_[node] = merge(tree_[2 * node], tree_[2 * node + 1]);
   }
 
+  // Requires a node that does not hold.
   void mend(const Ring& ring, std::size_t node) {
-    if (summariser_.holds(tree_[node])) return;
     if (node >= leaves_) {
       const std::size_t first = (node - leaves_) * kBlock;
       tree_[node] = summarise(ring, first, std::min(first + kBlock, ring.capacity()));
     } else {
-      mend(ring, 2 * node);
-      mend(ring, 2 * node + 1);
+      // Mostly just one child needs it, and which cannot be predicted, so it is found by adding.
+      const bool left_holds = summariser_.holds(tree_[2 * node]);
+      const bool right_holds = summariser_.holds(tree_[2 * node + 1]);
+      mend(ring, 2 * node + left_holds);
+      if (left_holds == right_holds) mend(ring, 2 * node + 1);
       merge_children(node);
     }
   }

@@ -33,12 +33,12 @@ class TrimmedWindow {
 
   void keep_up(const Ring& ring, double value);
   void wake(const Ring& ring);
-  TrimmedMoments settled(const Ring& ring);
-  TrimmedMoments slide(const Ring& ring, TrimmedMoments whole);
+  Moments settled(const Ring& ring);
+  void slide(const Ring& ring);
 
   // Whether it keeps the lowest must_keep_ values and their ties, and no others.
   bool is_right(const TrimmedMoments& whole) const {
-    return whole.kept.count >= must_keep_ && whole.kept.count - whole.ties < must_keep_;
+    return whole.kept.count >= must_keep_ && whole.kept.count - static_cast<double>(whole.ties) < must_keep_;
   }
 
   double trim_, must_keep_;
