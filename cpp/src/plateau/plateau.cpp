@@ -9,6 +9,7 @@ namespace paceline {
 namespace {
 
 using detail::kHuge;
+using detail::Scatter;
 
 // The shares of the stage that may be found level.
 constexpr double kShares[] = {0.25, 0.33, 0.5};
@@ -38,6 +39,61 @@ constexpr double kClearMove = 10;
 constexpr std::int64_t kWaitAfterMove = 1000;
 constexpr std::int64_t kLongestWait = 10'000;
 
+// A share of a stage of `count` blocks that may be level, and the stretch that it is compared with.
+struct Stretch {
+  Stretch(std::size_t count, double share)
+      : width(static_cast<std::size_t>(share * static_cast<double>(count))),
+        start(count - width),
+        opening(count / 6),
+        earlier(std::max(opening, start - std::min(start, 2 * width))) {}
+
+  std::size_t width, start;
+  // Most losses open with a steep drop, which says nothing about the pace that follows it.
+  std::size_t opening, earlier;
+};
+
+// From the scatter round a line through each of the last three quarters, of `width` blocks.
+// Neighbours that stray together carry less evidence, so it is widened as for an AR(1) process.
+double noise_of(Scatter scatter, std::size_t width) {
+  const auto n = static_cast<double>(width);
+  const double measured = scatter.squares > 0 ? scatter.products / scatter.squares : 0;
+  // Fitting a line takes about this much off a correlation.
+  const double correlation = std::clamp(measured + (2 + 4 * measured) / n, 0.0, 0.95);
+  const double independent = 3 * (n - 2) * (1 - correlation) / (1 + correlation);
+  return std::sqrt(scatter.squares / independent) * (1 + kDoubt / independent);
+}
+
+double error_of_pace(double noise, std::size_t width) {
+  const auto n = static_cast<double>(width);
+  return noise * std::sqrt(12 / ((n * n - 1) * n));
+}
+
+// Whether Stage would surely find nothing, by its first tests of pace alone. The outline's rounding
+// moves the noise by a few percent at most, and each test must fail by more than that.
+bool is_surely_not_level(const detail::Outline<Plateau::kBlocks>& outline, bool may_stall) {
+  constexpr double kMargin = 1.25;
+  const std::size_t count = outline.count(), quarter = count / 4, half = count / 2;
+  Scatter scatter;
+  for (std::size_t begin = count - 3 * quarter; begin < count; begin += quarter) {
+    outline.add_scatter(begin, begin + quarter, scatter);
+  }
+  const double squares = outline.squares();
+  if (!(squares > 1e-200 && squares < 1e200 && scatter.squares > 1e-8 * squares)) return false;
+  const double noise = noise_of(scatter, quarter);
+  const auto falls = [&](std::size_t width) {
+    return outline.pace(count - width, count) >
+           kMargin * kStillFalling * error_of_pace(noise, width);
+  };
+  for (const double share : kShares) {
+    const auto [width, start, opening, earlier] = Stretch(count, share);
+    if (falls(width)) continue;
+    if (kMargin * outline.pace(earlier, start) > kClearFall * error_of_pace(noise, width)) {
+      return false;
+    }
+  }
+  return !may_stall || falls(half);
+}
+
 // The blocks of a stage, oldest first, with the newest at 0 and the recent ones within 1 of it.
 class Stage {
  public:
@@ -60,14 +116,11 @@ class Stage {
 
   // How many of the latest blocks are level after a fall, or 0.
   std::size_t level_after_fall(double clear_bend) const {
-    // Most losses open with a steep drop, which says nothing about the pace that follows it.
-    const std::size_t opening = count_ / 6;
     for (const double share : kShares) {
-      const auto width = static_cast<std::size_t>(share * static_cast<double>(count_));
-      const std::size_t start = count_ - width;
+      const auto [width, start, opening, earlier] = Stretch(count_, share);
       const double error = pace_error(width);
       if (pace(start, count_) > kStillFalling * error) continue;
-      const double before = pace(std::max(opening, start - std::min(start, 2 * width)), start);
+      const double before = pace(earlier, start);
       // A fall that was already slowing may go on too slowly to see, so it must be clearer.
       const bool was_slowing = pace(0, opening) > 2 * before + kClearFall * pace_error(opening);
       // Only ground gained since the opening counts: the rest was a spike's recovery.
@@ -138,32 +191,23 @@ class Stage {
            std::sqrt(squares - sum * sum / n - along_line * along_line * 12 / ((n * n - 1) * n));
   }
 
-  double pace_error(std::size_t width) const {
-    const auto n = static_cast<double>(width);
-    return noise_ * std::sqrt(12 / ((n * n - 1) * n));
-  }
+  double pace_error(std::size_t width) const { return error_of_pace(noise_, width); }
 
-  // From the scatter round a line through each of the last three quarters. Neighbours that stray
-  // together carry less evidence, so it is widened as for an AR(1) process.
   void measure_noise() {
     const std::size_t width = count_ / 4;
     const auto n = static_cast<double>(width);
-    double squares = 0, products = 0;
+    Scatter scatter;
     for (std::size_t begin = count_ - 3 * width; begin < count_; begin += width) {
       const double fall = pace(begin, begin + width);
       double line = mean(begin, begin + width) + 0.5 * (n - 1) * fall, previous = 0;
       for (std::size_t i = begin; i < begin + width; ++i, line -= fall) {
         const double residual = blocks_[i] - line;
-        squares += residual * residual;
-        products += residual * previous;
+        scatter.squares += residual * residual;
+        scatter.products += residual * previous;
         previous = residual;
       }
     }
-    const double measured = squares > 0 ? products / squares : 0;
-    // Fitting a line takes about this much off a correlation.
-    const double correlation = std::clamp(measured + (2 + 4 * measured) / n, 0.0, 0.95);
-    const double independent = 3 * (n - 2) * (1 - correlation) / (1 + correlation);
-    noise_ = std::max(std::sqrt(squares / independent) * (1 + kDoubt / independent), kRounding);
+    noise_ = std::max(noise_of(scatter, width), kRounding);
   }
 
   // Of a block, in the latter half. Neither a trend nor a spike swells it.
@@ -233,16 +277,22 @@ PACELINE_NOINLINE std::int64_t Plateau::close_block() {
     count_ /= 2;
     size_ *= 2;
     for (std::size_t i = 0; i < count_; ++i) means_[i] = 0.5 * (means_[2 * i] + means_[2 * i + 1]);
+    outline_.clear();
   }
-  // A look costs as much as hundreds of values, and looks that are close together agree.
+  // A look costs as much as many values, and looks that are close together agree.
+  return stage() < values_needed() || stage() % 16 != 0 ? 0 : look();
+}
+
+PACELINE_NOINLINE std::int64_t Plateau::look() {
   const std::int64_t length = stage();
-  if (length < values_needed() || length % 16 != 0) return 0;
+  const bool has_waited = length >= (previous_stage_ > 0 ? previous_stage_ : kLongestWait);
+  outline_.extend(means_.data(), count_);
+  if (is_surely_not_level(outline_, has_waited || length >= kWaitAfterMove)) return 0;
 
   const Stage blocks(means_.data(), count_);
   const double doublings = std::log2(static_cast<double>(length) / kBlocks);
   std::size_t level = blocks.level_after_fall(kClearBend + kPerDoubling * doublings);
   if (level == 0 && !blocks.falls_in_latter_half()) {
-    const bool has_waited = length >= (previous_stage_ > 0 ? previous_stage_ : kLongestWait);
     const bool may_judge =
         (has_waited && blocks.shows_no_fall()) || (length >= kWaitAfterMove && blocks.has_moved());
     if (may_judge && blocks.is_stalled()) level = count_ / 2;
@@ -261,6 +311,7 @@ Finding Plateau::feed(const Observation& seen) {
 
 void Plateau::restart() {
   count_ = 0;
+  outline_.clear();
   size_ = 1;
   filled_ = 0;
   first_ = sum_ = last_ = before_last_ = 0;
@@ -295,6 +346,7 @@ void Plateau::store(Archive& archive) {
   if (!archive.loading()) return;
   std::copy(means.begin(), means.end(), means_.begin());
   count_ = means.size();
+  outline_.clear();
 }
 
 }  // namespace paceline

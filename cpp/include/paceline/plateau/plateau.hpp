@@ -3,6 +3,7 @@
 #include <array>
 
 #include "paceline/plateau/detector.hpp"
+#include "paceline/plateau/outline.hpp"
 
 namespace paceline {
 
@@ -50,10 +51,12 @@ before that fell fast enough for the difference to show. A spike and its recover
   // Each returns how many of the latest values were level, or 0 if it does not fire.
   std::int64_t take(double value);
   std::int64_t close_block();
+  std::int64_t look();
 
   Mode mode_;
   std::array<double, kBlocks> means_{};
   std::size_t count_ = 0;
+  detail::Outline<kBlocks> outline_;    // Of the means. It saves time, and changes no verdict.
   std::int64_t size_ = 1, filled_ = 0;  // Of a block, and of the open one.
   // The open block is summed from its first value, so that equal values give equal means.
   double first_ = 0, sum_ = 0;
