@@ -38,7 +38,11 @@ py::array_t<bool> scan(D& detector, py::handle array) {
   for (std::size_t done = 0; done < values.size(); done += kBetweenSignals) {
     if (done > 0) check_signals();
     const std::size_t end = std::min(done + kBetweenSignals, values.size());
-    for (std::size_t i = done; i < end; ++i) out[i] = scanning.update(values[i]);
+    if constexpr (std::is_same_v<D, Trend>) {
+      scanning.scan(values.data() + done, out + done, end - done);
+    } else {
+      for (std::size_t i = done; i < end; ++i) out[i] = scanning.update(values[i]);
+    }
   }
   if (copy) detector = std::move(*copy);
   return verdicts;

@@ -5,6 +5,7 @@
 #include "arguments.hpp"
 #include "inlining.hpp"
 #include "paceline/plateau/counts.hpp"
+#include "vectorised.hpp"
 
 namespace paceline {
 
@@ -33,6 +34,49 @@ PACELINE_FLATTEN bool Trend::update(double value) {
   // The walk is from the newest value back, so a falling loss is a rising line.
   return ring_.full() && !plain_fit_.rises(plain_.whole(ring_), Walk::from_last, z_squared_) &&
          is_undecided_when_trimmed();
+}
+
+void Trend::scan(const double* values, bool* verdicts, std::size_t count) {
+  vectorised([&] {
+    for (std::size_t i = 0; i < count;) {
+      const std::size_t taken = scan_batch(values + i, verdicts + i, count - i);
+      if (taken == 0) verdicts[i] = update(values[i]);
+      i += std::max<std::size_t>(taken, 1);
+    }
+  });
+}
+
+// Takes as many values as it can fit side by side, which may be none. The sums are update()'s own.
+std::size_t Trend::scan_batch(const double* values, bool* verdicts, std::size_t most) {
+  constexpr std::size_t kBatch = 128;
+  const std::size_t count = plain_.in_whole_blocks(ring_, std::min(most, kBatch));
+  double batch[kBatch];
+  std::size_t finite = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    batch[i] = values[i] * sign_of(mode_);
+    finite += batch[i] - batch[i] == 0;
+  }
+  if (count == 0 || finite < count) return 0;
+
+  detail::MomentsColumns<kBatch + 1> oldest, newest;
+  plain_.will_push(ring_, batch, count, oldest, newest);
+  std::size_t falls[kBatch], falling = 0;  // As wide as a double, so that the loop vectorises.
+  for (std::size_t i = 0; i < count; ++i) {
+    falls[i] = plain_fit_.rises(join(oldest[i + 1], newest[i + 1]), Walk::from_last, z_squared_);
+    falling += falls[i];
+  }
+
+  if (falling == count && !trimmed_.is_awake()) {
+    ring_.push(batch, count);
+    std::fill_n(verdicts, count, false);
+    return count;
+  }
+  for (std::size_t i = 0; i < count; ++i) {
+    ring_.push(batch[i]);
+    trimmed_.pushed(ring_, batch[i]);
+    verdicts[i] = !falls[i] && is_undecided_when_trimmed();
+  }
+  return count;
 }
 
 bool Trend::is_undecided_when_trimmed() {

@@ -32,6 +32,11 @@ struct Moments {
   friend Moments merge(const Moments& a, const Moments& b) {
     if (a.empty()) return b;
     if (b.empty()) return a;
+    return join(a, b);
+  }
+
+  // The same without a branch. Requires that `a` is not empty, and that `b`, if it is, is new.
+  friend Moments join(const Moments& a, const Moments& b) {
     const double shift = b.origin - a.origin, shifts = b.count * shift, b_sum = b.sum + shifts;
     return {a.count + b.count, a.origin, a.sum + b_sum,
             a.squares + (b.squares + shift * (b.sum + b_sum)),
@@ -49,6 +54,24 @@ struct Moments {
   }
 };
 
+// Several Moments with an array for each field, so that a loop over them vectorises.
+template <std::size_t N>
+struct MomentsColumns {
+  double count[N], origin[N], sum[N], squares[N], ranked[N];
+
+  Moments operator[](std::size_t i) const {
+    return {count[i], origin[i], sum[i], squares[i], ranked[i]};
+  }
+
+  void set(std::size_t i, const Moments& moments) {
+    count[i] = moments.count;
+    origin[i] = moments.origin;
+    sum[i] = moments.sum;
+    squares[i] = moments.squares;
+    ranked[i] = moments.ranked;
+  }
+};
+
 // The moments of the values up to a limit, and the values on either side of that limit. Those are
 // enough to slide a quantile, so it needs no heaps.
 struct TrimmedMoments {
@@ -58,10 +81,10 @@ struct TrimmedMoments {
   double lowest_dropped = std::numeric_limits<double>::infinity();
 
   friend TrimmedMoments merge(const TrimmedMoments& a, const TrimmedMoments& b) {
-    return {merge(a.kept, b.kept),
-            a.highest_kept > b.highest_kept ? a.highest_kept : b.highest_kept,
-            a.ties * (a.highest_kept >= b.highest_kept) + b.ties * (b.highest_kept >= a.highest_kept),
-            a.lowest_dropped < b.lowest_dropped ? a.lowest_dropped : b.lowest_dropped};
+    return {
+        merge(a.kept, b.kept), a.highest_kept > b.highest_kept ? a.highest_kept : b.highest_kept,
+        a.ties * (a.highest_kept >= b.highest_kept) + b.ties * (b.highest_kept >= a.highest_kept),
+        a.lowest_dropped < b.lowest_dropped ? a.lowest_dropped : b.lowest_dropped};
   }
 };
 
@@ -98,8 +121,7 @@ struct KeepUpTo {
       summary.lowest_dropped = std::min(summary.lowest_dropped, value);
       return false;
     }
-    summary.ties =
-        summary.ties * (value <= summary.highest_kept) + (value >= summary.highest_kept);
+    summary.ties = summary.ties * (value <= summary.highest_kept) + (value >= summary.highest_kept);
     summary.highest_kept = std::max(summary.highest_kept, value);
     return true;
   }

@@ -19,6 +19,12 @@ class Ring {
     }
   }
 
+  // Requires that they stop short of the last slot.
+  void push(const double* values, std::size_t count) {
+    std::copy_n(values, count, slots_.data() + head_);
+    head_ += count;
+  }
+
   void clear() {
     head_ = 0;
     full_ = false;

@@ -37,7 +37,39 @@ class RingSummary {
   // To be called after each ring.push(value).
   void pushed(const Ring& ring, double value) {
     summariser_.append(newest_, value);
-    if (ring.head() % kBlock == 0) open_next_block(ring);
+    if (ring.head() % kBlock != 0) return;
+    open_block(ring.head() / kBlock);
+    summarise_oldest(ring, ring.head());
+  }
+
+  // How many of the next `count` values will_push() can take: whole blocks, from the head of a full
+  // ring and short of its last slot.
+  static std::size_t in_whole_blocks(const Ring& ring, std::size_t count) {
+    if (!ring.full() || ring.head() % kBlock != 0) return 0;
+    return std::min(count, ring.capacity() - 1 - ring.head()) / kBlock * kBlock;
+  }
+
+  // In place of pushed() for so many values, and called before the ring takes them. Once it has
+  // taken i of them, for i from 0 to `count`, whole() is the merge of oldest[i] and newest[i].
+  template <class Columns>
+  void will_push(const Ring& ring, const double* values, std::size_t count, Columns& oldest,
+                 Columns& newest) {
+    static_assert(Summariser::kIsFixed);
+    for (std::size_t first = 0; first < count; first += kBlock) {
+      Summary rest = middle_, start;
+      for (std::size_t i = 0; i < kBlock; ++i) {
+        const std::size_t back = first + kBlock - 1 - i;
+        summariser_.prepend(rest, ring[ring.head() + back]);
+        oldest.set(back, rest);
+        newest.set(first + i, start);
+        summariser_.append(start, values[first + i]);
+      }
+      newest_ = start;
+      open_block(open_ + 1);
+    }
+    summarise_oldest(ring, ring.head() + count);
+    oldest.set(count, oldest_[0]);
+    newest.set(count, newest_);
   }
 
   // To be called before ring.clear(). Costs no more than the pushes since the last call did.
@@ -63,7 +95,7 @@ class RingSummary {
     for (std::size_t node = leaves_; node-- > 1;) merge_children(node);
     newest_ = summarise(ring, open_ * kBlock, ring.head());
     summarise_middle();
-    summarise_oldest(ring);
+    summarise_oldest(ring, ring.head());
   }
 
   const Summariser& summariser() const { return summariser_; }
@@ -72,7 +104,7 @@ class RingSummary {
   void switch_to(Summariser summariser, const Ring& ring) {
     summariser_ = summariser;
     if (!summariser_.holds(newest_)) newest_ = summarise(ring, open_ * kBlock, ring.head());
-    if (!summariser_.holds(oldest_[ring.head() % kBlock])) summarise_oldest(ring);
+    if (!summariser_.holds(oldest_[ring.head() % kBlock])) summarise_oldest(ring, ring.head());
     if (!summariser_.holds(middle_)) {
       for (std::size_t node = leaves_ + open_; node > 1; node /= 2) {
         if (!summariser_.holds(tree_[node ^ 1])) mend(ring, node ^ 1);
@@ -84,15 +116,14 @@ class RingSummary {
  private:
   static constexpr std::size_t kBlock = 16;
 
-  void open_next_block(const Ring& ring) {
+  void open_block(std::size_t next) {
     std::size_t closed = leaves_ + open_;
-    open_ = ring.head() / kBlock;
+    open_ = next;
     tree_[closed] = newest_;
     // Nodes above the open block are never read, so each is merged only as the head leaves it.
     for (std::size_t open = leaves_ + open_; (closed /= 2) != (open /= 2);) merge_children(closed);
     newest_ = Summary{};
     summarise_middle();
-    summarise_oldest(ring);
   }
 
   void merge_children(std::size_t node) {
@@ -120,12 +151,12 @@ class RingSummary {
     return summary;
   }
 
-  void summarise_oldest(const Ring& ring) {
+  void summarise_oldest(const Ring& ring, std::size_t head) {
     if (!ring.full()) return;
     const std::size_t first = open_ * kBlock;
     // Where the middle cannot change before the next block, it is taken in here, for nothing.
     Summary rest = Summariser::kIsFixed ? middle_ : Summary{};
-    for (std::size_t slot = std::min(first + kBlock, ring.capacity()); slot-- > ring.head();) {
+    for (std::size_t slot = std::min(first + kBlock, ring.capacity()); slot-- > head;) {
       summariser_.prepend(rest, ring[slot]);
       oldest_[slot - first] = rest;
     }

@@ -27,6 +27,9 @@ class Trend final : public DetectorOf<Trend> {
   // True when the window is full, and both of dlib's counts of it would equal `window`.
   bool update(double value);
 
+  // verdicts[i] = update(values[i]), at a fraction of the cost.
+  void scan(const double* values, bool* verdicts, std::size_t count);
+
   std::size_t size() const { return ring_.size(); }
   std::size_t steps_without_decrease(bool robust = false) const;  // O(window).
   double slope() const;  // Least squares, per step, of the values as given; 0 for fewer than 2.
@@ -59,6 +62,7 @@ class Trend final : public DetectorOf<Trend> {
   void store(Archive& archive) override;
 
  private:
+  std::size_t scan_batch(const double* values, bool* verdicts, std::size_t most);
   bool is_undecided_when_trimmed();
 
   double confidence_, z_squared_, trim_;

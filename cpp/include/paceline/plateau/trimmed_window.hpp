@@ -24,6 +24,8 @@ class TrimmedWindow {
     if (is_awake_) keep_up(ring, value);
   }
 
+  bool is_awake() const { return is_awake_; }  // If not, pushed() may be left out.
+
   Moments kept(const Ring& ring);  // Requires a full ring.
   void clear(const Ring& ring);    // To be called before ring.clear().
 
@@ -38,7 +40,8 @@ class TrimmedWindow {
 
   // Whether it keeps the lowest must_keep_ values and their ties, and no others.
   bool is_right(const TrimmedMoments& whole) const {
-    return whole.kept.count >= must_keep_ && whole.kept.count - static_cast<double>(whole.ties) < must_keep_;
+    return whole.kept.count >= must_keep_ &&
+           whole.kept.count - static_cast<double>(whole.ties) < must_keep_;
   }
 
   double trim_, must_keep_;
