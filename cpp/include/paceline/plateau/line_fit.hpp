@@ -30,9 +30,9 @@ class LineFit {
   // Overflow makes it false, as it makes dlib's probability one half.
   bool rises(const Moments& moments, Walk walk, double z_squared) const {
     const Line line = fit(moments, walk);
+    if (!(line.slope > 0)) return false;
     const double evidence = line.slope * line.slope * ((count_ - 2) * spread_);
-    const double bar = line.cost <= 0 ? -1 : z_squared * line.cost;  // No error: the sign decides.
-    return (line.slope > 0 ? evidence : -1) > bar;
+    return evidence > z_squared * line.cost || line.cost <= 0;  // No error: the sign decides.
   }
 
   double probability_of_rise(const Moments& moments, Walk walk) const;
