@@ -348,7 +348,8 @@ void Divergence::set_goal() {
 // Whether all of the last `width` blocks fall short of the goal, now that the wait is over.
 bool Divergence::has_missed_goal(std::size_t width) const {
   if (goal_.wait == 0 || goal_.is_missed || settling_ > 0 ||
-      given() - resumed_.index < goal_.wait || blocks_[count_ - width].first.index < resumed_.index) {
+      given() - resumed_.index < goal_.wait ||
+      blocks_[count_ - width].first.index < resumed_.index) {
     return false;
   }
   const auto is_short = [&](const Block& block) { return block.level > goal_.level; };

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <cstring>
 #include <vector>
@@ -70,6 +71,19 @@ class Intervals {
 
   // The last interval that starts at or before `step`.
   std::size_t find(double step) const {
+    // A run asks for one step after another. Branching on that lets the arithmetic start at once.
+    const std::size_t latest = latest_.load(std::memory_order_relaxed);
+    if (step >= start(latest) && step < end(latest)) return latest;
+    const std::size_t found = search(step);
+    latest_.store(found, std::memory_order_relaxed);
+    return found;
+  }
+
+  double start(std::size_t interval) const { return bounds_[interval]; }
+  double end(std::size_t interval) const { return bounds_[interval + 1]; }
+
+ private:
+  std::size_t search(double step) const {
     const std::size_t b = buckets_(step);
     const std::size_t first = below_[b], last = below_[b + 1];
     const double* const ends = bounds_.data() + 1;
@@ -78,13 +92,10 @@ class Intervals {
     return static_cast<std::size_t>(std::upper_bound(ends + first, ends + last, step) - ends);
   }
 
-  double start(std::size_t interval) const { return bounds_[interval]; }
-  double end(std::size_t interval) const { return bounds_[interval + 1]; }
-
- private:
   std::vector<double> bounds_;
   std::vector<std::uint32_t> below_;
   Buckets buckets_;
+  mutable std::atomic<std::size_t> latest_{0};  // Only a guess, so threads may share it.
 };
 
 }  // namespace paceline

@@ -29,7 +29,7 @@ class Sgdr final : public Node {
   double at(double step) const override {
     const std::size_t k = cycles_.find_listed(step);
     // Every descent is a cosine, so the shape need not be looked up.
-    return k < cycles_.listed() ? listed_[k].shaped_at<Shape::cosine>(step) : solved_at(step);
+    return k < cycles_.listed() ? listed_[k].cosine_at(step) : solved_at(step);
   }
 
   void fill(const double* steps, double* out, std::size_t count, double*) const override {
