@@ -150,11 +150,16 @@ def auto(task: Task) -> Runs:
     return _runs(task, f"auto {build()}", make_pacer)
 
 
-def auto_with_late_losses(task: Task) -> Runs:
+def auto_with_late_losses(task: Task, period: int = 32) -> Runs:
     def make_pacer(model: nn.Module) -> Pacer:
-        return Scheduled(_optimizer(task, model), pace.auto(task.steps), sync_every=32)
+        return Scheduled(_optimizer(task, model), pace.auto(task.steps), sync_every=period)
 
-    return _runs(task, f"auto late {build()}", make_pacer)
+    return _runs(task, f"auto late {period} {build()}", make_pacer)
+
+
+def auto_as_on_a_gpu(task: Task) -> Runs:
+    """With the period that the scheduler takes by default for losses on a device."""
+    return auto_with_late_losses(task, min(task.steps // 200, 32))
 
 
 def auto_with_no_length(task: Task) -> tuple[Runs, Runs]:

@@ -10,7 +10,8 @@ from decisions.tasks import KEPT_OUT, Task
 
 COLUMNS: Mapping[str, Callable[[Task], Runs]] = {
     "`auto`": methods.auto,
-    "`auto`, late": methods.auto_with_late_losses,
+    "`auto`, as on a GPU": methods.auto_as_on_a_gpu,
+    "`auto`, 32 late": methods.auto_with_late_losses,
     "Default rate": methods.default_cosine,
     "Range test": methods.range_test_cosine,
     "`ReduceLROnPlateau`": methods.reduce_on_plateau,
@@ -52,7 +53,7 @@ def peaks(tasks: Sequence[Task]) -> Iterator[str]:
     )
     for task in tasks:
         tuned, found = methods.tuned_cosine(task), methods.auto(task)
-        peak = geometric_mean(run.rates[task.steps * 2 // 5] for run in found)  # Still held.
+        peak = geometric_mean(run.rates[task.steps * 3 // 5] for run in found)  # Still held.
         losses = [f"{_loss(r):.4g} ± {stdev(run.test for run in r):.2g}" for r in (tuned, found)]
         setting = _name(task), task.optimizer.name, f"{task.steps:,}"
         yield _row(*setting, f"{methods.tuned_peak(task):g}", losses[0], f"{peak:.2g}", losses[1])

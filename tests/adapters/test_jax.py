@@ -69,3 +69,29 @@ def test_two_hosts_act_at_the_same_step_under_keras_too(tmp_path):
     for name, step in ("orders", 8), ("keras", 32):
         obeyed = [[step, "pin", None, 0.123456789], [step, "anneal", None, None]]
         assert agreed[name] == [*obeyed, [step + 3, "stop", None, None]]
+
+
+@pytest.mark.parametrize(("steps", "period"), [(600, 3), (5000, 25), (10**6, 32)])
+def test_a_short_run_of_auto_gets_its_losses_more_often(steps, period):
+    by_default, told = (
+        paceline.jax.Scheduler("auto(total)", total=steps, sync_every=every)
+        for every in (None, period)
+    )
+    for _ in range(300):
+        for scheduler in by_default, told:
+            scheduler.step(jnp.float32(1 / (1 + 1e3 * float(scheduler.rate))))
+    assert by_default.state_dict() == told.state_dict()
+
+
+@pytest.mark.filterwarnings("ignore:The saved plan differs")
+@pytest.mark.parametrize(("before", "after"), [(600, 9000), (9000, 600)])
+def test_a_run_of_auto_that_changes_its_length_keeps_its_late_losses(before, after):
+    first, second = (paceline.jax.Scheduler("auto(total)", total=n) for n in (before, after))
+    for _ in range(50):
+        first.step(jnp.float32(1))
+    second.load_state_dict(first.state_dict())
+    for _ in range(50):
+        second.step(jnp.float32(1))
+    second.flush()
+    arrivals = dict(dict(second.controller.state_dict()["search"])["arrivals"])
+    assert arrivals["count"] == second.controller.updates == 100

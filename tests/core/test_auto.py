@@ -76,9 +76,18 @@ def test_it_holds_the_peak_that_it_reports_and_then_falls_in_a_line_to_zero():
     rates = train(plan, Bowl())
     (event,) = plan.events
     assert rates[0] == 1e-7
-    assert rates[event.step] == rates[800] == event.value
-    assert rates[800:] == pytest.approx(np.linspace(event.value, 0, 1201)[:-1])
+    assert rates[event.step] == rates[1200] == event.value
+    assert rates[1200:] == pytest.approx(np.linspace(event.value, 0, 801)[:-1])
     assert plan.rate == 0
+
+
+def test_the_climb_slows_as_the_fall_sinks_into_the_noise():
+    plan = pace.auto(STEPS)
+    rates = train(plan, Bowl(noise=0.1))
+    decades = np.diff(np.log10(rates[: plan.events[0].step]))  # Gained by each update.
+    slow = decades[np.flatnonzero(decades < 0)[-1] + 1 :]  # It begins with a step back.
+    assert slow[0] == pytest.approx(1 / (0.12 * STEPS))
+    assert slow[0] / 4.001 < slow[-1] < slow[0] / 2
 
 
 def test_its_schedule_ends_as_the_rates_that_were_used():

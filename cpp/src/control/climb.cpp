@@ -22,15 +22,15 @@ constexpr double kLeastRise = 0.1;
 
 // The loss is level when, over the last kWindow decades and allowing kDoubt standard errors, its
 // logarithm falls by less than kSlowFall a decade, and by less than half its mean pace.
-constexpr double kWindow = 0.5;
-constexpr double kDoubt = 1.5;
-constexpr double kSlowFall = 0.15;
+constexpr double kWindow = 0.25;
+constexpr double kDoubt = 1.25;
+constexpr double kSlowFall = 0.2;
 // With little noise there is no doubt to allow for, so the fall must be all but over.
 constexpr double kLeastPace = 0.02;  // Of the mean pace.
 
 // A bottom is often flat for a decade, and the rates at its far end do harm that shows only later.
 // So the knee is where the log loss first comes within kNear of its best.
-constexpr double kNear = 0.03;
+constexpr double kNear = 0.015;
 constexpr double kBandwidth = 0.2;  // Of the smoothing, in decades.
 
 struct Level {
@@ -112,6 +112,21 @@ Line fit(const Blocks& blocks) {
   return fit(blocks, [](double) { return 1.0; });
 }
 
+struct Slope {
+  double value, error;  // Per decade.
+};
+
+// Of the last kWindow decades, unless they are all at one rate.
+std::optional<Slope> latest_slope(const Blocks& all) {
+  const double from = all.back().place - kWindow;
+  Blocks window;
+  std::copy_if(all.begin(), all.end(), std::back_inserter(window),
+               [&](const Block& block) { return block.place > from; });
+  const Line line = fit(window);
+  if (line.spread <= 1e-9) return std::nullopt;
+  return Slope{line.slope, std::sqrt(median_variance(window) / line.spread)};
+}
+
 }  // namespace
 
 void Climb::add(double rate, double loss) {
@@ -185,19 +200,22 @@ bool Climb::has_blown_up() const {
          fall_in_errors(best, level_of(blocks_, size - 2, size)) < -kClear;
 }
 
+std::optional<double> Climb::clarity_of_fall() const {
+  if (blocks_.size() < 6) return std::nullopt;
+  const std::optional<Slope> slope = latest_slope(logarithms(blocks_));
+  if (!slope) return std::nullopt;
+  return -slope->value / std::max(slope->error, 1e-12);
+}
+
 bool Climb::has_levelled() const {
-  if (blocks_.size() < 4) return false;
-  const double from = blocks_.back().place - kWindow;
-  if (blocks_.front().place > from - 0.05) return false;
+  if (blocks_.size() < 4 || blocks_.back().place - blocks_.front().place < kWindow + 0.05) {
+    return false;
+  }
   const Blocks all = logarithms(blocks_);
-  Blocks window;
-  std::copy_if(all.begin(), all.end(), std::back_inserter(window),
-               [&](const Block& block) { return block.place > from; });
-  const Line line = fit(window);
-  if (line.spread <= 1e-9) return false;
-  const double error = std::sqrt(median_variance(window) / line.spread);
+  const std::optional<Slope> slope = latest_slope(all);
   const double pace = std::max(-fit(all).slope, 0.0);
-  return line.slope > std::max(kDoubt * error - std::min(kSlowFall, pace / 2), -kLeastPace * pace);
+  return slope && slope->value > std::max(kDoubt * slope->error - std::min(kSlowFall, pace / 2),
+                                          -kLeastPace * pace);
 }
 
 double Climb::knee() const {

@@ -34,12 +34,16 @@ constexpr double kLagsInFastDecade = 1.25, kLagsInSlowDecade = 2;
 // In standard errors: a fall that slows the climb for now, and one that does so for good.
 constexpr double kHint = 2, kSure = 5;
 
-constexpr double kAboveKnee = 1.25;
+// Rates past the bottom do lasting harm. So the slow climb slows further, by up to kMostCaution
+// times, as the fall drops below so many standard errors.
+constexpr double kPlainFall = 4, kMostCaution = 4;
+
+constexpr double kAboveKnee = 1.1;
 constexpr std::int64_t kLeastSearches = 3;    // The shortest wait for a plateau, in searches.
 constexpr std::int64_t kNonFiniteInARow = 3;  // Fewer are odd batches.
 
 // As shares of the run.
-constexpr double kHoldUntil = 0.4, kSearchUntil = 0.6;
+constexpr double kHoldUntil = 0.6;  // A search must end by then too.
 constexpr double kCostlyLag = 1.0 / 30, kLongestLag = 0.1;
 constexpr double kLeastLosses = 200;
 
@@ -71,9 +75,7 @@ PeakSearch::PeakSearch(std::optional<std::int64_t> steps, std::optional<double> 
 Schedule PeakSearch::schedule() const {
   const Schedule rates = ceiling_ ? minimum(path_.schedule(), *ceiling_) : path_.schedule();
   if (steps_) {
-    const double total = real(*steps_), settled = real(settled_at_.value_or(*steps_));
-    const double from = std::clamp(settled, kHoldUntil * total, kSearchUntil * total);
-    return rates * piecewise({{from, 1}, {total, 0}});
+    return rates * piecewise({{kHoldUntil * real(*steps_), 1}, {real(*steps_), 0}});
   }
   if (cooling_from_) return rates * piecewise({{real(*cooling_from_), 1}, {real(*end()), 0}});
   return rates;
@@ -127,6 +129,12 @@ double PeakSearch::decade_length(bool is_slow) const {
   return std::max(fast, steps_ ? std::min(wanted, kSlowestDecade * real(*steps_)) : wanted);
 }
 
+double PeakSearch::caution() const {
+  const std::optional<double> clarity = has_moved_ ? climb_.clarity_of_fall() : std::nullopt;
+  return kPlainFall /
+         std::clamp(clarity.value_or(kPlainFall), kPlainFall / kMostCaution, kPlainFall);
+}
+
 double PeakSearch::highest_rate() const {
   const double most = has_moved_ ? kHighest : kHighestIfFlat;
   return std::clamp(ceiling_.value_or(most), kLeastRate, most);
@@ -134,7 +142,7 @@ double PeakSearch::highest_rate() const {
 
 bool PeakSearch::is_out_of_time(std::int64_t now) const {
   return climb_.blocks().size() == Climb::kMaxBlocks || path_.steps.size() + 8 > kMaxCorners ||
-         (steps_ && real(now) >= kSearchUntil * real(*steps_));
+         (steps_ && real(now) >= kHoldUntil * real(*steps_));
 }
 
 PeakSearch::Outcome PeakSearch::search(const Observation& seen, std::int64_t now) {
@@ -148,6 +156,7 @@ PeakSearch::Outcome PeakSearch::search(const Observation& seen, std::int64_t now
   }
   if (is_out_of_time(now)) {
     if (!has_moved_) return guess(now, kSafeRate, "the loss did not fall at any rate tried");
+    if (caution() > 1) return settle(now, climb_.knee());  // The bottom is near.
     const double best = path_.at(real(now));
     return settle(now, best,
                   "auto: the search ran out of time with the loss still falling, so a rate above " +
@@ -231,7 +240,7 @@ PeakSearch::Outcome PeakSearch::await_plateau(const Observation& seen, std::int6
 
 PeakSearch::Outcome PeakSearch::climb_on(std::int64_t now, bool is_slow) {
   path_.cut_at(real(now));
-  const double rate = path_.rates.back(), decade = decade_length(is_slow);
+  const double rate = path_.rates.back(), decade = decade_length(is_slow) * caution();
   // Far enough to last until more losses come, and no further, in case none do.
   const double reach = 2 * block_length() + real(arrivals_.lag);
   const double decades = std::clamp(std::log10(highest_rate() / rate), 0.0, reach / decade);

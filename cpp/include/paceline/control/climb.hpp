@@ -43,7 +43,11 @@ class Climb {
   // Whether the latest losses are far above the best so far.
   bool has_blown_up() const;
 
-  // Whether the loss has stopped falling over the last half decade or so of rates.
+  // How fast the loss falls over the last quarter decade of rates, in standard errors, if enough
+  // has been seen to tell.
+  std::optional<double> clarity_of_fall() const;
+
+  // Whether the loss has stopped falling over that stretch.
   bool has_levelled() const;
 
   // The lowest rate at which the smoothed loss is nearly at its best. Requires a block.

@@ -69,6 +69,7 @@ class PeakSearch {
   double horizon() const;
   double block_length() const;
   double decade_length(bool is_slow) const;
+  double caution() const;  // How many times longer than that a decade should now take.
   double highest_rate() const;
   bool is_out_of_time(std::int64_t now) const;
 
