@@ -56,18 +56,19 @@ TROUBLES = {
 }
 
 
-def run(task: Task, trouble: str | None, seed: int, *, guarded: bool) -> Result:
+def run(task: Task, trouble: str | None, seed: int, cut: float | None) -> Result:
+    """`cut` is the factor of the rollback. With none, the run is unprotected."""
     factor, harm = TROUBLES[trouble] if trouble else (1, None)
     fault: Fault | None = harm and partial(harm, task)
     peak = factor * methods.tuned_peak(task)
     schedule = pace.cosine(peak, 0, task.steps, warmup=round(methods.WARMUP * task.steps))
-    rules = [pace.Rule(pace.Divergence(), pace.Rollback())] * guarded
+    rules = [pace.Rule(pace.Divergence(), pace.Rollback(cut))] if cut else []
 
     def make_pacer(model: nn.Module) -> Pacer:
         optimizer = task.optimizer.build(model.parameters(), lr=peak)
         return Scheduled(optimizer, pace.Controller(schedule, *rules), model=model)
 
-    name = f"{trouble} at {peak:g} {methods.build() if guarded else 'unguarded'}"
+    name = f"{trouble} at {peak:g} " + (f"{methods.build()} {cut:g}" if cut else "unguarded")
     return cached(task, name, seed, partial(train, task, make_pacer, seed, fault))
 
 
@@ -75,7 +76,7 @@ def shown(excess: float) -> str:
     return f"{excess:+.1%}" if excess < 10 else "diverged"
 
 
-def rows(tasks: list[Task], seeds: range) -> Iterator[str]:
+def rows(tasks: list[Task], seeds: range, cut: float) -> Iterator[str]:
     yield f"| Task | {' | '.join(TROUBLES)} | Clean runs unchanged |"
     yield "|---" * (len(TROUBLES) + 2) + "|"
     excesses = []
@@ -85,13 +86,13 @@ def rows(tasks: list[Task], seeds: range) -> Iterator[str]:
         excesses.append(
             [
                 [
-                    mean(run(task, trouble, s, guarded=g).test for s in seeds) / best - 1
-                    for g in (True, False)
+                    mean(run(task, trouble, s, each).test for s in seeds) / best - 1
+                    for each in (cut, None)
                 ]
                 for trouble in TROUBLES
             ]
         )
-        guarded = (run(task, None, seed, guarded=True) for seed in seeds)
+        guarded = (run(task, None, seed, cut) for seed in seeds)
         same = sum(
             np.array_equal(a.losses, b.losses) and a.test == b.test
             for a, b in zip(guarded, clean, strict=True)
@@ -107,11 +108,11 @@ def rows(tasks: list[Task], seeds: range) -> Iterator[str]:
 def draw(task: Task, trouble: str, path: str) -> None:
     figure = Figure(figsize=(8, 4.5), layout="constrained")
     top, bottom = figure.subplots(2, sharex=True, height_ratios=[2, 1])
-    for guarded, name, colour in (
-        (False, "Unprotected", "tab:red"),
-        (True, "With Rollback", "tab:blue"),
+    for cut, name, colour in (
+        (None, "Unprotected", "tab:red"),
+        (0.5, "With Rollback", "tab:blue"),
     ):
-        result = run(task, trouble, 0, guarded=guarded)
+        result = run(task, trouble, 0, cut)
         label = f"{name}: held-out loss {result.test:.3g}"
         top.semilogy(result.losses, color=colour, linewidth=0.5, label=label)
         bottom.plot(result.rates, color=colour)
@@ -127,6 +128,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m decisions.rescues", description=__doc__)
     parser.add_argument("--task", action="append", choices=known, help="default: all of them")
     parser.add_argument("--seeds", type=int, default=len(methods.SEEDS))
+    parser.add_argument("--factor", type=float, default=0.5, help="of the rollback")
     parser.add_argument("--picture", metavar="FILE", help="draw the first task's shuffled targets")
     arguments = parser.parse_args()
     tasks = [known[name] for name in arguments.task or known]
@@ -135,7 +137,7 @@ def main() -> None:
     logging.getLogger("paceline").disabled = True
     if arguments.picture:
         return draw(tasks[0], "Shuffled targets", arguments.picture)
-    for row in rows(tasks, range(arguments.seeds)):
+    for row in rows(tasks, range(arguments.seeds), arguments.factor):
         print(row, flush=True)
     return None
 

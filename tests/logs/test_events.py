@@ -3,6 +3,7 @@ from hypothesis import given, strategies as st
 from support import lists
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
+from tensorboard.util.tensor_util import make_tensor_proto
 
 from paceline.logs import read
 
@@ -34,6 +35,21 @@ def test_a_folder_of_runs_with_a_resume_and_a_torn_record(tmp_path):
         found = read(tmp_path)
     assert found.names == ["train/loss", "val/loss"]
     assert lists(found.series("train/loss")) == [[0, 1, 2], [0, 9, 9]]
+
+
+def test_tensorflow_2s_scalars_are_read_and_its_other_tensors_are_not(tmp_path):
+    def tensor(tag, value, plugin):
+        metadata = {"plugin_data": {"plugin_name": plugin}}
+        return {"tag": tag, "tensor": make_tensor_proto(value), "metadata": metadata}
+
+    values = [
+        tensor("loss", 0.25, "scalars"),
+        tensor("weights", [0.5, 1.5], "histograms"),
+        tensor("note", "text", "text"),
+        tensor("settings", 0.0, "hparams"),
+    ]
+    found = read(write(tmp_path / "events", [Event(step=7, summary={"value": values})]))
+    assert (found.names, lists(found.series("loss"))) == (["loss"], [[7], [0.25]])
 
 
 @given(st.integers(13, 100), st.integers(1, 255))
