@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import re
 
 import numpy as np
 import pytest
@@ -134,6 +135,26 @@ def test_a_burst_of_bad_batches_does_not_end_the_search():
         return math.nan if 30 <= bowl.updates < 34 else loss
 
     assert found(loss_at) == pytest.approx(found(Bowl()), rel=0.3)
+
+
+@pytest.mark.parametrize("at", [30, 150, 250, 350])
+def test_a_rollback_in_the_climb_does_not_end_the_search(at):
+    plan, bowl = pace.auto(STEPS, pace.Rule(pace.Divergence(), pace.Rollback())), Bowl()
+    train(plan, bowl, at)
+    assert peaks(plan) == []
+    train(plan, lambda rate: math.nan, 5)
+    assert plan.take_rollback() is not None
+    train(plan, Bowl(), STEPS - at - 5)  # Back to the first weights.
+    assert peaks(plan) == pytest.approx([found(Bowl())], rel=0.5)
+
+
+def test_lost_weights_are_reported_with_the_rate_that_lost_them():
+    plan = pace.auto(STEPS)
+    last = train(plan, Bowl(), 250)[-1]
+    with pytest.warns(UserWarning, match="non-finite at a rate of") as caught:
+        train(plan, lambda rate: math.nan, 10)
+    told = float(re.search(r"a rate of (\S+),", str(caught[0].message))[1])
+    assert told == pytest.approx(last, rel=0.15)
 
 
 def test_it_settles_below_a_rate_that_turns_the_loss_nan():

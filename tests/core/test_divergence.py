@@ -126,9 +126,17 @@ def test_a_loss_that_always_fell_fast_has_not_plunged():
     assert 480 <= onset <= 500
 
 
-def rollbacks(values):
+def test_a_plunge_that_opens_with_a_shock_needs_no_steady_level():
+    for seed in range(20):
+        values = np.maximum(vanishing(600, seed), 1e-3)
+        values[300:303], values[303:330], values[330:] = 14, 0, 2.3
+        [(_, onset)] = episodes(values)
+        assert 280 <= onset <= 300
+
+
+def rollbacks(values, factor=0.5):
     """The step and the onset of each."""
-    c, found = Controller(1, Rule(Divergence(), Rollback())), []
+    c, found = Controller(1, Rule(Divergence(), Rollback(factor))), []
     for value in values:
         c.advance(value)
         if (onset := c.take_rollback()) is not None:
@@ -138,7 +146,7 @@ def rollbacks(values):
 
 @pytest.mark.parametrize("kind", NOISES)
 def test_a_model_that_dies_again_after_a_rollback_is_rolled_back_again(kind):
-    dead = 11 + 0.05 * noise(kind, 100, 1)
+    dead = 11 + 0.05 * noise(kind, 300, 1)
     values = [*healthy(kind, 100, 0), *[NAN] * 5, *dead, *healthy(kind, 3000, 2)]
     first, *again = rollbacks(values)
     assert first == (105, 100)
@@ -154,13 +162,19 @@ def test_a_run_that_never_learned_is_rolled_back_until_it_is_no_worse_than_untra
 
 
 @pytest.mark.parametrize("kind", NOISES)
-@pytest.mark.parametrize("speed", [1, 0.5])
+@pytest.mark.parametrize("speed", [1, 0.5, 0.05])
 def test_restored_weights_have_time_to_learn_again_from_the_start(kind, speed):
     def curve(steps):
         return 3 + 8 / (1 + np.exp((steps - 200) / 30)) + 0.05 * noise(kind, len(steps), 0)
 
-    values = [*curve(np.arange(400)), *[NAN] * 5, *curve(speed * np.arange(3000))]
-    assert rollbacks(values) == [(405, 400)]
+    values = [*curve(np.arange(400)), *[NAN] * 5, *curve(speed * np.arange(9000))]
+    assert rollbacks(values, speed) == [(405, 400)]
+
+
+@pytest.mark.parametrize("start", [[], [*healthy("Gaussian", 60, 1), *[NAN] * 5]])
+def test_a_lasting_change_to_data_that_cannot_be_learned_costs_one_rollback(start):
+    values = [*start, *healthy("Gaussian", 700, 0), *10.5 + 0.05 * noise("Gaussian", 3000, 0)]
+    assert len(rollbacks(values)) == 1 + bool(start)
 
 
 def test_a_loss_that_is_wild_from_its_second_value_fires_it():

@@ -48,7 +48,9 @@ def test_tensorflow_2s_scalars_are_read_and_its_other_tensors_are_not(tmp_path):
         tensor("note", "text", "text"),
         tensor("settings", 0.0, "hparams"),
     ]
-    found = read(write(tmp_path / "events", [Event(step=7, summary={"value": values})]))
+    found = read(
+        write(tmp_path / "events", [Event(wall_time=1, step=7, summary={"value": values})])
+    )
     assert (found.names, lists(found.series("loss"))) == (["loss"], [[7], [0.25]])
 
 

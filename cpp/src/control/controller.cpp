@@ -221,6 +221,7 @@ bool Controller::perform(const Action& action, const Cause& cause) {
   if (const auto since = std::exchange(run_.abandoned_since, {})) {
     pending_.clear();
     in_nonfinite_run_ = false;
+    if (search_ && search_->forget(step()).replanned) run_.replan(search_->schedule());
     for (std::size_t i = 0; i < rules_.size(); ++i) {
       rules_[i].detector().forget(*since);
       progress_[i].first_update = updates_;

@@ -96,6 +96,17 @@ PeakSearch::Outcome PeakSearch::observe(const Observation& seen, std::int64_t no
   return steps_ || cooling_from_ ? Outcome{} : await_plateau(seen, now);
 }
 
+PeakSearch::Outcome PeakSearch::forget(std::int64_t now) {
+  plateau_.restart();
+  if (!is_searching() || is_out_of_time(now)) return {};
+  // The rollback lowers the rate itself, so a retreat from non-finite losses is undone.
+  path_.cut_at(real(now));
+  path_.add(real(now), std::max(path_.rates.back(), last_sound_rate()));
+  climb_ = {};
+  non_finite_ = 0;
+  return climb_on(now, has_moved_);
+}
+
 bool PeakSearch::is_too_short() const {
   if (!steps_) return false;
   const double total = real(*steps_);
@@ -138,6 +149,10 @@ double PeakSearch::caution() const {
 double PeakSearch::highest_rate() const {
   const double most = has_moved_ ? kHighest : kHighestIfFlat;
   return std::clamp(ceiling_.value_or(most), kLeastRate, most);
+}
+
+double PeakSearch::last_sound_rate() const {
+  return climb_.blocks().empty() ? 0 : std::pow(10.0, climb_.blocks().back().place);
 }
 
 bool PeakSearch::is_out_of_time(std::int64_t now) const {
@@ -188,12 +203,13 @@ PeakSearch::Outcome PeakSearch::take_non_finite(double rate, std::int64_t now) {
   // With no finite losses to go by, the rate is too small to be the cause.
   if ((!has_moved_ && climb_.blocks().empty()) || ++non_finite_ < kNonFiniteInARow) return {};
   non_finite_ = 0;
-  const std::string reason = "the loss turned non-finite at a rate of " + rate_text(rate);
   if (!has_retreated_) {  // Bad data may be the cause, so the climb gets a second try.
     has_retreated_ = true;
     step_back(now, rate / 4);
     return climb_on(now, has_moved_);
   }
+  rate = std::max(rate, last_sound_rate());  // Weights that the first time ruined stay ruined.
+  const std::string reason = "the loss turned non-finite at a rate of " + rate_text(rate);
   if (!has_moved_) return guess(now, rate / 10, reason);
   const double peak = climb_.blocks().empty() ? rate / 3 : std::min(climb_.knee(), rate / 3);
   return settle(now, peak,

@@ -70,7 +70,7 @@ std::optional<Place> Divergence::take(double value, double rate, Place place) {
   non_finite_ = 0;
   last_ = detail::bounded(value);
   if (!first_ || last_ <= 0) first_ = std::max(last_, 0.0);
-  if (grouped_ == 0 && groups_ == 0) open_ = {0, 0, kAnyRate, place};
+  if (grouped_ == 0 && groups_ == 0) open_ = {0, 0, 0, kAnyRate, place};
   group_[grouped_++] = last_;
   return grouped_ < kGroup ? std::nullopt : close_group(std::min(kHuge, std::abs(rate)));
 }
@@ -111,6 +111,8 @@ std::optional<Place> Divergence::close_group(double rate) {
   const double weight = 1 / static_cast<double>(size_);
   open_.level = detail::bounded(open_.level + 0.5 * (one + other) * weight);
   open_.spread = detail::bounded(open_.spread + std::abs(one - other) * weight);
+  open_.rate = detail::bounded(open_.rate + rate * weight);
+  goal_.spent = detail::bounded(goal_.spent + rate * kGroup);
   peak_rate_ = std::max(peak_rate_, rate);
   // A low rate flatters the loss: a level reached so holds only until the rate goes back up.
   if (rate < detail::kNearPeak * peak_rate_) {
@@ -159,7 +161,7 @@ void Divergence::merge_blocks() {
   settling_ = (settling_ + 1) / 2;
   for (std::size_t i = 0; i < count_; ++i) {
     const Block a = blocks_[2 * i], b = blocks_[2 * i + 1];
-    blocks_[i] = {0.5 * (a.level + b.level), 0.5 * (a.spread + b.spread),
+    blocks_[i] = {0.5 * (a.level + b.level), 0.5 * (a.spread + b.spread), 0.5 * (a.rate + b.rate),
                   std::min(a.rate_limit, b.rate_limit), a.first};
   }
   if (size_ == 2) *anchor_ += kAnchorSlack * blocks_[count_ - 1].spread;
@@ -318,42 +320,55 @@ Place Divergence::onset_above(const Bar& bar) const {
 std::size_t Divergence::before_any_plunge(std::size_t block) const {
   const std::size_t span = std::max(3 * kLeastBlocks, count_ / 4);
   if (block < span || blocks_[block - span].first.index < resumed_.index) return block;
+  const std::size_t begin = block - span;
   const auto median_of = [&](std::size_t count) {
     std::array<double, kBlocks> levels;
-    for (std::size_t i = 0; i < count; ++i) levels[i] = blocks_[block - span + i].level;
+    for (std::size_t i = 0; i < count; ++i) levels[i] = blocks_[begin + i].level;
     return detail::median(levels.data(), count);
   };
-  const double usual = median_of(span);
+  const double usual = median_of(span / 2), low = blocks_[block].level;
+  if (low < 0 || low >= kPlunge * usual) return block;
+  // Such data is at first a shock to a trained model. That shows even where no level is steady.
+  const double shock = usual + kMild * std::max(*start_ - usual, usual);
+  for (std::size_t i = block - 1; i > begin; --i) {
+    if (blocks_[i].level > shock && blocks_[i - 1].level <= shock) return i - 1;
+  }
   const auto is_usual = [&](double level) { return std::abs(level - usual) <= kSteady * usual; };
-  const double low = blocks_[block].level;
-  if (low < 0 || low >= kPlunge * usual || !is_usual(median_of(span / 2))) return block;
+  if (!is_usual(median_of(span))) return block;
   while (!is_usual(blocks_[block].level)) --block;
   return block - (block > 0);  // A jump and the plunge after it may average out in one block.
 }
 
 // A model that dies again at once shows no rise, since it never gets below the untrained level.
 void Divergence::set_goal() {
+  goal_.spent = 0;
   goal_.is_missed = false;
   if (count_ < kFewestForNoise) return;
   const Bar bar = bar_before(count_ - kLeastBlocks, best_level());
   const double clear = least_rise(bar.best) + kClearProgress * bar.deviation;
   const double level = bar.progress > clear ? bar.best + kCollapse * bar.progress : *start_ + clear;
   if (goal_.wait > 0 && goal_.level <= level) return;
-  std::size_t i = 0;
-  while (i + 2 < count_ && blocks_[i].level > level) ++i;
-  const auto first_took = std::max<std::int64_t>(blocks_[i + 1].first.index, 2 * kGroup);
-  goal_ = {detail::bounded(level), std::min(kPatience * first_took, kMaxCount)};
+  std::size_t taken = 0;
+  double rates = 0;
+  do {
+    rates += blocks_[taken].rate;
+  } while (blocks_[taken++].level > level && taken < count_);
+  const std::int64_t allowed = kPatience * size_ * static_cast<std::int64_t>(kGroup);
+  const auto blocks = static_cast<std::int64_t>(std::max<std::size_t>(taken, 2));
+  goal_ = {detail::bounded(level), std::min(allowed * blocks, kMaxCount),
+           detail::bounded(static_cast<double>(allowed) * rates)};
 }
 
-// Whether all of the last `width` blocks fall short of the goal, now that the wait is over.
+// Whether the last `width` blocks all fall short of the goal, now that the wait is over.
 bool Divergence::has_missed_goal(std::size_t width) const {
-  if (goal_.wait == 0 || goal_.is_missed || settling_ > 0 ||
-      given() - resumed_.index < goal_.wait ||
-      blocks_[count_ - width].first.index < resumed_.index) {
-    return false;
-  }
-  const auto is_short = [&](const Block& block) { return block.level > goal_.level; };
-  return std::all_of(blocks_.data() + count_ - width, blocks_.data() + count_, is_short);
+  if (goal_.wait == 0 || goal_.is_missed || settling_ > 0) return false;
+  if (given() - resumed_.index < goal_.wait || goal_.spent < goal_.effort) return false;
+  const Block *const end = blocks_.data() + count_, *const latest = end - width;
+  const auto meets_it = [&](const Block& block) { return block.level <= goal_.level; };
+  if (latest->first.index < resumed_.index || std::any_of(latest, end, meets_it)) return false;
+  // A run that has long met it goes back to trained weights. If they fall short, the data changed.
+  const std::int64_t met = std::count_if(blocks_.data(), end, meets_it);
+  return met * size_ * static_cast<std::int64_t>(kGroup) < kPatience * goal_.wait;
 }
 
 void Divergence::forget(std::int64_t since) {
@@ -377,6 +392,7 @@ void Divergence::forget(std::int64_t since) {
 void Divergence::Block::store(Archive& archive) {
   archive.within("level", level, -kHuge, kHuge);
   archive.within("spread", spread, 0, kHuge);
+  archive.within("rate", rate, 0, kHuge);
   archive.within("rate_limit", rate_limit, kStruck, kAnyRate);
   first.store(archive);
 }
@@ -384,6 +400,8 @@ void Divergence::Block::store(Archive& archive) {
 void Divergence::Goal::store(Archive& archive) {
   archive.finite("level", level);
   archive.count("wait", wait);
+  archive.within("effort", effort, 0, kHuge);
+  archive.within("spent", spent, 0, kHuge);
   archive.field("is_missed", is_missed);
 }
 

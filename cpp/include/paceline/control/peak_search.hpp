@@ -29,6 +29,9 @@ class PeakSearch {
   // Takes each update's loss, in order and perhaps late. `now` is the controller's step.
   Outcome observe(const Observation& seen, std::int64_t now);
 
+  // The weights have gone back, so the losses that it has seen no longer bind them.
+  Outcome forget(std::int64_t now);
+
   bool is_searching() const { return !settled_at_; }
 
   // With no `steps`, the step at which the run stops, once that is known.
@@ -71,6 +74,7 @@ class PeakSearch {
   double decade_length(bool is_slow) const;
   double caution() const;  // How many times longer than that a decade should now take.
   double highest_rate() const;
+  double last_sound_rate() const;  // Of the latest block of finite losses, or 0.
   bool is_out_of_time(std::int64_t now) const;
 
   Outcome search(const Observation& seen, std::int64_t now);

@@ -38,6 +38,7 @@ rollback brings none.
   // Of groups of kGroup values, each without its highest and its lowest.
   struct Block {
     double level = 0, spread = 0;  // The means of their middle, and of the gap across it.
+    double rate = 0;               // The mean.
     double rate_limit = 0;         // A rate above this ends its claim to be the best level.
     detail::Place first;
 
@@ -49,10 +50,12 @@ rollback brings none.
     double best, progress, margin, deviation;
   };
 
-  // After a rollback, a level that any living model reaches, and within how many values.
+  // After a rollback early in a run, a level that any living model reaches, and by when.
   struct Goal {
     double level = 0;
-    std::int64_t wait = 0;  // 0 if there has been no rollback.
+    std::int64_t wait = 0;  // In values, or 0 if there has been no rollback.
+    double effort = 0;      // The same wait as a sum of rates, since a lower rate needs longer.
+    double spent = 0;       // That sum since the last rollback.
     bool is_missed = false;
 
     void store(Archive& archive);
