@@ -1,5 +1,8 @@
 """`auto` on one real task, through the torch scheduler. bench/decisions has the whole table."""
 
+import itertools
+
+import pytest
 import torch
 from sklearn.datasets import load_digits
 
@@ -31,6 +34,25 @@ def test_it_ends_near_a_tuned_cosine():
     low, best, high = map(held_out_loss, cosines)
     assert best < min(low, high)
     assert held_out_loss(pace.auto(STEPS)) < 1.04 * best
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_classifier_that_dies_just_above_its_best_rate_lives(seed):
+    """Under SGD its best peak is 0.1, and a cosine that peaks at 0.4 leaves it guessing."""
+    torch.manual_seed(seed)
+    digits = load_digits()
+    pixels, labels = torch.tensor(digits.data / 16).float(), torch.tensor(digits.target)
+    layers = [(torch.nn.Linear(64, width), torch.nn.ReLU()) for width in (64, 64, 10)]
+    model = torch.nn.Sequential(*itertools.chain(*layers))[:-1]
+    optimizer = torch.optim.SGD(model.parameters(), momentum=0.9, fused=True)
+    scheduler = Scheduler(optimizer, pace.auto(1000))
+    for rows in torch.randint(1400, (1000, 32)):
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(model(pixels[rows]), labels[rows])
+        loss.backward()
+        optimizer.step()
+        scheduler.step(loss)
+    assert (model(pixels[1400:]).argmax(1) == labels[1400:]).float().mean() > 0.85
 
 
 def test_late_losses_give_a_peak_near_the_tuned_one():

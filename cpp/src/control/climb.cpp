@@ -29,9 +29,12 @@ constexpr double kSlowFall = 0.2;
 constexpr double kLeastPace = 0.02;  // Of the mean pace.
 
 // A bottom is often flat for a decade, and the rates at its far end do harm that shows only later.
-// So the knee is where the log loss first comes within kNear of its best.
-constexpr double kNear = 0.015;
+// So the knee is where the log loss first comes within kNear of its best, or within kNearErrors
+// standard errors.
+constexpr double kNear = 0.015, kNearErrors = 2;
 constexpr double kBandwidth = 0.2;  // Of the smoothing, in decades.
+
+constexpr std::size_t kWidth = 3;  // The blocks in a level that is compared with the best.
 
 struct Level {
   double mean, variance, count;
@@ -47,6 +50,16 @@ Level level_of(const Blocks& blocks, std::size_t begin, std::size_t end) {
     level.variance += weight * (blocks[i].variance - level.variance);
   }
   return level;
+}
+
+// The lowest level of kWidth blocks in a row, before the block `end`. Requires that many.
+Level best_level_of(const Blocks& blocks, std::size_t end) {
+  Level best = level_of(blocks, 0, kWidth);
+  for (std::size_t begin = 1; begin + kWidth <= end; ++begin) {
+    const Level level = level_of(blocks, begin, begin + kWidth);
+    if (level.mean < best.mean) best = level;
+  }
+  return best;
 }
 
 // How far `after` is below `before`, in standard errors.
@@ -80,6 +93,21 @@ double median_variance(Blocks blocks) {
   std::nth_element(blocks.begin(), middle, blocks.end(),
                    [](const Block& a, const Block& b) { return a.variance < b.variance; });
   return middle->variance;
+}
+
+double smoothing_weight(double distance) {
+  return std::exp(-0.5 * (distance / kBandwidth) * (distance / kBandwidth));
+}
+
+// Roughly that of the smoothed mean at `place`, which must be a block's.
+double error_of_smoothing(const Blocks& blocks, double place) {
+  Blocks around;
+  double count = 0;
+  for (const Block& block : blocks) {
+    count += block.count * smoothing_weight(block.place - place);
+    if (std::abs(block.place - place) < kBandwidth) around.push_back(block);
+  }
+  return std::sqrt(median_variance(around) / count);
 }
 
 struct Line {
@@ -183,15 +211,10 @@ double Climb::values_to_see_fall() const {
 }
 
 bool Climb::has_blown_up() const {
-  constexpr std::size_t kWidth = 3;
   const std::size_t size = blocks_.size();
   if (size < kWidth + 2) return false;
   const Level first = level_of(blocks_, 0, kWidth);
-  Level best = first;
-  for (std::size_t end = kWidth + 1; end + 2 <= size; ++end) {
-    const Level level = level_of(blocks_, end - kWidth, end);
-    if (level.mean < best.mean) best = level;
-  }
+  Level best = best_level_of(blocks_, size - 2);
   best.variance = std::max(best.variance, median_variance(blocks_));
   const double least =
       std::max(kUndone * (first.mean - best.mean), kLeastRise * std::abs(best.mean));
@@ -222,19 +245,26 @@ double Climb::knee() const {
   const Blocks all = logarithms(blocks_);
   Blocks smooth = all;
   for (Block& block : smooth) {
-    const auto weight = [&](double place) {
-      const double distance = (place - block.place) / kBandwidth;
-      return std::exp(-0.5 * distance * distance);
-    };
+    const auto weight = [&](double place) { return smoothing_weight(place - block.place); };
     block.mean = fit(all, weight).at(block.place);
   }
   const auto [least, most] = extremes(smooth);
+  const auto first_within = [&smooth](double limit) {
+    const auto is_within = [&](const Block& block) { return block.mean <= limit; };
+    return std::find_if(smooth.begin(), smooth.end(), is_within)->place;
+  };
   // The last two limits matter where a constant part of the loss makes every change look small.
   const double near = std::min({kNear, 0.1 * (most - least), std::sqrt(median_variance(all))});
-  const double limit = least + near;
-  const auto first = std::find_if(smooth.begin(), smooth.end(),
-                                  [&](const Block& block) { return block.mean <= limit; });
-  return std::pow(10.0, first->place);
+  const double unclear = kNearErrors * error_of_smoothing(all, first_within(least));
+  return std::pow(10.0, first_within(least + std::max(near, unclear)));
+}
+
+double Climb::rebound() const {
+  const std::size_t size = blocks_.size();
+  if (size < 2 * kWidth) return 0;
+  const Blocks all = logarithms(blocks_);
+  const Level best = best_level_of(all, size), latest = level_of(all, size - kWidth, size);
+  return std::max(latest.mean - best.mean - std::sqrt(best.variance / best.count), 0.0);
 }
 
 void Climb::Block::store(Archive& archive) {

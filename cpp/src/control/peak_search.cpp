@@ -241,7 +241,11 @@ PeakSearch::Outcome PeakSearch::scout(double rate, std::int64_t now) {
 // A slow climb, until the loss stops falling.
 PeakSearch::Outcome PeakSearch::approach(double rate, std::int64_t now) {
   if (climb_.has_blown_up()) return settle(now, std::min(climb_.knee(), rate / 3));
-  if (climb_.has_levelled()) return settle(now, kAboveKnee * climb_.knee());
+  if (climb_.has_levelled()) {
+    // A loss that has turned up sharply is near an edge, which a long hold would go over.
+    const double margin = std::max(std::exp(-2 * climb_.rebound()), 0.5);
+    return settle(now, margin * kAboveKnee * climb_.knee());
+  }
   if (rate > 0.99 * highest_rate()) return settle(now, highest_rate());
   return climb_on(now, true);
 }

@@ -53,6 +53,9 @@ class Climb {
   // The lowest rate at which the smoothed loss is nearly at its best. Requires a block.
   double knee() const;
 
+  // How far the latest log loss is above its best, less a standard error, or 0.
+  double rebound() const;
+
   void store(Archive& archive);
 
  private:
