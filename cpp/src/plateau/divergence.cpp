@@ -326,7 +326,9 @@ std::size_t Divergence::before_any_plunge(std::size_t block) const {
     for (std::size_t i = 0; i < count; ++i) levels[i] = blocks_[begin + i].level;
     return detail::median(levels.data(), count);
   };
-  const double usual = median_of(span / 2), low = blocks_[block].level;
+  const double usual = median_of(span / 2);
+  // The block may already hold some of the rise.
+  const double low = std::min(blocks_[block].level, blocks_[block - 1].level);
   if (low < 0 || low >= kPlunge * usual) return block;
   // Such data is at first a shock to a trained model. That shows even where no level is steady.
   const double shock = usual + kMild * std::max(*start_ - usual, usual);
