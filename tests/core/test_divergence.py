@@ -187,6 +187,15 @@ def test_noise_alone_does_not_fire_it(kind):
     assert not any(firings(Divergence(), healthy(kind, 5000, seed)) for seed in range(100))
 
 
+def test_noise_that_grows_as_the_model_starts_to_learn_does_not_fire_it():
+    learned = 1 / (1 + np.exp((100 - np.arange(400)) / 15))
+    curves = (
+        1.6 - 0.5 * learned + (0.01 + 0.2 * learned) * noise("Gaussian", 400, seed)
+        for seed in range(300)
+    )
+    assert sum(bool(firings(Divergence(), values)) for values in curves) <= 3
+
+
 @pytest.mark.parametrize("length", [500, 5000])
 def test_a_loss_near_zero_fires_it_only_when_much_is_undone(length):
     at = length * 4 // 5

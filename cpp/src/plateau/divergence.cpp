@@ -287,7 +287,10 @@ Divergence::Bar Divergence::bar_before(std::size_t end, double best) const {
   std::array<double, kMostForNoise> some{};
   std::size_t count = 0;
   for (std::size_t i = begin; i < end; ++i) some[count++] = blocks_[i].spread;
-  const double of_value = detail::median(some.data(), count) / kGap;
+  // The noise grows as a model starts to learn, so the latest blocks alone may show more.
+  const std::size_t latest = std::min(count, 2 * kFewestForNoise);
+  const double of_late = detail::median(some.data() + count - latest, latest);
+  const double of_value = std::max(detail::median(some.data(), count), of_late) / kGap;
   double of_block = of_value / std::sqrt(static_cast<double>(size_) * kGroup);
   // Correlated values move whole blocks, by more than the values' own scatter accounts for.
   count = 0;
