@@ -62,6 +62,9 @@ PyGetSetDef reins_getters[] = {
     {"ticks",
      [](PyObject* self, void*) { return PyLong_FromLongLong(Box<Reins>::of(self).ticks()); },
      nullptr, "The updates that were made or skipped.", nullptr},
+    {"deferred",
+     [](PyObject* self, void*) { return PyLong_FromLongLong(Box<Reins>::of(self)->deferred()); },
+     nullptr, nullptr, nullptr},
     {"has_news", [](PyObject* self, void*) { return verdict(Box<Reins>::of(self)->has_news()); },
      nullptr, nullptr, nullptr},
     {}};
@@ -153,7 +156,6 @@ void bind_reins(py::module_& module) {
       .constructor([](py::object controller) { return Reins(std::move(controller)); },
                    "controller"_a)
       .property("is_driven", [](const Reins& self) { return self->is_driven; })
-      .property("deferred", [](const Reins& self) { return self->deferred(); })
       .property("waiting", [](const Reins& self) { return self->pending().size(); })
       .property("missing_losses", [](const Reins& self) { return self->missing_losses(); })
       .property("orders", &orders_of)

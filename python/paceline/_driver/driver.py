@@ -210,11 +210,12 @@ class Driver:
         return not self.watches_loss or (self.sync_every or 1) == 1
 
     def after_step(self) -> None:
+        step = self.controller.step
         if (late := self.late) is not None and late.is_due:
             shares = self._steering is not None and late.ranks is not None
             orders = self._steering.orders(late.ranks) if self._steering and shares else None
-            late.end_period(self.controller.step, orders)
-        if self.controller.step >= self._end or (self._rollbacks and self.controller.stopped):
+            late.end_period(step, orders)
+        if step >= self._end or (self._rollbacks and self.controller.stopped):
             self._end = math.inf
             self.flush()
         self.settle()
