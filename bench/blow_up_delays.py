@@ -5,8 +5,11 @@ first checked against the real ones. OLMo-core is checked only where it is insta
 """
 
 import importlib.util
+import runpy
+import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import blow_up_runs as runs
 import numpy as np
@@ -59,9 +62,11 @@ def lightning(values):
 
 
 def real_olmo(values):
-    from olmo_core.optim import SkipStepAdamW
-
-    optimizer = SkipStepAdamW([torch.zeros(1)])
+    # Its downloader cannot be installed beside transformers, and plays no part in the rule.
+    sys.modules["cached_path"] = SimpleNamespace(cached_path=None)
+    folder = Path(importlib.util.find_spec("olmo_core").origin).parent
+    rule = runpy.run_path(folder / "optim" / "skip_step_optimizer.py")["SkipStepOptimizer"]
+    optimizer = rule([torch.zeros(1)], {})
     for at, value in enumerate(torch.tensor(values)):
         optimizer.latest_loss = value
         if optimizer.get_step_factor() == 0:
