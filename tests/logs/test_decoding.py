@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given, strategies as st
+from hypothesis import assume, given, strategies as st
 
 from paceline._support.decoding import text_of
 
@@ -15,6 +15,7 @@ def test_unicode_reads_as_it_was_written(encoding, text):
 @given(st.lists(st.sampled_from(PIECES)).map("".join))
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be"])
 def test_western_text_needs_no_mark(encoding, text):
+    assume("éµµ" not in text)  # Its bytes are valid UTF-8, which comes first.
     assert text_of(text.encode(encoding)) == text
 
 
