@@ -63,7 +63,7 @@ decisions: .venv/decisions.stamp
 	$(BIN)/python bench/decision_delays.py
 	$(BIN)/python bench/blow_up_delays.py
 	cd bench && $(BIN)/python -m decisions && $(BIN)/python -m decisions --no-length \
-		--task "signal MLP" --task "cut MLP"
+		--task "signal MLP" --task "code MLP" --task "cut MLP"
 	cd bench && $(BIN)/python -m decisions.rescues
 
 # Each adapter at the oldest versions that pyproject.toml allows. It downloads several GB.
