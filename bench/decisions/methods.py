@@ -45,13 +45,24 @@ def _best_rate(runs_at: Callable[[float], Runs], guess: float) -> float:
     return guess
 
 
-def _cosine_pacer(task: Task, peak: float, model: nn.Module) -> Pacer:
-    schedule = pace.cosine(peak, 0, task.steps, warmup=round(WARMUP * task.steps))
+def cosine_schedule(task: Task, peak: float) -> pace.Schedule:
+    return pace.cosine(peak, 0, task.steps, warmup=round(WARMUP * task.steps))
+
+
+def _schedule_pacer(task: Task, schedule: pace.Schedule, model: nn.Module) -> Pacer:
     return Planned(_optimizer(task, model), pace.Controller(schedule))
 
 
 def cosine(task: Task, peak: float, seeds: Sequence[int] = SEEDS) -> Runs:
-    return _runs(task, f"cosine {peak:g}", partial(_cosine_pacer, task, peak), seeds)
+    make_pacer = partial(_schedule_pacer, task, cosine_schedule(task, peak))
+    return _runs(task, f"cosine {peak:g}", make_pacer, seeds)
+
+
+def cut_cosine(task: Task, peak: float, cut: float, seeds: Sequence[int]) -> Runs:
+    """With its rate cut at the middle, as by a rescue that loses no update."""
+    factor = pace.piecewise([(0, 1), (task.steps // 2, cut)], "hold")
+    make_pacer = partial(_schedule_pacer, task, cosine_schedule(task, peak) * factor)
+    return _runs(task, f"cosine {peak:g} cut {cut:g}", make_pacer, seeds)
 
 
 def tuned_peak(task: Task) -> float:
@@ -72,7 +83,8 @@ def range_test_cosine(task: Task) -> Runs:
     def run(seed: int) -> Result:
         from decisions.range_test import suggested_rate
 
-        return train(task, partial(_cosine_pacer, task, suggested_rate(task, seed)), seed)
+        schedule = cosine_schedule(task, suggested_rate(task, seed))
+        return train(task, partial(_schedule_pacer, task, schedule), seed)
 
     return [cached(task, "range test", seed, partial(run, seed)) for seed in SEEDS]
 

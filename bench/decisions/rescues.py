@@ -18,7 +18,7 @@ from decisions import methods
 from decisions.cache import cached
 from decisions.data import Examples
 from decisions.tasks import TASKS, Task
-from decisions.training import Fault, Pacer, Planned, Result, Scheduled, train
+from decisions.training import Fault, Pacer, Result, Scheduled, train
 
 CORRUPT_SHARE = 0.03  # Of the run, from its middle.
 
@@ -61,7 +61,7 @@ def run(task: Task, trouble: str | None, seed: int, cut: float | None) -> Result
     factor, harm = TROUBLES[trouble] if trouble else (1, None)
     fault: Fault | None = harm and partial(harm, task)
     peak = factor * methods.tuned_peak(task)
-    schedule = pace.cosine(peak, 0, task.steps, warmup=round(methods.WARMUP * task.steps))
+    schedule = methods.cosine_schedule(task, peak)
     rules = [pace.Rule(pace.Divergence(), pace.Rollback(cut))] if cut else []
 
     def make_pacer(model: nn.Module) -> Pacer:
@@ -72,23 +72,13 @@ def run(task: Task, trouble: str | None, seed: int, cut: float | None) -> Result
     return cached(task, name, seed, partial(train, task, make_pacer, seed, fault))
 
 
-def cut_alone(task: Task, seed: int, cut: float) -> Result:
-    """A clean run with its rate cut at the middle: a rescue that loses no update."""
-    peak = methods.tuned_peak(task)
-    schedule = pace.cosine(peak, 0, task.steps, warmup=round(methods.WARMUP * task.steps))
-    schedule *= pace.piecewise([(0, 1), (task.steps // 2, cut)], "hold")
-
-    def make_pacer(model: nn.Module) -> Pacer:
-        optimizer = task.optimizer.build(model.parameters(), lr=peak)
-        return Planned(optimizer, pace.Controller(schedule))
-
-    return cached(
-        task, f"cut alone at {peak:g} {cut:g}", seed, partial(train, task, make_pacer, seed)
-    )
-
-
 def shown(excess: float) -> str:
     return f"{excess:+.1%}" if excess < 10 else "diverged"
+
+
+def cells(pairs: list[list[float]], cut_alone: float) -> str:
+    troubles = [f"{shown(saved)} ({shown(alone)})" for saved, alone in pairs]
+    return " | ".join([*troubles, shown(cut_alone)])
 
 
 def rows(tasks: list[Task], seeds: range, cut: float) -> Iterator[str]:
@@ -96,7 +86,8 @@ def rows(tasks: list[Task], seeds: range, cut: float) -> Iterator[str]:
     yield "|---" * (len(TROUBLES) + 3) + "|"
     excesses, cuts = [], []
     for task in tasks:
-        clean = methods.cosine(task, methods.tuned_peak(task), seeds)
+        peak = methods.tuned_peak(task)
+        clean = methods.cosine(task, peak, seeds)
         best = mean(each.test for each in clean)
         excesses.append(
             [
@@ -107,19 +98,19 @@ def rows(tasks: list[Task], seeds: range, cut: float) -> Iterator[str]:
                 for trouble in TROUBLES
             ]
         )
-        cuts.append(mean(cut_alone(task, seed, cut).test for seed in seeds) / best - 1)
+        cuts.append(
+            mean(each.test for each in methods.cut_cosine(task, peak, cut, seeds)) / best - 1
+        )
         guarded = (run(task, None, seed, cut) for seed in seeds)
         same = sum(
             np.array_equal(a.losses, b.losses) and a.test == b.test
             for a, b in zip(guarded, clean, strict=True)
         )
-        cells = [f"{shown(saved)} ({shown(alone)})" for saved, alone in excesses[-1]]
-        yield f"| {task.name} | {' | '.join(cells)} | {shown(cuts[-1])} | {same} of {len(seeds)} |"
+        yield f"| {task.name} | {cells(excesses[-1], cuts[-1])} | {same} of {len(seeds)} |"
     medians = [
         [median(side) for side in zip(*cell, strict=True)] for cell in zip(*excesses, strict=True)
     ]
-    cells = [f"{shown(saved)} ({shown(alone)})" for saved, alone in medians]
-    yield f"| Median | {' | '.join(cells)} | {shown(median(cuts))} | |"
+    yield f"| Median | {cells(medians, median(cuts))} | |"
 
 
 def draw(task: Task, trouble: str, path: str) -> None:
