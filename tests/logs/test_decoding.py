@@ -15,8 +15,13 @@ def test_unicode_reads_as_it_was_written(encoding, text):
 @given(st.lists(st.sampled_from(PIECES)).map("".join))
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be"])
 def test_western_text_needs_no_mark(encoding, text):
-    assume("éµµ" not in text)  # Its bytes are valid UTF-8, which comes first.
-    assert text_of(text.encode(encoding)) == text
+    content = text.encode(encoding)
+    assume("鵵".encode() not in content)
+    assert text_of(content) == text
+
+
+def test_western_text_that_is_also_valid_utf_8_reads_as_that():
+    assert text_of("éµµ".encode("cp1252")) == "鵵"
 
 
 @given(st.binary(max_size=8))
