@@ -1,22 +1,15 @@
-"""Divergence, on real logs and on generated curves; and what it shares with Spike."""
+"""Divergence, on real logs and on generated curves."""
 
-import copy
-import json
 import math
-import pickle
 
 import numpy as np
 import pytest
 from curves import NOISES, bump, firings, healthy, noise, real_log, vanishing
-from hypothesis import given, strategies as st
 
-import paceline as pace
-from paceline import Controller, Cut, Divergence, Plateau, Rewarm, Rollback, Rule, Spike
+from paceline import Controller, Cut, Divergence, Rollback, Rule
 from paceline._core import Reins
 
 NAN = math.nan
-both = pytest.mark.parametrize("kind", [Spike, Divergence])
-all_three = pytest.mark.parametrize("kind", [Plateau, Spike, Divergence])
 
 
 def episodes(values, **options):
@@ -28,14 +21,6 @@ def episodes(values, **options):
 def logged_episodes(data, name):
     steps, values = real_log(data, name)
     return [(steps[at], steps[onset]) for at, onset in episodes(values)]
-
-
-def alarms(kind, schedule, values):
-    """The updates whose losses fired a rule."""
-    c = Controller(schedule, Rule(kind()))
-    for value in values:
-        c.advance(value)
-    return [event.step - 1 for event in c.events if event.kind != "nonfinite"]
 
 
 def test_it_fires_once_on_the_llama_run(data):
@@ -225,184 +210,3 @@ def test_it_sees_the_losses_of_skipped_updates():
         Reins(c).skip(NAN)
         rates.append(c.rate)
     assert rates == [1, 1, 1, 1, 0.5, 0.5, 0.5]
-
-
-@both
-def test_the_onset_counts_every_value_and_outlasts_the_firing(kind):
-    values = healthy("Gaussian", 500, 0) + bump(500, 400, 6, math.inf)
-    values[::2], detector = NAN, kind()
-    detector.scan(values[:400])
-    assert detector.onset is None
-    assert detector.scan(values[400:]).sum() == 1
-    assert 385 <= detector.onset <= 401
-    detector.reset()
-    assert detector.state_dict() == kind().state_dict()
-
-
-def restarting(schedule, length):
-    """A loss that follows the rate, after a lag, as real ones do."""
-    rates = np.array([schedule(step) for step in range(length)])
-    lagged = np.convolve(rates / rates.max(), np.full(10, 0.1))[:length]
-    return healthy("Gaussian", length, 0) + 1.5 * lagged
-
-
-RESTARTS = [
-    pace.sgdr(0.1, 0, 1000, growth=2),
-    pace.sgdr(0.1, 0, 700, growth=1),
-    pace.repeat(pace.cosine(0.1, 0, 3000, warmup=100), 3000),
-]
-
-
-@both
-@pytest.mark.parametrize("schedule", RESTARTS)
-def test_a_warm_restart_is_no_trouble_though_the_same_losses_at_one_rate_are(kind, schedule):
-    values = restarting(schedule, 8000)
-    assert alarms(kind, schedule, values) == []
-    assert alarms(Divergence, 0.1, values) != []
-
-
-@both
-@pytest.mark.parametrize("after", [5, 400])
-def test_a_blow_up_after_a_warm_restart_is_caught(kind, after):
-    values = restarting(RESTARTS[0], 4500) + bump(4500, 3000 + after, 7, math.inf)
-    [at] = alarms(kind, RESTARTS[0], values)
-    assert 0 < at - 3000 - after < 300
-
-
-@both
-def test_the_bump_of_a_rewarm_is_no_trouble(kind):
-    values, c = healthy("Gaussian", 3000, 0) + bump(3000, 2020, 1, 500), Controller(1, Rule(kind()))
-    for update, value in enumerate(values):
-        if update == 2000:
-            c.apply(Rewarm(100))
-        c.advance(value)
-    assert [event.kind for event in c.events] == ["rewarm"]
-    assert firings(kind(), values) != []
-
-
-@both
-def test_a_blow_up_in_a_warm_up_is_caught(kind):
-    values = healthy("Gaussian", 1000, 0) + bump(1000, 400, 2, math.inf)
-    [at] = alarms(kind, pace.warmup(0.1, 1000), values)
-    assert 400 < at < 450
-
-
-@both
-@pytest.mark.parametrize("epoch", [50, 500])
-def test_an_epochs_boundary_is_no_trouble(kind, epoch):
-    # The loss drops as seen data comes round, and creeps back up. The short last batch is odd.
-    steps = np.arange(10 * epoch)
-    creep = 0.08 * (steps % epoch) / epoch * (steps >= epoch)
-    values = 3 * 0.85 ** (steps // epoch) * (1 + creep)
-    values[epoch - 1 :: epoch] *= 3
-    assert firings(kind(), values + 0.03 * noise("Gaussian", len(steps), 0)) == []
-
-
-def train_digits(schedule, corrupt=()):
-    """The losses of a real network, with one hidden layer, under SGD with momentum."""
-    x, y = pytest.importorskip("sklearn.datasets").load_digits(return_X_y=True)
-    rng = np.random.default_rng(0)
-    weights = [rng.normal(0, 0.125, (64, 64)), rng.normal(0, 0.125, (64, 10))]
-    speeds, losses = [0, 0], []
-    for step in range(1500):
-        rows = rng.integers(len(x), size=32)
-        inputs, labels = x[rows] / 16, rng.integers(10, size=32) if step in corrupt else y[rows]
-        hidden = np.maximum(inputs @ weights[0], 0)
-        logits = hidden @ weights[1]
-        logits -= np.logaddexp.reduce(logits, axis=1, keepdims=True)
-        losses.append(-logits[np.arange(32), labels].mean())
-        error = (np.exp(logits) - np.eye(10)[labels]) / 32
-        slopes = inputs.T @ (error @ weights[1].T * (hidden > 0)), hidden.T @ error
-        speeds = [0.9 * speed + slope for speed, slope in zip(speeds, slopes, strict=True)]
-        weights = [w - schedule(step) * speed for w, speed in zip(weights, speeds, strict=True)]
-    return losses
-
-
-def test_a_real_network_fires_neither_under_sgdr_and_both_on_corrupt_batches():
-    schedule = pace.sgdr(0.15, 0, 200, growth=2)
-    sound, corrupted = train_digits(schedule), train_digits(schedule, range(900, 1000))
-    assert alarms(Spike, schedule, sound) == alarms(Divergence, schedule, sound) == []
-    assert alarms(Spike, schedule, corrupted) == [902]
-    [at] = alarms(Divergence, schedule, corrupted)
-    assert 900 < at < 1000
-
-
-@pytest.mark.parametrize("factor", [10, 30])
-def test_a_real_network_whose_peak_is_far_too_high_fires_it(factor):
-    schedule = pace.cosine(0.15 * factor, 0, 1500, warmup=150)
-    assert alarms(Divergence, schedule, train_digits(schedule))[0] < 400
-
-
-def eventful():
-    """A plateau, huge values, a spike, NaNs, a lasting rise and a recovery."""
-    values = healthy("spiky", 3000, 0) + bump(3000, 1500, 3, 20)
-    values[:600] = np.maximum(values[:600], 5)
-    values[[700, 701, 900]] = 1e308, 1e308, -1e308
-    values[1100:1108] = NAN
-    values[2000:2400] += 4
-    return values
-
-
-def through_json(state):
-    return json.loads(json.dumps(state, allow_nan=False))
-
-
-@all_three
-def test_a_rule_restored_at_any_point_goes_on_bit_for_bit(kind):
-    def build():
-        return Controller(pace.sgdr(1, 0, 1300, growth=1), Rule(kind()))
-
-    unbroken, resumed = build(), build()
-    for update, value in enumerate(eventful()):
-        if update % 23 == 0:
-            state, resumed = through_json(resumed.state_dict()), build()
-            assert state == through_json(unbroken.state_dict())
-            resumed.load_state_dict(state)
-        unbroken.advance(value)
-        resumed.advance(value)
-    assert any(event.kind != "nonfinite" for event in unbroken.events)
-
-
-@all_three
-@given(st.lists(st.tuples(st.floats(), st.integers(1, 150)), max_size=8))
-def test_any_values_leave_a_state_that_survives_json_and_pickle(kind, runs):
-    detector, loaded = kind(mode="max"), kind(mode="max")
-    for value, count in runs:
-        detector.scan([value] * count)
-    loaded.load_state_dict(through_json(detector.state_dict()))
-    twins = [detector, loaded, pickle.loads(pickle.dumps(detector)), eval(f"pace.{detector!r}")]
-    assert repr(twins.pop()) == f"{kind.__name__}(mode='max')"
-    endings = [(firings(twin, -eventful()), twin.state_dict()) for twin in twins]
-    assert endings == endings[:1] * 3
-
-
-def places(tree, path=()):
-    """The paths into a state, with only the first few items of a long list."""
-    if isinstance(tree, list | dict):
-        for key in tree if isinstance(tree, dict) else range(min(len(tree), 4)):
-            yield (*path, key)
-            yield from places(tree[key], (*path, key))
-
-
-@all_three
-@pytest.mark.parametrize("length", [2, 303, 1103])
-def test_damaged_state_is_refused_whole_or_does_no_harm(kind, length):
-    values, source, refused = eventful(), kind(), 0
-    source.scan(values[:length])
-    saved = source.state_dict()
-    junk = None, -1, 0, 3, 127, 2**44, 2**53, 1e308, -1e308, "nan", True, [], [1.0] * 127, [0] * 200
-    for *parents, key in places(saved):
-        for value in junk:
-            state = part = copy.deepcopy(saved)
-            for parent in parents:
-                part = part[parent]
-            part[key], detector = value, kind()
-            try:
-                detector.load_state_dict(state)
-            except ValueError:
-                refused += 1
-                assert detector.state_dict() == kind().state_dict()
-            else:
-                detector.scan(values[1000:2200])
-                through_json(detector.state_dict())
-    assert refused > 50
