@@ -73,6 +73,7 @@ class Columns(dict[str, Column]):
     def __init__(self) -> None:
         super().__init__()
         self.restarts: list[int] = []  # The rows where a header was repeated, or a file began.
+        self.step_name: str | None = None  # The counter, if the reader has itself given the steps.
 
     def __missing__(self, name: str) -> Column:
         if len(self) >= MAX_COLUMNS:

@@ -15,16 +15,18 @@ from paceline.logs._readers.columns import (
     numbered,
     warn,
 )
+from paceline.logs._readers.fields import Role
 from paceline.logs._readers.json_logs import SUMMARY_KEY
 from paceline.logs._readers.printed_steps import Marks, Timeline, counted_by, gathered
 from paceline.logs._readers.shapes import Shape
 from paceline.logs._readers.steps import warn_stepless
 
 _MAX_RESTARTS = 5
+_MAX_SERIES = MAX_COLUMNS - 2  # The steps and the epochs are columns too.
 
 # Lines of one kind come from one print statement: they agree in what counts them, in whether they
 # are of held-out data, and in their label.
-_Kind = tuple[str | None, bool, str]
+_Kind = tuple[Role | None, bool, str]
 
 
 class _Candidate:
@@ -36,6 +38,11 @@ class _Candidate:
         self.is_metric = "loss" in name.casefold() or is_held_out(name)
         self.lines, self.values = gathered([*places], [s.numbers(i) for s, i in places.items()])
         self.varies = bool(np.any(self.values[1:] != self.values[0]))
+
+    def counter(self, role: Role) -> "_Candidate":
+        """The counts on the same lines."""
+        places = {shape: shape.roles[role] for shape in self.places if role in shape.roles}
+        return _Candidate("", self.kind, places)
 
 
 def series_among(shapes: list[Shape]) -> Columns:
@@ -51,17 +58,20 @@ def series_among(shapes: list[Shape]) -> Columns:
         return columns
     main = max(candidates, key=lambda c: (c.varies and c.is_metric, c.is_counted, len(c.lines)))
     chosen = [each for each in candidates if each is main or _is_series(each, main)]
-    if len(chosen) >= MAX_COLUMNS:  # Printed samples of text can name a number anything.
-        chosen = sorted(chosen, key=lambda each: -len(each.lines))[: MAX_COLUMNS - 1]
+    if len(chosen) > _MAX_SERIES:  # Printed samples of text can name a number anything.
+        chosen = sorted(chosen, key=lambda each: -len(each.lines))[:_MAX_SERIES]
     timeline = Timeline(list(kinds.values()))
     marks = {kind: timeline.marks_of(kinds[kind]) for kind in {each.kind for each in chosen}}
     for name, each in _named(chosen):
         _fill(columns[name], each, marks[each.kind])
     _warn_of_words(chosen, kinds)
     _warn_of_strays(main, candidates)
-    if "epoch" in kinds[main.kind][0].roles and main.kind[0] != "epoch" and "epoch" not in columns:
-        epochs = {shape: shape.roles["epoch"] for shape in main.places if "epoch" in shape.roles}
-        _fill(columns["epoch"], _Candidate("", main.kind, epochs), marks[main.kind])
+    role, fields = main.kind[0], kinds[main.kind][0].fields
+    if "epoch" in dict(fields.counters) and role != "epoch" and "epoch" not in columns:
+        _fill(columns["epoch"], main.counter("epoch"), marks[main.kind])
+    if role is not None and (name := fields.label.rstrip("/")) and name not in columns:
+        columns.step_name = name
+        _fill(columns[name], main.counter(role), marks[main.kind])
     return columns
 
 

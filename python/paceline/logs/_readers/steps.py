@@ -23,8 +23,9 @@ def to_log(found: Columns) -> Log:
     if names and columns[names[0]].trouble:
         raise ValueError(columns[names[0]].trouble)
     names = [name for name in names if not columns[name].trouble]
-    step_name = names[0] if names and len(columns) > 1 else None
-    others = [column for name, column in columns.items() if name not in names]
+    step_name = found.step_name or (names[0] if names and len(columns) > 1 else None)
+    counting = {*names, found.step_name}
+    others = [column for name, column in columns.items() if name not in counting]
     if not columns or (others and all(column.trouble for column in others)):
         raise ValueError(
             others[0].trouble if others else f"the log holds no numbers. {PATTERN_HINT}"
@@ -40,7 +41,7 @@ def to_log(found: Columns) -> Log:
         if not column.trouble and (name not in names or rewound):
             kept = _surviving(rows, steps, found.restarts)
             steps, values = steps[kept], values[kept]
-            if len(values) < len(rows) and name not in names:
+            if len(values) < len(rows) and name not in counting:
                 rewound[name] = len(rows) - len(values)
         series[name] = Series(_whole(steps), values, column.spellings, unit, column.trouble)
     if rewound:
