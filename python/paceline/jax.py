@@ -1,13 +1,13 @@
 """The JAX adapter."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
-from paceline._core import Controller
 from paceline._driver import (
     ControlPath,
     Driver,
     Host,
+    LoopAdapter,
     Plan,
     Run,
     ScheduleLike,
@@ -29,7 +29,7 @@ with needs_extra("jax"):
 __all__ = ["Scheduler", "schedule"]
 
 
-class Scheduler:
+class Scheduler(LoopAdapter):
     """A plan with rules for a JAX loop. Train at `rate`, and call `step(loss)` after each update.
 
     The loss stays on its device, and nothing waits for it. The arguments are those of
@@ -53,31 +53,23 @@ class Scheduler:
         rewarm: int | None = None,
         deadline: Deadline | None = None,
     ) -> None:
-        options: dict[str, Any] = {
-            "control_file": control_file,
-            "rewarm": rewarm,
-            "deadline": deadline,
-        }
-        self._driver = Driver(plan, _JaxHost, sync_every=sync_every, **options)
-        self._host = _JaxHost(must_agree=control_file is not None or deadline is not None)
-        self._driver.start(
-            self._host, run := Run.from_arguments(total=total, epoch=epoch, lr=lr), 0
+        self._driver = Driver(
+            plan,
+            _JaxHost,
+            sync_every=sync_every,
+            control_file=control_file,
+            rewarm=rewarm,
+            deadline=deadline,
         )
+        self._host = _JaxHost(must_agree=control_file is not None or deadline is not None)
+        run = Run.from_arguments(total=total, epoch=epoch, lr=lr)
+        self._driver.start(self._host, run, 0)
         doubt_unused_rate(run, lr)
-
-    @property
-    def controller(self) -> Controller:
-        return self._driver.controller
 
     @property
     def rate(self) -> float:
         """The rate for the next update."""
         return self._driver.controller.rate
-
-    @property
-    def stopped(self) -> bool:
-        """Whether the run has been told to stop. It turns true at the same step on every host."""
-        return self._driver.stopped
 
     def step(self, loss: jax.typing.ArrayLike | None = None, *, by: int = 1) -> None:
         """Say that one update is done, with this loss. The plan's step moves by `by`."""
@@ -91,21 +83,9 @@ class Scheduler:
         self._host.note(checked := _single(metric, value))
         self._driver.observe(metric, checked)
 
-    def flush(self) -> None:
-        """Wait for the losses on their way, and act on them. It happens by itself at `total`."""
-        self._driver.flush()
-
     def take_rollback(self) -> int | None:
         """None, or once after each `Rollback`, the update from before which to restore weights."""
         return self._driver.controller.take_rollback()
-
-    def state_dict(self) -> dict[str, Any]:
-        """Plain builtins, always under the same keys. One host alone may call it."""
-        return self._driver.state_dict()
-
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Restore all of the state, or raise ValueError and change nothing."""
-        self._driver.load_state_dict(state_dict)
 
     def __getstate__(self) -> dict[str, Any]:
         raise TypeError("a Scheduler holds device arrays: store its state_dict() instead")

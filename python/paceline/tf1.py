@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, SupportsFloat
 
-from paceline._core import MAX_WINDOW, Controller, Trend
+from paceline._core import MAX_WINDOW, Trend
 from paceline._driver import (
+    Adapter,
     ControlPath,
     Driver,
     Host,
@@ -29,7 +30,7 @@ class _Session(Host):
     resume_advice = "Store the hook's state_dict() beside it, and give that to load_state_dict"
 
 
-class SchedulerHook(tf.train.SessionRunHook):
+class SchedulerHook(Adapter, tf.train.SessionRunHook):
     """Set `target`, a placeholder or a variable, from a plan, and stop the session when it says so.
 
     The plan follows the graph's global step, so validation runs do not count. Without a global
@@ -64,10 +65,6 @@ class SchedulerHook(tf.train.SessionRunHook):
         self._target, self._loss = target, loss
         self._coordinator: Any = None
         self._saved: Mapping[str, Any] | None = None
-
-    @property
-    def controller(self) -> Controller:
-        return self._driver.controller
 
     def observe(self, metric: str, value: SupportsFloat) -> None:
         """Feed the rules on `metric`, such as a validation loss."""

@@ -1,7 +1,6 @@
 """The adapter for the transformers `Trainer`."""
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -15,9 +14,9 @@ with needs_extra("transformers"):
     from transformers.trainer_utils import has_length
 
 from paceline._core import Event
-from paceline._driver import Run
+from paceline._driver import Run, doubt_other_peak, warn
 from paceline._support.callers import calling_instance
-from paceline.torch._engine import Engine, saved_groups
+from paceline.torch._engine import Engine
 from paceline.torch._hosted import Hosted
 
 __all__ = ["Scheduler"]
@@ -77,26 +76,22 @@ class Scheduler(Hosted, TrainerCallback):
         optimizer = kwargs["optimizer"]
         # Layer-wise optimizers sit in a dummy, and each has a scheduler that a hook steps.
         layers = getattr(getattr(optimizer, "optimizer", optimizer), "optimizer_dict", None)
-        groups = self._groups_of([*layers.values()] if layers else optimizer)
-        groups.has_company = bool(layers)
         run = _run_of(trainer, kwargs["train_dataloader"])
+        groups = self._groups_of([*layers.values()] if layers else optimizer, run)
+        groups.shares.has_company = bool(layers)
         saved = state.stateful_callbacks.setdefault(_PacelineState.__name__, {}).get("paceline")
         self._given_rate = args.learning_rate
-        if saved and state.global_step and saved.get("learning_rate"):
-            # The checkpoint has replaced the optimizer's own rates, even if the argument is new.
-            change = args.learning_rate / saved["learning_rate"]
-            groups.set_initial_rates([row[0] * change for row in saved_groups(saved)[0]])
+        groups.shares.follow_argument(args.learning_rate, saved if state.global_step else None)
         self._decisions: dict[str, float] = {}
         self._prints = state.is_world_process_zero
         host = trainer.model, trainer.accelerator.scaler, self._announce
-        self._running = self._start(groups, run, state.global_step, saved, *host)
-        if "lr" not in run.used:
-            self._doubt_learning_rate(args.learning_rate, state.max_steps)
+        self._running = self._start(groups, state.global_step, saved, *host)
+        if args.learning_rate != TrainingArguments.learning_rate:
+            doubt_other_peak(run, self.controller, "learning_rate", args.learning_rate)
         if args.eval_strategy == "no" and self._driver.other_metrics:
-            warnings.warn(
+            warn(
                 f"A rule watches {self._driver.other_metrics[0]!r}, but this trainer never "
-                "evaluates. Set eval_strategy, or watch the training loss as metric='loss'",
-                stacklevel=1,
+                "evaluates. Set eval_strategy, or watch the training loss as metric='loss'"
             )
         self._enter_trainer(trainer)
         control.should_training_stop |= self._driver.stopped
@@ -109,7 +104,8 @@ class Scheduler(Hosted, TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         # training_step has already divided by the accumulation.
-        self._finish_update(self._running, skipped=self._may_skip and self._was_skipped())
+        skipped = self._may_skip and self._trainer.accelerator.optimizer_step_was_skipped
+        self._finish_update(self._running, skipped=skipped)
         if self._decisions:
             self._log_decisions(control)
         if self._driver.stopped:
@@ -133,10 +129,6 @@ class Scheduler(Hosted, TrainerCallback):
     def _state(self) -> dict[str, Any]:
         return {**self._running.state_dict(), "learning_rate": self._given_rate}
 
-    def _was_skipped(self) -> bool:
-        """As the trainer itself tells, with no read of the scale."""
-        return bool(self._trainer.accelerator.optimizer_step_was_skipped)
-
     def _end_as_at_max_steps(self, args: Any, state: Any, control: Any) -> None:
         control.should_training_stop = True
         control.should_evaluate |= (
@@ -155,25 +147,12 @@ class Scheduler(Hosted, TrainerCallback):
             self._trainer.log(decisions)
             control.should_log = should_log  # Logging clears it.
 
-    def _doubt_learning_rate(self, given: float, total: int) -> None:
-        if given == TrainingArguments.learning_rate:
-            return
-        peak = max(self.controller.schedule([total * i // 10_000 for i in range(10_001)]))
-        if not math.isclose(given, peak, rel_tol=0.05):
-            warnings.warn(
-                f"learning_rate={given:g} has no effect, since the plan sets the rate itself. To "
-                'use it, as a sweep would, write `lr` in the plan: "cosine(lr, 0, total)"',
-                stacklevel=1,
-            )
-
     def _enter_trainer(self, trainer: Any) -> None:
         self._trainer, self._own_training_step = trainer, vars(trainer).get("training_step")
         self._has_evaluated = False
         self._may_skip = trainer.accelerator.scaler is not None or trainer.is_deepspeed_enabled
-        training_step, is_alone = (
-            trainer.training_step,
-            trainer.args.gradient_accumulation_steps == 1,
-        )
+        training_step = trainer.training_step
+        is_alone = trainer.args.gradient_accumulation_steps == 1
 
         def collecting_step(*args: Any, **kwargs: Any) -> Tensor:
             loss: Tensor = training_step(*args, **kwargs)
@@ -204,4 +183,4 @@ def _run_of(trainer: Any, loader: Any) -> Run:
     if has_length(loader):
         batches = len(loader) * getattr(trainer, "get_sp_size", lambda: 1)()
         epoch = max(math.ceil(batches / trainer.args.gradient_accumulation_steps), 1)
-    return Run(total=trainer.state.max_steps, epoch=epoch, lr=0.0)
+    return Run(total=trainer.state.max_steps, epoch=epoch)

@@ -12,7 +12,13 @@ from paceline._driver.evaluations import Evaluations
 from paceline._driver.host import Host
 from paceline._driver.late import LateLosses
 from paceline._driver.plans import Plan, Run, depends_on_run, to_controller
-from paceline._driver.reporting import doubt_short_patience, logger, report, warn
+from paceline._driver.reporting import (
+    doubt_short_patience,
+    logger,
+    report,
+    warn,
+    warn_of_other_writer,
+)
 from paceline._driver.rollbacks import Rollbacks
 from paceline._driver.steering import Steering
 from paceline._driver.timekeeping import Timekeeper
@@ -69,6 +75,7 @@ class Driver:
         self.watches_loss = False
         self._end = math.inf  # The step at which the last losses are waited for.
         self.written: float | None = None
+        self._knows_of_other_writer = False
         self._lr: list[float | None] = [None, None]  # The optimizer's own, and the last written.
         if self._plan is None:
             self._hold(to_controller(plan, None))
@@ -78,13 +85,6 @@ class Driver:
         if self._controller is None:
             raise RuntimeError("this plan depends on the run, so it is built when training starts")
         return self._controller
-
-    @property
-    def was_placed(self) -> bool:
-        """Whether the program itself has moved the controller, or loaded it."""
-        return (
-            self._controller is not None and self._controller.step > 0 and not self.lane.is_driven
-        )
 
     @property
     def stopped(self) -> bool:
@@ -100,6 +100,7 @@ class Driver:
         done: int | None,
         saved: Mapping[str, Any] | None = None,
         *,
+        left: Mapping[str, Any] | None = None,
         mark: int | None = None,
         follows: bool = False,
         read_rate: Callable[[], float] | None = None,
@@ -109,12 +110,16 @@ class Driver:
         Args:
             done: The updates that the host has made, or None to go on from wherever the plan is.
             saved: The state that came with the host's checkpoint.
+            left: The state that an earlier run left on the host's model. It counts as saved, unless
+                the program itself has moved or loaded the controller.
             mark: A count of the host's, if it has one, that tells this run's state from borrowed.
             follows: Whether the plan's step is always the host's count.
             read_rate: Reads the one variable that the rate is written to, which gives `lr`.
         """
         self._host = host
         was_driven = self._controller is not None and self.lane.is_driven
+        was_placed = self._controller is not None and self._controller.step > 0 and not was_driven
+        saved = saved or (None if was_placed else left)
         carried = self.state_dict() if was_driven and done != 0 else None
         if read_rate is not None:
             earlier = stored.upgraded(saved)["lr"] if saved else self._lr
@@ -124,6 +129,8 @@ class Driver:
             )
         self._end = run.known_total
         self._fit_to(run)
+        if self.keeps_snapshots:
+            host.check_that_it_can_roll_back()
         controller = self.controller
         if carried is None and done != 0 and self.lane.is_driven:  # By another driver.
             carried = self.state_dict()
@@ -143,7 +150,7 @@ class Driver:
             self._join(done)
         elif done and (follows or (saved is None and carried and done < controller.updates)):
             self.lane.seek(done)
-        self.written = None
+        self.written, self._knows_of_other_writer = None, False
         self._timekeeper = None if self._deadline is None else Timekeeper(self._deadline)
         if self.unit == "step":
             doubt_short_patience(controller)
@@ -247,6 +254,19 @@ class Driver:
             return None
         self.written = self._lr[1] = rate
         return rate
+
+    def check_written(self, read_rate: Callable[[], float]) -> None:
+        """If the host's variable has lost the rate that was written last, that is due again."""
+        if self.written is not None and not math.isclose(
+            read_rate(), self.written, rel_tol=1e-5, abs_tol=1e-37
+        ):
+            self.written = None
+            self.note_other_writer()
+
+    def note_other_writer(self) -> None:
+        if not self._knows_of_other_writer:
+            self._knows_of_other_writer = True
+            warn_of_other_writer(self.controller.step)
 
     def observe(self, metric: str, value: SupportsFloat | None) -> None:
         """Feed a metric now. Every rank must, though only some need have a value."""

@@ -54,6 +54,9 @@ class Host:
     def announce(self, event: Event, line: str | None) -> None:
         """Show a decision in the trainer's own logger, and print `line` if there is one."""
 
+    def check_that_it_can_roll_back(self) -> None:
+        """Raise ValueError if this run keeps weights where a snapshot would miss them."""
+
     def snapshot_bytes(self) -> int:
         return 0
 

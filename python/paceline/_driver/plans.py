@@ -16,10 +16,10 @@ class Run:
     """`total` updates, `epoch` updates in an epoch, and the optimizer's own rate `lr`.
 
     In place of a value that it does not know, a host gives the advice that would make it known.
-    A function is called only if the plan uses that name.
+    A function is called only if the plan uses that name. `lr` may come later, by `with_lr`.
     """
 
-    def __init__(self, *, total: _Given, epoch: _Given, lr: _Given) -> None:
+    def __init__(self, *, total: _Given, epoch: _Given, lr: _Given = "") -> None:
         self._given = {"total": total, "epoch": epoch, "lr": lr}
         self.used: set[str] = set()
 

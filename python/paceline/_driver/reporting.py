@@ -1,6 +1,7 @@
 """What the user is told: a controller's events, and doubts about a plan."""
 
 import logging
+import math
 import warnings
 
 from paceline._core import Controller, Event, Patience, Reins
@@ -44,6 +45,26 @@ def doubt_unused_rate(run: Run, lr: float | None) -> None:
     """For a host that is given `lr` only to pass it on."""
     if lr is not None and "lr" not in run.used:
         warn(f"lr={lr:g} has no effect, since the plan does not use the name `lr`")
+
+
+def doubt_other_peak(run: Run, controller: Controller, name: str, given: float) -> None:
+    """For a trainer that has an argument for the rate, which a plan may ignore or repeat."""
+    if "lr" in run.used:
+        return
+    peak = max(controller.schedule([run.total * i // 10_000 for i in range(10_001)]))
+    if not math.isclose(given, peak, rel_tol=0.05):
+        warn(
+            f"{name}={given:g} has no effect, since the plan sets the rate itself. To use it, as a "
+            'sweep would, write `lr` in the plan: "cosine(lr, 0, total)"'
+        )
+
+
+def warn_of_other_writer(step: int) -> None:
+    warn(
+        "Something else has written the optimizer's rate, such as another scheduler or callback. "
+        f"From step {step} on, the plan's rate replaces it. Put that change in the plan, or use "
+        "controller.pin"
+    )
 
 
 def doubt_short_patience(controller: Controller) -> None:

@@ -62,6 +62,18 @@ def _pending_in_version_1(batches: object, controller: object) -> list[list[Any]
     return rows
 
 
+def nested(flat: Mapping[tuple[str | int, ...], Any]) -> Any:
+    """A state from the paths of its values, as a loader that goes by keys has them."""
+    if () in flat:
+        return flat[()]
+    branches: dict[Any, dict[tuple[str | int, ...], Any]] = {}
+    for (first, *rest), value in flat.items():
+        branches.setdefault(first, {})[tuple(rest)] = value
+    if all(isinstance(key, int) for key in branches):
+        return [nested(branches[index]) for index in sorted(branches)]
+    return {key: nested(branch) for key, branch in branches.items()}
+
+
 def pending_rows(rows: list[list[Any]], losses: list[float | None]) -> list[list[Any]]:
     """The core's row for each pending update, and then its loss, as text if not finite."""
     stored = [v if v is None or math.isfinite(v) else str(v) for v in losses]

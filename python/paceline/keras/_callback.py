@@ -2,13 +2,12 @@
 
 import json
 import math
-import warnings
 from typing import Any
 
 import keras
 
-from paceline._core import Controller
-from paceline._driver import LOSS, ControlPath, Driver, Plan, Run
+from paceline._driver import LOSS, Adapter, ControlPath, Driver, Plan, Run
+from paceline._driver.lengths import batches_before
 from paceline.deadline import Deadline
 from paceline.keras._backends import backend_for
 from paceline.keras._flavours import has_settable_rate, keras_of
@@ -18,7 +17,7 @@ from paceline.keras._updates import Updates
 from paceline.snapshots import Snapshots
 
 
-class Scheduler(keras.callbacks.Callback):
+class Scheduler(Adapter, keras.callbacks.Callback):
     """Set the rate from a plan, feed its rules, and stop `fit` when it says so.
 
     >>> callback = Scheduler("cosine(lr, 0, total, warmup=epoch)")
@@ -40,7 +39,7 @@ class Scheduler(keras.callbacks.Callback):
     _supports_tf_logs = True
     _chief_worker_only = None
     _updates: Updates | None = None
-    _has_run = _has_warned = _is_first_batch = False
+    _has_run = _is_first_batch = False
 
     def __init__(
         self,
@@ -56,10 +55,6 @@ class Scheduler(keras.callbacks.Callback):
         options: dict[str, Any] = {"rewarm": rewarm, "deadline": deadline, "snapshots": snapshots}
         self._driver = Driver(plan, KerasHost, unit=unit, control_file=control_file, **options)
         self._by_step = unit == "step"
-
-    @property
-    def controller(self) -> Controller:
-        return self._driver.controller
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_driver": self._driver, "_by_step": self._by_step}
@@ -89,14 +84,14 @@ class Scheduler(keras.callbacks.Callback):
             self._updates = Updates(self._backend, self._on_update)
             self._start(epoch, self._updates)
         else:
-            self._look_for_other_writers()
+            self._driver.check_written(self._backend.read_rate)
         self._set_rate()
         self._is_first_batch = True
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         if self._is_first_batch:  # A later callback may have begun the epoch with a write.
             self._is_first_batch = False
-            self._look_for_other_writers()
+            self._driver.check_written(self._backend.read_rate)
         self._set_rate()
         if self._updates is not None:
             self._updates.expected = self._host.is_mid_update = True
@@ -130,40 +125,30 @@ class Scheduler(keras.callbacks.Callback):
         steps, epochs = self.params.get("steps"), self.params["epochs"]
         if self._by_step:
             unknown = "The data has no length: give fit its steps_per_epoch"
-            # Earlier epochs may have had another length. But skipped updates change no plan.
-            planned = epoch * (steps or 0)
-            is_as_planned = not batches or (
-                updates.may_skip and 0.9 * planned <= batches <= planned
-            )
-            before = planned if is_as_planned else batches
+            before = batches_before(epoch * (steps or 0), batches, may_skip=updates.may_skip)
             total = steps and (before + (epochs - epoch) * steps) // per_update
             run = Run(
-                total=total or unknown,
-                epoch=math.ceil(steps / per_update) if steps else unknown,
-                lr=0,
+                total=total or unknown, epoch=math.ceil(steps / per_update) if steps else unknown
             )
             # A model that was loaded without its optimizer has only the epoch to go by.
             done: int | None = (batches or epoch * (steps or 0)) // per_update
         else:
             done = epoch or (None if batches and self._has_run else 0)
-            run = Run(total=epochs + (self.controller.step if done is None else 0), epoch=1, lr=0)
-        # A file that was just loaded overrides the program, and the model's last fit does not.
-        text = self._slot.loaded or ("" if self._driver.was_placed else self._slot.serialize())
+            run = Run(total=epochs + (self.controller.step if done is None else 0), epoch=1)
         self._host = KerasHost(lambda: self.model, self._on_restore)
         self._driver.start(
             self._host,
             run,
             done,
-            json.loads(text) if text else None,
+            json.loads(self._slot.loaded or "null"),
+            left=self._slot.live and self._slot.live(),
             mark=batches or None,
             follows=not self._by_step,
             read_rate=lambda: self._first_rate,
         )
         self._has_run = True
-        self._slot.loaded, self._slot.live = (
-            None,
-            lambda: self._driver.state_dict(updates.batches_applied()),
-        )
+        self._slot.loaded = None
+        self._slot.live = lambda: self._driver.state_dict(updates.batches_applied())
         updates.start(wants_loss=self._by_step and self._driver.watches_loss)
         self._driver.begin(has_weights=self._fitted.built)
 
@@ -188,19 +173,6 @@ class Scheduler(keras.callbacks.Callback):
             self._backend.set_rate(rate)
         if self._driver.stopped:
             self._fitted.stop_training = True
-
-    def _look_for_other_writers(self) -> None:
-        if (written := self._driver.written) is None:
-            return
-        if not math.isclose(self._backend.read_rate(), written, rel_tol=1e-5, abs_tol=1e-37):
-            self._driver.written = None
-        if self._driver.written is None and not self._has_warned:
-            self._has_warned = True
-            warnings.warn(
-                "Something else has written the optimizer's rate, such as another callback. The "
-                "plan's rate replaces it. Put that change in the plan, or use controller.pin",
-                stacklevel=1,
-            )
 
     # tf-keras asks which hooks it needs to call.
     def _implements_train_batch_hooks(self) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from paceline._support.callers import calling_instance
+from paceline._support.ordering import with_savers_behind
 from paceline.keras._flavours import is_tf_keras, keras_of, loaded_kerases
 
 
@@ -76,11 +77,9 @@ def run_before_savers(callback: Any, keras: Any) -> None:
             )
         return
     savers = keras.callbacks.BackupAndRestore, keras.callbacks.ModelCheckpoint
-    place = next((i for i, each in enumerate(owner.callbacks) if each is callback), 0)
-    before, after = owner.callbacks[:place], owner.callbacks[place + 1 :]
-    if early := [each for each in before if isinstance(each, savers)]:
-        others = [each for each in before if not isinstance(each, savers)]
-        owner.callbacks = [*others, callback, *early, *after]
+    owner.callbacks = with_savers_behind(
+        owner.callbacks, lambda each: each is callback, lambda each: isinstance(each, savers)
+    )
 
 
 for _each in loaded_kerases():

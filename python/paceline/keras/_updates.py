@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from paceline._driver.batches import Batches
 from paceline.keras._backends import Backend
 from paceline.keras._flavours import is_tf_keras
 
@@ -23,7 +24,6 @@ class Updates:
         self.may_skip = optimizer is not backend.optimizer
         size = getattr(self._model, "steps_per_execution", None)
         self._per_execution = int(backend.read(size)) if hasattr(size, "numpy") else size or 1
-        self._accumulated: list[float | None] = []
         self._recording = False
         self._undo: list[Callable[[], None]] = []
         # Set before each execution. A fit that raises never unwraps, and must leave no effect.
@@ -38,7 +38,7 @@ class Updates:
 
     def count_afresh(self) -> None:
         self._applied, self._loss_scale = self.batches_applied(), self._read_loss_scale()
-        self._accumulated = [None] * (self._applied % self.batches_per_update)
+        self._batches = Batches(self.batches_per_update, self._applied, self._on_update)
 
     def start(self, *, wants_loss: bool) -> None:
         self._wants_loss = wants_loss
@@ -59,20 +59,7 @@ class Updates:
     def after_execution(self, logs: Any) -> None:
         batches = self._count_new_batches() if self._per_execution > 1 or self.may_skip else 1
         latest = self._latest_losses(logs) if self._wants_loss else []
-        if self.may_skip and batches < len(latest):
-            overflows = [loss for loss in latest if loss is not None and not math.isfinite(loss)]
-            latest = [loss for loss in latest if loss is not None and math.isfinite(loss)]
-            for loss in overflows or latest[-1:] * (batches == 0):
-                self._on_update(loss, True)
-        elif batches == 0:
-            self._on_update(None, True)
-        padded: list[float | None] = [None] * batches
-        for loss in (padded + latest)[len(latest) :]:
-            self._accumulated.append(loss)
-            if len(self._accumulated) == self.batches_per_update:
-                given = [each for each in self._accumulated if each is not None]
-                self._accumulated = []
-                self._on_update(sum(given) / len(given) if given else None, False)
+        self._batches.add(batches, latest, may_skip=self.may_skip)
 
     def _count_new_batches(self) -> int:
         before, self._applied = self._applied, self.batches_applied()

@@ -8,14 +8,15 @@ import tensorflow.compat.v1 as tf
 from tensorpack.callbacks import Callback, GraphVarParam, HyperParam, MinSaver, ModelSaver
 from tensorpack.train import StopTraining
 
-from paceline._core import Controller
-from paceline._driver import ControlPath, Driver, Host, Plan, Run
+from paceline._driver import Adapter, ControlPath, Driver, Host, Plan, Run
+from paceline._support.ordering import with_savers_behind
 from paceline.deadline import Deadline
 
 _ENDLESS = 99_999  # tensorpack's defaults for max_epoch are this or more.
+_RATE_NAME = re.compile(r"learning.?rate|(\b|_)lr(\b|_)")
 
 
-class Scheduler(Callback):
+class Scheduler(Adapter, Callback):
     """Set `param` from a plan, feed its rules, and stop training when it says so.
 
     >>> callback = Scheduler("learning_rate", "multistep(lr, [30 * epoch, 60 * epoch])")
@@ -55,10 +56,6 @@ class Scheduler(Callback):
         self._epoch_losses: list[float] = []
         self._has_evaluated = False
 
-    @property
-    def controller(self) -> Controller:
-        return self._driver.controller
-
     def _setup_graph(self) -> None:
         self.param.setup_graph()
         self._fetches = None
@@ -68,22 +65,18 @@ class Scheduler(Callback):
                 loss.outputs[0] if isinstance(loss, tf.Operation) else loss
             )
         with tf.name_scope(None), tf.device("/cpu:0"):
-            name = "paceline/" + "".join(
-                c if c.isalnum() else "_" for c in self.param.readable_name
-            )
+            name = "paceline/" + re.sub(r"\W", "_", self.param.readable_name)
             self._stored = tf.Variable("", trainable=False, name=name, use_resource=True)
         self._join_savers()
 
     def _join_savers(self) -> None:
         """Make checkpoints hold the latest state, wherever their savers stand in the list."""
         owner = self.trainer._callbacks
-        ours = [each for each in owner.cbs if _inside(each) is self]
-        place = owner.cbs.index(ours[0]) if ours else 0
-        before = owner.cbs[:place]
-        early = [each for each in before if isinstance(_inside(each), ModelSaver | MinSaver)]
-        # A new list, because the trainer is walking the old one.
-        others = [each for each in before if each not in early]
-        owner.cbs = [*others, owner.cbs[place], *early, *owner.cbs[place + 1 :]]
+        owner.cbs = with_savers_behind(
+            owner.cbs,
+            lambda each: _inside(each) is self,
+            lambda each: isinstance(_inside(each), ModelSaver | MinSaver),
+        )
         for saver in map(_inside, owner.cbs):
             if not isinstance(saver, ModelSaver):
                 continue
@@ -105,17 +98,13 @@ class Scheduler(Callback):
 
     def _before_train(self) -> None:
         host, trainer, text = Host(), self.trainer, self._stored.eval()
-        host.sets_a_rate = bool(
-            re.search(r"learning.?rate|(\b|_)lr(\b|_)", self.param.readable_name)
-        )
+        host.sets_a_rate = _RATE_NAME.search(self.param.readable_name) is not None
         done = int(self.global_step) if self._by_step else self.epoch_num
         epoch = trainer.steps_per_epoch if self._by_step else 1
         total = done + (trainer.max_epoch - self.epoch_num) * epoch
         self._driver.start(
             host,
-            Run(
-                total=total if trainer.max_epoch < _ENDLESS else "Set max_epoch", epoch=epoch, lr=0
-            ),
+            Run(total=total if trainer.max_epoch < _ENDLESS else "Set max_epoch", epoch=epoch),
             done,
             json.loads(text) if text else None,
             mark=int(self.global_step),

@@ -3,6 +3,8 @@
 import os
 from typing import Any
 
+from paceline._driver import stored
+
 
 def read_checkpoint_state(path: str | os.PathLike[str], key: str = "scheduler") -> dict[str, Any]:
     """The scheduler state that a `torch.distributed.checkpoint` holds under `key`.
@@ -25,20 +27,5 @@ def read_checkpoint_state(path: str | os.PathLike[str], key: str = "scheduler") 
         known = sorted({name.removesuffix(".controller.version") for name in paths} - set(paths))
         raise ValueError(f"the checkpoint has nothing under {key!r}. It has schedulers at: {known}")
     load(flat, checkpoint_id=path)
-    state: dict[Any, Any] = {}
-    for name, value in flat.items():
-        *parents, last = paths[name][len(paths[name]) - name[len(key) :].count(".") :]
-        place = state
-        for parent in parents:
-            place = place.setdefault(parent, {})
-        place[last] = value
-    restored: dict[str, Any] = _with_lists(state)
-    return restored
-
-
-def _with_lists(tree: Any) -> Any:
-    if not isinstance(tree, dict):
-        return tree
-    if all(isinstance(key, int) for key in tree):
-        return [_with_lists(tree[index]) for index in sorted(tree)]
-    return {key: _with_lists(child) for key, child in tree.items()}
+    depths = {name: name[len(key) :].count(".") for name in flat}
+    return dict(stored.nested({tuple(paths[name][-depths[name] :]): flat[name] for name in flat}))

@@ -6,39 +6,23 @@ from typing import Any, SupportsFloat
 import torch
 from torch import Tensor
 
-from paceline._core import Controller, write_rates
-from paceline._driver import Driver, Plan, Run, stored
-from paceline._support.arguments import within
+from paceline._core import write_rates
+from paceline._driver import Driver, LoopAdapter
 from paceline.torch._groups import Groups
 from paceline.torch._host import TorchHost
 from paceline.torch._tensors import single
-
-_NUMBER = float, int
-_GROUP_ROW = _NUMBER, _NUMBER, _NUMBER, (*_NUMBER, type(None))
 
 # `detach` is a tensor operation too, and `torch.no_grad()` costs more than the copy does.
 _set_grad_enabled, _is_grad_enabled = torch._C._set_grad_enabled, torch.is_grad_enabled
 
 
-class Engine:
+class Engine(LoopAdapter):
     # An update that needs nothing unusual takes one of two short ways through `step`.
     _reads_at_once = False
     _slots: tuple[Tensor, ...] = ()
 
-    def __init__(
-        self, driver: Driver, host: TorchHost, groups: Groups, run: Run, extra: Mapping[str, Plan]
-    ) -> None:
-        self._driver, self._host, self._run, self._extra = driver, host, run, extra
-        self._take(groups)
-
-    @property
-    def controller(self) -> Controller:
-        return self._driver.controller
-
-    @property
-    def stopped(self) -> bool:
-        """Whether the run has been told to stop. It turns true at the same step on every rank."""
-        return self._driver.stopped
+    def __init__(self, driver: Driver, host: TorchHost) -> None:
+        self._driver, self._host = driver, host
 
     def step(self, loss: Tensor | SupportsFloat | None = None, *, by: int = 1) -> None:
         """Say that one update is done, with this loss, and set the rates for the next.
@@ -80,7 +64,7 @@ class Engine:
 
     def flush(self) -> None:
         """Wait for the losses on their way, and act on them. It happens by itself at `total`."""
-        self._driver.flush()
+        super().flush()
         self._write()
 
     def observe(self, metric: str, value: Tensor | SupportsFloat | None) -> None:
@@ -90,28 +74,20 @@ class Engine:
 
     def get_last_lr(self) -> list[float | Tensor]:
         """Each group's rate, across all the optimizers, as floats and without a host read."""
-        return list(self._groups.rates())
+        return list(self._groups.current().rates())
 
     def state_dict(self) -> dict[str, Any]:
         """Plain builtins, always under the same keys. One rank alone may call it."""
-        own = {"reference_rate": self._groups.reference, "groups": self._groups.state()}
-        return {**self._driver.state_dict(), **own, "loss_scale": None}
+        return self._groups.current().state_dict()
 
     def _take(self, groups: Groups) -> None:
-        groups.fit_to(self._run.with_lr(groups.reference), self._extra)
         self._groups, self._optimizers, self._records = groups, groups.optimizers, groups.records
-        self._host.optimizers, self._are_plain = groups.optimizers, groups.are_plain
+        self._host.optimizers, self._are_plain = groups.optimizers, groups.shares.are_plain
 
-    def _start(self, done: int | None, saved: Mapping[str, Any] | None) -> None:
-        saved = self._driver.start(
-            self._host, self._run.with_lr(self._groups.reference), done, saved
-        )
-        if self._driver.keeps_snapshots:
-            self._host.check_that_it_can_roll_back()
-        if saved is not None:
-            self._groups.load(*saved_groups(saved))
-        self._groups.follow()
-        self._leave_the_short_ways()
+    def _start(self, groups: Groups, done: int | None, saved: Mapping[str, Any] | None) -> None:
+        self._take(groups)
+        groups.shares.start(self._host, done, saved)
+        groups.follow()
         self._write()
 
     def _step(self, loss: Any, by: int, *, skipped: bool = False) -> None:
@@ -125,12 +101,8 @@ class Engine:
             return
         self._lane, self._watches_loss = driver.lane, driver.watches_loss
         if driver.late is not None and driver.late.period > 1:
-            carrier: Any = driver.late.carrier
-            self._slots, self._is_cpu, self._period = (
-                carrier.views,
-                carrier.is_cpu,
-                driver.late.period,
-            )
+            slots: Any = driver.late.carrier
+            self._slots, self._is_cpu, self._period = slots.views, slots.is_cpu, driver.late.period
         elif driver.late is None:
             self._reads_at_once = driver.reads_at_once
 
@@ -148,11 +120,3 @@ class Engine:
         rate = self._driver.controller.rate
         if not (self._are_plain and write_rates(self._optimizers, self._records, rate)):
             self._groups.write()
-
-
-def saved_groups(state: Mapping[str, Any]) -> tuple[list[list[Any]], float]:
-    rows = stored.rows_in(state, "groups", *_GROUP_ROW)
-    for row in rows:
-        within("state: each group's rate and ratio", min(row[:2]), 0)
-        within("state: each group's rate and ratio", sum(row[:2]), 0)
-    return rows, within("state: reference_rate", stored.field(state, "reference_rate", *_NUMBER), 0)

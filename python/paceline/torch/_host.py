@@ -9,6 +9,7 @@ from torch import Tensor
 from paceline._core import Event
 from paceline._driver import Host
 from paceline.torch import _snapshots
+from paceline.torch._groups import layers_of
 from paceline.torch._losses import Slots
 from paceline.torch._ranks import Ranks, is_distributed
 
@@ -63,14 +64,9 @@ class TorchHost(Host):
             self.scaler.load_state_dict(self._first_scaler_state)
 
     def check_that_it_can_roll_back(self) -> None:
-        for optimizer in self.optimizers:
-            if any(kind.__module__.startswith("deepspeed") for kind in _layers_of(optimizer)):
-                raise ValueError(
-                    "DeepSpeed keeps weights that its optimizer's groups do not show, so a plan "
-                    "with Rollback cannot restore them. Use Stop(), and resume from a checkpoint"
-                )
-
-
-def _layers_of(optimizer: Any) -> list[type]:
-    inner = getattr(optimizer, "optimizer", None)
-    return [*type(optimizer).__mro__, *([] if inner is None else _layers_of(inner))]
+        layers = (layer for optimizer in self.optimizers for layer in layers_of(optimizer))
+        if any(k.__module__.startswith("deepspeed") for each in layers for k in type(each).__mro__):
+            raise ValueError(
+                "DeepSpeed keeps weights that its optimizer's groups do not show, so a plan with "
+                "Rollback cannot restore them. Use Stop(), and resume from a checkpoint"
+            )

@@ -5,8 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from paceline._core import Controller
-from paceline._driver import ControlPath, Driver, Plan, Run
+from paceline._driver import Adapter, ControlPath, Driver, Plan, Run
 from paceline.deadline import Deadline
 from paceline.snapshots import Snapshots
 from paceline.torch._engine import Engine
@@ -15,7 +14,7 @@ from paceline.torch._host import TorchHost
 from paceline.torch._tensors import single
 
 
-class Hosted:
+class Hosted(Adapter):
     _engine: Engine | None = None
     _loss: Any = None  # The sum over the batches of the next update so far,
     _batches = 0  # and how many they are.
@@ -44,10 +43,6 @@ class Hosted:
         )
         self._options = {"extra": extra, "schedules": schedules, "process_group": process_group}
 
-    @property
-    def controller(self) -> Controller:
-        return self._driver.controller
-
     def __getstate__(self) -> dict[str, Any]:
         return {"_driver": self._driver, "_options": self._options}
 
@@ -56,16 +51,15 @@ class Hosted:
         if "sync_every" in self._options:  # Format version 1.
             self._driver.sync_every = state["_options"]["sync_every"]
 
-    def _groups_of(self, optimizers: Any) -> Groups:
-        return Groups(optimizers, self._driver, self._options.get("schedules") or {})
+    def _groups_of(self, optimizers: Any, run: Run) -> Groups:
+        return Groups(optimizers, self._driver, run, self._options)
 
     def _start(
-        self, groups: Groups, run: Run, done: int, saved: Mapping[str, Any] | None, *host: Any
+        self, groups: Groups, done: int, saved: Mapping[str, Any] | None, *host: Any
     ) -> Engine:
         """`host` is the model, the gradient scaler and how to announce a decision."""
-        torch_host = TorchHost(self._options.get("process_group"), *host)
-        engine = Engine(self._driver, torch_host, groups, run, self._options["extra"] or {})
-        engine._start(done, saved)
+        engine = Engine(self._driver, TorchHost(self._options.get("process_group"), *host))
+        engine._start(groups, done, saved)
         self._driver.begin()
         self._engine, self._loss, self._batches = engine, None, 0
         return engine

@@ -10,7 +10,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from paceline._driver import ControlPath, Driver, Plan, Run, logger, stored
 from paceline.deadline import Deadline
 from paceline.snapshots import Snapshots
-from paceline.torch._engine import Engine, saved_groups
+from paceline.torch._engine import Engine
 from paceline.torch._groups import Groups
 from paceline.torch._host import TorchHost
 from paceline.torch._ranks import calls_per_update, is_under_accelerate
@@ -70,22 +70,16 @@ class Scheduler(Engine, LRScheduler):
             "snapshots": snapshots,
         }
         driver = Driver(plan, TorchHost, control_file=control_file, deadline=deadline, **shared)
-        self._options: dict[str, Any] = shared | {
-            "extra": dict(extra or {}),
-            "schedules": dict(schedules or {}),
-        }
-        self._options |= {"total": total, "epoch": epoch}
-        groups = Groups(optimizer, driver, self._options["schedules"])
-        run, host = (
-            Run.from_arguments(total=total, epoch=epoch),
-            TorchHost(process_group, model, scaler),
-        )
-        Engine.__init__(self, driver, host, groups, run, self._options["extra"])
+        Engine.__init__(self, driver, TorchHost(process_group, model, scaler))
+        self._options = shared | {"total": total, "epoch": epoch}
+        self._options |= {"extra": dict(extra or {}), "schedules": dict(schedules or {})}
+        self._run = Run.from_arguments(total=total, epoch=epoch)
+        groups = Groups(optimizer, driver, self._run, self._options)
         self._loss_scale = None if scaler is None else scaler.get_scale()
         self._step_count = 0  # accelerate adds to this; nothing reads it.
         self._repeats_to_ignore = 0
         self._first_update_hooks: list[Any] = []
-        self._start(None if groups.were_driven else 0, None)
+        self._start(groups, None if groups.were_driven else 0, None)
         self._await_first_update()
         if driver.keeps_snapshots and model is None:
             logger.warning("With no model=, a Rollback restores no buffers, such as batch norm's")
@@ -100,8 +94,10 @@ class Scheduler(Engine, LRScheduler):
 
     def attach(self, optimizer: Optimizer | Sequence[Optimizer]) -> None:
         """Move to other optimizers. The step, the cuts and the rules carry on."""
-        self._take(Groups(optimizer, self._driver, self._options["schedules"]))
-        self._groups.follow()
+        groups = Groups(optimizer, self._driver, self._run, self._options)
+        groups.shares.build_schedules()
+        self._take(groups)
+        groups.follow()
         self._driver.forget_snapshots()
         self._await_first_update()
         self._write()
@@ -127,7 +123,7 @@ class Scheduler(Engine, LRScheduler):
 
     @property
     def base_lrs(self) -> list[float]:  # type: ignore[override]
-        return [row[0] or 0.0 for row in self._groups.state()]
+        return [share.initial for share in self._groups.current().of_groups]
 
     def state_dict(self) -> dict[str, Any]:
         """Plain builtins, always under the same keys. One rank alone may call it."""
@@ -136,13 +132,8 @@ class Scheduler(Engine, LRScheduler):
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Restore all of the state and set the rates, or raise ValueError and change nothing."""
         state = stored.upgraded(state_dict)
-        rows, reference = saved_groups(state)
         loss_scale = stored.field(state, "loss_scale", float, int, type(None))
-        # An optimizer that was loaded first showed the plan a later rate than its own `lr`.
-        lr = self._groups.reference_after(rows, reference)
-        self._driver.load_state_dict(state, self._run.with_lr(lr))
-        self._groups.load(rows, reference)
-        self._take(self._groups)
+        self._groups.current().load_state_dict(state)
         if self._host.scaler is not None and loss_scale is not None:
             self._loss_scale = loss_scale
         self._await_first_update()

@@ -1,8 +1,9 @@
 """The Lightning adapter, for the `lightning` package and for `pytorch_lightning`."""
 
+import functools
 import importlib
 import importlib.util
-import warnings
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -10,15 +11,14 @@ from paceline._core import Event
 from paceline._support.extras import needs_extra
 
 with needs_extra("lightning"):
-    _NAMES = [
-        n
-        for n in ("lightning.pytorch", "pytorch_lightning")
-        if importlib.util.find_spec(n.partition(".")[0])
-    ]
-    _PACKAGES = [importlib.import_module(name) for name in _NAMES or ["lightning.pytorch"]]
+    _NAMES = "lightning.pytorch", "pytorch_lightning"
+    _FOUND = [name for name in _NAMES if importlib.util.find_spec(name.partition(".")[0])]
+    _PACKAGES = [importlib.import_module(name) for name in _FOUND or _NAMES[:1]]
     from torch import Tensor
 
-from paceline.lightning._length import Length
+from paceline._driver import Run, warn
+from paceline._driver.lengths import Epochs
+from paceline.torch._groups import own_rate
 from paceline.torch._hosted import Hosted
 
 __all__ = ["Scheduler"]
@@ -58,7 +58,7 @@ class Scheduler(Hosted, _Callback):
     def state_dict(self) -> dict[str, Any]:
         if self._loaded or self._engine is None:
             return self._loaded or {}
-        return {**self._engine.state_dict(), "place": self._length.place}
+        return {**self._engine.state_dict(), "place": self._epochs.place}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._loaded = state_dict  # The optimizers do not exist yet.
@@ -69,29 +69,26 @@ class Scheduler(Hosted, _Callback):
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
         if trainer.ckpt_path is not None:  # It is about to replace them with the rates last used.
             groups = [group for optimizer in trainer.optimizers for group in optimizer.param_groups]
-            self._own_rates = tuple(float(g.get("initial_lr", g["lr"])) for g in groups)
+            self._own_rates = tuple(float(own_rate(group)) for group in groups)
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         self._leave(trainer)
-        groups = self._groups_of(trainer.optimizers)
-        groups.set_initial_rates(() if groups.were_driven else self._own_rates)
-        groups.derives_new_groups = _first_of(trainer, "BaseFinetuning") is not None
-        if trainer.lr_scheduler_configs:
-            groups.has_company = True
-            message = (
-                "paceline sets the rate, so the scheduler from configure_optimizers has no effect"
-            )
-            warnings.warn(message, stacklevel=1)
         # Lightning counts each optimizer's step; here they make one update together.
         done = trainer.global_step // max(len(trainer.optimizers), 1)
+        varying = _first_of(trainer, "GradientAccumulationScheduler")
+        each = varying.get_accumulate_grad_batches if varying else trainer.accumulate_grad_batches
+        self._epochs = Epochs(trainer.num_training_batches, each)
+        self._epochs.start(trainer.current_epoch, done, (self._loaded or {}).get("place"))
+        groups = self._groups_of(trainer.optimizers, _run_of(trainer, self._epochs))
+        groups.shares.set_initial_rates(() if groups.were_driven else self._own_rates)
+        groups.shares.derives_new_groups = _first_of(trainer, "BaseFinetuning") is not None
+        if trainer.lr_scheduler_configs:
+            groups.shares.has_company = True
+            warn("paceline sets the rate, so the scheduler from configure_optimizers has no effect")
         saved, self._loaded, self._own_rates = self._loaded, None, ()
         scaler = getattr(trainer.precision_plugin, "scaler", None)
-        announce = _Announcer(trainer, pl_module)
-        varying = _first_of(trainer, "GradientAccumulationScheduler")
-        self._length = Length(trainer, varying, done, (saved or {}).get("place"))
-        self._running = self._start(
-            groups, self._length.run, done, saved, pl_module, scaler, announce
-        )
+        announce = functools.partial(_announce, trainer, pl_module)
+        self._running = self._start(groups, done, saved, pl_module, scaler, announce)
         self._global_step, self._updates_to_check = trainer.global_step, 2
         self._validated: set[str] = set()
         self._validations = 0
@@ -106,22 +103,19 @@ class Scheduler(Hosted, _Callback):
         trainer.should_stop |= self._driver.stopped
 
     def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
-        self._length.epoch = trainer.current_epoch
+        self._epochs.epoch = trainer.current_epoch
 
     def on_train_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int
     ) -> None:
-        self._length.batches_done = batch_idx + 1
+        self._epochs.batches_done = batch_idx + 1
         self._running._write()
 
     def on_train_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        loss = (
-            outputs.get("loss")
-            if type(outputs) is dict or isinstance(outputs, Mapping)
-            else outputs
-        )
+        is_dict = type(outputs) is dict or isinstance(outputs, Mapping)  # The first is quicker.
+        loss = outputs.get("loss") if is_dict else outputs
         accumulation = trainer.accumulate_grad_batches
         is_update = (global_step := trainer.global_step) != self._global_step
         if isinstance(loss, Tensor):
@@ -174,11 +168,10 @@ class Scheduler(Hosted, _Callback):
         for name in self._driver.other_metrics:
             if name in metrics.keys() - self._validated and f"{name}_step" not in metrics:
                 self._updates_to_check = 0
-                warnings.warn(
+                warn(
                     f"{name!r} is logged at each step, but its rule gets only one value an "
                     'epoch. For the loss of every update, use metric="loss". For an epoch\'s mean, '
-                    "log it with on_epoch=True",
-                    stacklevel=1,
+                    "log it with on_epoch=True"
                 )
 
     def _note_step(self, *_: object) -> None:
@@ -224,14 +217,20 @@ def _with_late_caller(callbacks: list[Any], scheduler: Scheduler) -> list[Any]:
     return [*(each for each in callbacks if each not in savers), _LateCaller(scheduler), *savers]
 
 
-class _Announcer:
-    def __init__(self, trainer: Any, module: Any) -> None:
-        self._trainer, self._module = trainer, module
+def _run_of(trainer: Any, epochs: Epochs) -> Run:
+    """`estimated_stepping_batches` knows no changing accumulation, second optimizer or resume."""
+    total = epochs.total(None if trainer.max_epochs == -1 else trainer.max_epochs)
+    if trainer.max_steps != -1:
+        total = min(total, math.ceil(trainer.max_steps / max(len(trainer.optimizers), 1)))
+    no_length = "The data has no length: set the Trainer's limit_train_batches to a number"
+    return Run(
+        total=total if math.isfinite(total) else "Set the Trainer's max_steps",
+        epoch=epochs.updates_in(0) if epochs.has_length else no_length,
+    )
 
-    def __call__(self, event: Event, line: str | None) -> None:
-        if line is not None:
-            self._module.print(line)
-        for logger in self._trainer.loggers:
-            logger.log_metrics(
-                {f"paceline/{event.kind}": event.new_rate}, self._trainer.global_step
-            )
+
+def _announce(trainer: Any, module: Any, event: Event, line: str | None) -> None:
+    if line is not None:
+        module.print(line)
+    for logger in trainer.loggers:
+        logger.log_metrics({f"paceline/{event.kind}": event.new_rate}, trainer.global_step)

@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from torch import Tensor
-
 from paceline._core import Schedule
+from paceline._support.arguments import is_number
 from paceline._support.text import listing
 
 Group = dict[str, Any]
@@ -17,15 +16,14 @@ class Extra(NamedTuple):
     position: int | None
     schedule: Schedule
 
-    def value_in(self, group: Group) -> float | Tensor | None:
+    def value_in(self, group: Group) -> Any:
         value = group.get(self.key)
         if self.position is not None:
             has_position = isinstance(value, tuple | list) and self.position < len(value)
             value = group[self.key][self.position] if has_position else None
-        is_number = isinstance(value, int | float | Tensor) and not isinstance(value, bool)
-        return value if is_number else None
+        return value if is_number(value) and not isinstance(value, bool) else None
 
-    def put(self, group: Group, value: float | Tensor) -> None:
+    def put(self, group: Group, value: object) -> None:
         if self.position is None:
             group[self.key] = value
         else:

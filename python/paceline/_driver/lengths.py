@@ -1,0 +1,61 @@
+"""How many updates a run will make, when the epochs before a resume may have had another length."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+
+class Epochs:
+    """For a trainer that counts epochs, each of which ends its last update however short that is.
+
+    The host keeps `epoch` and `batches_done` current, and stores `place` in its checkpoints.
+    """
+
+    def __init__(self, batches: float, accumulation: int | Callable[[int], int]) -> None:
+        """`batches` is infinite for data with no length. `accumulation` may go by the epoch."""
+        self._batches, self._accumulation = batches, accumulation
+        self.has_length = math.isfinite(batches)
+        fixed = 0 if callable(accumulation) else accumulation
+        self._shape = [batches, fixed] if self.has_length else []
+        self.epoch = self.batches_done = 0
+        # The updates that earlier epochs made beyond those of as many epochs of today's length.
+        self._surplus = 0
+
+    @property
+    def place(self) -> list[Any]:
+        return [self.epoch, self.batches_done, self._surplus, *self._shape]
+
+    def start(self, epoch: int, done: int, place: list[Any] | None) -> None:
+        self.epoch, self.batches_done = place[:2] if place else (epoch, 0)
+        if not (place and done):
+            return
+        self._surplus = place[2]
+        if self.has_length and place[3:] not in ([], self._shape):
+            has_ended = self.batches_done >= place[3]
+            share = 1 if has_ended else min(self.batches_done / self._batches, 1)
+            in_this = int(share * self.updates_in(self.epoch))
+            self._surplus = done - self._updates_before(self.epoch) - in_this
+
+    def total(self, epochs: int | None) -> float:
+        """Infinite if the epochs or their batches have no end."""
+        if epochs is None or not self.has_length:
+            return math.inf
+        return self._surplus + self._updates_before(epochs)
+
+    def updates_in(self, epoch: int) -> int:
+        each = self._accumulation
+        return math.ceil(self._batches / (each(epoch) if callable(each) else each))
+
+    def _updates_before(self, epoch: int) -> int:
+        if callable(self._accumulation):
+            return sum(map(self.updates_in, range(epoch)))
+        return epoch * self.updates_in(0)
+
+
+def batches_before(planned: int, applied: int, *, may_skip: bool) -> int:
+    """For a trainer that counts only the batches that it has applied.
+
+    `planned` is what its earlier epochs make at today's length. Skipped updates change no plan.
+    """
+    is_as_planned = not applied or (may_skip and 0.9 * planned <= applied <= planned)
+    return planned if is_as_planned else applied
