@@ -14,7 +14,7 @@ void bind_counts(py::module_& module);
 void bind_rules(py::module_& module);
 void bind_controller(py::module_& module);
 void bind_reins(py::module_& module);
-void bind_groups(py::module_& module);
+void bind_short_way(py::module_& module);
 
 Action to_action(py::handle object, std::string_view what);
 py::list to_python(const std::vector<Event>& events);

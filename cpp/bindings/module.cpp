@@ -14,5 +14,5 @@ PYBIND11_MODULE(_core, module) {
   bindings::bind_rules(module);
   bindings::bind_controller(module);
   bindings::bind_reins(module);
-  bindings::bind_groups(module);
+  bindings::bind_short_way(module);
 }

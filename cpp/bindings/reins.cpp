@@ -1,61 +1,35 @@
-// The side of a Controller that only the Python driver uses. controller.hpp says what each part
-// does.
+#include "reins.hpp"
+
 #include "arguments.hpp"
 #include "bindings.hpp"
 #include "fast_calls.hpp"
 
 namespace paceline::bindings {
-
-class Reins {
- public:
-  explicit Reins(py::object controller) : controller_(std::move(controller)) {
-    if (!Box<Controller>::find(controller_)) refuse_type("controller", "a Controller", controller_);
-  }
-
-  Controller* operator->() const { return &Box<Controller>::of(controller_.ptr()); }
-  std::string text() const { return "Reins(" + (*this)->text() + ")"; }
-
-  std::int64_t ticks() const { return (*this)->updates() + (*this)->skipped(); }
-
- private:
-  py::object controller_;
-};
-
 namespace {
 
 using namespace py::literals;
-
-// The next rate, or None if the driver has more to do than to pass it on.
-PyObject* rate_if_quiet(const Reins& reins, bool is_quiet) {
-  reins->is_driven = true;
-  return is_quiet && !reins->has_news() ? PyFloat_FromDouble(reins->rate()) : Py_NewRef(Py_None);
-}
 
 PyObject* driven_step(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
   return guarded([&] {
     static constexpr Signature<2> kSignature{"step(loss, by)", {"loss", "by"}, 2};
     const auto given = match(kSignature, args, count, keywords);
     const std::optional<double> loss = loss_in(given[0], "loss");
-    const Reins& reins = Box<Reins>::of(self);
-    reins->advance(loss, by_in(given[1]));
-    return rate_if_quiet(reins, reins->missing_losses() == 0);
+    Box<Reins>::of(self).step(loss, by_in(given[1]));
+    return Py_NewRef(Py_None);
   });
 }
 
 PyObject* defer(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
   return guarded([&] {
-    static constexpr Signature<2> kSignature{"defer(by, period)", {"by", "period"}, 2};
-    const auto given = match(kSignature, args, count, keywords);
-    const std::int64_t period = std::max<std::int64_t>(by_in(given[1]), 1);
-    const Reins& reins = Box<Reins>::of(self);
-    reins->advance_ahead(by_in(given[0]));
-    return rate_if_quiet(reins, reins.ticks() % period != 0);
+    static constexpr Signature<1> kSignature{"defer(by)", {"by"}, 1};
+    Box<Reins>::of(self).defer(by_in(match(kSignature, args, count, keywords)[0]), 1);
+    return Py_NewRef(Py_None);
   });
 }
 
 PyMethodDef reins_methods[] = {
     fast_method("step", &driven_step, "step($self, /, loss, by)\n--\n\n"),
-    fast_method("defer", &defer, "defer($self, /, by, period)\n--\n\n"),
+    fast_method("defer", &defer, "defer($self, /, by)\n--\n\n"),
     {}};
 
 PyGetSetDef reins_getters[] = {

@@ -16,7 +16,7 @@ from paceline._driver import (
 )
 from paceline._driver.host import Ranks
 from paceline._driver.tables import table_of, table_run
-from paceline._support.arguments import is_number
+from paceline._support.arguments import check_one_element, one_number
 from paceline._support.extras import needs_extra
 from paceline.deadline import Deadline
 
@@ -53,14 +53,8 @@ class Scheduler(LoopAdapter):
         rewarm: int | None = None,
         deadline: Deadline | None = None,
     ) -> None:
-        self._driver = Driver(
-            plan,
-            _JaxHost,
-            sync_every=sync_every,
-            control_file=control_file,
-            rewarm=rewarm,
-            deadline=deadline,
-        )
+        options: dict[str, Any] = {"sync_every": sync_every, "rewarm": rewarm, "deadline": deadline}
+        self._driver = Driver(plan, _JaxHost, control_file=control_file, **options)
         self._host = _JaxHost(must_agree=control_file is not None or deadline is not None)
         run = Run.from_arguments(total=total, epoch=epoch, lr=lr)
         self._driver.start(self._host, run, 0)
@@ -136,15 +130,10 @@ class _Slots:
 def _single(name: str, value: Any) -> Any:
     if isinstance(value, jax.core.Tracer):
         raise TypeError(f"{name} is being traced. Call the scheduler outside jit, with its result")
-    if getattr(value, "size", 1) != 1:
-        raise ValueError(
-            f"{name} must be one number, got the shape {value.shape}. Reduce it, as with .mean()"
-        )
-    if value is None or isinstance(value, jax.Array):
-        return value.reshape(()) if value is not None and value.ndim else value
-    if not is_number(value):
-        raise TypeError(f"{name} must be an array or a number, got {type(value).__name__}")
-    return float(value.item() if hasattr(value, "item") else value)
+    check_one_element(name, getattr(value, "shape", ()))
+    if not isinstance(value, jax.Array):
+        return one_number(name, value)
+    return value.reshape(()) if value.ndim else value
 
 
 def schedule(schedule: ScheduleLike, steps: int) -> Callable[[jax.typing.ArrayLike], jax.Array]:

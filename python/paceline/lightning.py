@@ -18,6 +18,7 @@ with needs_extra("lightning"):
 
 from paceline._driver import Run, warn
 from paceline._driver.lengths import Epochs
+from paceline._driver.metric_table import MetricTable
 from paceline.torch._groups import own_rate
 from paceline.torch._hosted import Hosted
 
@@ -89,9 +90,7 @@ class Scheduler(Hosted, _Callback):
         scaler = getattr(trainer.precision_plugin, "scaler", None)
         announce = functools.partial(_announce, trainer, pl_module)
         self._running = self._start(groups, done, saved, pl_module, scaler, announce)
-        self._global_step, self._updates_to_check = trainer.global_step, 2
-        self._validated: set[str] = set()
-        self._validations = 0
+        self._global_step, self._metrics = trainer.global_step, MetricTable(self._driver)
         # A scaler skips an update by not stepping, and so this needs no read of its scale.
         self._has_stepped = self._always_steps = scaler is None
         if scaler is not None:
@@ -109,7 +108,7 @@ class Scheduler(Hosted, _Callback):
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int
     ) -> None:
         self._epochs.batches_done = batch_idx + 1
-        self._running._write()
+        self._running._groups.write()
 
     def on_train_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
@@ -128,51 +127,31 @@ class Scheduler(Hosted, _Callback):
         skipped, self._has_stepped = not self._has_stepped, self._always_steps
         # Lightning has divided each loss by the accumulation, even in an epoch's short last group.
         self._finish_update(self._running, accumulation / (self._batches or 1), skipped=skipped)
-        if self._updates_to_check:
-            self._doubt_metrics_of_each_step(trainer.callback_metrics)
+        if self._metrics.updates_to_check:
+            self._metrics.after_early_update(trainer.callback_metrics)
         if self._driver.stopped:
             trainer.should_stop = True
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
-        self._before_validation = dict(trainer.callback_metrics)
+        if self._engine is not None:
+            self._metrics.before_validation(trainer.callback_metrics)
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
-        if trainer.state.fn != "fit" or trainer.sanity_checking or self._engine is None:
-            return
-        before, metrics = self._before_validation, trainer.callback_metrics
-        logged = {name: value for name, value in metrics.items() if value is not before.get(name)}
-        self._validated |= logged.keys()
-        self._evaluated(self._running, logged)
-        self._validations += 1
-        if self._validations == 2:  # An epoch may last for days.
-            later = [name for name in self._driver.other_metrics if "train" in name]
-            self._driver.check_metrics(metrics, but=later)
-        trainer.should_stop |= self._driver.stopped
+        if trainer.state.fn == "fit" and not trainer.sanity_checking and self._engine is not None:
+            self._metrics.after_validation(trainer.callback_metrics)
+            self._pass_on(trainer)
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
         self._running.flush()
         self._leave(trainer)
 
     def _after_the_modules_epoch_end(self, trainer: Any) -> None:
-        metrics = trainer.callback_metrics
-        self._evaluated(
-            self._running, {k: v for k, v in metrics.items() if k not in self._validated}
-        )
-        if self._validated or not trainer.enable_validation:
-            self._driver.check_metrics(metrics)
-        self._validations = self._updates_to_check = 0
-        trainer.should_stop |= self._driver.stopped
+        self._metrics.after_epoch(trainer.callback_metrics, validates=trainer.enable_validation)
+        self._pass_on(trainer)
 
-    def _doubt_metrics_of_each_step(self, metrics: Mapping[str, Any]) -> None:
-        self._updates_to_check -= 1
-        for name in self._driver.other_metrics:
-            if name in metrics.keys() - self._validated and f"{name}_step" not in metrics:
-                self._updates_to_check = 0
-                warn(
-                    f"{name!r} is logged at each step, but its rule gets only one value an "
-                    'epoch. For the loss of every update, use metric="loss". For an epoch\'s mean, '
-                    "log it with on_epoch=True"
-                )
+    def _pass_on(self, trainer: Any) -> None:
+        self._running._groups.write()
+        trainer.should_stop |= self._driver.stopped
 
     def _note_step(self, *_: object) -> None:
         self._has_stepped = True

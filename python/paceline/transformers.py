@@ -40,7 +40,12 @@ class _StandIn:
     """Replaces the trainer's scheduler, which it would step, ask for the rate and save."""
 
     def __init__(self, theirs: Any, engine: Engine, state: Any) -> None:
-        self.theirs, self._state, self.get_last_lr = theirs, state, engine._written_rates
+        self.theirs, self._engine, self._state = theirs, engine, state
+
+    def get_last_lr(self) -> list[Any]:
+        """It is asked at every update, just after the write."""
+        records = self._engine._groups.plain_records
+        return [record[2] for record in records] if records else self._engine.get_last_lr()
 
     def step(self, *_: object) -> None:
         """The callback sets the rates."""
@@ -100,7 +105,7 @@ class Scheduler(Hosted, TrainerCallback):
         if self._has_evaluated:  # Each evaluation set is reported by itself.
             self._has_evaluated = False
             self._driver.check_metrics()
-        self._running._write()
+        self._running._groups.write()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         # training_step has already divided by the accumulation.
@@ -115,7 +120,8 @@ class Scheduler(Hosted, TrainerCallback):
         if self._trainer is None:
             return
         self._has_evaluated = True
-        self._evaluated(self._running, kwargs["metrics"])
+        self._driver.evaluated(kwargs["metrics"])
+        self._running._groups.write()
         self._log_decisions(control)
         if self._driver.stopped:
             control.should_training_stop = True

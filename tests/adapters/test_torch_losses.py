@@ -1,4 +1,6 @@
+import gc
 import math
+import weakref
 from collections import Counter
 
 import pytest
@@ -34,6 +36,40 @@ def test_a_deferred_step_is_one_copy_and_reads_no_loss(plan, sync_every, expecte
             scheduler.step(loss)
     assert Counter(seen.names) == expected
     assert torch.is_grad_enabled()
+
+
+def test_a_copy_that_fails_leaves_gradients_on_and_the_step_where_it_was():
+    scheduler = Scheduler(sgd(), cutting(), sync_every=32)
+    scheduler.step(torch.ones(()))
+    with pytest.raises(RuntimeError, match="sparse"):
+        scheduler.step(torch.ones(()).to_sparse().requires_grad_())
+    assert torch.is_grad_enabled()
+    assert scheduler.controller.step == 1
+
+
+@pytest.mark.parametrize("sync_every", [1, 32])
+@pytest.mark.parametrize(
+    ("loss", "message"),
+    [(torch.ones(2), r"shape \(2,\)"), (torch.ones(1) * 1j, "complex"), ("1", "got str")],
+)
+def test_a_loss_that_is_not_one_number_is_refused_mid_run(loss, message, sync_every):
+    scheduler = Scheduler(sgd(), cutting(), sync_every=sync_every)
+    for _ in range(3):
+        scheduler.step(torch.ones(()))
+    with pytest.raises((TypeError, ValueError), match=f"loss must be.*{message}"):
+        scheduler.step(loss)
+    assert scheduler.controller.step == 3
+
+
+def test_a_running_scheduler_that_its_optimizer_holds_is_still_collected():
+    optimizer = sgd()
+    optimizer.scheduler = Scheduler(optimizer, cutting())
+    for _ in range(3):
+        optimizer.scheduler.step(1.0)
+    alive = weakref.ref(optimizer)
+    del optimizer
+    gc.collect()
+    assert alive() is None
 
 
 def test_reading_at_once_gives_the_controllers_own_rates():

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import paceline as pace
+from paceline._core import Reins, take_short_way
 
 EXPECTED = (TypeError, ValueError, AttributeError)
 
@@ -121,3 +122,24 @@ def test_threads_may_share_a_schedule_a_detector_and_a_controller():
     for thread in threads:
         thread.join()
     assert agreed == [True] * 800
+
+
+def test_the_short_way_survives_any_odd_field():
+    class Loss:
+        ndim, is_cpu, requires_grad = 0, True, True
+
+        def item(self):
+            return 1.0
+
+        def copy_(self, other):
+            pass
+
+    controller, outcomes = pace.Controller(1), set()
+    for slots in (), (Loss(), Loss()):
+        sound = [Reins(controller), True, slots, True, [], [], Loss, lambda: True, lambda _: None]
+        for place, odd, loss in itertools.product(range(10), [*ODD, (1, None)], [Loss(), *ODD]):
+            with contextlib.suppress(*EXPECTED):
+                way = (*sound[:place], odd, *sound[place + 1 :])
+                outcomes.add(take_short_way(way, loss, 1))
+    assert outcomes == {None, False, True}
+    assert controller.updates > 0

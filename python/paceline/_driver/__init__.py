@@ -1,6 +1,6 @@
 """Every decision that the adapters share, whatever the framework."""
 
-from paceline._driver.adapter import Adapter, LoopAdapter
+from paceline._driver.adapter import Adapter, EpochAdapter, LoopAdapter
 from paceline._driver.driver import LOSS, ControlPath, Driver
 from paceline._driver.host import Host
 from paceline._driver.plans import Plan, Run, ScheduleLike, to_controller, to_schedule
@@ -11,6 +11,7 @@ __all__ = [
     "Adapter",
     "ControlPath",
     "Driver",
+    "EpochAdapter",
     "Host",
     "LoopAdapter",
     "Plan",

@@ -199,10 +199,7 @@ class Driver:
 
     @property
     def has_clear_lane(self) -> bool:
-        """Whether an update needs only `lane.step`, or if `late` is set a slot and `lane.defer`.
-
-        Either returns the next rate, or else None, and `after_step` must then be called.
-        """
+        """Whether updates may take the short way, with `after_step` whenever that asks for it."""
         polls = self._steering is not None and (self.late is None or self.late.ranks is None)
         controller = self.controller
         stride = max(controller.step / max(controller.updates, 1), 1)
@@ -275,6 +272,7 @@ class Driver:
                 f"no rule watches {metric!r} (the rules watch: {listing(known)}). "
                 f"Correct the name, or add Rule(..., metric={metric!r}) to the plan"
             )
+        value = self._host.single(metric, value)
         number = None if value is None else float(value)
         if (ranks := self._host.ranks()) is not None:
             number = mean_over(ranks, number, self.controller.step)

@@ -43,6 +43,11 @@ class Host:
         """Asked late, since a process group may start after the scheduler is built."""
         return None
 
+    @staticmethod
+    def single(name: str, value: Any) -> Any:
+        """None, a float or a scalar on a device. It raises unless `value` is one number or None."""
+        return value
+
     def is_on_device(self, loss: object) -> bool:
         """Whether reading this loss would wait for an accelerator."""
         return False

@@ -41,7 +41,7 @@ class LateLosses:
         if skipped:
             self._reins.defer_skip()
         else:
-            self._reins.defer(by, self.period)
+            self._reins.defer(by)
         if is_plain:
             self._on_host[slot] = loss
         else:

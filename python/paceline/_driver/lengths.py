@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
+
+from paceline._driver.plans import Run
 
 
 class Epochs:
@@ -52,10 +54,23 @@ class Epochs:
         return epoch * self.updates_in(0)
 
 
-def batches_before(planned: int, applied: int, *, may_skip: bool) -> int:
-    """For a trainer that counts only the batches that it has applied.
+class EvenEpochs(NamedTuple):
+    """For a trainer that counts the batches it has `applied`, and accumulates across epochs."""
 
-    `planned` is what its earlier epochs make at today's length. Skipped updates change no plan.
-    """
-    is_as_planned = not applied or (may_skip and 0.9 * planned <= applied <= planned)
-    return planned if is_as_planned else applied
+    batches: int | None  # None for data with no length.
+    per_update: int
+    may_skip: bool
+
+    def updates_done(self, epoch: int, applied: int) -> int:
+        """A model that was loaded without its optimizer has only the epoch to go by."""
+        return (applied or epoch * (self.batches or 0)) // self.per_update
+
+    def run(self, epoch: int, epochs: int, applied: int, advice: str) -> Run:
+        if not self.batches:
+            return Run(total=advice, epoch=advice)
+        planned = epoch * self.batches
+        # Skipped updates change no plan.
+        is_as_planned = not applied or (self.may_skip and 0.9 * planned <= applied <= planned)
+        total = (planned if is_as_planned else applied) + (epochs - epoch) * self.batches
+        each = math.ceil(self.batches / self.per_update)
+        return Run(total=total // self.per_update or advice, epoch=each)

@@ -1,6 +1,7 @@
 """Checks for arguments that Python code takes, worded as the core words its own."""
 
 import math
+from collections.abc import Sequence
 from typing import SupportsFloat, TypeGuard
 
 
@@ -45,6 +46,23 @@ def whole(what: str, value: object, least: float, most: float = 2**53) -> int:
     number = within(what, value, least, most)
     require(number.is_integer(), what, "be a whole number", number)
     return int(number)
+
+
+def one_number(what: str, value: object) -> float | None:
+    """A loss or a metric that is on the host, or None if there is none."""
+    if value is not None and not is_number(value):
+        raise TypeError(
+            f"{what} must be a tensor, an array or a number, got {type(value).__name__}"
+        )
+    return None if value is None else float(value.item() if hasattr(value, "item") else value)
+
+
+def check_one_element(what: str, shape: Sequence[int]) -> None:
+    if math.prod(shape) != 1:
+        raise ValueError(
+            f"{what} must be one real number, got the shape {tuple(shape)}. Reduce it first, as "
+            "with .mean()"
+        )
 
 
 def one_of(what: str, value: object, *choices: str) -> str:

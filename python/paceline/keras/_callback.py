@@ -1,13 +1,12 @@
 """A callback that drives an optimizer's rate from a plan."""
 
 import json
-import math
 from typing import Any
 
 import keras
 
-from paceline._driver import LOSS, Adapter, ControlPath, Driver, Plan, Run
-from paceline._driver.lengths import batches_before
+from paceline._driver import LOSS, ControlPath, Driver, EpochAdapter, Plan, Run
+from paceline._driver.lengths import EvenEpochs
 from paceline.deadline import Deadline
 from paceline.keras._backends import backend_for
 from paceline.keras._flavours import has_settable_rate, keras_of
@@ -17,7 +16,7 @@ from paceline.keras._updates import Updates
 from paceline.snapshots import Snapshots
 
 
-class Scheduler(Adapter, keras.callbacks.Callback):
+class Scheduler(EpochAdapter, keras.callbacks.Callback):
     """Set the rate from a plan, feed its rules, and stop `fit` when it says so.
 
     >>> callback = Scheduler("cosine(lr, 0, total, warmup=epoch)")
@@ -54,15 +53,14 @@ class Scheduler(Adapter, keras.callbacks.Callback):
         super().__init__()
         options: dict[str, Any] = {"rewarm": rewarm, "deadline": deadline, "snapshots": snapshots}
         self._driver = Driver(plan, KerasHost, unit=unit, control_file=control_file, **options)
-        self._by_step = unit == "step"
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_driver": self._driver, "_by_step": self._by_step}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__init__()
-        self._driver, self._by_step = state["_driver"], state["_by_step"]
-        self._driver.unit = "step" if self._by_step else "epoch"  # Format version 1 lacks it.
+        self._driver = state["_driver"]
+        self._driver.unit = "step" if state["_by_step"] else "epoch"  # Format version 1 lacks it.
 
     def set_model(self, model: Any) -> None:
         super().set_model(model)
@@ -108,8 +106,7 @@ class Scheduler(Adapter, keras.callbacks.Callback):
         logs = {} if logs is None else logs
         used = self._driver.written
         self._settle()
-        if not self._by_step:
-            self._driver.step(None if logs.get(LOSS) is None else float(logs[LOSS]))
+        self._epoch_done(logs.get(LOSS))
         self._driver.evaluated(logs)
         self._driver.check_metrics()
         logs["learning_rate"] = used
@@ -121,17 +118,16 @@ class Scheduler(Adapter, keras.callbacks.Callback):
         self._updates = None
 
     def _start(self, epoch: int, updates: Updates) -> None:
-        batches, per_update = updates.batches_applied(), updates.batches_per_update
-        steps, epochs = self.params.get("steps"), self.params["epochs"]
+        batches, epochs = updates.batches_applied(), self.params["epochs"]
+        done: int | None
         if self._by_step:
-            unknown = "The data has no length: give fit its steps_per_epoch"
-            before = batches_before(epoch * (steps or 0), batches, may_skip=updates.may_skip)
-            total = steps and (before + (epochs - epoch) * steps) // per_update
-            run = Run(
-                total=total or unknown, epoch=math.ceil(steps / per_update) if steps else unknown
+            each = EvenEpochs(
+                self.params.get("steps"), updates.batches_per_update, updates.may_skip
             )
-            # A model that was loaded without its optimizer has only the epoch to go by.
-            done: int | None = (batches or epoch * (steps or 0)) // per_update
+            run = each.run(
+                epoch, epochs, batches, "The data has no length: give fit its steps_per_epoch"
+            )
+            done = each.updates_done(epoch, batches)
         else:
             done = epoch or (None if batches and self._has_run else 0)
             run = Run(total=epochs + (self.controller.step if done is None else 0), epoch=1)
@@ -153,10 +149,9 @@ class Scheduler(Adapter, keras.callbacks.Callback):
         self._driver.begin(has_weights=self._fitted.built)
 
     def _on_update(self, loss: float | None, skipped: bool) -> None:
-        if self._by_step:
-            self._driver.step(loss, skipped=skipped)
-            if self._driver.stopped:
-                self._fitted.stop_training = True
+        self._update_done(loss, skipped)
+        if self._driver.stopped:
+            self._fitted.stop_training = True
 
     def _on_restore(self) -> None:
         self._driver.written = None

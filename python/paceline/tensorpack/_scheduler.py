@@ -8,7 +8,7 @@ import tensorflow.compat.v1 as tf
 from tensorpack.callbacks import Callback, GraphVarParam, HyperParam, MinSaver, ModelSaver
 from tensorpack.train import StopTraining
 
-from paceline._driver import Adapter, ControlPath, Driver, Host, Plan, Run
+from paceline._driver import ControlPath, Driver, EpochAdapter, Host, Plan, Run
 from paceline._support.ordering import with_savers_behind
 from paceline.deadline import Deadline
 
@@ -16,7 +16,7 @@ _ENDLESS = 99_999  # tensorpack's defaults for max_epoch are this or more.
 _RATE_NAME = re.compile(r"learning.?rate|(\b|_)lr(\b|_)")
 
 
-class Scheduler(Adapter, Callback):
+class Scheduler(EpochAdapter, Callback):
     """Set `param` from a plan, feed its rules, and stop training when it says so.
 
     >>> callback = Scheduler("learning_rate", "multistep(lr, [30 * epoch, 60 * epoch])")
@@ -51,10 +51,8 @@ class Scheduler(Adapter, Callback):
         self._driver = Driver(
             plan, unit=unit, control_file=control_file, rewarm=rewarm, deadline=deadline
         )
-        self._by_step, self._loss_name = unit == "step", loss
+        self._loss_name, self._has_evaluated = loss, False
         self._check_that_it_has_the_loss()
-        self._epoch_losses: list[float] = []
-        self._has_evaluated = False
 
     def _setup_graph(self) -> None:
         self.param.setup_graph()
@@ -129,11 +127,7 @@ class Scheduler(Adapter, Callback):
         return self._fetches if self._driver.watches_loss else None
 
     def _after_run(self, _: object, values: Any) -> None:
-        loss = float(values.results) if self._driver.watches_loss else None
-        if self._by_step:
-            self._driver.step(loss)
-        elif loss is not None:
-            self._epoch_losses.append(loss)
+        self._update_done(float(values.results) if self._driver.watches_loss else None)
 
     def _trigger_step(self) -> None:
         self._feed_metrics()
@@ -141,9 +135,7 @@ class Scheduler(Adapter, Callback):
             self._set_value_or_stop()
 
     def _trigger_epoch(self) -> None:
-        if not self._by_step:
-            losses, self._epoch_losses = self._epoch_losses, []
-            self._driver.step(sum(losses) / len(losses) if losses else None)
+        self._epoch_done()
         self._feed_metrics()
         self._has_evaluated = True
         self._set_value()

@@ -10,6 +10,7 @@ from typing import Any
 
 from torch import Tensor
 
+from paceline._core import write_rates
 from paceline._driver import Driver, Run
 from paceline._driver.other_keys import Group
 from paceline._driver.shares import Share, Shares, is_close
@@ -44,6 +45,7 @@ class Groups:
         self.were_driven = all(each in _FOLLOWERS for each in self.innermost())
         self.records = self._match([r for o in self.innermost() for r in _RECORDS.get(o, [])])
         self.shares = Shares(driver, self.records, run, options)
+        self._driver, self.plain_records = driver, self.records if self.shares.are_plain else None
 
     def innermost(self) -> list[Any]:
         return [layers_of(each)[-1] for each in self.optimizers]
@@ -56,6 +58,7 @@ class Groups:
                 optimizer.register_load_state_dict_post_hook(_weakly(self._after_change))
             if hasattr(optimizer, "add_param_group"):
                 _after_adding_a_group(optimizer, _weakly(self._after_change))
+        self.write()
 
     def current(self) -> Shares:
         """The shares of the groups as they now are."""
@@ -66,7 +69,8 @@ class Groups:
         return self.shares
 
     def write(self) -> None:
-        """The slow and sure way, which finds what has changed among the groups."""
+        if write_rates(self.optimizers, self.plain_records, self._driver.controller.rate):
+            return
         shares = self.current()
         for record in filter(_was_written_by_another, self.records):
             shares.note_other_writer(record)

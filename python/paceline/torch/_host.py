@@ -12,11 +12,13 @@ from paceline.torch import _snapshots
 from paceline.torch._groups import layers_of
 from paceline.torch._losses import Slots
 from paceline.torch._ranks import Ranks, is_distributed
+from paceline.torch._tensors import single
 
 
 class TorchHost(Host):
     rolls_back = "itself"
     resume_advice = "Start the run with this callback to have that state saved"
+    single = staticmethod(single)
 
     def __init__(
         self,

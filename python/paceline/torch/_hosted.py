@@ -11,7 +11,6 @@ from paceline.snapshots import Snapshots
 from paceline.torch._engine import Engine
 from paceline.torch._groups import Groups
 from paceline.torch._host import TorchHost
-from paceline.torch._tensors import single
 
 
 class Hosted(Adapter):
@@ -85,8 +84,3 @@ class Hosted(Adapter):
             engine._step(loss, 1, skipped=True)
         else:
             engine.step(loss)
-
-    def _evaluated(self, engine: Engine, metrics: Mapping[str, Any]) -> None:
-        watched = self._driver.other_metrics
-        self._driver.evaluated({k: single(k, v) if k in watched else v for k, v in metrics.items()})
-        engine._write()

@@ -86,21 +86,21 @@ class Scheduler(Engine, LRScheduler):
 
     @property
     def optimizer(self) -> Any:
-        return self._optimizers[0]
+        return self._groups.optimizers[0]
 
     @optimizer.setter
     def optimizer(self, optimizer: Optimizer) -> None:
-        self._optimizers[0] = optimizer  # A wrapper round the same groups, as trainers set.
+        """Trainers set it to a wrapper round the same groups."""
+        self._groups.optimizers[0] = optimizer
 
     def attach(self, optimizer: Optimizer | Sequence[Optimizer]) -> None:
         """Move to other optimizers. The step, the cuts and the rules carry on."""
         groups = Groups(optimizer, self._driver, self._run, self._options)
         groups.shares.build_schedules()
-        self._take(groups)
+        self._groups, self._host.optimizers = groups, groups.optimizers
         groups.follow()
         self._driver.forget_snapshots()
         self._await_first_update()
-        self._write()
 
     def get_lr(self) -> list[float | torch.Tensor]:
         return self.get_last_lr()
@@ -119,7 +119,7 @@ class Scheduler(Engine, LRScheduler):
                 "with paceline.chain"
             )
         self.controller.seek(step)
-        self._write()
+        self._groups.write()
 
     @property
     def base_lrs(self) -> list[float]:  # type: ignore[override]
@@ -137,14 +137,14 @@ class Scheduler(Engine, LRScheduler):
         if self._host.scaler is not None and loss_scale is not None:
             self._loss_scale = loss_scale
         self._await_first_update()
-        self._write()
+        self._groups.write()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without a deadline, which belongs to one job."""
         host, file = self._host, self._driver.control_file
         options = self._options | {"scaler": host.scaler, "process_group": host.process_group}
         options |= {"model": host.model, "control_file": file and file.path}
-        arguments = (self._optimizers, self.controller, options, self.state_dict())
+        arguments = (self._groups.optimizers, self.controller, options, self.state_dict())
         return object.__new__, (type(self),), arguments
 
     def __setstate__(self, arguments: tuple[Any, ...]) -> None:
@@ -154,7 +154,7 @@ class Scheduler(Engine, LRScheduler):
 
     def _await_first_update(self) -> None:
         """The first snapshot waits until then, since the model may yet be loaded."""
-        self._leave_the_short_ways()
+        self._way = None
         if self._driver.keeps_snapshots and not self._first_update_hooks:
             begin = torch.compiler.disable(lambda *_: self._driver.begin())
             self._first_update_hooks = [
@@ -173,7 +173,7 @@ class Scheduler(Engine, LRScheduler):
         if self._loss_scale is not None and self._driver.keeps_snapshots:
             self._loss_scale = self._host.scaler.get_scale()  # A rollback sets it.
 
-    def _is_every_step_plain(self) -> bool:
+    def _may_take_short_way(self) -> bool:
         may_repeat = self._host.ranks() is not None and is_under_accelerate()
         return self._host.scaler is None and not may_repeat
 

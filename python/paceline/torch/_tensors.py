@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from paceline._support.arguments import is_number
+from paceline._support.arguments import check_one_element, one_number
 
 
 def local(tensor: Any) -> Tensor:
@@ -14,17 +14,11 @@ def local(tensor: Any) -> Tensor:
 
 
 def single(name: str, value: Any) -> Tensor | float | None:
-    if value is None:
-        return None
     if not isinstance(value, Tensor):
-        if not is_number(value):
-            raise TypeError(f"{name} must be a tensor or a number, got {type(value).__name__}")
-        return float(value)
-    if value.numel() != 1 or value.is_complex():
-        raise ValueError(
-            f"{name} must be one real number, got a {value.dtype} tensor of shape "
-            f"{tuple(value.shape)}. Reduce it first, as with .mean()"
-        )
+        return one_number(name, value)
+    check_one_element(name, value.shape)
+    if value.is_complex():
+        raise ValueError(f"{name} must be one real number, got a {value.dtype} tensor")
     loss: Any = value.detach() if value.requires_grad else value
     # A DTensor may be a partial sum. Where it is already whole, this makes no collective.
     return local(loss.full_tensor() if hasattr(loss, "full_tensor") else loss)
