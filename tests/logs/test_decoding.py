@@ -20,6 +20,12 @@ def test_western_text_needs_no_mark(encoding, text):
     assert text_of(content) == text
 
 
+@pytest.mark.parametrize(("encoding", "lost"), [("utf-16", 1), ("utf-32", 1), ("utf-32", 3)])
+def test_wide_text_that_was_cut_inside_a_character_keeps_its_names(encoding, lost):
+    text = "step,损失\n10,2.5\n"
+    assert text_of(text.encode(encoding)[:-lost]) == text
+
+
 def test_western_text_that_is_also_valid_utf_8_reads_as_that():
     assert text_of("éµµ".encode("cp1252")) == "鵵"
 

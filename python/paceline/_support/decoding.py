@@ -7,15 +7,15 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 def text_of(content: bytes) -> str:
     """The text of a file, without byte order marks or zero bytes.
 
-    A crash can leave zeros, and each resume can add a mark. Without its zeros, UTF-16 that has no
-    mark is Latin-1.
+    A crash can leave zeros or half of a wide character, and each resume can add a mark. Without
+    its zeros, UTF-16 that has no mark is Latin-1.
     """
     from charset_normalizer import from_bytes
 
     # Its scores are made for prose, and would reject a progress bar or a table of numbers. These
     # settings turn them off, so that it takes the first encoding in which all of the file is valid.
     matches = from_bytes(
-        content,
+        content + bytes(-len(content) % 4),
         cp_isolation=_ENCODINGS,
         preemptive_behaviour=False,
         steps=1,
