@@ -160,9 +160,9 @@ def muon_and_adamw(**options):
 
 
 def rates_through(scheduler, steps):
-    rates = []
+    rates, optimizers = [], scheduler._groups.optimizers
     for _ in range(steps):
-        rates.append([group["lr"] for each in scheduler._optimizers for group in each.param_groups])
+        rates.append([group["lr"] for each in optimizers for group in each.param_groups])
         assert rates[-1] == scheduler.get_last_lr()
         scheduler.step(1.0)
     return [approx(list(column)) for column in zip(*rates, strict=True)]
