@@ -244,3 +244,15 @@ def test_total_is_right_after_a_resume_with_another_batch_size():
 def test_a_used_callback_can_be_copied():
     fit(probe(), [1] * 2, callback := Scheduler(HALVING))
     assert copy.deepcopy(callback).controller.state_dict() == callback.controller.state_dict()
+
+
+@pytest.mark.filterwarnings("error:Something else")
+@pytest.mark.parametrize("hook", ["on_train_batch_begin", "on_train_batch_end"])
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_callback_that_looks_at_the_model_changes_no_rate(hook, place):
+    """On JAX, a look copies the running state into the model's variables."""
+    looker = type("Looker", (keras.callbacks.Callback,), {hook: lambda self, *_, **__: self.model})
+    model, callbacks = probe(), [Scheduler(pace.linear(0, 8, 8))]
+    callbacks.insert(place, looker())
+    model.fit(*dataset([1] * 4), batch_size=1, epochs=2, verbose=0, callbacks=callbacks)
+    assert weight_of(model) == -sum(range(8))

@@ -135,6 +135,8 @@ class Jax(Backend):
         old = values[index]
         placed = old.sharding if old.committed else None  # As it was, or `jit` compiles again.
         values[index] = self._jax.device_put(np.asarray(rate, old.dtype), placed)
+        # A later callback's look at the model assigns the variables from this copy of the list.
+        self.model._jax_state["optimizer_variables"][index] = values[index]
 
     def start_recording(self, size: int) -> Recorder:
         jnp = self._jax.numpy
