@@ -49,15 +49,45 @@ def test_state_survives_a_save_and_reload(unbroken, tmp_path):
     check_the_rest(unbroken, keras.models.load_model(path), scheduler(unbroken[0]), initial_epoch=3)
 
 
+class Crash(keras.callbacks.Callback):
+    def on_train_batch_end(self, batch, logs=None):
+        if self.epoch == 3:
+            raise KeyboardInterrupt
+
+    def on_epoch_begin(self, epoch, logs=None):
+        self.epoch = epoch
+
+
+@pytest.mark.filterwarnings("error:The saved plan differs")
+@pytest.mark.parametrize("same_model", [True, False])
+@pytest.mark.parametrize("same_callback", [True, False])
+def test_lr_is_still_the_optimizers_own_rate_after_a_backup(same_model, same_callback, tmp_path):
+    def run(model, *callbacks):
+        backup = keras.callbacks.BackupAndRestore(str(tmp_path))
+        return fit(model, LOSSES, backup, *callbacks, epochs=8)
+
+    plan = "linear(lr, 0, total)"
+    model, callback = probe(), Scheduler(plan)
+    with pytest.raises(KeyboardInterrupt):
+        run(model, callback, Crash())
+    moves = run(model if same_model else probe(), callback if same_callback else Scheduler(plan))
+    assert moves == pytest.approx([7 * (1 - step / 24) for step in range(9, 24)], rel=1e-4)
+
+
+@pytest.mark.parametrize("same_callback", [True, False])
+def test_lr_is_still_the_optimizers_own_rate_after_a_failed_first_batch(same_callback):
+    class Fail(keras.callbacks.Callback):
+        def on_train_batch_begin(self, batch, logs=None):
+            raise KeyboardInterrupt
+
+    plan = "linear(0, lr, 7)"
+    model, callback = probe(), Scheduler(plan)
+    with pytest.raises(KeyboardInterrupt):
+        fit(model, LOSSES, callback, Fail())
+    assert fit(model, LOSSES, callback if same_callback else Scheduler(plan)) == [0, 1, 2]
+
+
 def test_state_survives_backup_and_restore(unbroken, tmp_path):
-    class Crash(keras.callbacks.Callback):
-        def on_train_batch_end(self, batch, logs=None):
-            if self.epoch == 3:
-                raise KeyboardInterrupt
-
-        def on_epoch_begin(self, epoch, logs=None):
-            self.epoch = epoch
-
     def backup():
         return keras.callbacks.BackupAndRestore(str(tmp_path))
 

@@ -122,11 +122,8 @@ class Driver:
         saved = saved or (None if was_placed else left)
         carried = self.state_dict() if was_driven and done != 0 else None
         if read_rate is not None:
-            earlier = stored.upgraded(saved)["lr"] if saved else self._lr
-            is_new = mark is None or not (saved or mark)  # Then no plan has written to it.
-            run = run.with_lr(
-                lambda: self._own_rate(read_rate(), [None, None] if is_new else earlier)
-            )
+            earlier = self._rates_written(saved, left, mark)
+            run = run.with_lr(lambda: self._own_rate(read_rate(), earlier))
         self._end = run.known_total
         self._fit_to(run)
         if self.keeps_snapshots:
@@ -354,11 +351,21 @@ class Driver:
         self.watches_loss = LOSS in controller.metrics
         self.other_metrics = [name for name in controller.metrics if name != LOSS]
 
-    def _own_rate(self, current: float, earlier: Sequence[Any]) -> float:
+    def _rates_written(self, saved: Any, left: Any, mark: int | None) -> list[Sequence[Any]]:
+        """The `_lr` of each run that may have been the last to write to the host's variable."""
+        if mark is None or not (saved or mark):  # No update yet, but a run may have failed in one.
+            return [left["lr"]] if left and left["mark"] == 0 else []
+        # A checkpoint may be older than the variable, which an interrupted run went on writing.
+        return [*(stored.upgraded(state)["lr"] for state in (saved, left) if state), self._lr]
+
+    def _own_rate(self, current: float, earlier: Iterable[Sequence[Any]]) -> float:
         """A variable that still holds what a plan wrote to it stands for the rate that it had."""
-        own, written = earlier
-        is_ours = own is not None and math.isclose(current, written or 0, rel_tol=1e-6)
-        self._lr[0] = rate = float(own) if is_ours else float(f"{current:.7g}")  # It was float32.
+        ours = (
+            float(own)
+            for own, written in earlier
+            if own is not None and math.isclose(current, written or 0, rel_tol=1e-6)
+        )
+        self._lr[0] = rate = next(ours, float(f"{current:.7g}"))  # It was float32.
         return rate
 
     def _of_this_run(self, saved: Mapping[str, Any] | None, mark: int | None) -> Any:
