@@ -79,7 +79,8 @@ class Scheduler(Hosted, _Callback):
         varying = _first_of(trainer, "GradientAccumulationScheduler")
         each = varying.get_accumulate_grad_batches if varying else trainer.accumulate_grad_batches
         self._epochs = Epochs(trainer.num_training_batches, each)
-        self._epochs.start(trainer.current_epoch, done, (self._loaded or {}).get("place"))
+        place, resumes = (self._loaded or {}).get("place"), trainer.ckpt_path is not None
+        self._epochs.start(trainer.current_epoch, done, place, resumes=resumes)
         groups = self._groups_of(trainer.optimizers, _run_of(trainer, self._epochs))
         groups.shares.set_initial_rates(() if groups.were_driven else self._own_rates)
         groups.shares.derives_new_groups = _first_of(trainer, "BaseFinetuning") is not None

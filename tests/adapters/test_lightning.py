@@ -1,5 +1,6 @@
 import csv
 import math
+from contextlib import nullcontext
 
 import lightning.pytorch as pl
 import pytest
@@ -344,3 +345,21 @@ def test_total_is_right_after_resumes_with_other_batch_sizes(tmp_path):
         trainer.fit(Probe(), loader_of(8, batch_size=batch_size), ckpt_path=resume)
         trainer.save_checkpoint(resume := tmp_path / "saved.ckpt")
         assert (1 / callback.controller.rate, trainer.global_step) == (approx(total), total)
+
+
+@pytest.mark.parametrize("done", [4, 6])
+def test_total_counts_the_epoch_that_a_second_fit_repeats_after_an_interrupt(done, tmp_path):
+    class Interrupt(pl.Callback):
+        trainer = None
+
+        def on_train_batch_start(self, trainer, *_):
+            if trainer.global_step == done and self.trainer is None:
+                self.trainer = trainer
+                raise KeyboardInterrupt
+
+    model, interrupt = Probe(), Interrupt()
+    with pytest.raises(SystemExit):
+        fit("total - step", [1] * 4, tmp_path, model=model, others=[interrupt], max_epochs=3)
+    with pytest.warns(UserWarning, match="saved plan differs") if done % 4 else nullcontext():
+        interrupt.trainer.fit(model, torch.utils.data.DataLoader(torch.ones(4)))
+    assert model.rates[done:] == [8, 7, 6, 5, 4, 3, 2, 1]

@@ -27,8 +27,11 @@ class Epochs:
     def place(self) -> list[Any]:
         return [self.epoch, self.batches_done, self._surplus, *self._shape]
 
-    def start(self, epoch: int, done: int, place: list[Any] | None) -> None:
+    def start(self, epoch: int, done: int, place: list[Any] | None, *, resumes: bool) -> None:
+        """Unless it `resumes` from a checkpoint, a trainer that goes on begins its epoch anew."""
         self.epoch, self.batches_done = place[:2] if place else (epoch, 0)
+        if done and self.has_length and not resumes:
+            self._surplus = done - self._updates_before(epoch)
         if not (place and done):
             return
         self._surplus = place[2]
