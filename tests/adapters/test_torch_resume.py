@@ -193,3 +193,18 @@ def test_a_distributed_checkpoint_from_before_paceline_loads(tmp_path, flatten):
     set_optimizer_state_dict(*new, state, options=options)
     scheduler.step()
     assert new[1].param_groups[0]["lr"] == 0.05
+
+
+def test_a_checkpoint_from_one_of_torchs_schedulers_is_joined_as_the_error_says():
+    old = sgd(0.1)
+    theirs = torch.optim.lr_scheduler.CosineAnnealingLR(old, 10)
+    for _ in range(4):
+        old.step()
+        theirs.step()
+    optimizer = sgd(0.1)
+    optimizer.load_state_dict(old.state_dict())
+    scheduler = Scheduler(optimizer, "cosine(lr, 0, total)", total=10)
+    with pytest.raises(ValueError, match=r"torch's own schedulers.*scheduler\.last_epoch"):
+        scheduler.load_state_dict(theirs.state_dict())
+    scheduler.last_epoch = theirs.last_epoch
+    assert train(optimizer, scheduler, [1.0]) == pytest.approx(theirs.get_last_lr())

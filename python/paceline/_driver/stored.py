@@ -15,6 +15,11 @@ VERSION = 2
 
 def upgraded(state: Any) -> Mapping[str, Any]:
     """Any adapter's state, as the newest version has it."""
+    if isinstance(state, Mapping) and "last_epoch" in state and "version" not in state:
+        raise ValueError(
+            "this is the state of one of torch's own schedulers. To join its run, leave it out, "
+            "and set scheduler.last_epoch to the number of updates done"
+        )
     version = field(state, "version", int)
     if not 1 <= version <= VERSION:
         origin = "from a newer paceline" if version > VERSION else "which is unknown"
