@@ -52,6 +52,7 @@ def test_state_survives_a_save_and_reload(unbroken, tmp_path):
 class Crash(keras.callbacks.Callback):
     def on_train_batch_end(self, batch, logs=None):
         if self.epoch == 3:
+            weight_of(self.model)  # Or the oldest Keras on JAX leaves the model with no weights.
             raise KeyboardInterrupt
 
     def on_epoch_begin(self, epoch, logs=None):
