@@ -15,9 +15,9 @@ def test_unicode_reads_as_it_was_written(encoding, text):
 @given(st.lists(st.sampled_from(PIECES)).map("".join))
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be"])
 def test_western_text_needs_no_mark(encoding, text):
-    content = text.encode(encoding)
+    content = f"{text}\n".encode(encoding)
     assume("鵵".encode() not in content)
-    assert text_of(content) == text
+    assert text_of(content) == f"{text}\n"
 
 
 @pytest.mark.parametrize(("encoding", "lost"), [("utf-16", 1), ("utf-32", 1), ("utf-32", 3)])
@@ -26,8 +26,28 @@ def test_wide_text_that_was_cut_inside_a_character_keeps_its_names(encoding, los
     assert text_of(text.encode(encoding)[:-lost]) == text
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("lost", [1, 2, 3])
+def test_utf_8_that_was_cut_inside_a_character_keeps_its_names(encoding, lost):
+    text = "step 10: 损失 2.5 █"
+    assert text_of(f"{text}🚀".encode(encoding)[:-lost]) == f"{text}\ufffd"
+
+
+def test_a_long_log_that_was_cut_and_then_appended_to_keeps_its_names():
+    text = "step 10: 损失 2.5\n" * 4000
+    content = f"{text}█".encode()[:-1] + text.encode()
+    assert text_of(content) == f"{text}\ufffd{text}"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
+@pytest.mark.parametrize("shift", range(4))
+def test_a_character_may_lie_across_the_end_of_the_sample(encoding, shift):
+    text = " " * shift + "🚀" * 20_000
+    assert text_of(text.encode(encoding)) == text
+
+
 def test_western_text_that_is_also_valid_utf_8_reads_as_that():
-    assert text_of("éµµ".encode("cp1252")) == "鵵"
+    assert text_of("éµµ\n".encode("cp1252")) == "鵵\n"
 
 
 @given(st.binary(max_size=8))

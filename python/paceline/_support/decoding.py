@@ -2,20 +2,22 @@
 
 # What editors, spreadsheets and shells save. Latin-1 takes any bytes, so there is always a match.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
+_SAMPLE_BYTES = 65_536
+_PARTS_OF_A_CHARACTER = bytes(range(0x80, 0xF5))  # In UTF-8.
 
 
 def text_of(content: bytes) -> str:
     """The text of a file, without byte order marks or zero bytes.
 
-    A crash can leave zeros or half of a wide character, and each resume can add a mark. Without
-    its zeros, UTF-16 that has no mark is Latin-1.
+    A crash can leave zeros or half of a character, and each resume can add a mark. So the file's
+    start alone names its encoding. Without its zeros, UTF-16 that has no mark is Latin-1.
     """
     from charset_normalizer import from_bytes
 
     # Its scores are made for prose, and would reject a progress bar or a table of numbers. These
-    # settings turn them off, so that it takes the first encoding in which all of the file is valid.
+    # settings turn them off, so that it takes the first encoding in which the sample is valid.
     matches = from_bytes(
-        content + bytes(-len(content) % 4),
+        _padded(content[:_SAMPLE_BYTES].rstrip(_PARTS_OF_A_CHARACTER)),
         cp_isolation=_ENCODINGS,
         preemptive_behaviour=False,
         steps=1,
@@ -23,4 +25,10 @@ def text_of(content: bytes) -> str:
         threshold=1e9,
         language_threshold=1e9,
     )
-    return str(matches[0]).replace("\0", "").replace("\ufeff", "")
+    text = _padded(content).decode(matches[0].encoding, "replace")
+    return text.replace("\0", "").replace("\ufeff", "")
+
+
+def _padded(content: bytes) -> bytes:
+    """To a whole number of the widest characters."""
+    return content + bytes(-len(content) % 4)
