@@ -1,7 +1,7 @@
 """Turning a user's file into text."""
 
 # What editors, spreadsheets and shells save. Latin-1 takes any bytes, so there is always a match.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
+_UNIT_BYTES = {"utf_8": 1, "utf_16": 2, "utf_32": 4, "cp1252": 1, "latin_1": 1}
 _SAMPLE_BYTES = 65_536
 _PARTS_OF_A_CHARACTER = bytes(range(0x80, 0xF5))  # In UTF-8.
 
@@ -17,18 +17,19 @@ def text_of(content: bytes) -> str:
     # Its scores are made for prose, and would reject a progress bar or a table of numbers. These
     # settings turn them off, so that it takes the first encoding in which the sample is valid.
     matches = from_bytes(
-        _padded(content[:_SAMPLE_BYTES].rstrip(_PARTS_OF_A_CHARACTER)),
-        cp_isolation=_ENCODINGS,
+        _padded(content[:_SAMPLE_BYTES].rstrip(_PARTS_OF_A_CHARACTER), 4),
+        cp_isolation=list(_UNIT_BYTES),
         preemptive_behaviour=False,
         steps=1,
         chunk_size=1,
         threshold=1e9,
         language_threshold=1e9,
     )
-    text = _padded(content).decode(matches[0].encoding, "replace")
+    encoding = matches[0].encoding
+    text = _padded(content, _UNIT_BYTES[encoding]).decode(encoding, "replace")
     return text.replace("\0", "").replace("\ufeff", "")
 
 
-def _padded(content: bytes) -> bytes:
-    """To a whole number of the widest characters."""
-    return content + bytes(-len(content) % 4)
+def _padded(content: bytes, unit: int) -> bytes:
+    """To a whole number of units. Only content that needs padding is copied."""
+    return content + bytes(-len(content) % unit)
