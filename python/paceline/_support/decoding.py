@@ -27,7 +27,9 @@ def text_of(content: bytes) -> str:
     )
     encoding = matches[0].encoding
     text = _padded(content, _UNIT_BYTES[encoding]).decode(encoding, "replace")
-    return text.replace("\0", "").replace("\ufeff", "")
+    if "\0" in text:  # Much faster than a replace that finds nothing.
+        text = text.replace("\0", "")
+    return text.replace("\ufeff", "")
 
 
 def _padded(content: bytes, unit: int) -> bytes:
