@@ -18,6 +18,8 @@ def test_western_text_needs_no_mark(encoding, text):
     content = f"{text}\n".encode(encoding)
     assume("鵵".encode() not in content)
     assert text_of(content) == f"{text}\n"
+    if text[-1:].isascii():  # Any other last byte is taken for part of a cut character.
+        assert text_of(text.encode(encoding)) == text
 
 
 @pytest.mark.parametrize(("encoding", "lost"), [("utf-16", 1), ("utf-32", 1), ("utf-32", 3)])
@@ -47,6 +49,7 @@ def test_a_character_may_lie_across_the_end_of_the_sample(encoding, shift):
 
 
 def test_western_text_that_is_also_valid_utf_8_reads_as_that():
+    assert text_of("éµµ".encode("cp1252")) == "鵵"
     assert text_of("éµµ\n".encode("cp1252")) == "鵵\n"
 
 
