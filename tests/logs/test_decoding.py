@@ -6,7 +6,7 @@ from paceline._support.decoding import text_of
 PIECES = [*'01,.\n\r\t :=#|"\x1b\x08', "loss", "é", "µ"]
 
 
-@given(st.lists(st.sampled_from([*PIECES, "█", "损失", "€"])).map("".join))
+@given(st.lists(st.sampled_from([*PIECES, "█", "损失", "€", "上"])).map("".join))
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_unicode_reads_as_it_was_written(encoding, text):
     assert text_of(text.encode(encoding)) == text
@@ -35,10 +35,24 @@ def test_utf_8_that_was_cut_inside_a_character_keeps_its_names(encoding, lost):
     assert text_of(f"{text}🚀".encode(encoding)[:-lost]) == f"{text}\ufffd"
 
 
-def test_a_long_log_that_was_cut_and_then_appended_to_keeps_its_names():
-    text = "step 10: 损失 2.5\n" * 4000
-    content = f"{text}█".encode()[:-1] + text.encode()
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("lines", [2, 4000])
+def test_a_log_that_was_cut_and_then_appended_to_keeps_its_names(encoding, ending, lines):
+    text = f"step 10: 损失 2.5{ending}" * lines
+    content = f"{text}█".encode(encoding)[:-1] + text.encode()
     assert text_of(content) == f"{text}\ufffd{text}"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_an_emoji_may_hold_the_byte_of_a_line_ending(encoding):
+    text = "😊 🌍 started\nstep 10: 损失 2.5\n"
+    assert text_of(f"\ufeff{text}".encode(encoding)) == text
+
+
+def test_a_marked_table_keeps_its_names_when_windows_appends_to_it():
+    content = "step,précision,note\n".encode("utf-8-sig") + "10,0.5,repris à 10\n".encode("cp1252")
+    assert text_of(content) == "step,précision,note\n10,0.5,repris \ufffd 10\n"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])

@@ -1,8 +1,13 @@
 """Turning a user's file into text."""
 
+import re
+
 # What editors, spreadsheets and shells save. Latin-1 takes any bytes, so there is always a match.
 _UNIT_BYTES = {"utf_8": 1, "utf_16": 2, "utf_32": 4, "cp1252": 1, "latin_1": 1}
 _SAMPLE_BYTES = 65_536
+# Up to the end of the first line that is not ASCII. In UTF-16, half of an emoji can be a newline's
+# byte, and is then followed by one that is not ASCII.
+_START = re.compile(rb"[\0-\x7f]*.*?(?:[\n\r][\0-\x7f]|\Z)", re.DOTALL)
 _PARTS_OF_A_CHARACTER = bytes(range(0x80, 0xF5))  # In UTF-8.
 
 
@@ -14,10 +19,11 @@ def text_of(content: bytes) -> str:
     """
     from charset_normalizer import from_bytes
 
+    start = next(_START.finditer(content, 0, _SAMPLE_BYTES))[0].rstrip(_PARTS_OF_A_CHARACTER)
     # Its scores are made for prose, and would reject a progress bar or a table of numbers. These
     # settings turn them off, so that it takes the first encoding in which the sample is valid.
     matches = from_bytes(
-        _padded(content[:_SAMPLE_BYTES].rstrip(_PARTS_OF_A_CHARACTER), 4),
+        _padded(start, 4),
         cp_isolation=list(_UNIT_BYTES),
         preemptive_behaviour=False,
         steps=1,
