@@ -1,6 +1,7 @@
 import contextlib
 import math
 import re
+import threading
 import warnings
 
 import numpy as np
@@ -144,6 +145,38 @@ def test_floats_are_read_exactly(log):
     )
     found = log("loss\n" + "".join(f"{value!r}\n" for value in values.tolist()))
     assert found.series("loss")[1].tolist() == values.tolist()
+
+
+@pytest.mark.parametrize("missing", ["", "NA", "n/a", "#N/A", "null", "None", "-", '"NA"', " NA"])
+def test_missing_cells_are_passed_over_in_every_block(log, monkeypatch, missing):
+    monkeypatch.setattr("paceline.logs._readers.table.BLOCK", 64)
+    rows = (f"{i},{'nan' if i == 90 else i},{missing if i % 50 else i}\r\n" for i in range(200))
+    found = log("step,loss,val_loss\r\n" + "".join(rows))
+    assert lists(found.series("val_loss")) == [[0, 50, 100, 150]] * 2
+    assert np.flatnonzero(np.isnan(found.series("loss")[1])).tolist() == [90]
+
+
+LONG = "step,loss\n" + "".join(f"{i},{i}.5\n" for i in range(100_000))
+
+
+@pytest.mark.parametrize("earlier", [0, 1])
+def test_a_long_table_reads_at_exit_when_no_thread_can_start(tmp_path, earlier):
+    (tmp_path / "log").write_text(LONG)
+    total = "print(p.read(sys.argv[1]).series('loss')[1].sum())"
+    code = f"import atexit, sys, paceline.logs as p; atexit.register(lambda: {total})"
+    code += f"; {total}" * earlier
+    assert run_python("-c", code, tmp_path / "log") == "5000000000.0\n" * (1 + earlier)
+
+
+def test_an_interrupt_leaves_no_thread_behind(log):
+    def interrupt(done):
+        if done > len(LONG) / 2:
+            raise KeyboardInterrupt
+
+    before = threading.enumerate()
+    with pytest.raises(KeyboardInterrupt) as kept:
+        log(LONG, progress=interrupt)
+    assert kept.traceback and threading.enumerate() == before
 
 
 def test_reading_a_table_does_not_import_pandas(tmp_path):

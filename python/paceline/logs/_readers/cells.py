@@ -25,6 +25,7 @@ _PADDING = " \t"
 _PLAIN = r"^[-+]?((\d+[{0}]?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
 _NUMBER_LIKE = r"^[-+]?\pN[\pN.,' ]*(e[-+]?\d+)?$|^(tensor|np\.float\d+)\("
 _MISSING = f"^({'|'.join(sorted(MISSING))})$"
+_NULLS = sorted({case(text) for text in MISSING for case in (str.lower, str.upper, str.title)})
 
 
 class Cells:
@@ -90,8 +91,13 @@ class Block(NamedTuple):
     misfits: list[Row]  # The rows of any other width.
 
 
-def numbers_in(text: str, delimiter: str, width: int) -> list[tuple[Mask, Floats]] | None:
-    """For each column, which cells are filled and their values. None unless all are plain numbers.
+class Numbers(NamedTuple):
+    height: int
+    columns: list[tuple[Mask | slice, Floats]]  # Which cells are filled, and their values.
+
+
+def numbers_in(text: str, delimiter: str, width: int) -> Numbers | None:
+    """None unless every cell is a plain number or missing.
 
     This is about twice as fast as `split`, which first makes a string of each cell.
     """
@@ -99,9 +105,11 @@ def numbers_in(text: str, delimiter: str, width: int) -> list[tuple[Mask, Floats
         table = _table(text, delimiter, width, pa.float64())
     except pa.ArrowInvalid:
         return None
-    columns = [_joined(column.chunks) for column in table]
-    masks = [_mask(each.is_valid()) for each in columns]
-    return [(m, _viewed(each, np.float64)[m]) for m, each in zip(masks, columns, strict=True)]
+    found = Numbers(table.num_rows, [])
+    for cells in (_joined(column.chunks) for column in table):
+        filled = _mask(cells.is_valid()) if cells.null_count else slice(None)
+        found.columns.append((filled, _viewed(cells, np.float64)[filled]))
+    return found
 
 
 def split(text: str, first_line: int, delimiter: str, width: int, *, decimal_commas: bool) -> Block:
@@ -144,6 +152,7 @@ def _table(
     if delimiter == SPACES:
         text = re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]{2,}|\t", " ", text))
     content, names = text.encode(), [str(i) for i in range(width)]
+    # With threads of its own, Arrow can hang or abort at exit once a cell has failed to convert.
     return csv.read_csv(
         pa.BufferReader(content),
         csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
@@ -154,7 +163,7 @@ def _table(
             invalid_row_handler=on_misfit,
         ),
         csv.ConvertOptions(
-            column_types=dict.fromkeys(names, kind), null_values=[""], check_utf8=False
+            column_types=dict.fromkeys(names, kind), null_values=_NULLS, check_utf8=False
         ),
         memory_pool=pa.system_memory_pool(),  # Arrow's own keeps what it frees from NumPy.
     )

@@ -55,6 +55,11 @@ class Column:
             self._blocks = [(rows[order], values[order])]
         return self._blocks[0]
 
+    def taken(self) -> tuple[Rows, Floats]:
+        """Its `arrays`, which it then no longer holds in memory."""
+        self.arrays()
+        return self._blocks.pop()
+
     def add_words(self, name: str, line: int, text: str, count: int = 1) -> None:
         self.words += count
         self.refuse(f"line {line} has {inert(text)!r} under {inert(name)!r}, which is not a number")

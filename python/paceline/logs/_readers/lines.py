@@ -16,8 +16,10 @@ _TERMINAL_CODES = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|\x08+")
 
 def tidied(text: str) -> str:
     """With a newline for every line ending and every redraw, and with plain spaces and minuses."""
-    if "\r" in text:
+    if "\r" in text and re.search(r"\r(?!\n)", text):
         text = text.replace("\r\n", "\n").replace("\r", "\n")
+    elif "\r" in text:  # Python's csv module ends rows so, and this takes a third less time.
+        text = text.replace("\r", "")
     start = 0
     while len(text) - start > MAX_LINE:
         if (newline := text.rfind("\n", start, start + MAX_LINE + 1)) < 0:

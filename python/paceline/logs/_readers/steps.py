@@ -18,6 +18,7 @@ class _Counter(NamedTuple):
 
 
 def to_log(found: Columns) -> Log:
+    """This empties the columns."""
     columns = found.numeric()
     names = counters_among(name for name in columns if columns[name].steps is None)
     if names and columns[names[0]].trouble:
@@ -97,12 +98,12 @@ def _placed(
     name: str, column: Column, counters: list[_Counter]
 ) -> tuple[Rows, Steps, Floats, Unit]:
     """By the best counter that shares the column's rows."""
-    rows, values = column.arrays()
+    rows, values = column.taken()
     if column.steps is not None:
         return rows, column.steps, values, column.unit
     for counter in counters:
         if np.array_equal(counter.rows, rows):
-            return rows, counter.steps, values, counter.unit
+            return counter.rows, counter.steps, values, counter.unit
         nearest = np.minimum(np.searchsorted(counter.rows, rows), len(counter.rows) - 1)
         shared = counter.rows[nearest] == rows
         if 2 * np.count_nonzero(shared) >= len(rows):

@@ -1,11 +1,14 @@
 """CSV, TSV and a bare column of numbers, with what a run leaves in them: resumes and torn rows."""
 
 import re
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from contextlib import ExitStack, suppress
 
 import numpy as np
 
 from paceline._support.text import inert
-from paceline.logs._readers.cells import Block, Cells, Mask, Row, numbers_in, split
+from paceline.logs._readers.cells import Block, Cells, Mask, Numbers, Row, numbers_in, split
 from paceline.logs._readers.columns import Columns, Rows
 from paceline.logs._readers.layout import (
     Layout,
@@ -29,6 +32,7 @@ from paceline.logs._readers.numbers import is_missing, looks_numeric, marks_show
 
 _SAMPLE_LINES = 1000
 _MAX_TITLE_LINES = 50
+_THREADS = 2  # Each holds a few blocks' worth of memory.
 _MAX_CELL = 131_072
 _MAX_RESERVED = 2**28  # Arrow reserves the length of a whole block for each column of strings.
 
@@ -48,11 +52,39 @@ def read_table(text: str, progress: Progress) -> Columns:
         size = min(2 * size, BLOCK)
         start, line = start + len(rows), last_line + 1
         progress(start)
+        if reader.is_regular:
+            for end, numbers in _plain_blocks(text, start, stop, size, reader.numbers_in):
+                reader.take_numbers(numbers, line)
+                start, line = end, line + numbers.height
+                progress(start)
     for number, cells in reader.strays:
         warn_torn(number, ",".join(cells))
     if stop < len(text):
         warn_torn(line, text[stop:])
     return reader.columns
+
+
+def _plain_blocks(
+    text: str, start: int, stop: int, size: int, parse: Callable[[str], Numbers | None]
+) -> Iterator[tuple[int, Numbers]]:
+    """Each block's end and numbers, up to the first block that holds anything else.
+
+    They are parsed side by side. How far ahead starts at `size` and doubles, so little is wasted.
+    """
+    # Where no thread can start, as in an atexit handler, there are no such blocks.
+    with suppress(RuntimeError), ExitStack() as stack:
+        pool = futures.ThreadPoolExecutor(_THREADS)
+        stack.callback(pool.shutdown, cancel_futures=True)
+        while start < stop:
+            ends = [start]
+            while ends[-1] < min(start + size, stop):
+                ends.append(min(_block_end(text, ends[-1], min(size, BLOCK)), stop))
+            parsed = pool.map(lambda first, end: parse(text[first:end]), ends, ends[1:])
+            for end, numbers in zip(ends[1:], parsed, strict=True):
+                if numbers is None:
+                    return
+                yield end, numbers
+            start, size = ends[-1], 2 * size
 
 
 def _block_end(text: str, start: int, size: int) -> int:
@@ -89,21 +121,24 @@ class _TableReader:
             self.columns[name]
         # Rows that are not data. Before a repeated header they are its title or a torn row.
         self.strays: list[Row] = []
-        self._is_regular = False  # Whether the next block is likely to hold nothing but numbers.
+        self.is_regular = False  # Whether the next block is likely to hold nothing but numbers.
+
+    def numbers_in(self, rows: str) -> Numbers | None:
+        return numbers_in(rows, self._layout.delimiter, self._width)
+
+    def take_numbers(self, numbers: Numbers, first_line: int) -> None:
+        lines = np.arange(first_line, first_line + numbers.height, dtype=np.intc)
+        for name, (filled, values) in zip(self._names, numbers.columns, strict=True):
+            if name:
+                self.columns[name].extend(lines[filled], values)
 
     def take(self, rows: str, first_line: int) -> tuple[int, bool]:
         """Gives the last line taken, and whether that was before the end of `rows`."""
         delimiter, decimal_commas = self._layout.delimiter, "," in self._layout.marks
-        if self._is_regular and (found := numbers_in(rows, delimiter, self._width)) is not None:
-            lines = np.arange(first_line, first_line + len(found[0][0]), dtype=np.intc)
-            for name, (filled, values) in zip(self._names, found, strict=True):
-                if name:
-                    self.columns[name].extend(lines if filled.all() else lines[filled], values)
-            return int(lines[-1]), False
         taken = rows[: _block_end(rows, 0, _MAX_RESERVED // self._width)]
         block = split(taken, first_line, delimiter, self._width, decimal_commas=decimal_commas)
         header_line = self._take_block(block)
-        self._is_regular = self._width == len(self._names) and not (
+        self.is_regular = self._width == len(self._names) and not (
             decimal_commas or header_line or self.strays or any(c.word.any() for c in block.columns)
         )
         return header_line or block.last_line, header_line is not None or len(taken) < len(rows)
