@@ -55,24 +55,32 @@ print(peak() - before)
 """
 
 
-def test_a_table_beside_pandas(race, note, tmp_path):
-    header, row = FORMATS["CSV"]
+TABLES = {
+    "CSV": FORMATS["CSV"],
+    "CSV with CRLF and NA": ("epoch,loss,val_loss\r\n", "{},{},NA\r\n"),
+    "CSV with a column of dates": ("date,step,loss\n", "2026-01-31 10:15:00,{},{}\n"),
+}
+
+
+@pytest.mark.parametrize("kind", TABLES)
+def test_a_table_beside_pandas(race, note, tmp_path, kind):
+    header, row = TABLES[kind]
     losses = np.random.default_rng(0).random(10**6).tolist()
     tiny, path = tmp_path / "tiny.csv", tmp_path / "log.csv"
-    tiny.write_text(header + row.format(0, 1))
-    path.write_text(header + "".join(map(row.format, range(10**6), losses)))
+    tiny.write_text(header + row.format(0, 1), newline="")
+    path.write_text(header + "".join(map(row.format, range(10**6), losses)), newline="")
     assert read(path).series("loss")[1].tolist() == losses
     assert np.allclose(pandas.read_csv(path)["loss"], losses)
     names = {"read": read, "read_csv": pandas.read_csv, "path": path}
     sides = ("read(path)", 1, 1), ("read_csv(path)", 1, 1)
-    race("Reading 10^6 rows of CSV", "pandas.read_csv", *sides, names, rounds=9, at_most=4)
+    race(f"Reading 10^6 rows of {kind}", "pandas.read_csv", *sides, names, rounds=9, at_most=4)
     if sys.platform == "linux":
         ours, theirs = (
             int(subprocess.check_output([sys.executable, "-c", GROWTH.format(each), tiny, path]))
             for each in ("paceline.logs import read", "pandas import read_csv")
         )
         cells = f"{ours / 1e6:.0f} MB", f"{theirs / 1e6:.0f} MB", ours / theirs
-        note("Peak memory for 10^6 rows of CSV", "pandas.read_csv", *cells, at_most=1)
+        note(f"Peak memory for 10^6 rows of {kind}", "pandas.read_csv", *cells, at_most=1)
 
 
 @pytest.mark.skipif(not GPT2.exists(), reason="the real logs in ../shared/data are absent")

@@ -107,13 +107,18 @@ def test_each_rewind_is_judged_by_itself(log):
         assert lists(found.series("loss")) == [list(range(500))] * 2
 
 
+def use_blocks_of(monkeypatch, size):
+    monkeypatch.setattr("paceline.logs._readers.blocks.BLOCK", size)
+    monkeypatch.setattr("paceline.logs._readers.table._FIRST_SIZE", size)
+
+
 @given(
     st.lists(st.sampled_from("rrrrhnqcbt"), min_size=3, max_size=40),
     st.integers(1, 60),
     st.booleans(),
 )
 def test_a_table_reads_alike_wherever_its_blocks_end(log, monkeypatch, kinds, size, is_noted):
-    monkeypatch.setattr("paceline.logs._readers.table.BLOCK", size)
+    use_blocks_of(monkeypatch, size)
     header, text, steps = ["step", "loss", "note"], "step,loss,note\n0,0.5,\n1,1.5,\n", [0, 1]
     for step, kind in enumerate(kinds, 2):
         if kind == "n":
@@ -134,7 +139,7 @@ def test_a_table_reads_alike_wherever_its_blocks_end(log, monkeypatch, kinds, si
 
 
 def test_a_very_wide_table_is_read_in_pieces(log, monkeypatch):
-    monkeypatch.setattr("paceline.logs._readers.table._MAX_RESERVED", 30)
+    monkeypatch.setattr("paceline.logs._readers.cells._MAX_RESERVED", 30)
     found = log("step,loss,note\n" + "".join(f"{i},{i}.5,a\n" for i in range(20)))
     assert lists(found.series("loss")) == [list(range(20)), [i + 0.5 for i in range(20)]]
 
@@ -149,11 +154,23 @@ def test_floats_are_read_exactly(log):
 
 @pytest.mark.parametrize("missing", ["", "NA", "n/a", "#N/A", "null", "None", "-", '"NA"', " NA"])
 def test_missing_cells_are_passed_over_in_every_block(log, monkeypatch, missing):
-    monkeypatch.setattr("paceline.logs._readers.table.BLOCK", 64)
+    use_blocks_of(monkeypatch, 64)
     rows = (f"{i},{'nan' if i == 90 else i},{missing if i % 50 else i}\r\n" for i in range(200))
     found = log("step,loss,val_loss\r\n" + "".join(rows))
     assert lists(found.series("val_loss")) == [[0, 50, 100, 150]] * 2
     assert np.flatnonzero(np.isnan(found.series("loss")[1])).tolist() == [90]
+
+
+@pytest.mark.parametrize("size", [1, 7, 30, 200])
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [("killed", "line 62 has 1 cells"), ('60,"0.5\n61,1\n', "line 62: a cell has no end")],
+)
+def test_a_bad_row_is_named_by_its_line_in_any_block(log, monkeypatch, size, row, message):
+    use_blocks_of(monkeypatch, size)
+    rows = [f"{i},0.5" for i in range(100)]
+    with pytest.raises(ValueError, match=message):
+        log("\n".join(["step,loss", *rows[:60], row, *rows[62:], ""]))
 
 
 LONG = "step,loss\n" + "".join(f"{i},{i}.5\n" for i in range(100_000))

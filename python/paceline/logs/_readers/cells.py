@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import csv
 
+from paceline.logs._readers.blocks import block_end
 from paceline.logs._readers.columns import Floats, Rows
 from paceline.logs._readers.layout import SPACES, rows_of
 from paceline.logs._readers.numbers import EITHER, MISSING
@@ -21,6 +22,7 @@ from paceline.logs._readers.numbers import EITHER, MISSING
 Mask = NDArray[np.bool_]
 Row = tuple[int, list[str]]
 
+_MAX_RESERVED = 2**28  # Arrow reserves the length of a whole block for each column of strings.
 _PADDING = " \t"
 _PLAIN = r"^[-+]?((\d+[{0}]?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
 _NUMBER_LIKE = r"^[-+]?\pN[\pN.,' ]*(e[-+]?\d+)?$|^(tensor|np\.float\d+)\("
@@ -40,18 +42,18 @@ class Cells:
         # A failure costs far more for each cell than a success, so a few cells are tried first.
         is_likely = not decimal_commas and _parsed(filled.slice(0, 8)) is not None
         values = _parsed(filled) if is_likely else None
-        self.values: Floats = self._sort_out(decimal_commas) if values is None else values
+        is_text = not (is_likely or decimal_commas)
+        self.values: Floats = self._sort_out(decimal_commas, is_text) if values is None else values
 
-    def _sort_out(self, decimal_commas: bool) -> Floats:
-        """Gives the values of the plain cells."""
-        filled, self.plain = (
-            self.plain,
-            self.matching(_PLAIN.format(".," if decimal_commas else "."), self.plain),
-        )
+    def _sort_out(self, decimal_commas: bool, is_text: bool) -> Floats:
+        """Gives the values of the plain cells. In a column of text, one pass settles most cells."""
+        filled, plain = self.plain, _PLAIN.format(".," if decimal_commas else ".")
+        unsure = self.matching(f"{plain}|{_NUMBER_LIKE}|{_MISSING}", filled) if is_text else filled
+        self.plain = self.matching(plain, unsure)
         if decimal_commas:
             self.plain &= ~self.matching(f"^{EITHER.pattern}$", self.plain & (self._lengths <= 8))
-        self.word = filled & ~self.plain
-        self.word &= ~(near := self.matching(f"{_NUMBER_LIKE}|{_MISSING}", self.word))
+        near = self.matching(f"{_NUMBER_LIKE}|{_MISSING}", unsure & ~self.plain)
+        self.word = filled & ~self.plain & ~near
         self.unusual = self.matching(_NUMBER_LIKE, near)
         values = _parsed(pc.replace_substring(_filtered(self._texts, self.plain), ",", "."))
         assert values is not None
@@ -89,6 +91,19 @@ class Block(NamedTuple):
     lines: Rows  # On which each row of the expected width ends.
     columns: list[Cells]
     misfits: list[Row]  # The rows of any other width.
+    is_cut_short: bool  # Whether rows after `last_line` were left out.
+    unclosed: int | None  # The line of a quote that is never closed.
+
+    def starting_at(self, line: int) -> "Block":
+        """With the file's line numbers, where `split` counts from 0."""
+        if self.unclosed is not None:
+            line += self.unclosed
+            raise ValueError(f"line {line}: a cell has no end. Is a quote left open?")
+        return self._replace(
+            last_line=line + self.last_line,
+            lines=line + self.lines,
+            misfits=[(line + own, cells) for own, cells in self.misfits],
+        )
 
 
 class Numbers(NamedTuple):
@@ -112,8 +127,9 @@ def numbers_in(text: str, delimiter: str, width: int) -> Numbers | None:
     return found
 
 
-def split(text: str, first_line: int, delimiter: str, width: int, *, decimal_commas: bool) -> Block:
-    """`text` is whole rows, and ends in a newline."""
+def split(rows: str, delimiter: str, width: int, *, decimal_commas: bool) -> Block:
+    """`rows` are whole, and end in a newline."""
+    text = rows[: block_end(rows, 0, _MAX_RESERVED // width)]
     misfits: dict[int, str] = {}
 
     def set_aside(row: Any) -> str:
@@ -129,9 +145,8 @@ def split(text: str, first_line: int, delimiter: str, width: int, *, decimal_com
         heights[fits] += sum(_viewed(pc.count_substring(each, "\n"), np.int32) for each in columns)
         heights[~fits] += np.array([row.count("\n") for row in misfits.values()], np.intc)
         if heights.sum() > text.count("\n") or not all(map(_is_closed, misfits.values())):
-            line = first_line + int(np.argmax(heights > 1))
-            raise ValueError(f"line {line}: a cell has no end. Is a quote left open?")
-    lines = first_line - 1 + np.cumsum(heights, dtype=np.intc)
+            return Block(0, heights[:0], [], [], False, int(np.argmax(heights > 1)))
+    lines = np.cumsum(heights, dtype=np.intc) - 1
     if any(each in text and each != delimiter for each in _PADDING) or '"' in text:
         columns = [pc.ascii_trim(each, _PADDING + '"') for each in columns]
     return Block(
@@ -143,6 +158,8 @@ def split(text: str, first_line: int, delimiter: str, width: int, *, decimal_com
             for i, row in misfits.items()
             for _, cells in rows_of([row], delimiter)
         ],
+        len(text) < len(rows),
+        None,
     )
 
 

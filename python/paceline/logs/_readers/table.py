@@ -1,13 +1,12 @@
 """CSV, TSV and a bare column of numbers, with what a run leaves in them: resumes and torn rows."""
 
 import re
-from collections.abc import Callable, Iterator
-from concurrent import futures
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
 
 import numpy as np
 
 from paceline._support.text import inert
+from paceline.logs._readers.blocks import MAX_CELL, Blocks
 from paceline.logs._readers.cells import Block, Cells, Mask, Numbers, Row, numbers_in, split
 from paceline.logs._readers.columns import Columns, Rows
 from paceline.logs._readers.layout import (
@@ -20,83 +19,36 @@ from paceline.logs._readers.layout import (
     names_in,
     rows_of,
 )
-from paceline.logs._readers.lines import (
-    BLOCK,
-    Progress,
-    line_end,
-    lines_from,
-    looks_cut,
-    warn_torn,
-)
+from paceline.logs._readers.lines import Progress, lines_from, looks_cut, warn_torn
 from paceline.logs._readers.numbers import is_missing, looks_numeric, marks_shown, to_number
 
 _SAMPLE_LINES = 1000
 _MAX_TITLE_LINES = 50
-_THREADS = 2  # Each holds a few blocks' worth of memory.
-_MAX_CELL = 131_072
-_MAX_RESERVED = 2**28  # Arrow reserves the length of a whole block for each column of strings.
+_FIRST_SIZE = 2**17  # The characters that are parsed first. Each round then doubles them.
 
 
 def read_table(text: str, progress: Progress) -> Columns:
     sample = lines_from(text, 0, _SAMPLE_LINES)
     layout = layout_of(sample)
     reader, line = _TableReader(layout), layout.header_line + 1
-    start, size = sum(map(len, sample[: layout.header_line])), BLOCK // 4 + 1
+    start, size = sum(map(len, sample[: layout.header_line])), _FIRST_SIZE
     stop = _end_of_whole_rows(text, start, layout.delimiter)
-    while start < stop:
-        rows = text[start : min(_block_end(text, start, size), stop)]
-        last_line, is_cut_short = reader.take(rows if rows.endswith("\n") else rows + "\n", line)
-        if is_cut_short:  # The rest is split again. Blocks no longer than this keep that cheap.
-            rows = "".join(lines_from(rows, 0, last_line - line + 1))
-            size = len(rows)
-        size = min(2 * size, BLOCK)
-        start, line = start + len(rows), last_line + 1
-        progress(start)
-        if reader.is_regular:
-            for end, numbers in _plain_blocks(text, start, stop, size, reader.numbers_in):
-                reader.take_numbers(numbers, line)
-                start, line = end, line + numbers.height
+    with Blocks(text, stop) as blocks:
+        while start < stop:
+            for end, parsed in blocks.parsed(start, size, reader.parser()):
+                last_line, is_cut_short = reader.take(parsed, line)
+                if is_cut_short:  # The rest is parsed again, which a small size keeps cheap.
+                    size = sum(map(len, lines_from(text, start, last_line - line + 1)))
+                    start, line = start + size, last_line + 1
+                    break
+                start, line = end, last_line + 1
                 progress(start)
+            size *= 2
     for number, cells in reader.strays:
         warn_torn(number, ",".join(cells))
     if stop < len(text):
         warn_torn(line, text[stop:])
     return reader.columns
-
-
-def _plain_blocks(
-    text: str, start: int, stop: int, size: int, parse: Callable[[str], Numbers | None]
-) -> Iterator[tuple[int, Numbers]]:
-    """Each block's end and numbers, up to the first block that holds anything else.
-
-    They are parsed side by side. How far ahead starts at `size` and doubles, so little is wasted.
-    """
-    # Where no thread can start, as in an atexit handler, there are no such blocks.
-    with suppress(RuntimeError), ExitStack() as stack:
-        pool = futures.ThreadPoolExecutor(_THREADS)
-        stack.callback(pool.shutdown, cancel_futures=True)
-        while start < stop:
-            ends = [start]
-            while ends[-1] < min(start + size, stop):
-                ends.append(min(_block_end(text, ends[-1], min(size, BLOCK)), stop))
-            parsed = pool.map(lambda first, end: parse(text[first:end]), ends, ends[1:])
-            for end, numbers in zip(ends[1:], parsed, strict=True):
-                if numbers is None:
-                    return
-                yield end, numbers
-            start, size = ends[-1], 2 * size
-
-
-def _block_end(text: str, start: int, size: int) -> int:
-    """At the end of a line, and not inside a quoted cell."""
-    end = line_end(text, start + size)
-    if text.find('"', start, end) < 0:
-        return end
-    quotes, limit = text.count('"', start, end), end + _MAX_CELL
-    while quotes % 2 and (quote := text.find('"', end, limit)) >= 0:
-        end = line_end(text, quote)
-        quotes += text.count('"', quote, end)
-    return end
 
 
 def _end_of_whole_rows(text: str, start: int, delimiter: str) -> int:
@@ -105,7 +57,7 @@ def _end_of_whole_rows(text: str, start: int, delimiter: str) -> int:
         return len(text)
     if re.search(f'(^|{re.escape(delimiter)})"[^"]+$', text[last:]) and text.count('"', last) % 2:
         return last
-    lines = text[max(start, last - _MAX_CELL) :].split("\n")[-21:]
+    lines = text[max(start, last - MAX_CELL) :].split("\n")[-21:]
     rows = [cells for line in lines for _, cells in rows_of([line], delimiter)]
     ends = [row[-1].strip() for row in rows[:-1] if len(row) == len(rows[-1]) and has_numbers(row)]
     is_torn = ends and has_numbers(rows[-1]) and looks_cut(rows[-1][-1].strip(), ends)
@@ -121,27 +73,36 @@ class _TableReader:
             self.columns[name]
         # Rows that are not data. Before a repeated header they are its title or a torn row.
         self.strays: list[Row] = []
-        self.is_regular = False  # Whether the next block is likely to hold nothing but numbers.
+        self._is_regular = False  # Whether the next blocks are likely to hold nothing but numbers.
 
-    def numbers_in(self, rows: str) -> Numbers | None:
-        return numbers_in(rows, self._layout.delimiter, self._width)
+    def parser(self) -> Callable[[str], Numbers | Block]:
+        """For the blocks ahead, up to a new header. Any thread may call it."""
+        delimiter, commas = self._layout.delimiter, "," in self._layout.marks
+        width, is_regular = self._width, self._is_regular
 
-    def take_numbers(self, numbers: Numbers, first_line: int) -> None:
-        lines = np.arange(first_line, first_line + numbers.height, dtype=np.intc)
-        for name, (filled, values) in zip(self._names, numbers.columns, strict=True):
-            if name:
-                self.columns[name].extend(lines[filled], values)
+        def parse(rows: str) -> Numbers | Block:
+            numbers = numbers_in(rows, delimiter, width) if is_regular else None
+            return numbers or split(rows, delimiter, width, decimal_commas=commas)
 
-    def take(self, rows: str, first_line: int) -> tuple[int, bool]:
-        """Gives the last line taken, and whether that was before the end of `rows`."""
-        delimiter, decimal_commas = self._layout.delimiter, "," in self._layout.marks
-        taken = rows[: _block_end(rows, 0, _MAX_RESERVED // self._width)]
-        block = split(taken, first_line, delimiter, self._width, decimal_commas=decimal_commas)
+        return parse
+
+    def take(self, parsed: Numbers | Block, first_line: int) -> tuple[int, bool]:
+        """Gives the last line taken, and whether the blocks after it must be parsed again."""
+        if isinstance(parsed, Numbers):
+            lines = np.arange(first_line, first_line + parsed.height, dtype=np.intc)
+            for name, (filled, values) in zip(self._names, parsed.columns, strict=True):
+                if len(values):
+                    self._refuse_strays()
+                if name:
+                    self.columns[name].extend(lines[filled], values)
+            return int(lines[-1]), False
+        block = parsed.starting_at(first_line)
         header_line = self._take_block(block)
-        self.is_regular = self._width == len(self._names) and not (
-            decimal_commas or header_line or self.strays or any(c.word.any() for c in block.columns)
+        has_text = any(2 * cells.word.sum() > len(cells.word) for cells in block.columns)
+        self._is_regular = self._width == len(self._names) and not (
+            header_line or has_text or "," in self._layout.marks
         )
-        return header_line or block.last_line, header_line is not None or len(taken) < len(rows)
+        return header_line or block.last_line, header_line is not None or block.is_cut_short
 
     def _take_block(self, block: Block) -> int | None:
         is_data, others = _sorted_out(block)
