@@ -70,7 +70,7 @@ def test_a_second_counter_is_a_series_and_never_the_loss(log, other):
         ("| epoch {epoch} | {batch}/ 20 batches | loss {loss}", [10, 20, 30, 40], "steps"),
         ("[{epoch}/2][{batch}/20] loss: {loss}", [10, 20, 30, 40], "steps"),
         ("loss: {loss}  [{batch}/20]", [10, 20, 30, 40], "steps"),
-        ("[{epoch}, {batch}] loss: {loss}", [10, 20, 21, 31], "steps"),
+        ("[{epoch}, {batch}] loss: {loss}", [10, 20, 30, 40], "steps"),
         ("Epoch(train) [{n}][5/5]  loss: {loss}", [1, 2, 3, 4], "epochs"),
         ("Epoch {n}\nloss: {loss}", [1, 2, 3, 4], "epochs"),
         ("loss: {loss}\nfinished step {n}", [1, 2, 3, 4], "steps"),
@@ -208,3 +208,10 @@ def test_what_is_printed_after_a_bar_is_a_line_of_its_own(log):
 def test_a_refusal_points_to_the_pattern(log, text):
     with pytest.raises(ValueError, match="give a pattern"):
         log(text).series("loss")
+
+
+def test_chinese_punctuation_separates_names_and_numbers(log):
+    lines = (f"step {i}\uff0c损失\uff1a{4 - i}\uff0c学习率\uff1a0.1\n" for i in range(3))
+    found = log("".join(lines))
+    assert lists(found.series("损失")) == [[0, 1, 2], [4, 3, 2]]
+    assert found.series("学习率")[1].tolist() == [0.1] * 3

@@ -21,6 +21,8 @@ _EPOCH_BEGINS = re.compile(r"Epoch \d+(/\d+)?\s*$")
 def read_console(text: str, progress: Progress) -> Columns:
     reader = _ConsoleReader()
     unfinished = 0 if text.endswith("\n") else text.count("\n") + 1
+    # Chinese text has a wide colon and a wide comma, which never marks decimals or thousands.
+    text = text.replace("\uff1a", ":").replace("\uff0c", ";")
     for number, line in lines_of(text, progress):
         if (drawings := drawings_in(line)) is not None:
             for drawing in drawings:

@@ -37,6 +37,7 @@ def read_events(path: Path, files: list[Path], progress: Progress) -> Columns:
     several = len({file.parent for file in files}) > 1
     runs: defaultdict[str, _Run] = defaultdict(_Run)
     columns, rows, done = Columns(), itertools.count(1), 0
+    columns.is_one_run = False  # Each tag has steps of its own.
     for file in files:
         folder = file.parent.relative_to(path).as_posix() if several else "."
         run = runs["" if folder == "." else f"{folder}/"]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from paceline.logs._log import Unit
+from paceline.logs._names import is_held_out
 from paceline.logs._readers.columns import Floats, Rows
 from paceline.logs._readers.fields import Role
 from paceline.logs._readers.shapes import Shape
@@ -51,6 +52,8 @@ class Timeline:
         if counted_by(kind[0]) is not None:
             return self._own(kind)
         lines = np.sort(np.concatenate([shape.lines for shape in kind]))
+        fields = kind[0].fields
+        is_test = fields.is_held_out or all(is_held_out(name) for name, _ in fields.values)
         for source in self._sources:
             if not len(source.lines):
                 continue
@@ -58,7 +61,7 @@ class Timeline:
                 return source._replace(lines=lines)  # The step is printed after its values.
             steps = latest(source.lines, source.steps, lines, 0)
             changes = np.count_nonzero(np.diff(steps))
-            if kind[0].fields.is_held_out or changes >= 0.7 * (len(lines) - 1):
+            if is_test or changes >= 0.7 * (len(lines) - 1):
                 return Marks(lines, steps, source.unit)
         return None
 

@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from paceline._support.text import inert, listing
 from paceline.logs._log import PATTERN_HINT, Log, Series, Steps, Unit
-from paceline.logs._names import counters_among, epochs_among
+from paceline.logs._names import counters_among, epochs_among, losses_among
 from paceline.logs._readers.columns import Column, Columns, Floats, Rows, warn
+from paceline.logs._readers.resumes import Abandoned, surviving
 
 
 class _Counter(NamedTuple):
@@ -34,16 +34,28 @@ def to_log(found: Columns) -> Log:
     counters = [_counter(columns, name) for name in names]
     series: dict[str, Series] = {}
     rewound: dict[str, int] = {}
+    losses = losses_among({name: len(each) for name, each in columns.items()})
+    leaders = losses[:1] if found.is_one_run else []
+    abandoned, restarts = None, found.restarts
     # Counters come last, and rewind only with the rest: a row for the best checkpoint, as
     # Lightning adds after a test, has an earlier step and is not a resume.
-    for name in sorted(columns, key=names.__contains__):
+    for name in sorted(columns, key=lambda name: (name in names, name not in leaders)):
         column = columns[name]
         rows, steps, values, unit = _placed(name, column, counters)
         if not column.trouble and (name not in names or rewound):
-            kept = _surviving(rows, steps, found.restarts)
+            count = len(rows)
+            if abandoned is not None:
+                live = ~abandoned.covers(rows, steps, unit)
+                rows, steps, values = rows[live], steps[live], values[live]
+            kept = surviving(rows, steps, restarts)
+            if name in leaders and not isinstance(kept, slice):
+                abandoned = Abandoned(rows, steps, unit, kept)
+                restarts = sorted(restarts + abandoned.restarts())
             steps, values = steps[kept], values[kept]
-            if len(values) < len(rows) and name not in counting:
-                rewound[name] = len(rows) - len(values)
+            if len(values) < count and name not in counting:
+                rewound[name] = count - len(values)
+            if count and not len(values):
+                column.refuse(f"{inert(name)!r} has values only where a resume went back over them")
         series[name] = Series(_whole(steps), values, column.spellings, unit, column.trouble)
     if rewound:
         warn(
@@ -76,7 +88,9 @@ def run_on(steps: Floats, epochs: Floats, per_epoch: float | None = None) -> Flo
     firsts, lasts = np.full(len(distinct), np.inf), np.full(len(distinct), -np.inf)
     np.minimum.at(firsts, which, steps)
     np.maximum.at(lasts, which, steps)
-    offsets = np.cumsum(np.append(0, np.maximum(lasts[:-1] - firsts[1:] + 1, 0)))
+    # An epoch is at least as long as its last logged step says.
+    lengths = np.where(firsts[1:] <= lasts[:-1], lasts[:-1] + (firsts.min() == 0), 0)
+    offsets = np.cumsum(np.append(0, lengths))
     return np.asarray(steps + offsets[which])
 
 
@@ -111,20 +125,6 @@ def _placed(
                 warn_stepless(rows[~shared][0], name)
             return rows[shared], counter.steps[nearest[shared]], values[shared], counter.unit
     return rows, np.arange(len(rows), dtype=np.int64), values, "positions"
-
-
-def _surviving(rows: Rows, steps: Steps, restarts: list[int]) -> NDArray[np.bool_] | slice:
-    """Which values a resumed run did not go back over, in the order of their steps."""
-    back, same = steps[1:] < steps[:-1], steps[1:] == steps[:-1]
-    if np.all(back | same) and np.count_nonzero(back) >= 2:  # Sorted with the newest first.
-        return slice(None, None, -1)
-    # A step that is repeated only across a resume was done again.
-    if restarts and same.any() and np.all(np.diff(np.searchsorted(restarts, rows))[same] > 0):
-        back |= same
-    if not back.any():
-        return slice(None)
-    restart_steps = np.append(np.where(back, steps[1:], np.inf), np.inf)
-    return np.asarray(steps < np.minimum.accumulate(restart_steps[::-1])[::-1])
 
 
 def _whole(steps: Steps) -> Steps:
