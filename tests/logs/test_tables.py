@@ -221,6 +221,27 @@ def test_a_torn_last_row_is_dropped_with_a_warning(log, torn):
         assert lists(log(CLEAN + torn).series("loss")) == LOSS
 
 
+def test_closing_rows_that_do_not_fit_get_one_warning(log):
+    with pytest.warns(UserWarning, match="last 3 rows do not fit.* line 6 has 4 cells, not 3"):
+        assert lists(log(CLEAN + "40,1,0.4,5e-05\n" * 3).series("loss")) == LOSS
+
+
+def test_percentages_read_as_they_are_shown(log):
+    assert log("epoch,loss,acc\n1,2,50.5%\n2,1,60 %\n").series("acc")[1].tolist() == [50.5, 60]
+    assert log("epoch;loss;acc\n1;2;50,5%\n2;1;60%\n").series("acc")[1].tolist() == [50.5, 60]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\nstep loss\n---- ----\n   1  3.5\n   2  2.5\n\n",
+        "| step | loss |\n|---:|:---|\n| 1 | 3.5 |\n| 2 | 2.5 |\n",
+    ],
+)
+def test_a_rule_under_the_header_is_passed_over(log, text):
+    assert lists(log(text).series("loss")) == [[1, 2], [3.5, 2.5]]
+
+
 def test_a_row_torn_before_a_resume_is_dropped_with_a_warning(log):
     with pytest.warns(UserWarning, match="line 3 is torn"):
         found = log(HEADER + ROWS[0] + "10,1.\n" + HEADER + "".join(ROWS[1:]))

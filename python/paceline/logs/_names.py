@@ -16,6 +16,7 @@ _LOSSES = (
     *("loss", "totalloss", "losstotalloss", "losstotal", "lmloss", "trainlmloss"),
     *("totalcost", "cost"),
 )
+PHASE_KEYS = ("mode", "split", "phase", "stage")  # Their text may say that a row is of validation.
 _RATES = ("learningrate", "lr", "trainlr", "trainlearningrate")
 _RATE = re.compile(r"(^|[^a-z])(lr|learning.?rate)($|[^a-z])(?!.*_m(in|ax)$)")
 _HELD_OUT = re.compile(

@@ -25,7 +25,7 @@ Row = tuple[int, list[str]]
 _MAX_RESERVED = 2**28  # Arrow reserves the length of a whole block for each column of strings.
 _PADDING = " \t"
 _PLAIN = r"^[-+]?((\d+[{0}]?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
-_NUMBER_LIKE = r"^[-+]?\pN[\pN.,' ]*(e[-+]?\d+)?$|^(tensor|np\.float\d+)\("
+_NUMBER_LIKE = r"^[-+]?\pN[\pN.,' ]*(e[-+]?\d+)?%?$|^(tensor|np\.float\d+)\("
 _MISSING = f"^({'|'.join(sorted(MISSING))})$"
 _NULLS = sorted({case(text) for text in MISSING for case in (str.lower, str.upper, str.title)})
 
@@ -64,6 +64,11 @@ class Cells:
 
     def texts(self, which: Mask) -> list[str]:
         return list(_filtered(self._texts, which).to_pylist())
+
+    def distinct(self, which: Mask) -> tuple[list[str], NDArray[np.int32]]:
+        """The texts, and each cell's place among them."""
+        encoded = _filtered(self._texts, which).dictionary_encode()
+        return encoded.dictionary.to_pylist(), _viewed(encoded.indices, np.int32)
 
     def matching(self, pattern: str, among: Mask) -> Mask:
         found = among.copy()

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from paceline.logs._names import counters_among, epochs_among, is_held_out
+from paceline.logs._names import PHASE_KEYS, counters_among, epochs_among, is_held_out
 from paceline.logs._readers.columns import Column, Columns, Floats, Rows, numbered
 from paceline.logs._readers.lines import Progress, lines_of, warn_torn
 from paceline.logs._readers.numbers import is_missing, plain_number
@@ -28,7 +28,6 @@ _MEANT_AS_JSON = re.compile(
 )
 _NOTHING_MORE = re.compile(r"[`\s]*\Z")
 _NON_FINITE = {"nan", "inf", "-inf", "infinity", "-infinity"}
-_PHASE_KEYS = ("mode", "split", "phase", "stage")
 _DECODER = json.JSONDecoder(parse_int=float)
 _TOO_DEEP = f"the JSON is nested more than {MAX_NESTING} deep"
 
@@ -136,7 +135,7 @@ class _Records:
     def add(self, row: int, record: dict[str, Any]) -> None:
         if SUMMARY_KEY in record:
             return
-        for key in _PHASE_KEYS:
+        for key in PHASE_KEYS:
             if key in record and isinstance(record[key], str) and is_held_out(record[key]):
                 counters, phase = counters_among(record), record[key]
                 record = {

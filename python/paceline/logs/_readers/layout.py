@@ -45,7 +45,9 @@ def has_numbers(cells: list[str]) -> bool:
 
 
 def is_comment(cells: list[str]) -> bool:
-    return cells[0].startswith("#") and not _is_failed_value(cells[0])
+    """Or a rule, as PowerShell and Markdown draw under a header."""
+    is_rule = re.fullmatch(r"[-=:+ ]{3,}", "".join(cells)) is not None
+    return is_rule or (cells[0].startswith("#") and not _is_failed_value(cells[0]))
 
 
 def _is_failed_value(cell: str) -> bool:

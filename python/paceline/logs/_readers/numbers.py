@@ -54,7 +54,7 @@ def marks_of_table(cells: Sequence[str], delimiter: str) -> set[str]:
 
 def to_number(cell: str, own: set[str], marks: set[str], line: int) -> float | None:
     """None for text. Of the table's decimal `marks`, the cell's column has shown `own`."""
-    cell = cell.strip()
+    cell = cell.strip().removesuffix("%").rstrip()
     if wrapped := _TENSOR.fullmatch(cell):
         return plain_number(wrapped[1])
     if EITHER.fullmatch(cell):

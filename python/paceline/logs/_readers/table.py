@@ -8,7 +8,8 @@ import numpy as np
 from paceline._support.text import inert
 from paceline.logs._readers.blocks import MAX_CELL, Blocks
 from paceline.logs._readers.cells import Block, Cells, Mask, Numbers, Row, numbers_in, split
-from paceline.logs._readers.columns import Columns, Rows
+from paceline.logs._readers.columns import Columns, Rows, warn
+from paceline.logs._readers.labels import Labels
 from paceline.logs._readers.layout import (
     Layout,
     check_names,
@@ -44,8 +45,7 @@ def read_table(text: str, progress: Progress) -> Columns:
                 start, line = end, last_line + 1
                 progress(start)
             size *= 2
-    for number, cells in reader.strays:
-        warn_torn(number, ",".join(cells))
+    reader.finish()
     if stop < len(text):
         warn_torn(line, text[stop:])
     return reader.columns
@@ -68,11 +68,12 @@ class _TableReader:
     def __init__(self, layout: Layout) -> None:
         self._layout, self._names, self._width = layout, layout.names, layout.width
         self._marks: dict[str, set[str]] = {}  # The decimal marks that each column has shown.
+        self._labels: dict[str, Labels] = {}
         self.columns = Columns()
         for name in filter(None, self._names):
             self.columns[name]
         # Rows that are not data. Before a repeated header they are its title or a torn row.
-        self.strays: list[Row] = []
+        self._strays: list[Row] = []
         self._is_regular = False  # Whether the next blocks are likely to hold nothing but numbers.
 
     def parser(self) -> Callable[[str], Numbers | Block]:
@@ -104,6 +105,20 @@ class _TableReader:
         )
         return header_line or block.last_line, header_line is not None or block.is_cut_short
 
+    def finish(self) -> None:
+        rows = [(line, cells) for line, cells in self._strays if has_numbers(cells)]
+        if len(rows) > 1:  # A crash tears only one.
+            line, cells = rows[0]
+            warn(
+                f"the last {len(self._strays)} rows do not fit the header, and are dropped: line "
+                f"{line} has {len(cells)} cells, not {len(self._names)}. Put a header above them"
+            )
+        else:
+            for line, cells in self._strays:
+                warn_torn(line, ",".join(cells))
+        for labels in sorted(self._labels.values(), key=lambda each: each.is_phase):
+            labels.regroup(self.columns)
+
     def _take_block(self, block: Block) -> int | None:
         is_data, others = _sorted_out(block)
         data_lines, header = block.lines[is_data], None
@@ -120,10 +135,10 @@ class _TableReader:
                 self._refuse_strays()
                 uneven.append((line, cells))
             else:
-                self.strays.append((line, cells))
-                if len(self.strays) > _MAX_TITLE_LINES:
+                self._strays.append((line, cells))
+                if len(self._strays) > _MAX_TITLE_LINES:
                     self._refuse_strays()
-        if self.strays and np.any(data_lines > self.strays[0][0]):
+        if self._strays and np.any(data_lines > self._strays[0][0]):
             self._refuse_strays()
         self._store(block, is_data, uneven)
         if header is None:
@@ -138,16 +153,16 @@ class _TableReader:
         return [n if n in self.columns else known.get(n.casefold(), n) for n in names]
 
     def _note_resume(self, line: int, data_lines: Rows) -> None:
-        if self.strays and np.any((data_lines > self.strays[0][0]) & (data_lines < line)):
+        if self._strays and np.any((data_lines > self._strays[0][0]) & (data_lines < line)):
             self._refuse_strays()
-        for number, cells in self.strays:
+        for number, cells in self._strays:
             if looks_numeric(cells[0]):
                 warn_torn(number, ",".join(cells))
-        self.strays = []
+        self._strays = []
         self.columns.restarts.append(line)
 
     def _refuse_strays(self) -> None:
-        for line, cells in self.strays:
+        for line, cells in self._strays:
             problem = f"has {len(cells)} cells, not {len(self._names)}"
             if len(cells) == len(self._names):
                 problem = "holds no number"
@@ -160,7 +175,7 @@ class _TableReader:
                 self._store_column(name, block.lines, cells, is_data, extra)
             elif index >= len(self._names):
                 for i in np.flatnonzero(is_data & (cells.plain | cells.unusual | cells.word))[:1]:
-                    self.strays = [(block.lines[i], [column[i] for column in block.columns])]
+                    self._strays = [(block.lines[i], [column[i] for column in block.columns])]
                     self._refuse_strays()
 
     def _store_column(
@@ -179,6 +194,8 @@ class _TableReader:
         spellings = [cells.longest(plain)]
         if len(words := np.flatnonzero(cells.word & is_data)):
             column.add_words(name, lines[words[0]], cells[words[0]], len(words))
+            if Labels.may_be_in(name):
+                self._labels.setdefault(name, Labels(name)).add(lines, cells, cells.word & is_data)
         if (unusual := cells.unusual & is_data).any():
             extra = sorted(
                 [*extra, *zip(lines[unusual].tolist(), cells.texts(unusual), strict=True)]
