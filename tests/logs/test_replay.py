@@ -121,3 +121,9 @@ def test_a_plan_on_fractional_epochs_says_that_it_rounds_them(tmp_path):
     log = tmp_path / "log.csv"
     log.write_text("epoch,loss\n" + "".join(f"{t / 10},{3 - t / 10}\n" for t in range(20)))
     assert "rounded down" in cli("replay", log, "--plan", "linear(1, 0, 2)").stderr
+
+
+def test_a_validation_loss_that_climbs_is_not_the_death_of_the_run(tmp_path):
+    climbing = np.concatenate([flattening(), np.geomspace(20, 200, 100)])
+    text = said("replay", write_run(tmp_path / "log", val_loss=climbing), "--metric", "val_loss")
+    assert "'val_loss' diverged at step" in text and "died" not in text

@@ -2,6 +2,7 @@ import doctest
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 from logs.commands import cli, facts, falling, flattening, noise, said, write, write_run
 from pytest import approx
@@ -212,3 +213,22 @@ def test_choices_that_are_easily_missed_are_pointed_out(run):
         report(log)
     with pytest.warns(UserWarning, match="Higher is taken to be better for the training loss"):
         report(log, mode="max", rate="lr_head")
+
+
+def test_a_loss_that_pandas_left_empty_is_pointed_out(log):
+    frame = pandas.DataFrame({"step": range(8), "loss": [4, 3, 2.5, 2, 1.8] + [np.nan] * 3})
+    with pytest.warns(UserWarning, match="no value after 4, though 'step' goes on to 7"):
+        assert report(log(frame.to_csv(index=False))).last_step == 4
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_loss_that_is_logged_now_and_then_is_not_unfinished(log):
+    rows = (f"{i},{'' if i % 10 else 100 - i},0.1\n" for i in range(59))
+    assert report(log("step,loss,lr\n" + "".join(rows))).last_step == 50
+
+
+def test_a_rare_series_with_no_steps_is_spread_over_the_run(log):
+    """The training loss has stopped falling by the time of the best evaluation."""
+    tests = {10 * i + 9: 2 + abs(i - 5) for i in range(10)}
+    rows = (f"{max(50 - i, 1)},{tests.get(i, '')}\n" for i in range(100))
+    assert not report(log("loss,val_loss\n" + "".join(rows))).overfitted

@@ -6,6 +6,7 @@ from paceline.logs._analysis.curves import Curve
 from paceline.logs._analysis.plan_replay import Happening, PlanReplay
 from paceline.logs._analysis.progress import has_collapsed
 from paceline.logs._analysis.replay import Replay
+from paceline.logs._names import is_held_out
 
 _MOST_EVENTS = 16
 _CAVEAT = """\
@@ -85,8 +86,11 @@ def _advice(curve: Curve, result: Replay) -> str:
 
 
 def _death(curve: Curve, onset: float, sweep: bool) -> str:
+    # A validation metric that loses its gains may only have overfitted.
+    subject = f"The run{' died: it' * has_collapsed(curve)}"
+    subject = repr(inert(curve.name)) if is_held_out(curve.name) else subject
     return (
-        f"The run {'died: it ' * has_collapsed(curve)}diverged at {place(onset, curve.unit)}, did "
+        f"{subject} diverged at {place(onset, curve.unit)}, did "
         f"not recover, and ends at {curve.values[-1]:.4g}."
         + " No window is suggested, since this is not a plateau." * sweep
         + " See `paceline report`."

@@ -124,7 +124,7 @@ def _validation(found: Report) -> str:
         return "None was found in the log."
     text = f"The best {inert(best.metric)!r} is {best.value:.5g}, at {place(best.step, best.unit)}"
     if best.last == best.value:
-        return f"{text}, and so is the latest." if _was_earlier(found) else f"{text}, the latest."
+        return text + (". The latest equals it." if _was_earlier(found) else ", the latest.")
     text += f". The latest is {best.last:.5g}"
     if found.overfitted:
         return f"{text}, so the run has overfitted since."
@@ -140,7 +140,7 @@ def _schedule(found: Report) -> list[str]:
     """A recipe has a line to itself and is never wrapped, so that it can be copied."""
     label, indent = "Schedule".ljust(_INDENT), " " * _INDENT
     if found._rate is None:
-        return [paragraph("No one series is the rate. If it is logged, give --column.", label)]
+        return [paragraph("No single rate was found. If one is logged, give --column.", label)]
     unit = found._rate.unit
     note = [] if unit == "steps" else [f"{indent}Its steps are {unit}, as in the log."]
     if found.schedule is not None:

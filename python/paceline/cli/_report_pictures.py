@@ -31,7 +31,8 @@ def save(reports: dict[str, Report], path: Path) -> None:
         units = [unit for _, unit in panels]
         for row, ((role, unit), members) in enumerate(panels.items()):
             axes = figure.add_subplot(grid[row], sharex=first_of_unit.get(unit))
-            first_of_unit.setdefault(unit, axes)
+            if unit != "positions":  # Each series counts its own.
+                first_of_unit.setdefault(unit, axes)
             for i, curve in members:
                 colour = "C0" if is_alone else f"C{i % 10}"
                 if role == "rate":
@@ -39,14 +40,14 @@ def save(reports: dict[str, Report], path: Path) -> None:
                 else:
                     label = None if is_alone else plain(labels[i], 45)
                     _figures.draw_curve(axes, curve, colour, label)
-                if curve.unit == founds[i].unit:
+                if role == "loss" or curve.unit == founds[i].unit != "positions":
                     _mark_events(axes, founds[i], None if is_alone else colour)
                 _mark_own(axes, role, curve, founds[i], is_alone)
             if role != "rate":
                 _figures.frame(axes, [curve for _, curve in members])
             names = {curve.name for _, curve in members}
             axes.set_ylabel(_title(role, names))
-            if units[row + 1 : row + 2] == [unit]:
+            if units[row + 1 : row + 2] == [unit] and unit in first_of_unit:
                 axes.tick_params(labelbottom=False)
             else:
                 _figures.name_steps(axes, members[0][1].unit)

@@ -106,12 +106,28 @@ def last_step(log: Log, unit: Unit) -> float:
     return float(np.concatenate(ends).max(initial=0))
 
 
+def warn_if_unfinished(log: Log, curve: Curve) -> None:
+    """If the log's own count goes on for more than twice the curve's longest gap."""
+    counter = log._series.get(log._step_name or "")
+    if counter is None or counter.unit != curve.unit or len(curve.steps) < 2:
+        return
+    end = counter.steps.max(initial=0).item()
+    if end > curve.step(-1) + 2 * np.diff(curve.steps).max():
+        warnings.warn(
+            f"{inert(curve.name)!r} has no value after {curve.step(-1):,}, though "
+            f"{inert(log._step_name)!r} goes on to {end:,}. It may have been NaN, which pandas "
+            "writes as an empty cell",
+            stacklevel=3,
+        )
+
+
 def steps_beside(
     log: Log, other: Curve, main: Curve, epoch: float | None = None
 ) -> NDArray[Any] | None:
     """The other's steps in the unit of the main curve, or None if nothing relates the two."""
-    if other.unit == main.unit:
-        return other.steps
+    if other.unit == main.unit:  # The positions of a much rarer series are not the main one's.
+        is_rare = other.unit == "positions" and 2 * (other.step(-1) + 1) <= main.step(-1) + 1
+        return None if is_rare else other.steps
     if (other.unit, main.unit) != ("epochs", "steps"):
         return None
     if epoch is not None:

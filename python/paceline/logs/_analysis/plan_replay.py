@@ -66,8 +66,8 @@ def _placed(log: Log, name: str, main: Curve, epoch: float | None) -> Curve:
         raise ValueError(f"a rule watches {inert(name)!r}, but {error}") from None
     if (steps := curves.steps_beside(log, curve, main, epoch)) is None:
         warnings.warn(
-            f"{inert(curve.name)!r} counts {curve.unit} and {inert(main.name)!r} counts "
-            f"{main.unit}, so its values are spread evenly over the run"
+            f"{inert(curve.name)!r} counts its own {curve.unit}, not the {main.unit} of "
+            f"{inert(main.name)!r}, so its values are spread evenly over the run"
             + (". Give --epoch to place them" if curve.unit == "epochs" else ""),
             stacklevel=3,
         )

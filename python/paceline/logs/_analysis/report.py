@@ -95,6 +95,7 @@ def report(
             "--column or rate=",
             stacklevel=2,
         )
+    curves.warn_if_unfinished(log, curve)
     rates = curves.rates_along(log, logged_rate, curve)
     episodes = firings.divergences_in(curve, rates)
     lasting = next((episode for episode in episodes if not episode.recovered), None)
