@@ -1,3 +1,6 @@
+import csv
+import json
+
 import pytest
 from support import lists
 
@@ -34,9 +37,11 @@ def test_a_long_table_has_a_series_for_each_tag(log, steps):
     assert found.series(found.rate)[1].tolist() == [0.1] * steps
 
 
-def test_tags_and_phases_combine(log):
+@pytest.mark.parametrize("as_json", [False, True])
+def test_tags_and_phases_combine(log, as_json):
     rows = "0,train,loss,3\n0,val,loss,4\n0,train,acc,0.5\n0,val,acc,0.25\n"
-    found = log("step,split,metric,value\n" + rows)
+    text = "step,split,metric,value\n" + rows
+    found = log("\n".join(map(json.dumps, csv.DictReader(text.splitlines()))) if as_json else text)
     values = {name: found.series(name)[1].item() for name in found.names}
     assert values == {"loss": 3, "val/loss": 4, "acc": 0.5, "val/acc": 0.25}
 
@@ -52,3 +57,8 @@ def test_tags_and_phases_combine(log):
 )
 def test_a_column_of_one_kind_keeps_its_name(log, text):
     assert lists(log(text).series("value")) == [[0, 1], [3, 2]]
+
+
+def test_a_name_that_only_validation_records_have_is_found_without_its_prefix(log):
+    found = log('{"step": 1, "loss": 3}\n{"step": 1, "mode": "val", "loss": 4, "acc": 0.5}\n')
+    assert [found.series(name)[1].item() for name in ("loss", "acc", "val/acc")] == [3, 0.5, 0.5]

@@ -67,3 +67,35 @@ def test_a_series_that_was_wholly_abandoned_says_so(log):
         found = log(table([(step, value, step == 7) for step, value in RUN[:10]]))
     with pytest.raises(ValueError, match="'val_loss' has values only where a resume went back"):
         found.series("val_loss")
+
+
+def test_only_the_last_evaluation_of_a_checkpoint_is_kept(log):
+    runs = (f"step 20: val loss 2.{i}\niter 20: loss 2.5\niter 30: loss 2.2\n" for i in range(4))
+    with pytest.warns(UserWarning, match="rewind"):
+        found = log("iter 10: loss 3.0\n" + "".join(runs))
+    assert lists(found.series("val loss")) == [[20], [2.3]]
+
+
+def test_an_abandoned_evaluation_is_dropped_though_it_counts_epochs(log):
+    rows = "1,10,3,\n1,20,2.8,\n1,,,3.1\n2,30,2,\n2,40,1.9,\n2,,,0.1\n3,50,1.5,\n2,30,2.2,\n"
+    with pytest.warns(UserWarning, match="dropped from loss, val_loss"):
+        assert lists(log("epoch,step,loss,val_loss\n" + rows).series("val_loss")) == [[1], [3.1]]
+
+
+def test_evaluating_an_old_checkpoint_again_is_no_resume(log):
+    with pytest.warns(UserWarning, match="line 5 has 'val_loss' for an earlier step"):
+        found = log("step,loss,val_loss\n10,3,3.1\n20,2,2.6\n30,1,2.8\n20,,2.6\n")
+    assert lists(found.series("val_loss")) == [[10, 20, 30], [3.1, 2.6, 2.8]]
+
+
+def test_one_resume_at_an_epochs_end_does_not_make_the_steps_run_on(log):
+    rows = "0,10,3\n0,20,3\n0,30,3\n1,20,2\n1,30,2\n1,40,2\n2,50,1\n"
+    with pytest.warns(UserWarning, match="rewind"):
+        assert log("epoch,step,loss\n" + rows).series("loss")[0].tolist() == [10, 20, 30, 40, 50]
+
+
+def test_a_resume_that_renames_the_loss_still_rewinds_the_rest(log):
+    first = "step,loss,val_loss\n1,3,3\n2,2,2\n3,1,1\n4,1,1\n5,1,1\n6,1,1\n"
+    with pytest.warns(UserWarning, match="dropped from val_loss"):
+        found = log(first + "step,total,val_loss\n5,2,2\n6,2,2\n7,2,2\n")
+    assert found.series("val_loss")[1].tolist() == [3, 2, 1, 1, 2, 2, 2]

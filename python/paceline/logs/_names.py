@@ -16,7 +16,9 @@ _LOSSES = (
     *("loss", "totalloss", "losstotalloss", "losstotal", "lmloss", "trainlmloss"),
     *("totalcost", "cost"),
 )
-PHASE_KEYS = ("mode", "split", "phase", "stage")  # Their text may say that a row is of validation.
+# Their text says whether a row is of validation, or what its `value` is.
+PHASE_KEYS = ("mode", "split", "phase", "stage", "set")
+NAME_KEYS = ("tag", "key", "metric", "name", "variable")
 _RATES = ("learningrate", "lr", "trainlr", "trainlearningrate")
 _RATE = re.compile(r"(^|[^a-z])(lr|learning.?rate)($|[^a-z])(?!.*_m(in|ax)$)")
 _HELD_OUT = re.compile(

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from paceline.logs._names import PHASE_KEYS, counters_among, epochs_among, is_held_out
+from paceline.logs._names import NAME_KEYS, PHASE_KEYS, counters_among, epochs_among, is_held_out
 from paceline.logs._readers.columns import Column, Columns, Floats, Rows, numbered
+from paceline.logs._readers.labels import Labels
 from paceline.logs._readers.lines import Progress, lines_of, warn_torn
 from paceline.logs._readers.numbers import is_missing, plain_number
 from paceline.logs._readers.steps import to_log
@@ -130,18 +131,22 @@ def _groups(node: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str
 class _Records:
     def __init__(self) -> None:
         self._columns = Columns()
+        self._labels = {key: Labels(key) for key in NAME_KEYS}
         self._shapes: dict[tuple[str, ...], array[int]] = {}  # The rows that have each set of keys.
 
     def add(self, row: int, record: dict[str, Any]) -> None:
         if SUMMARY_KEY in record:
             return
+        for key in NAME_KEYS if "value" in record else ():
+            if isinstance(record.get(key), str):
+                self._labels[key].add(row, record[key])
         for key in PHASE_KEYS:
             if key in record and isinstance(record[key], str) and is_held_out(record[key]):
                 counters, phase = counters_among(record), record[key]
-                record = {
-                    name if name in counters or is_held_out(name) else f"{phase}/{name}": value
-                    for name, value in record.items()
-                }
+                own = [name for name in record if name not in counters and not is_held_out(name)]
+                renamed = {name: f"{phase}/{name}" for name in own}
+                self._columns.renamed |= renamed
+                record = {renamed.get(name, name): value for name, value in record.items()}
                 break
         if (rows := self._shapes.get(keys := tuple(record))) is None:
             rows = self._shapes[keys] = array("i")
@@ -166,6 +171,8 @@ class _Records:
                     column.add_words(prefix + key, row, value)
 
     def finished(self) -> Columns:
+        for labels in self._labels.values():
+            labels.regroup(self._columns)
         for name in counters_among(self._columns.numeric())[:1]:
             if not epochs_among([name]):
                 self._set_apart(name)

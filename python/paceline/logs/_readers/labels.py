@@ -1,12 +1,21 @@
-"""Tables in which a cell of text says what its row's numbers are: a phase, or a metric's name."""
+"""Rows in which some text says what their numbers are: a phase, or a metric's name."""
+
+import re
 
 import numpy as np
+from numpy.typing import NDArray
 
-from paceline.logs._names import PHASE_KEYS, bare, counters_among, is_held_out, rates_among
-from paceline.logs._readers.cells import Cells, Mask
+from paceline.logs._names import (
+    NAME_KEYS,
+    PHASE_KEYS,
+    bare,
+    counters_among,
+    is_held_out,
+    rates_among,
+)
 from paceline.logs._readers.columns import Column, Columns, Rows, numbered
 
-_NAME_KEYS = ("tag", "key", "metric", "name", "variable")
+_VALUE = re.compile(r"(.+/)?value", re.IGNORECASE)  # It may have a phase in front.
 _MAX_LABELS = 1000  # A column with more of them holds free text.
 
 
@@ -20,13 +29,17 @@ class Labels:
 
     @staticmethod
     def may_be_in(name: str) -> bool:
-        return bare(name) in PHASE_KEYS + _NAME_KEYS
+        return bare(name) in PHASE_KEYS + NAME_KEYS
 
-    def add(self, lines: Rows, cells: Cells, which: Mask) -> None:
+    def add(self, row: int, label: str) -> None:
         if len(self._codes) <= _MAX_LABELS:
-            labels, places = cells.distinct(which)
+            self._rows.add(row, self._codes.setdefault(label, len(self._codes)))
+
+    def extend(self, rows: Rows, labels: list[str], places: NDArray[np.int32]) -> None:
+        """Each row has the label at its place."""
+        if len(self._codes) <= _MAX_LABELS:
             codes = [self._codes.setdefault(label, len(self._codes)) for label in labels]
-            self._rows.extend(lines[which], np.array(codes, np.float64)[places])
+            self._rows.extend(rows, np.array(codes, np.float64)[places])
 
     def regroup(self, columns: Columns) -> None:
         """Only a column that mixes several kinds of row is divided, so no other loses its name."""
@@ -38,8 +51,8 @@ class Labels:
             if self.is_phase and name not in shared and not is_held_out(name):
                 names = [f"{each}/{name}" if is_held_out(each) else name for each in self._codes]
                 self._divide(columns, name, names)
-            elif not self.is_phase and bare(name) == "value":
-                self._divide(columns, name, list(self._codes))
+            elif not self.is_phase and (value := _VALUE.fullmatch(name)):
+                self._divide(columns, name, [(value[1] or "") + each for each in self._codes])
 
     def _divide(self, columns: Columns, name: str, names: list[str]) -> None:
         """`names` has a series for each label. Rows with no label stay under `name`."""
@@ -50,7 +63,7 @@ class Labels:
         parts, part_of = np.unique([*names, name], return_inverse=True)
         own = part_of[np.where(labelled[nearest] == rows, codes[nearest], -1).astype(np.intp)]
         used = {str(parts[part]): part for part in np.unique(own)}
-        if len(used) < 2:
+        if len(used) < 2 and self.is_phase:
             return
         columns[name] = Column()
         for each, part in used.items():

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paceline._support.text import inert, listing
+from paceline._support.text import inert
 from paceline.logs._log import PATTERN_HINT, Log, Series, Steps, Unit
 from paceline.logs._names import counters_among, epochs_among, losses_among
 from paceline.logs._readers.columns import Column, Columns, Floats, Rows, warn
-from paceline.logs._readers.resumes import Abandoned, surviving
+from paceline.logs._readers.resumes import Resumes
 
 
 class _Counter(NamedTuple):
@@ -33,36 +33,24 @@ def to_log(found: Columns) -> Log:
         )
     counters = [_counter(columns, name) for name in names]
     series: dict[str, Series] = {}
-    rewound: dict[str, int] = {}
     losses = losses_among({name: len(each) for name, each in columns.items()})
-    leaders = losses[:1] if found.is_one_run else []
-    abandoned, restarts = None, found.restarts
+    loss = losses[0] if losses and found.is_one_run else None
+    resumes = Resumes(found.restarts, loss, counting)
     # Counters come last, and rewind only with the rest: a row for the best checkpoint, as
     # Lightning adds after a test, has an earlier step and is not a resume.
-    for name in sorted(columns, key=lambda name: (name in names, name not in leaders)):
+    for name in sorted(columns, key=lambda name: (name in names, name != loss)):
         column = columns[name]
         rows, steps, values, unit = _placed(name, column, counters)
-        if not column.trouble and (name not in names or rewound):
-            count = len(rows)
-            if abandoned is not None:
-                live = ~abandoned.covers(rows, steps, unit)
-                rows, steps, values = rows[live], steps[live], values[live]
-            kept = surviving(rows, steps, restarts)
-            if name in leaders and not isinstance(kept, slice):
-                abandoned = Abandoned(rows, steps, unit, kept)
-                restarts = sorted(restarts + abandoned.restarts())
+        if len(rows) and not column.trouble and (name not in names or resumes.dropped):
+            kept = resumes.surviving(name, rows, steps, unit)
             steps, values = steps[kept], values[kept]
-            if len(values) < count and name not in counting:
-                rewound[name] = count - len(values)
-            if count and not len(values):
+            if not len(values):
                 column.refuse(f"{inert(name)!r} has values only where a resume went back over them")
         series[name] = Series(_whole(steps), values, column.spellings, unit, column.trouble)
-    if rewound:
-        warn(
-            f"the steps rewind, as after a resume, so the later values win: up to "
-            f"{max(rewound.values())} earlier ones are dropped from {listing(rewound)}"
-        )
-    return Log({name: series[name] for name in columns}, step_name)
+    resumes.warn()
+    log = Log({name: series[name] for name in columns}, step_name)
+    log._renamed = {old: new for old, new in found.renamed.items() if new in series}
+    return log
 
 
 def warn_stepless(line: int, name: str) -> None:
@@ -80,7 +68,7 @@ def run_on(steps: Floats, epochs: Floats, per_epoch: float | None = None) -> Flo
     An epoch has one offset however often it was begun, so a resume still shows as a rewind.
     """
     moves = np.diff(steps)[np.diff(epochs) > 0]
-    if 2 * np.count_nonzero(moves < 0) < max(len(moves), 1) or not np.isfinite(epochs).all():
+    if 2 * np.count_nonzero(moves < 0) <= len(moves) or not np.isfinite(epochs).all():
         return steps
     if per_epoch is not None:
         return steps + (epochs - min(float(epochs.min()), 1)) * per_epoch
@@ -121,7 +109,7 @@ def _placed(
         nearest = np.minimum(np.searchsorted(counter.rows, rows), len(counter.rows) - 1)
         shared = counter.rows[nearest] == rows
         if 2 * np.count_nonzero(shared) >= len(rows):
-            if not shared.all():
+            if not shared.all() and not counters_among([name]):
                 warn_stepless(rows[~shared][0], name)
             return rows[shared], counter.steps[nearest[shared]], values[shared], counter.unit
     return rows, np.arange(len(rows), dtype=np.int64), values, "positions"

@@ -195,7 +195,8 @@ class _TableReader:
         if len(words := np.flatnonzero(cells.word & is_data)):
             column.add_words(name, lines[words[0]], cells[words[0]], len(words))
             if Labels.may_be_in(name):
-                self._labels.setdefault(name, Labels(name)).add(lines, cells, cells.word & is_data)
+                labels, which = self._labels.setdefault(name, Labels(name)), cells.word & is_data
+                labels.extend(lines[which], *cells.distinct(which))
         if (unusual := cells.unusual & is_data).any():
             extra = sorted(
                 [*extra, *zip(lines[unusual].tolist(), cells.texts(unusual), strict=True)]
