@@ -232,3 +232,9 @@ def test_a_long_file_shows_progress_in_a_terminal(tmp_path):
     subprocess.run(command, stderr=terminal, check=True, env={**os.environ, "TERM": "xterm"})
     assert b"Reading" in os.read(screen, 10_000)
     os.close(screen), os.close(terminal)
+
+
+def test_a_mismatch_says_when_the_log_counts_epochs(tmp_path):
+    (tmp_path / "log").write_text("epoch,lr\n0.25,0.1\n0.5,0.2\n")
+    result = cli("check", tmp_path / "log", "constant(0.3)", status=1)
+    assert "The log counts epochs" in result.stdout

@@ -232,3 +232,10 @@ def test_a_rare_series_with_no_steps_is_spread_over_the_run(log):
     tests = {10 * i + 9: 2 + abs(i - 5) for i in range(10)}
     rows = (f"{max(50 - i, 1)},{tests.get(i, '')}\n" for i in range(100))
     assert not report(log("loss,val_loss\n" + "".join(rows))).overfitted
+
+
+def test_a_step_that_is_logged_twice_is_pointed_out_with_its_log(tmp_path):
+    (tmp_path / "a").write_text("epoch,loss\n0,2\n1,1.8\n2,1.6\n2,1.5\n3,1.4\n")
+    (tmp_path / "b").write_text("epoch,loss\n0,2\n0,1.8\n1,1.6\n1,1.5\n")
+    (warning,) = cli("report", tmp_path / "a", tmp_path / "b").stderr.splitlines()
+    assert warning.startswith("Warning: a: 'loss' is logged twice at 2,")

@@ -3,6 +3,7 @@
 from paceline._support.text import inert
 from paceline.cli._wording import strict_json
 from paceline.logs._analysis.check import Verdict
+from paceline.logs._log import Unit
 
 
 def as_json(column: str, count: int, verdict: Verdict) -> str:
@@ -18,7 +19,7 @@ def as_json(column: str, count: int, verdict: Verdict) -> str:
     )
 
 
-def as_text(column: str, count: int, verdict: Verdict) -> str:
+def as_text(column: str, count: int, verdict: Verdict, unit: Unit) -> str:
     offset = f"offset {verdict.offset:+d}" if verdict.offset else "offset 0"
     if (difference := verdict.first_difference) is None:
         step = f"t {'+' if verdict.offset > 0 else '-'} 1" if verdict.offset else "t"
@@ -30,4 +31,6 @@ def as_text(column: str, count: int, verdict: Verdict) -> str:
         f"Mismatch: {inert(column)!r} first differs at step {difference.step}. The log has "
         f"{difference.logged:.8g} and the schedule {difference.expected:.8g}, with {offset}, which "
         "fits for longest."
+        + " The log counts epochs, so the schedule must too."
+        * (unit == "epochs")
     )

@@ -2,6 +2,7 @@
 
 import itertools
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -61,8 +62,8 @@ class _Command(click.Command):
                 raise _BadInput(inert(error, 5000)) from None
 
 
-def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    click.echo(f"Warning: {inert(message, 5000)}", err=True)
+def _show_warning(message: Warning | str, *_: object, about: str = "", **__: object) -> None:
+    click.echo(f"Warning: {about}{inert(message, 5000)}", err=True)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -138,6 +139,8 @@ def report(
     """
     reports = {}
     for label, path in _labelled(log, whole_paths=as_json).items():
+        if len(log) > 1:
+            warnings.showwarning = partial(_show_warning, about=f"{inert(label, 200)}: ")
         logged = _read(path, pattern)
         try:
             reports[label] = logs.report(logged, metric=metric, mode=mode, rate=column)
@@ -277,8 +280,9 @@ def check(
     rates = logged._find(name)
     known = _logged_names(logged, rates.unit, curves.rate_curve(logged, name))
     verdict = _check.check(rates, schedule_from(schedule, Names(total, epoch, lr).otherwise(known)))
-    describe = _check_output.as_json if as_json else _check_output.as_text
-    click.echo(printable(describe(name, len(rates.values), verdict)))
+    facts = name, len(rates.values), verdict
+    text = _check_output.as_json(*facts) if as_json else _check_output.as_text(*facts, rates.unit)
+    click.echo(printable(text))
     if verdict.first_difference is not None:
         raise SystemExit(1)
 

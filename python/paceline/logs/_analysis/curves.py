@@ -121,6 +121,17 @@ def warn_if_unfinished(log: Log, curve: Curve) -> None:
         )
 
 
+def warn_of_repeats(curve: Curve) -> None:
+    """A run that is resumed one line back does not rewind. Many repeats are how it is logged."""
+    repeats = np.flatnonzero(curve.steps[1:] == curve.steps[:-1])
+    if 0 < 4 * len(repeats) < len(curve.steps) and not np.any(curve.steps % 1):
+        warnings.warn(
+            f"{inert(curve.name)!r} is logged twice at {curve.step(int(repeats[0])):,}, and both "
+            "values count. If the run was resumed there, remove the earlier line",
+            stacklevel=3,
+        )
+
+
 def steps_beside(
     log: Log, other: Curve, main: Curve, epoch: float | None = None
 ) -> NDArray[Any] | None:

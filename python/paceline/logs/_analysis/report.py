@@ -96,6 +96,7 @@ def report(
             stacklevel=2,
         )
     curves.warn_if_unfinished(log, curve)
+    curves.warn_of_repeats(curve)
     rates = curves.rates_along(log, logged_rate, curve)
     episodes = firings.divergences_in(curve, rates)
     lasting = next((episode for episode in episodes if not episode.recovered), None)
