@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from hypothesis import given, strategies as st
 from support import lists
 
 # Steps 0 to 7, and then again from step 4. The first run's values are 1, and the second's are 2.
@@ -39,6 +40,21 @@ def test_a_resume_drops_the_abandoned_evaluations(log, written, tested, length, 
     with pytest.warns(UserWarning, match="dropped from loss, val_loss"):
         found = log(written([(step, value, step in tested) for step, value in RUN[:length]]))
     assert lists(found.series("val_loss")) == expected
+
+
+@pytest.mark.filterwarnings("ignore:the steps rewind")
+@pytest.mark.parametrize("written", [table, sparse_table, json_lines, printed])
+@given(st.lists(st.tuples(st.integers(2, 9), st.integers(2, 12)), max_size=4))
+def test_any_history_reads_as_the_run_that_survived(log, written, resumes):
+    """Each resume goes back some steps, and then on by some. Every third step is evaluated."""
+    rows = [(step, step, step % 3 == 0) for step in range(40)]
+    for run, (back, on) in enumerate(resumes, 1):
+        start = rows[-1][0] + 1 - back
+        rows += [(step, 100 * run + step, step % 3 == 0) for step in range(start, start + on)]
+    last = {step: value for step, value, _ in rows if step <= rows[-1][0]}
+    found = log(written(rows))
+    for name, steps in ("loss", [*last]), ("val_loss", [*last][::3]):
+        assert lists(found.series(name)) == [steps, [last[step] for step in steps]]
 
 
 def test_the_checkpoints_own_evaluation_is_kept(log):

@@ -24,10 +24,12 @@ class Resumes:
 
     def surviving(self, name: str, rows: Rows, steps: Steps, unit: Unit) -> _Index:
         """What to index the series with."""
-        lost = late = np.zeros(len(rows), np.bool_)
+        lost, late = np.zeros((2, len(rows)), np.bool_)
         if self._training is not None:
             lost = self._training.abandoned(rows, steps, unit)
-            if is_held_out(name) and (late := self._training.looking_back(rows, steps)).any():
+            if is_held_out(name):
+                late[~lost] = self._training.looking_back(rows[~lost], steps[~lost])
+            if late.any():
                 warn(
                     f"line {rows[late][0]} has {inert(name)!r} for an earlier step, after training "
                     "had ended, and is left out"
