@@ -60,7 +60,7 @@ SETS = {
     ),
     "core": (
         ["numpy", "pyarrow", "charset-normalizer", "click", "rich", "matplotlib"],
-        [*FOR_OLD_NUMPY, "pyparsing==3.1.1"],
+        [*FOR_OLD_NUMPY, "pyparsing==3.1.1", "pytz"],
         ["core/test_schedules.py", "logs"],
         "",
     ),
