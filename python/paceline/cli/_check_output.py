@@ -27,10 +27,9 @@ def as_text(column: str, count: int, verdict: Verdict, unit: Unit) -> str:
             f"Match: all {count:,} values of {inert(column)!r} fit, with {offset} (the rate logged "
             f"at step t is the schedule's at {step})."
         )
+    hint = " The log counts epochs, so the schedule must too." if unit == "epochs" else ""
     return (
         f"Mismatch: {inert(column)!r} first differs at step {difference.step}. The log has "
         f"{difference.logged:.8g} and the schedule {difference.expected:.8g}, with {offset}, which "
-        "fits for longest."
-        + " The log counts epochs, so the schedule must too."
-        * (unit == "epochs")
+        f"fits for longest.{hint}"
     )

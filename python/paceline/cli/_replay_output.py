@@ -86,9 +86,10 @@ def _advice(curve: Curve, result: Replay) -> str:
 
 
 def _death(curve: Curve, onset: float, sweep: bool) -> str:
-    # A validation metric that loses its gains may only have overfitted.
-    subject = f"The run{' died: it' * has_collapsed(curve)}"
-    subject = repr(inert(curve.name)) if is_held_out(curve.name) else subject
+    if is_held_out(curve.name):  # If it loses its gains, the run may only have overfitted.
+        subject = repr(inert(curve.name))
+    else:
+        subject = "The run died: it" if has_collapsed(curve) else "The run"
     return (
         f"{subject} diverged at {place(onset, curve.unit)}, did "
         f"not recover, and ends at {curve.values[-1]:.4g}."

@@ -100,3 +100,9 @@ class Columns(dict[str, Column]):
 def numbered(name: str, number: int) -> str:
     """The name of a series whose own name is taken by another kind of line."""
     return f"{name} ({number})"
+
+
+def places_among(known: Rows, rows: Rows) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+    """For each of `rows`, a place in `known`, and whether that is the same row."""
+    nearest = np.minimum(np.searchsorted(known, rows), len(known) - 1)
+    return nearest, known[nearest] == rows

@@ -13,7 +13,7 @@ from paceline.logs._names import (
     is_held_out,
     rates_among,
 )
-from paceline.logs._readers.columns import Column, Columns, Rows, numbered
+from paceline.logs._readers.columns import Column, Columns, Rows, numbered, places_among
 
 _VALUE = re.compile(r"(.+/)?value", re.IGNORECASE)  # It may have a phase in front.
 _MAX_LABELS = 1000  # A column with more of them holds free text.
@@ -58,15 +58,15 @@ class Labels:
         """`names` has a series for each label. Rows with no label stay under `name`."""
         whole, (labelled, codes) = columns[name], self._rows.arrays()
         rows, values = whole.arrays()
-        nearest = np.minimum(np.searchsorted(labelled, rows), len(labelled) - 1)
+        nearest, is_labelled = places_among(labelled, rows)
         names = [numbered(each, 2) if each != name and each in columns else each for each in names]
         parts, part_of = np.unique([*names, name], return_inverse=True)
-        own = part_of[np.where(labelled[nearest] == rows, codes[nearest], -1).astype(np.intp)]
+        own = part_of[np.where(is_labelled, codes[nearest], -1).astype(np.intp)]
         used = {str(parts[part]): part for part in np.unique(own)}
         if len(used) < 2 and self.is_phase:
             return
         columns[name] = Column()
         for each, part in used.items():
-            column = columns[each]
-            column.extend(rows[own == part], values[own == part])
+            column, which = columns[each], own == part
+            column.extend(rows[which], values[which])
             column.spellings, column.trouble = whole.spellings, whole.trouble

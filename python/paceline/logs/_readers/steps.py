@@ -7,7 +7,7 @@ import numpy as np
 from paceline._support.text import inert
 from paceline.logs._log import PATTERN_HINT, Log, Series, Steps, Unit
 from paceline.logs._names import counters_among, epochs_among, losses_among
-from paceline.logs._readers.columns import Column, Columns, Floats, Rows, warn
+from paceline.logs._readers.columns import Column, Columns, Floats, Rows, places_among, warn
 from paceline.logs._readers.resumes import Resumes
 
 
@@ -106,8 +106,7 @@ def _placed(
     for counter in counters:
         if np.array_equal(counter.rows, rows):
             return counter.rows, counter.steps, values, counter.unit
-        nearest = np.minimum(np.searchsorted(counter.rows, rows), len(counter.rows) - 1)
-        shared = counter.rows[nearest] == rows
+        nearest, shared = places_among(counter.rows, rows)
         if 2 * np.count_nonzero(shared) >= len(rows):
             if not shared.all() and not counters_among([name]):
                 warn_stepless(rows[~shared][0], name)
