@@ -144,6 +144,12 @@ def test_a_very_wide_table_is_read_in_pieces(log, monkeypatch):
     assert lists(found.series("loss")) == [list(range(20)), [i + 0.5 for i in range(20)]]
 
 
+def test_progress_is_told_of_a_block_that_a_new_header_cuts_short(log):
+    first, done = "step,loss\n0,1\n1,2\nloss,step\n", []
+    log(first + "3,2\n", progress=done.append)
+    assert done == [len(first), len(first) + 4]
+
+
 def test_floats_are_read_exactly(log):
     values = np.random.default_rng(0).standard_normal(50_000) * 10.0 ** np.arange(-25, 25).repeat(
         1000

@@ -40,10 +40,11 @@ def read_table(text: str, progress: Progress) -> Columns:
                 last_line, is_cut_short = reader.take(parsed, line)
                 if is_cut_short:  # The rest is parsed again, which a small size keeps cheap.
                     size = sum(map(len, lines_from(text, start, last_line - line + 1)))
-                    start, line = start + size, last_line + 1
-                    break
+                    end = start + size
                 start, line = end, last_line + 1
                 progress(start)
+                if is_cut_short:
+                    break
             size *= 2
     reader.finish()
     if stop < len(text):
