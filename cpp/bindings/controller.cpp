@@ -136,7 +136,7 @@ py::tuple reduce(const Controller& self) {
 py::list to_python(const std::vector<Event>& events) {
   py::list list;
   for (const Event& event : events) {
-    list.append(event_type(event.step, name_of(event.kind),
+    list.append(event_type(event.step, event.kind,
                            event.metric.empty() ? py::none() : py::cast(event.metric),
                            or_none(event.value), event.old_rate, event.new_rate));
   }
@@ -198,7 +198,7 @@ A schedule or its text, the rules that watch the run, and all the state of both.
           [](const Controller& self) { return self.current().effect<Anneal>().start.has_value(); },
           "Whether an anneal has begun.")
       .property(
-          "events", [](const Controller& self) { return to_python(self.current().events.all()); },
+          "events", [](const Controller& self) { return to_python(self.events()); },
           "Up to 10,000 events, oldest first. Those that changed nothing are dropped first.")
       .def("observe", &observe, "metric"_a, "value"_a,
            "observe(self, /, metric, value)\n--\n\nFeed the rules on `metric`; return the rate.")

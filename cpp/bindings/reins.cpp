@@ -88,20 +88,20 @@ bool load_with_pending(Reins& self, py::handle state, py::handle rows) {
   return rose;
 }
 
-void obey(Reins& self, py::handle rate, py::handle anneal, py::handle stop, py::handle scale,
-          py::handle rewarm) {
+void apply_overrides(Reins& self, py::handle rate, py::handle anneal, py::handle stop,
+                     py::handle scale, py::handle rewarm) {
   const auto to_steps = [](py::handle steps, const char* what) {
     return steps.is_none() ? std::nullopt : std::optional(to_whole(steps, what));
   };
-  self->obey({to_optional_number(rate, "learning_rate"), to_steps(anneal, "anneal"),
-              to_flag(stop, "stop"), to_optional_number(scale, "scale"),
-              to_steps(rewarm, "rewarm")});
+  self->apply_overrides({to_optional_number(rate, "learning_rate"), to_steps(anneal, "anneal"),
+                         to_flag(stop, "stop"), to_optional_number(scale, "scale"),
+                         to_steps(rewarm, "rewarm")});
 }
 
 py::tuple orders_of(const Reins& self) {
-  const Orders orders = self->current().orders();
-  return py::make_tuple(or_none(orders.rate), or_none(orders.anneal), orders.stop,
-                        or_none(orders.scale), or_none(orders.rewarm));
+  const Overrides overrides = self->current().overrides();
+  return py::make_tuple(or_none(overrides.rate), or_none(overrides.anneal), overrides.stop,
+                        or_none(overrides.scale), or_none(overrides.rewarm));
 }
 
 py::list take_notices(Reins& self) {
@@ -151,7 +151,7 @@ void bind_reins(py::module_& module) {
       .def("deliver", &deliver)
       .def("pending", &pending_rows)
       .def("load", &load_with_pending)
-      .def("obey", &obey)
+      .def("obey", &apply_overrides)
       .def("cool_down",
            [](Reins& self, py::handle share) { self->cool_down(to_number(share, "share")); })
       .def("rate_for", [](const Reins& self,

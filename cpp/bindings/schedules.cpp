@@ -186,7 +186,7 @@ cooldown). Two knots on one step are a jump.
   module.def("chain", &make_chain, "stages"_a, R"(chain(stages)
 --
 
-Run stages (start, schedule) in turn. Each counts steps from its own start; the first start is 0.
+RateState stages (start, schedule) in turn. Each counts steps from its own start; the first start is 0.
 
 >>> chain([(0, 1), (10, step)])(13)
 3.0)");
@@ -200,7 +200,7 @@ Run stages (start, schedule) in turn. Each counts steps from its own start; the 
       R"(repeat(cycle, period, *, growth=1, gain=1)
 --
 
-Run `cycle` over its steps 0..period, again and again.
+RateState `cycle` over its steps 0..period, again and again.
 
 Cycle k is stretched by growth**k and multiplied by gain**k.
 

@@ -11,8 +11,7 @@ int main() {
     const double loss = 1.0;  // One update at controller.rate() would go here.
     controller.advance(loss);
   }
-  for (const Event& event : controller.run().events) {
-    std::cout << "step " << event.step << ": " << name_of(event.kind) << ", rate " << event.new_rate
-              << '\n';
+  for (const Event& event : controller.events()) {
+    std::cout << "step " << event.step << ": " << event.kind << ", rate " << event.new_rate << '\n';
   }
 }

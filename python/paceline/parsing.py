@@ -5,7 +5,7 @@ import functools
 
 from paceline import _core
 from paceline._core import Controller, Schedule
-from paceline._language.reader import PLAN_NAMES, Names, read
+from paceline._parser.reader import PLAN_NAMES, Names, read
 from paceline._support.arguments import finite
 
 __all__ = ["parse", "parse_plan"]

@@ -7,7 +7,7 @@ from hypothesis import given, strategies as st
 
 import paceline as pace
 from paceline import Anneal, Controller, Cut, Patience, Rule, Trend
-from paceline._language.reader import PLAN_NAMES
+from paceline._parser.reader import PLAN_NAMES
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(takes lower for better|counts steps)")
 

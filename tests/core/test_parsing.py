@@ -5,7 +5,7 @@ from hypothesis import given, strategies as st
 
 import paceline as pace
 from paceline import step
-from paceline._language.reader import PLAN_NAMES
+from paceline._parser.reader import PLAN_NAMES
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,10 @@ PACKAGE = ROOT / "python" / "paceline"
 ADAPTERS = {"torch", "lightning", "transformers", "keras", "tensorpack", "tf1", "jax"}
 # What each part may import besides itself and the framework-free modules.
 ALLOWED = {"lightning": {"torch"}, "transformers": {"torch"}, "cli": {"logs"}, "__main__": {"cli"}}
-CPP_ALLOWED = {"state": set(), "schedule": set(), "plateau": {"state"}}
-CPP_ALLOWED["control"] = CPP_ALLOWED["actions"] = {"control", "schedule", "plateau", "state"}
+CPP_ALLOWED = {"state": set(), "schedule": set(), "stats": {"state"}}
+CPP_ALLOWED["detectors"] = {"stats", "state"}
+CPP_ALLOWED["search"] = {"detectors", "schedule", "state"}
+CPP_ALLOWED["control"] = CPP_ALLOWED["actions"] = {"control", "search", *CPP_ALLOWED["search"]}
 
 
 def imports_in(path):

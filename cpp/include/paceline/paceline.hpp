@@ -2,6 +2,6 @@
 #pragma once
 
 #include "paceline/control/controller.hpp"
-#include "paceline/plateau/counts.hpp"
-#include "paceline/plateau/kinds.hpp"
+#include "paceline/detectors/kinds.hpp"
 #include "paceline/schedule/schedule.hpp"
+#include "paceline/stats/counts.hpp"

@@ -23,7 +23,7 @@ Controller::Controller(Schedule schedule, std::vector<Rule> rules)
     : run_(std::move(schedule)),
       rules_(std::move(rules)),
       progress_(rules_.size()),
-      lookout_(rules_) {
+      diagnostics_(rules_) {
   checked_count("Controller: the number of rules", static_cast<std::int64_t>(rules_.size()), 0,
                 kMaxRules);
 }
@@ -31,30 +31,30 @@ Controller::Controller(Schedule schedule, std::vector<Rule> rules)
 Controller::Controller(PeakSearch search, std::vector<Rule> rules)
     : Controller(search.schedule(), std::move(rules)) {
   search_ = std::move(search);
-  lookout_.await_loss();
+  diagnostics_.await_loss();
 }
 
 double Controller::advance(std::optional<double> loss, std::int64_t by) {
   take_loss(move_on(by), loss);
-  return settle();
+  return finish_change();
 }
 
 double Controller::advance_ahead(std::int64_t by) {
   pending_.push_back(move_on(by));
   ++deferred_;
-  return settle();
+  return finish_change();
 }
 
 double Controller::skip(std::optional<double> loss) {
   ++skipped_;
-  lookout_.skipping(run_);
+  diagnostics_.skipping(run_);
   take_loss({updates_, step(), rate(), true}, loss);
-  return settle();
+  return finish_change();
 }
 
 void Controller::skip_ahead() {
   ++skipped_;
-  lookout_.skipping(run_);
+  diagnostics_.skipping(run_);
   pending_.push_back({updates_, step(), rate(), true});
   ++deferred_;
 }
@@ -65,14 +65,7 @@ double Controller::deliver(std::optional<double> loss) {
   pending_.pop_front();
   take_loss(source, loss);
   if (source.then_rose) tell_of_rise(true);
-  return settle();
-}
-
-double Controller::deliver(std::int64_t loss_step, std::optional<double> loss) {
-  if (!pending_.empty() && pending_.front().step != loss_step) {
-    refuse("deliver: the loss's step", "be the oldest pending one", std::to_string(loss_step));
-  }
-  return deliver(loss);
+  return finish_change();
 }
 
 void Controller::expect(const std::vector<Pending>& pending) {
@@ -83,43 +76,43 @@ void Controller::expect(const std::vector<Pending>& pending) {
 double Controller::observe(std::string_view metric, double value) {
   if (metric == kLoss) {
     take_loss({updates_, step(), rate(), false}, value);
-    return settle();
+    return finish_change();
   }
   for (std::size_t i = 0; i < rules_.size(); ++i) {
     if (rules_[i].metric() != metric) continue;
     const std::int64_t spacing = updates_ - std::exchange(progress_[i].last_update, updates_);
     feed(i, {updates_, step(), value, rate(), rate(), spacing});
   }
-  return settle();
+  return finish_change();
 }
 
 double Controller::apply(const Action& action) {
   perform(action, {{}, {}, updates_});
-  return settle();
+  return finish_change();
 }
 
 double Controller::pin(std::optional<double> rate) {
   const bool was_held = run_.is_held();
   run_.pin(rate);
   wake_steering_rules(was_held);
-  return settle();
+  return finish_change();
 }
 
-double Controller::obey(const Orders& orders) {
+double Controller::apply_overrides(const Overrides& overrides) {
   const bool was_held = run_.is_held();
-  run_.obey(orders);
+  run_.apply_overrides(overrides);
   wake_steering_rules(was_held);
-  return settle();
+  return finish_change();
 }
 
 double Controller::seek(std::int64_t step) {
   run_.move_to(checked_count("seek: step", step, 0));
-  return settle();
+  return finish_change();
 }
 
 double Controller::cool_down(double share) {
   run_.cool_down(share);
-  return settle();
+  return finish_change();
 }
 
 void Controller::reset() { become(unstarted()); }
@@ -128,12 +121,6 @@ bool Controller::watches(std::string_view metric) const {
   if (search_ && metric == kLoss) return true;
   return std::any_of(rules_.begin(), rules_.end(),
                      [&](const Rule& rule) { return rule.metric() == metric; });
-}
-
-RunState Controller::run() const {
-  const Cut::Effect& cuts = run_.effect<Cut>();
-  const bool annealing = run_.effect<Anneal>().start.has_value();
-  return {step(), cuts.scale, cuts.floor, run_.pinned(), annealing, stopped(), run_.events.all()};
 }
 
 std::string Controller::text() const {
@@ -151,22 +138,22 @@ Controller::Pending Controller::move_on(std::int64_t by) {
   if (by < 0 || by > kMaxCount) checked_count("by", by, 0);
   const Pending done{updates_, step(), rate(), false};
   run_.move_to(step() + by);
-  lookout_.updated(run_, done.rate);
+  diagnostics_.updated(run_, done.rate);
   ++updates_;
   if (search_ && search_->end() && step() >= *search_->end()) Stop().perform(run_, {});
   return done;
 }
 
 void Controller::take_loss(const Pending& source, std::optional<double> loss) {
-  if (!loss) return lookout_.loss_is_missing(run_);
-  lookout_.loss_came();
+  if (!loss) return diagnostics_.loss_is_missing(run_);
+  diagnostics_.loss_came();
   if (search_) feed_search(source, *loss);
   const auto takes_it = [&](const Rule& rule) {
     return rule.watches_loss() && (!source.is_skipped || rule.detector().sees_skipped_updates());
   };
   if (source.is_skipped && std::none_of(rules_.begin(), rules_.end(), takes_it)) return;
   const bool nonfinite = !std::isfinite(*loss);
-  if (nonfinite && !in_nonfinite_run_) run_.record(EventKind::nonfinite, {kLoss, loss, {}});
+  if (nonfinite && !in_nonfinite_run_) run_.record("nonfinite", {kLoss, loss, {}});
   in_nonfinite_run_ = nonfinite;
   for (std::size_t i = 0; i < rules_.size(); ++i) {
     if (takes_it(rules_[i]) && source.update >= progress_[i].first_update) {
@@ -197,7 +184,7 @@ void Controller::feed(std::size_t index, const Observation& seen) {
     --progress_[index].cooldown_left;
     return rule.detector().overlook(seen.value);
   }
-  lookout_.feeding(run_, rule, index, seen.step);
+  diagnostics_.feeding(run_, rule, index, seen.step);
   const Finding finding = rule.detector().feed(seen);
   if (finding.fired) act(index, seen, finding);
 }
@@ -209,7 +196,7 @@ PACELINE_NOINLINE void Controller::act(std::size_t index, const Observation& see
   progress_[index].cooldown_left = rule.cooldown();
   const Cause cause{rule.metric(), seen.value, finding.since};
   if (!rule.action() || !perform(*rule.action(), cause)) {
-    run_.record(EventKind::plateau, cause);
+    run_.record("plateau", cause);
   } else if (rule.changes_rate()) {
     progress_[index].first_update = updates_;
   }
@@ -238,7 +225,7 @@ void Controller::wake_steering_rules(bool was_held) {
   }
 }
 
-double Controller::settle() {
+double Controller::finish_change() {
   if (run_.take_rise()) {
     tell_of_rise(false);
     if (pending_.empty()) {
@@ -254,7 +241,7 @@ void Controller::tell_of_rise(bool on_loss) {
   for (std::size_t i = 0; i < rules_.size(); ++i) {
     if (rules_[i].watches_loss() != on_loss) continue;
     rules_[i].detector().rate_rose();
-    lookout_.restarting(rules_[i], i);
+    diagnostics_.restarting(rules_[i], i);
   }
 }
 

@@ -8,7 +8,7 @@
 namespace paceline {
 
 void EventLog::add(Event event) {
-  const bool is_remark = event.kind == EventKind::plateau || event.kind == EventKind::nonfinite;
+  const bool is_remark = event.kind == "plateau" || event.kind == "nonfinite";
   (is_remark ? remarks_ : decisions_).push_back({added_++, std::move(event)});
   if (decisions_.size() + remarks_.size() > kMaxEvents) {
     // The latest few remarks stay even among ten thousand decisions.
@@ -36,8 +36,7 @@ std::vector<Event> EventLog::take_unread() { return since(std::exchange(read_, a
 Value EventLog::rows() const {
   Value::List rows;
   for (const Event& e : all()) {
-    rows.push_back(
-        Archive::pack_row(e.step, e.kind.name, e.metric, e.value, e.old_rate, e.new_rate));
+    rows.push_back(Archive::pack_row(e.step, e.kind, e.metric, e.value, e.old_rate, e.new_rate));
   }
   return {std::move(rows)};
 }
@@ -49,12 +48,12 @@ void EventLog::load_rows(const Value& rows) {
   *this = {};
   for (const Value& row : list) {
     Event e{};
-    Archive::unpack_row(row, "state: an event", e.step, e.kind.name, e.metric, e.value, e.old_rate,
+    Archive::unpack_row(row, "state: an event", e.step, e.kind, e.metric, e.value, e.old_rate,
                         e.new_rate);
     checked_count("state: an event's step", e.step, 0);
     checked_finite("state: an event's old_rate", e.old_rate);
     checked_finite("state: an event's new_rate", e.new_rate);
-    const std::string& kind = e.kind.name;
+    const std::string& kind = e.kind;
     if (kind.empty() || kind.find_first_not_of("abcdefghijklmnopqrstuvwxyz") != kind.npos) {
       refuse("state: an event's kind", "be a word", quoted_text(kind));
     }

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from paceline._core import Controller, Schedule, constant
-from paceline._language.reader import RUN_NAMES, read, run_names_in
+from paceline._parser.reader import RUN_NAMES, read, run_names_in
 from paceline._support.arguments import whole, within
 
 _Given: TypeAlias = float | str | Callable[[], float]

@@ -4,7 +4,7 @@ import functools
 from typing import NamedTuple
 
 from paceline._core import Controller, Schedule
-from paceline._language import reader
+from paceline._parser import reader
 from paceline._support.arguments import positive, within
 from paceline.logs._analysis.plan_replay import is_search
 

@@ -2,25 +2,16 @@
 
 #include <functional>
 
-#include "paceline/control/lookout.hpp"
-#include "paceline/control/peak_search.hpp"
+#include "paceline/control/diagnostics.hpp"
+#include "paceline/control/rate_state.hpp"
 #include "paceline/control/rule.hpp"
-#include "paceline/control/run.hpp"
+#include "paceline/search/peak_search.hpp"
 
 namespace paceline {
 
 inline constexpr std::size_t kMaxRules = 1000;
 
 using ControllerState = Value;
-
-// What a run has come to, for reading.
-struct RunState {
-  std::int64_t step;
-  double scale, floor;
-  std::optional<double> pin;
-  bool annealing, stopped;
-  std::vector<Event> events;
-};
 
 // A schedule, the rules that watch the run, and all the state of both. One thread at a time.
 // A call that throws std::invalid_argument has changed nothing.
@@ -59,17 +50,17 @@ class Controller {
   double advance_ahead(std::int64_t by = 1);
   void skip_ahead();
   double deliver(std::optional<double> loss);
-  double deliver(std::int64_t loss_step, std::optional<double> loss);  // Checks the step too.
   const std::deque<Pending>& pending() const { return pending_; }
   std::int64_t deferred() const { return deferred_; }  // How many have ever been pending here.
   void expect(const std::vector<Pending>& pending);    // After a load, which drops them.
 
   double apply(const Action& action);
   double pin(std::optional<double> rate);
-  double seek(std::int64_t step);     // Moves to a step without feeding any rule.
-  double obey(const Orders& orders);  // Obeying the same orders again changes nothing.
-  double cool_down(double share);     // So much of a deadline's cooldown is left.
-  void reset();                       // To step 0, with nothing seen or decided.
+  double seek(std::int64_t step);  // Moves to a step without feeding any rule.
+  double apply_overrides(
+      const Overrides& overrides);  // Obeying the same orders again changes nothing.
+  double cool_down(double share);   // So much of a deadline's cooldown is left.
+  void reset();                     // To step 0, with nothing seen or decided.
 
   // The update from before which a Rollback wants the weights, once for each request.
   std::optional<std::int64_t> take_rollback() {
@@ -84,8 +75,8 @@ class Controller {
   const std::vector<Rule>& rules() const { return rules_; }
   const std::optional<PeakSearch>& search() const { return search_; }
   bool watches(std::string_view metric) const;
-  const Run& current() const { return run_; }
-  RunState run() const;
+  const RateState& current() const { return run_; }
+  std::vector<Event> events() const { return run_.events.all(); }  // Oldest first.
   std::string text() const;
 
   // What the user has yet to be told: events, and warnings of a run that is going wrong.
@@ -93,7 +84,7 @@ class Controller {
   bool has_notices() const { return !run_.notices.empty(); }
   std::vector<Event> take_events() { return run_.events.take_unread(); }
   std::vector<std::string> take_notices() { return std::exchange(run_.notices, {}); }
-  std::int64_t missing_losses() const { return lookout_.missing_losses(); }
+  std::int64_t missing_losses() const { return diagnostics_.missing_losses(); }
 
   // Always with the same fields, and without what is pending.
   ControllerState state() const;
@@ -125,17 +116,17 @@ class Controller {
   bool perform(const Action& action, const Cause& cause);
   void wake_steering_rules(bool was_held);
 
-  double settle();  // Tells the rules of a rise, now or in its turn, and returns the rate.
+  double finish_change();  // Tells the rules of a rise, now or in its turn, and returns the rate.
   void tell_of_rise(bool on_loss);
 
   std::string schedule_text() const;  // For a search, the call that builds it.
   Controller unstarted() const;
   void become(Controller other);
 
-  Run run_;
+  RateState run_;
   std::vector<Rule> rules_;
   std::vector<Progress> progress_;  // One per rule.
-  Lookout lookout_;
+  Diagnostics diagnostics_;
   std::optional<PeakSearch> search_;
   std::deque<Pending> pending_;
   std::int64_t updates_ = 0, skipped_ = 0, deferred_ = 0;

@@ -13,22 +13,9 @@ namespace paceline {
 
 inline constexpr std::size_t kMaxEvents = 10'000;
 
-// A lower-case word. An action names its own events, so this list is not closed.
-struct EventKind {
-  static constexpr std::string_view plateau = "plateau", cut = "cut", anneal = "anneal",
-                                    stop = "stop", pin = "pin", nonfinite = "nonfinite";
-
-  std::string name;
-
-  bool operator==(std::string_view other) const { return name == other; }
-  bool operator!=(std::string_view other) const { return name != other; }
-};
-
-inline std::string_view name_of(const EventKind& kind) { return kind.name; }
-
 struct Event {
-  std::int64_t step;  // The first update that uses new_rate.
-  EventKind kind;
+  std::int64_t step;            // The first update that uses new_rate.
+  std::string kind;             // A lower-case word. Each action names its own.
   std::string metric;           // Empty unless a metric caused it.
   std::optional<double> value;  // That metric's value, or what was ordered or found.
   double old_rate, new_rate;

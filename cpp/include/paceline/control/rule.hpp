@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "paceline/control/actions/kinds.hpp"
-#include "paceline/plateau/detector.hpp"
+#include "paceline/detectors/detector.hpp"
 
 namespace paceline {
 

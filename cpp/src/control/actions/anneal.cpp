@@ -1,5 +1,5 @@
 #include "arguments.hpp"
-#include "paceline/control/run.hpp"
+#include "paceline/control/rate_state.hpp"
 #include "schedule/segment.hpp"
 
 namespace paceline {
@@ -13,7 +13,7 @@ Anneal::Anneal(std::int64_t steps, Shape shape, double to)
   }
 }
 
-bool Anneal::perform(Run& run, const Cause& cause) const {
+bool Anneal::perform(RateState& run, const Cause& cause) const {
   Effect& effect = run.effect<Anneal>();
   if (effect.steps > 0) return false;
   effect.steps = steps_;
@@ -24,7 +24,7 @@ bool Anneal::perform(Run& run, const Cause& cause) const {
   return true;
 }
 
-void Anneal::Effect::go_on(Run& run, const Cause& cause) {
+void Anneal::Effect::go_on(RateState& run, const Cause& cause) {
   if (start) {
     if (run.step() - *start >= steps) Stop().perform(run, cause);
   } else if (run.steered_rate() == 0) {
@@ -32,7 +32,7 @@ void Anneal::Effect::go_on(Run& run, const Cause& cause) {
   } else if (!run.is_moving() || !run.is_about_to_rise()) {
     from_rate = run.steered_rate();
     start = run.step();
-    run.record(EventKind::anneal, cause);
+    run.record("anneal", cause);
   }
 }
 
@@ -44,11 +44,11 @@ double Anneal::Effect::at(std::int64_t step) const {
   return Segment({0, from_rate}, {static_cast<double>(steps), to}, drawn).at(done);
 }
 
-void Anneal::Effect::plan_changed(Run& run, PlanChange change) {
+void Anneal::Effect::plan_changed(RateState& run, PlanChange change) {
   const bool is_over = start && run.step() - *start >= steps;
   if (!change.schedule) {
     run.effect<Stop>().stopped |= is_over;
-  } else if (steps > 0 && run.orders().anneal && !is_over) {
+  } else if (steps > 0 && run.overrides().anneal && !is_over) {
     needs_order = true;
   } else {
     *this = {};

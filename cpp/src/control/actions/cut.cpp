@@ -1,5 +1,5 @@
 #include "arguments.hpp"
-#include "paceline/control/run.hpp"
+#include "paceline/control/rate_state.hpp"
 
 namespace paceline {
 
@@ -8,7 +8,7 @@ Cut::Cut(double factor, double floor, bool stop_at_floor)
       floor_(checked_at_least("Cut: floor", floor, 0)),
       stop_at_floor_(stop_at_floor) {}
 
-bool Cut::perform(Run& run, const Cause& cause) const {
+bool Cut::perform(RateState& run, const Cause& cause) const {
   Effect& cuts = run.effect<Cut>();
   // Four cuts of 0.1 take 0.1 to 1.0000000000000003e-05, which is meant to be at a floor of 1e-5.
   const auto is_at_floor = [&](double rate) {
@@ -23,7 +23,7 @@ bool Cut::perform(Run& run, const Cause& cause) const {
   }
   cuts.scale *= factor_;
   cuts.floor = floor_;
-  run.record(EventKind::cut, cause);
+  run.record("cut", cause);
   return true;
 }
 

@@ -1,5 +1,5 @@
 #include "arguments.hpp"
-#include "paceline/control/run.hpp"
+#include "paceline/control/rate_state.hpp"
 
 namespace paceline {
 
@@ -8,7 +8,7 @@ Rollback::Rollback(double factor, std::int64_t limit)
           checked_within("Rollback: factor", checked_positive("Rollback: factor", factor), 0, 1)),
       limit_(checked_count("Rollback: limit", limit, 0)) {}
 
-bool Rollback::perform(Run& run, const Cause& cause) const {
+bool Rollback::perform(RateState& run, const Cause& cause) const {
   Effect& effect = run.effect<Rollback>();
   const std::int64_t onset = cause.since.value_or(0);
   if (effect.count >= limit_ || onset < effect.reach) {
@@ -34,7 +34,7 @@ bool Rollback::perform(Run& run, const Cause& cause) const {
   return true;
 }
 
-void Rollback::Effect::warn_of_request(Run& run) const {
+void Rollback::Effect::warn_of_request(RateState& run) const {
   run.notify("A rule asked for the weights from before update " + std::to_string(*request) +
              ", and nothing has restored them. Call take_rollback() after each update, and go " +
              "back when it returns a number");

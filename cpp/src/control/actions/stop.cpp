@@ -1,10 +1,10 @@
-#include "paceline/control/run.hpp"
+#include "paceline/control/rate_state.hpp"
 
 namespace paceline {
 
-bool Stop::perform(Run& run, const Cause& cause) const {
+bool Stop::perform(RateState& run, const Cause& cause) const {
   if (std::exchange(run.effect<Stop>().stopped, true)) return false;
-  run.record(EventKind::stop, cause);
+  run.record("stop", cause);
   return true;
 }
 

@@ -1,6 +1,6 @@
 // What an action is. It is an immutable value that describes itself (parameters.hpp), and has
 //
-//   bool perform(Run&, const Cause&) const   which says whether it changed anything
+//   bool perform(RateState&, const Cause&) const   which says whether it changed anything
 //   struct Effect : NoEffect                 all that actions of its kind have done to one run
 //
 // Constructors throw std::invalid_argument for a bad argument.
@@ -15,7 +15,7 @@
 
 namespace paceline {
 
-class Run;
+class RateState;
 
 struct Cause {
   std::string_view metric;
@@ -36,8 +36,8 @@ struct NoEffect {
   // The step since which it has taken the rate away from the plan's shape, if it has.
   std::optional<std::int64_t> holds_since() const { return std::nullopt; }
 
-  void moved(Run&) {}  // The run is at a new step.
-  void plan_changed(Run&, PlanChange) {}
+  void moved(RateState&) {}  // The run is at a new step.
+  void plan_changed(RateState&, PlanChange) {}
 };
 
 template <class A>

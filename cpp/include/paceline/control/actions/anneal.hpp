@@ -39,17 +39,17 @@ An anneal that finds the rate at 0, as at the start of a warm-up, waits until it
 
     double replaced(double rate, std::int64_t step) const { return start ? at(step) : rate; }
     std::optional<std::int64_t> holds_since() const { return start; }
-    void moved(Run& run) {
+    void moved(RateState& run) {
       if (steps > 0) go_on(run, {});
     }
-    void plan_changed(Run& run, PlanChange change);
+    void plan_changed(RateState& run, PlanChange change);
     void store(Archive& archive);
 
     double at(std::int64_t step) const;
-    void go_on(Run& run, const Cause& cause);
+    void go_on(RateState& run, const Cause& cause);
   };
 
-  bool perform(Run& run, const Cause& cause) const;
+  bool perform(RateState& run, const Cause& cause) const;
 
  private:
   std::int64_t steps_;

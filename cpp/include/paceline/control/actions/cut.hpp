@@ -40,7 +40,7 @@ warm-up. With `stop_at_floor`, a cut that finds the rate at its floor for good s
     void store(Archive& archive);
   };
 
-  bool perform(Run& run, const Cause& cause) const;
+  bool perform(RateState& run, const Cause& cause) const;
 
  private:
   double factor_, floor_;

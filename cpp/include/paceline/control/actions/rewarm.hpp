@@ -27,11 +27,11 @@ class Rewarm : public ActionOf<Rewarm> {
       if (step - start >= steps || step < start) return rate;
       return rate * (static_cast<double>(step - start) / static_cast<double>(steps));
     }
-    void moved(Run& run);
+    void moved(RateState& run);
     void store(Archive& archive);
   };
 
-  bool perform(Run& run, const Cause& cause) const;
+  bool perform(RateState& run, const Cause& cause) const;
 
  private:
   std::int64_t steps_;

@@ -36,15 +36,15 @@ restores its own snapshot; in a loop of your own, ask `take_rollback()` after ea
     std::int64_t reach = 0;  // The earliest onset that the host could serve. Not stored.
     std::int64_t moves = 0;  // Since the request was made.
 
-    void moved(Run& run) {
+    void moved(RateState& run) {
       if (request && ++moves == 10) warn_of_request(run);
     }
     void store(Archive& archive);
 
-    void warn_of_request(Run& run) const;
+    void warn_of_request(RateState& run) const;
   };
 
-  bool perform(Run& run, const Cause& cause) const;
+  bool perform(RateState& run, const Cause& cause) const;
 
  private:
   double factor_;

@@ -20,11 +20,11 @@ class Stop : public ActionOf<Stop> {
   struct Effect : NoEffect {
     bool stopped = false;
 
-    void plan_changed(Run&, PlanChange) { stopped = false; }
+    void plan_changed(RateState&, PlanChange) { stopped = false; }
     void store(Archive& archive) { archive.field("stopped", stopped); }
   };
 
-  bool perform(Run& run, const Cause& cause) const;
+  bool perform(RateState& run, const Cause& cause) const;
 };
 
 }  // namespace paceline

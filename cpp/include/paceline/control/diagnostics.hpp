@@ -1,0 +1,57 @@
+// Notices the ways in which a run goes wrong with no error, and warns of each once. It decides
+// nothing, so none of it is stored.
+#pragma once
+
+#include "paceline/control/rate_state.hpp"
+#include "paceline/control/rule.hpp"
+
+namespace paceline {
+
+class Diagnostics {
+ public:
+  explicit Diagnostics(const std::vector<Rule>& rules);
+
+  // An update has been made at this rate.
+  void updated(RateState& run, double rate) {
+    skipped_in_a_row_ = 0;
+    if (rate != 0) {
+      at_zero_ = 0;
+    } else if (++at_zero_ == kUpdatesAtZero) {
+      warn_of_zero(run);
+    }
+  }
+
+  void skipping(RateState& run);  // A gradient scaler has skipped one.
+
+  void await_loss() { awaits_loss_ = true; }
+  void loss_came() { awaits_loss_ = false; }
+  void loss_is_missing(RateState& run);
+  // How many updates gave no loss, if rules watch it and none has ever come.
+  std::int64_t missing_losses() const { return awaits_loss_ ? missing_ : 0; }
+
+  // The rule with this index is given a value from `step`, or is started afresh by a rise.
+  void feeding(RateState& run, const Rule& rule, std::size_t index, std::int64_t step) {
+    if (waits_[index].is_open) count_value(run, rule, waits_[index], step);
+  }
+  void restarting(const Rule& rule, std::size_t index);
+
+ private:
+  static constexpr std::int64_t kUpdatesAtZero = 10;
+
+  // A stretch in which rises have kept a rule from having all the values that it needs.
+  struct Wait {
+    bool is_open = false, has_warned = false;
+    std::int64_t first_step = 0, values = 0, since_rise = 0, next_check = 0;
+    double highest_rate = 0;
+  };
+
+  void warn_of_zero(RateState& run);
+  void count_value(RateState& run, const Rule& rule, Wait& wait, std::int64_t step);
+
+  std::vector<Wait> waits_;
+  std::int64_t at_zero_ = 0, skipped_in_a_row_ = 0, missing_ = 0;
+  bool awaits_loss_ = false, guards_skips_ = false;
+  bool warned_of_zero_ = false, warned_of_skips_ = false;
+};
+
+}  // namespace paceline

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <array>
+
+#include "paceline/detectors/detector.hpp"
+#include "paceline/stats/outline.hpp"
+
+namespace paceline {
+
+// "Has the loss stopped falling?", asked of shares of the stage and not of a fixed window. The
+// stage is held as at most kBlocks means, which merge in pairs as it grows.
+class Plateau final : public DetectorOf<Plateau> {
+ public:
+  static constexpr const char* kName = "Plateau";
+  static constexpr const char* kDoc =
+      R"(True when the values have been shown to have stopped falling. It needs no window.
+
+It judges the stage: the values since the start, its last firing or the last rise of the rate, and
+at least 128 of them. It fires when the last quarter or more of the stage is level, and the stretch
+before that fell fast enough for the difference to show. A spike and its recovery are not level.
+
+>>> Plateau().scan([max(1000 - step, 0) for step in range(2000)]).nonzero()[0].tolist()
+[1327])";
+
+  static constexpr std::size_t kBlocks = 128;
+
+  explicit Plateau(Mode mode = Mode::min) : mode_(mode) {}
+
+  // True once for each stage, which it ends.
+  bool update(double value) { return take(value) > 0; }
+
+  Mode mode() const { return mode_; }
+  std::int64_t stage() const { return static_cast<std::int64_t>(count_) * size_ + filled_; }
+
+  static auto parameters() { return std::tuple(mode_parameter()); }
+
+  static auto readings() {
+    return std::tuple(skipped_reading(),
+                      reading("stage", &Plateau::stage, "How many values the stage has had."));
+  }
+
+  Finding feed(const Observation& seen) override;
+  void restart() override;
+  void reset() override;
+  void rate_rose() override;
+  std::int64_t values_needed() const override { return kBlocks; }
+  std::size_t capacity() const override { return kBlocks; }
+  void store(Archive& archive) override;
+
+ private:
+  // Each returns how many of the latest values were level, or 0 if it does not fire.
+  std::int64_t take(double value);
+  std::int64_t close_block();
+  std::int64_t look();
+
+  Mode mode_;
+  std::array<double, kBlocks> means_{};
+  std::size_t count_ = 0;
+  detail::Outline<kBlocks> outline_;    // Of the means. It saves time, and changes no verdict.
+  std::int64_t size_ = 1, filled_ = 0;  // Of a block, and of the open one.
+  // The open block is summed from its first value, so that equal values give equal means.
+  double first_ = 0, sum_ = 0;
+  double last_ = 0, before_last_ = 0;
+  std::int64_t previous_stage_ = 0;  // Its length, if it ended in a plateau.
+};
+
+}  // namespace paceline

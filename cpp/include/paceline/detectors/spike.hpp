@@ -1,0 +1,59 @@
+#pragma once
+
+#include <array>
+
+#include "paceline/detectors/episode_detector.hpp"
+
+namespace paceline {
+
+// Sets each value against the level and the upper tail of the latest few blocks of values.
+class Spike final : public detail::EpisodeDetector<Spike> {
+ public:
+  static constexpr const char* kName = "Spike";
+  static constexpr const char* kDoc =
+      R"(True once when three values in a row are far above the recent level. It needs no tuning.
+
+"Far" is well beyond the recent noise, and at least 5% of the level. In a rule it allows for a warm
+restart or a rewarm. It fires again only after the values have calmed down.
+
+>>> spike = Spike()
+>>> spike.scan([2.0] * 50 + [9.0] * 10 + [2.0] * 50).nonzero()[0].tolist(), spike.onset
+([52], 50))";
+
+  explicit Spike(Mode mode = Mode::min) : EpisodeDetector(mode) {}
+
+  void forget(std::int64_t since) override;
+  std::size_t capacity() const override { return kBlockSize + 2 * kBlocks; }
+  void store(Archive& archive) override;
+
+ private:
+  friend EpisodeDetector;
+
+  static constexpr std::size_t kBlockSize = 16, kBlocks = 8;
+
+  std::optional<detail::Position> take(double value, double rate, detail::Position place);
+  void follow_rate(double rate);
+  void close_block();
+  void set_bar();
+
+  std::array<double, kBlockSize> open_{};
+  std::size_t filled_ = 0;
+
+  // Newest first. A reach is how far a block's second-highest value stood above the level.
+  std::array<double, kBlocks> medians_{}, reaches_{};
+  std::size_t count_ = 0;
+  std::optional<double> start_;  // The level of the untrained model.
+
+  double level_ = 0, margin_ = 0;  // These follow from the other fields.
+
+  double peak_rate_ = 0, low_rate_ = 0;  // The lowest is since the last rise.
+  std::optional<double> bar_at_peak_;  // The level and margin, when the rate was last at its peak.
+  std::int64_t settling_ = 0;          // The blocks left in which a warm restart is allowed for.
+
+  std::optional<detail::Position> raised_since_;
+  std::int64_t high_ = 0, calm_ = 0;  // Each counts values in a row.
+  bool in_episode_ = false;
+  std::int64_t held_out_ = 0;  // The values of this episode that were kept out of the blocks.
+};
+
+}  // namespace paceline

@@ -1,0 +1,76 @@
+#pragma once
+
+#include "paceline/detectors/detector.hpp"
+#include "paceline/stats/line_fit.hpp"
+#include "paceline/stats/ring_summary.hpp"
+#include "paceline/stats/trimmed_window.hpp"
+
+namespace paceline {
+
+// dlib's "has the loss stopped falling?" over the latest `window` values. An update takes
+// amortised O(log window).
+class Trend final : public DetectorOf<Trend> {
+ public:
+  static constexpr const char* kName = "Trend";
+  static constexpr const char* kDoc =
+      R"(dlib's test of whether the last `window` values have stopped falling.
+
+`update` is true when the window is full and a line fitted to it falls with a probability below
+`confidence`, both as it is and without its highest `trim` share of values. It takes O(log window).
+
+>>> Trend(3).scan([3, 2, 1, 2, 3]).tolist()
+[False, False, False, True, True])";
+
+  explicit Trend(std::int64_t window, double confidence = 0.51, double trim = 0.1,
+                 Mode mode = Mode::min);
+
+  // True when the window is full, and both of dlib's counts of it would equal `window`.
+  bool update(double value);
+
+  // verdicts[i] = update(values[i]), at a fraction of the cost.
+  void scan(const double* values, bool* verdicts, std::size_t count);
+
+  std::size_t size() const { return ring_.size(); }
+  std::size_t steps_without_decrease(bool robust = false) const;  // O(window).
+  double slope() const;  // Least squares, per step, of the values as given; 0 for fewer than 2.
+  double probability_of_decrease() const;  // That is, of progress; 0.5 for fewer than 3 values.
+
+  std::size_t window() const { return ring_.capacity(); }
+  double confidence() const { return confidence_; }
+  double trim() const { return trim_; }
+  Mode mode() const { return mode_; }
+
+  static auto parameters() {
+    return std::tuple(required("window", &Trend::window),
+                      defaulted("confidence", &Trend::confidence, 0.51),
+                      defaulted("trim", &Trend::trim, 0.1), mode_parameter());
+  }
+
+  static auto readings() {
+    return std::tuple(
+        skipped_reading(),
+        reading("slope", &Trend::slope, "The least-squares change per step of the values held."),
+        reading("probability_of_decrease", &Trend::probability_of_decrease,
+                "The probability that the values held are improving."));
+  }
+
+  Finding feed(const Observation& seen) override;
+  void restart() override;
+  void rate_rose() override { restart(); }
+  std::int64_t values_needed() const override { return static_cast<std::int64_t>(window()); }
+  std::size_t capacity() const override { return window(); }
+  void store(Archive& archive) override;
+
+ private:
+  std::size_t scan_batch(const double* values, bool* verdicts, std::size_t most);
+  bool is_undecided_when_trimmed();
+
+  double confidence_, z_squared_, trim_;
+  Mode mode_;
+  detail::Ring ring_;
+  detail::RingSummary<detail::KeepAll> plain_;
+  detail::TrimmedWindow trimmed_;
+  detail::LineFit plain_fit_, robust_fit_;
+};
+
+}  // namespace paceline

@@ -1,0 +1,67 @@
+// What the losses say while the rate climbs. It measures, and leaves every choice to PeakSearch.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "paceline/state/archive.hpp"
+
+namespace paceline {
+
+// The losses of one stage of a climb, as the means of consecutive blocks.
+class RangeTest {
+ public:
+  static constexpr std::size_t kMaxBlocks = 512;
+  static constexpr std::int64_t kLeastValues = 4;  // Of a block.
+
+  struct Block {
+    double place = 0;     // The mean of log10(rate).
+    double mean = 0;      // Of the losses.
+    double variance = 0;  // Of one loss.
+    double count = 0;
+
+    void store(Archive& archive);
+  };
+
+  // Requires a positive rate and a finite loss.
+  void add(double rate, double loss);
+
+  // Requires kLeastValues in the open block, and room for one more.
+  void close_block();
+
+  std::int64_t open_values() const { return static_cast<std::int64_t>(open_.count); }
+  const std::vector<Block>& blocks() const { return blocks_; }
+
+  // How far the latest losses are below the earlier ones, in standard errors. A fall that is too
+  // small to matter gives 0.
+  double evidence_of_fall() const;
+
+  // How many losses it takes to see the least fall that matters.
+  double values_to_see_fall() const;
+
+  // Whether the latest losses are far above the best so far.
+  bool has_blown_up() const;
+
+  // How fast the loss falls over the last quarter decade of rates, in standard errors, if enough
+  // has been seen to tell.
+  std::optional<double> clarity_of_fall() const;
+
+  // Whether the loss has stopped falling over that stretch.
+  bool has_levelled() const;
+
+  // The lowest rate at which the smoothed loss is nearly at its best. Requires a block.
+  double knee() const;
+
+  // How far the latest log loss is above its best, less a standard error, or 0.
+  double rebound() const;
+
+  void store(Archive& archive);
+
+ private:
+  std::vector<Block> blocks_;
+  Block open_;  // Its `variance` is the sum of squared deviations.
+  bool was_outlier_ = false;
+};
+
+}  // namespace paceline

@@ -1,0 +1,69 @@
+#include "paceline/detectors/detector.hpp"
+
+#include <cctype>
+#include <initializer_list>
+
+#include "arguments.hpp"
+#include "state/version_1.hpp"
+
+namespace paceline {
+
+std::string_view name_of(Mode mode) { return mode == Mode::min ? "min" : "max"; }
+
+Mode mode_named(std::string_view name, std::string_view what) {
+  if (name == "min") return Mode::min;
+  if (name == "max") return Mode::max;
+  refuse(what, "be 'min' or 'max'", quoted_text(name));
+}
+
+std::string argument_text(Mode mode) { return quoted_text(name_of(mode)); }
+
+bool higher_is_better(std::string_view metric) {
+  std::string words = " ";  // "eval/top1_Acc" becomes " eval top acc ".
+  for (const char c : metric) {
+    const auto byte = static_cast<unsigned char>(c);
+    const bool is_f1 = c == '1' && words.back() == 'f';
+    words += std::isalpha(byte) || is_f1 ? static_cast<char>(std::tolower(byte)) : ' ';
+  }
+  words += ' ';
+  const auto has_any = [&](std::initializer_list<const char*> parts) {
+    return std::any_of(parts.begin(), parts.end(),
+                       [&](const char* part) { return words.find(part) != std::string::npos; });
+  };
+  return !has_any({"loss", " err", "error"}) &&
+         has_any({"accuracy", " acc ",       " auc ",  " auroc ", " f1 ",      "precision",
+                  "recall",   "iou ",        " map ",  " dice ",  "bleu",      " rouge",
+                  " top ",    "reward",      " psnr ", " ssim ",  " spearman", " pearson",
+                  " mcc ",    "exact match", " ndcg "});
+}
+
+void Detector::reset() {
+  restart();
+  skipped_ = 0;
+}
+
+DetectorState Detector::state() const {
+  Archive archive;
+  std::int64_t version = kFormatVersion;
+  std::string own = text();
+  archive.field("version", version);
+  archive.field("detector", own);
+  const_cast<Detector&>(*this).store(archive);
+  return archive.take();
+}
+
+void Detector::load(const DetectorState& state) {
+  const std::int64_t version = version_of(state);
+  std::string saved;
+  Archive(state, "state").field("detector", saved);
+  if (saved != text()) refuse("state", "be that of " + excerpt(text(), 120), saved);
+  const std::unique_ptr<Detector> twin = clone();
+  if (version == 1) {
+    Archive::unpack(upgraded_detector(saved, state), "state", *twin);
+  } else {
+    Archive::unpack(state, "state", *twin);
+  }
+  take_over(*twin);
+}
+
+}  // namespace paceline
