@@ -9,13 +9,12 @@ namespace paceline {
 namespace {
 
 using detail::kHuge;
-using detail::Scatter;
 
 // The shares of the stage that may be found level.
 constexpr double kShares[] = {0.25, 0.33, 0.5};
 
-// In standard errors of such a stretch's pace: it is still falling above the first, and the
-// stretch before it must have fallen faster than the second.
+// In standard errors of such a stretch's pace. It is still falling if its pace is above
+// kStillFalling. The stretch before it must have fallen faster than kClearFall.
 constexpr double kStillFalling = 0.25;
 constexpr double kClearFall = 3;
 
@@ -34,8 +33,9 @@ constexpr double kDoubt = 5;
 constexpr double kLevelRange = 7;
 constexpr double kClearMove = 10;
 
-// A fall may be too slow to show yet. With no recent pace to go by, a stage must have this many
-// values if the loss has moved, and if it has not, as many as the last stage or else the second.
+// A fall may be too slow to show yet, so a stage with no clear fall must last a while before it is
+// called level: kWaitAfterMove values if the loss has moved, and otherwise as many as the previous
+// stage had, or kLongestWait if there was none.
 constexpr std::int64_t kWaitAfterMove = 1000;
 constexpr std::int64_t kLongestWait = 10'000;
 
@@ -52,6 +52,12 @@ struct Stretch {
   std::size_t opening, earlier;
 };
 
+// How values lie round a line fitted to them.
+struct Scatter {
+  double squares = 0;   // Of the residuals.
+  double products = 0;  // Of each residual and the one before it.
+};
+
 // From the scatter round a line through each of the last three quarters, of `width` blocks.
 // Neighbours that stray together carry less evidence, so it is widened as for an AR(1) process.
 double noise_of(Scatter scatter, std::size_t width) {
@@ -66,32 +72,6 @@ double noise_of(Scatter scatter, std::size_t width) {
 double error_of_pace(double noise, std::size_t width) {
   const auto n = static_cast<double>(width);
   return noise * std::sqrt(12 / ((n * n - 1) * n));
-}
-
-// Whether Stage would surely find nothing, by its first tests of pace alone. The outline's rounding
-// moves the noise by a few percent at most, and each test must fail by more than that.
-bool is_surely_not_level(const detail::Outline<Plateau::kBlocks>& outline, bool may_stall) {
-  constexpr double kMargin = 1.25;
-  const std::size_t count = outline.count(), quarter = count / 4, half = count / 2;
-  Scatter scatter;
-  for (std::size_t begin = count - 3 * quarter; begin < count; begin += quarter) {
-    outline.add_scatter(begin, begin + quarter, scatter);
-  }
-  const double squares = outline.squares();
-  if (!(squares > 1e-200 && squares < 1e200 && scatter.squares > 1e-8 * squares)) return false;
-  const double noise = noise_of(scatter, quarter);
-  const auto falls = [&](std::size_t width) {
-    return outline.pace(count - width, count) >
-           kMargin * kStillFalling * error_of_pace(noise, width);
-  };
-  for (const double share : kShares) {
-    const auto [width, start, opening, earlier] = Stretch(count, share);
-    if (falls(width)) continue;
-    if (kMargin * outline.pace(earlier, start) > kClearFall * error_of_pace(noise, width)) {
-      return false;
-    }
-  }
-  return !may_stall || falls(half);
 }
 
 // The blocks of a stage, oldest first, with the newest at 0 and the recent ones within 1 of it.
@@ -155,7 +135,7 @@ class Stage {
   bool has_moved() const {
     const std::size_t half = count_ / 2, width = count_ / 8;
     const double clear = kClearMove * deviation();
-    if (range(0) <= clear) return false;  // Which spares a flat stage the medians below.
+    if (range(0) <= clear) return false;  // A flat stage needs no medians.
     const double now = level(half, count_);
     for (std::size_t begin = 0; begin + width <= half; begin += width) {
       const double then = level(begin, begin + width);
@@ -277,18 +257,14 @@ PACELINE_NOINLINE std::int64_t Plateau::close_block() {
     count_ /= 2;
     size_ *= 2;
     for (std::size_t i = 0; i < count_; ++i) means_[i] = 0.5 * (means_[2 * i] + means_[2 * i + 1]);
-    outline_.clear();
   }
-  // A look costs as much as many values, and looks that are close together agree.
+  // The tests are costly, and their verdict changes slowly, so they run at most every 16 values.
   return stage() < values_needed() || stage() % 16 != 0 ? 0 : look();
 }
 
 PACELINE_NOINLINE std::int64_t Plateau::look() {
   const std::int64_t length = stage();
   const bool has_waited = length >= (previous_stage_ > 0 ? previous_stage_ : kLongestWait);
-  outline_.extend(means_.data(), count_);
-  if (is_surely_not_level(outline_, has_waited || length >= kWaitAfterMove)) return 0;
-
   const Stage blocks(means_.data(), count_);
   const double doublings = std::log2(static_cast<double>(length) / kBlocks);
   std::size_t level = blocks.level_after_fall(kClearBend + kPerDoubling * doublings);
@@ -311,7 +287,6 @@ Finding Plateau::feed(const Observation& seen) {
 
 void Plateau::restart() {
   count_ = 0;
-  outline_.clear();
   size_ = 1;
   filled_ = 0;
   first_ = sum_ = last_ = before_last_ = 0;
@@ -346,7 +321,6 @@ void Plateau::store(Archive& archive) {
   if (!archive.loading()) return;
   std::copy(means.begin(), means.end(), means_.begin());
   count_ = means.size();
-  outline_.clear();
 }
 
 }  // namespace paceline

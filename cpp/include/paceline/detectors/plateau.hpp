@@ -3,7 +3,6 @@
 #include <array>
 
 #include "paceline/detectors/detector.hpp"
-#include "paceline/stats/outline.hpp"
 
 namespace paceline {
 
@@ -56,7 +55,6 @@ before that fell fast enough for the difference to show. A spike and its recover
   Mode mode_;
   std::array<double, kBlocks> means_{};
   std::size_t count_ = 0;
-  detail::Outline<kBlocks> outline_;    // Of the means. It saves time, and changes no verdict.
   std::int64_t size_ = 1, filled_ = 0;  // Of a block, and of the open one.
   // The open block is summed from its first value, so that equal values give equal means.
   double first_ = 0, sum_ = 0;
