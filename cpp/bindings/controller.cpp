@@ -163,7 +163,7 @@ The rate climbs from a tiny value until the loss stops falling, settles there, a
 `ceiling`. The event "peak" has the rate that it found as its value.
 
 >>> auto(10_000, Rule(Divergence(), Rollback()), ceiling=0.1)
-auto(10000, Rule(Divergence(), Rollback(0.5)), ceiling=0.1))");
+auto(10000, Rule(Divergence(), Rollback()), ceiling=0.1))");
   const py::object namedtuple = py::module_::import("collections").attr("namedtuple");
   event_type =
       namedtuple("Event", "step kind metric value old_rate new_rate", "module"_a = "paceline")

@@ -156,9 +156,12 @@ void bind_reins(py::module_& module) {
            [](Reins& self, py::handle share) { self->cool_down(to_number(share, "share")); })
       .def("rate_for", [](const Reins& self,
                           py::handle own) { return self->rate_for(to_schedule(own, "own")); })
-      .def(
-          "can_roll_back_from",
-          [](Reins& self, py::handle onset) { self->can_roll_back_from(to_whole(onset, "onset")); })
+      .def("set_search_fallback",
+           [](Reins& self, py::handle can_restore, py::handle own_rate) {
+             const bool flag = to_flag(can_restore, "can_restore");
+             const std::optional<double> rate = to_optional_number(own_rate, "own_rate");
+             self->set_search_fallback(flag, rate);
+           })
       .def("refuse_negative_rates", [](Reins& self) { self->refuse_negative_rates(); })
       .def("take_events", [](Reins& self) { return to_python(self->take_events()); })
       .def("take_notices", &take_notices)

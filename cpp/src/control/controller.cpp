@@ -190,16 +190,20 @@ PACELINE_NOINLINE void Controller::act(std::size_t index, const Observation& see
 bool Controller::perform(const Action& action, const Cause& cause) {
   const bool changed =
       std::visit([&](const auto& each) { return each.perform(run_, cause); }, action);
-  if (const auto since = std::exchange(run_.abandoned_since, {})) {
-    pending_.clear();
-    in_nonfinite_run_ = false;
-    if (search_ && search_->forget(step()).replanned) run_.replan(search_->schedule());
-    for (std::size_t i = 0; i < rules_.size(); ++i) {
-      rules_[i].detector().forget(*since);
-      progress_[i].first_update = updates_;
-    }
-  }
+  forget_abandoned();
   return changed;
+}
+
+void Controller::forget_abandoned() {
+  const auto since = std::exchange(run_.abandoned_since, {});
+  if (!since) return;
+  pending_.clear();
+  in_nonfinite_run_ = false;
+  if (search_ && search_->forget(step()).replanned) run_.replan(search_->schedule());
+  for (std::size_t i = 0; i < rules_.size(); ++i) {
+    rules_[i].detector().forget(*since);
+    progress_[i].first_update = updates_;
+  }
 }
 
 // Losses that are still on their way from under a pin say nothing about the plan's rate.
@@ -241,6 +245,7 @@ Controller Controller::unstarted() const {
 void Controller::become(Controller other) {
   other.deferred_ = deferred_;
   other.origin = origin;
+  other.search_fallback_ = search_fallback_;
   *this = std::move(other);
 }
 

@@ -4,7 +4,7 @@ import math
 import os
 from typing import Any, NamedTuple
 
-from paceline._core import Controller, Reins
+from paceline._core import Controller
 from paceline._driver.agreement import steps_as_numbers
 from paceline._driver.host import Host
 from paceline._driver.reporting import logger, warn
@@ -23,7 +23,6 @@ class _Kept(NamedTuple):
 class Rollbacks:
     def __init__(self, settings: Snapshots, host: Host, controller: Controller) -> None:
         self._settings, self._host, self._controller = settings, host, controller
-        self._reins = Reins(controller)
         self._kept: list[_Kept] = []
         self._count = settings.count
         self._is_sized = False
@@ -34,7 +33,6 @@ class Rollbacks:
         if not self._kept:
             self._start = self._latest = updates = self._controller.updates
             self._kept = [_Kept(updates, updates, self._host.snapshot(None))]
-            self._reins.can_roll_back_from(updates)
 
     def keep_up(self, period: int) -> None:
         """Go back if a rule has asked to, or else take a snapshot if one is due."""
@@ -76,7 +74,6 @@ class Rollbacks:
             old = self._kept.pop(place).content
         # A loss shows the harm that the update before it did, so a snapshot must precede that.
         self._kept.append(_Kept(updates, updates + 1, self._host.snapshot(old)))
-        self._reins.can_roll_back_from(self._kept[0].serves_from)
 
     def _least_useful(self, now: int, period: int) -> int | None:
         """The oldest once the next reaches far enough back, or else the one in the densest part."""

@@ -66,7 +66,10 @@ class Controller {
   std::optional<std::int64_t> take_rollback() {
     return std::exchange(run_.effect<Rollback>().request, {});
   }
-  void can_roll_back_from(std::int64_t onset) { run_.effect<Rollback>().reach = onset; }
+
+  // What `auto` can do if its search finds no fall: whether the host can restore the starting
+  // weights, and the optimizer's own rate. It is not stored, and outlasts load() and reset().
+  void set_search_fallback(bool can_restore, std::optional<double> own_rate);
 
   void refuse_negative_rates() { run_.refuse_negative_rates(); }
   double rate_for(const Schedule& own) const { return run_.rate_for(own); }
@@ -114,6 +117,8 @@ class Controller {
   void feed(std::size_t rule, const Observation& seen);
   void act(std::size_t rule, const Observation& seen, const Finding& finding);
   bool perform(const Action& action, const Cause& cause);
+  void forget_abandoned();
+  PeakSearch::Fallback search_fallback() const;
   void wake_steering_rules(bool was_held);
 
   double finish_change();  // Tells the rules of a rise, now or in its turn, and returns the rate.
@@ -128,6 +133,7 @@ class Controller {
   std::vector<Progress> progress_;  // One per rule.
   Diagnostics diagnostics_;
   std::optional<PeakSearch> search_;
+  std::optional<PeakSearch::Fallback> search_fallback_;  // As the host has set it.
   std::deque<Pending> pending_;
   std::int64_t updates_ = 0, skipped_ = 0, deferred_ = 0;
   bool in_nonfinite_run_ = false;
