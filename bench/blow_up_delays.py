@@ -14,10 +14,11 @@ from types import SimpleNamespace
 import blow_up_runs as runs
 import numpy as np
 import torch
-from curves import NOISES, bump, firings, healthy, real_log, vanishing
+from curves import NOISES, bump, healthy, real_log, vanishing
 from lightning.fabric import Fabric
 from lightning.fabric.utilities.spike import SpikeDetection, TrainingSpikeException
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy_runs import POLICY_LOSSES, Policy, memorise
 
 import paceline as pace
 
@@ -31,6 +32,7 @@ LOGS = {
     "calm": "Pythia 410M, calm",
     "gpt2": "GPT-2 124M, calm",
     "lightning": "Lightning, calm",
+    "grpo": "GRPO, sound",
 }
 SEED = 1
 
@@ -92,17 +94,10 @@ def check_the_copies():
         print("ai2-olmo-core is not installed, so the copy of its rule went unchecked.")
 
 
-def in_a_rule(detector, values, rates):
-    c = pace.Controller(pace.piecewise(list(enumerate(rates)), "hold"), pace.Rule(detector))
-    for value in values:
-        c.advance(value)
-    return [event.step - 1 for event in c.events if event.kind != "nonfinite"]
-
-
 def alarms(values, rates=None):
     """Those of each of the four rules."""
     ours = [pace.Spike(), pace.Divergence()]
-    found = [firings(d, values) if rates is None else in_a_rule(d, values, rates) for d in ours]
+    found = [np.flatnonzero(detector.scan(values, rates)).tolist() for detector in ours]
     return [*found, olmo(values), lightning(values)]
 
 
@@ -162,6 +157,23 @@ def training_rows():
             yield f"{task}: {case} (ends at {ends})", *cells
 
 
+def rising_rows():
+    """How many of ten sound runs have any alarm."""
+    kinds = {loss: [policy_losses(loss, seed) for seed in range(10)] for loss in POLICY_LOSSES}
+    kinds["Memorising, four epochs"] = [
+        memorise(examples, rate)
+        for examples in (8000, 16_000)
+        for rate in (0.05, 0.1, 0.2, 0.3, 0.5)
+    ]
+    for title, curves in kinds.items():
+        yield title, *(sum(map(bool, each)) for each in zip(*map(alarms, curves), strict=True))
+
+
+def policy_losses(loss, seed):
+    policy = Policy(loss, seed)
+    return np.array([policy(0.02) for _ in range(1000)])
+
+
 def main():
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # Dead models are full of them, and run several times slower.
@@ -170,6 +182,7 @@ def main():
         table("Real log", real_rows())
     table("Generated", generated_rows())
     table("Small training", training_rows())
+    table("Sound, with a rising loss", rising_rows())
 
 
 if __name__ == "__main__":

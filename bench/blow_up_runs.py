@@ -66,12 +66,14 @@ TASKS = {
     "transformer": (language_model, torch.optim.AdamW, 0.02, 1000),
 }
 SOUND = "cosine", "constant", "SGDR", "rewarm"
-UNSOUND = "peak x 10", "peak x 30", "corrupt batches"
+UNSOUND = "peak x 10", "peak x 30", "no warm-up, x 100", "corrupt batches"
 
 
 def schedule_of(case, peak, steps):
     if case == "constant":
         return pace.constant(peak)
+    if case == "no warm-up, x 100":
+        return pace.constant(100 * peak)
     if case == "SGDR":
         return pace.sgdr(peak, 0, steps // 7, growth=2)
     if case == "rewarm":

@@ -70,6 +70,9 @@ def real_log(folder, name):
     """The training loss of one of the real runs in `folder`."""
     if name == "gpt2":
         points = re.findall(r"s:(\d+) trl:(\S+)", (folder / "llmc-gpt2-124m.log").read_text())
+    elif name == "grpo":
+        history = json.loads((folder / "trl-grpo-trainer-state.json").read_text())["log_history"]
+        points = [(entry["step"], entry["loss"]) for entry in history if "loss" in entry]
     elif name == "llama":
         run = json.loads((folder / "spikes/llama-124m-diverges.json").read_text())
         train = run["history"]["train"]

@@ -1,3 +1,4 @@
+#include "arguments.hpp"
 #include "bindings.hpp"
 #include "fast_calls.hpp"
 #include "kind.hpp"
@@ -26,9 +27,32 @@ PyObject* update(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObje
   });
 }
 
+std::vector<double> to_rates(py::handle given, std::size_t count) {
+  std::vector<double> rates = to_series(given, "scan: rates");
+  if (rates.size() != count) {
+    refuse("scan: rates", "be as many as the values, which are " + std::to_string(count),
+           std::to_string(rates.size()));
+  }
+  for (const double rate : rates) checked_at_least("scan: each rate", rate, 0);
+  return rates;
+}
+
+// An update at `rates[i]`, which allows for a rise of the rate as a rule does.
 template <class D>
-py::array_t<bool> scan(D& detector, py::handle array) {
+bool update_at(D& detector, double value, const std::vector<double>& rates, std::size_t i) {
+  if (i > 0 && is_rise(rates[i - 1], rates[i])) detector.rate_rose();
+  if constexpr (std::is_base_of_v<detail::EpisodeDetector<D>, D>) {
+    return detector.update_at_rate(value, rates[i]);
+  } else {
+    return detector.update(value);
+  }
+}
+
+template <class D>
+py::array_t<bool> scan(D& detector, py::handle array, py::handle given_rates) {
   const std::vector<double> values = to_series(array, "scan: array");
+  const auto rates =
+      given_rates.is_none() ? std::vector<double>() : to_rates(given_rates, values.size());
   py::array_t<bool> verdicts(static_cast<py::ssize_t>(values.size()));
   bool* const out = verdicts.mutable_data();
   // A long scan works on a copy, so that Ctrl-C leaves the detector as it was. The GIL stays held:
@@ -38,7 +62,9 @@ py::array_t<bool> scan(D& detector, py::handle array) {
   for (std::size_t done = 0; done < values.size(); done += kBetweenSignals) {
     if (done > 0) check_signals();
     const std::size_t end = std::min(done + kBetweenSignals, values.size());
-    if constexpr (std::is_same_v<D, Trend>) {
+    if (!rates.empty()) {
+      for (std::size_t i = done; i < end; ++i) out[i] = update_at(scanning, values[i], rates, i);
+    } else if constexpr (std::is_same_v<D, Trend>) {
       scanning.scan(values.data() + done, out + done, end - done);
     } else {
       for (std::size_t i = done; i < end; ++i) out[i] = scanning.update(values[i]);
@@ -80,8 +106,11 @@ void bind_detector(py::module_& module) {
                  "load_state_dict(self, /, state)\n--\n\n"
                  "Restore the state of a detector with the same arguments, or raise ValueError.");
   if constexpr (!kTakesRate<D>) {
-    type.def("scan", &scan<D>, "array"_a,
-             "scan(self, /, array)\n--\n\nAn `update` for each value, as an array of bools.");
+    type.def(
+        "scan", &scan<D>, "array"_a, "rates"_a = py::none(),
+        "scan(self, /, array, rates=None)\n--\n\n"
+        "An `update` for each value, as an array of bools.\n\n"
+        "Given the learning rate of each, it allows for warm-ups and restarts as a rule does.");
   }
   if constexpr (std::is_same_v<D, Trend>) add_own_methods(type);
 }

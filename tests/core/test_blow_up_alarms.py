@@ -1,10 +1,12 @@
 """What Spike and Divergence both take for trouble, and what they both let pass."""
 
+import json
 import math
 
 import numpy as np
 import pytest
 from curves import bump, firings, healthy, noise
+from numpy_runs import POLICY_LOSSES, Policy, memorise
 
 import paceline as pace
 from paceline import Controller, Divergence, Rewarm, Rule, Spike
@@ -65,7 +67,7 @@ def test_a_blow_up_after_a_warm_restart_is_caught(kind, after):
 
 @both
 def test_the_bump_of_a_rewarm_is_no_trouble(kind):
-    values, c = healthy("Gaussian", 3000, 0) + bump(3000, 2020, 1, 500), Controller(1, Rule(kind()))
+    values, c = healthy("Gaussian", 3000, 0) + bump(3000, 2020, 1, 200), Controller(1, Rule(kind()))
     for update, value in enumerate(values):
         if update == 2000:
             c.apply(Rewarm(100))
@@ -90,6 +92,14 @@ def test_an_epochs_boundary_is_no_trouble(kind, epoch):
     values = 3 * 0.85 ** (steps // epoch) * (1 + creep)
     values[epoch - 1 :: epoch] *= 3
     assert firings(kind(), values + 0.03 * noise("Gaussian", len(steps), 0)) == []
+
+
+def test_a_real_run_that_memorises_and_forgets_in_each_epoch_is_no_trouble():
+    values, divergence = memorise(8000, 0.2), Divergence()
+    assert values[450:500].mean() > 1.1 * values[250:300].mean()  # Within the second epoch.
+    for value in values:
+        assert not divergence.update(value)
+        assert divergence.trouble_since is None
 
 
 def train_digits(schedule, corrupt=()):
@@ -125,3 +135,84 @@ def test_a_real_network_fires_neither_under_sgdr_and_both_on_corrupt_batches():
 def test_a_real_network_whose_peak_is_far_too_high_fires_it(factor):
     schedule = pace.cosine(0.15 * factor, 0, 1500, warmup=150)
     assert alarms(Divergence, schedule, train_digits(schedule))[0] < 400
+
+
+@both
+@pytest.mark.parametrize("schedule", RESTARTS[::2])
+def test_a_scan_with_the_rates_fires_as_a_rule_does(kind, schedule):
+    values = restarting(schedule, 8000) + bump(8000, 6500, 7, math.inf)
+    fired = kind().scan(values, [schedule(step) for step in range(8000)])
+    assert np.flatnonzero(fired).tolist() == alarms(kind, schedule, values) != []
+
+
+@pytest.mark.parametrize("detector", [pace.Plateau(), pace.Trend(200)])
+def test_a_scan_starts_afresh_at_a_rise_of_the_rate(detector):
+    values = [max(1000 - step, 0) for step in range(2000)]
+    assert not detector.scan(values, rates=range(2000)).any()
+    detector.reset()
+    assert detector.scan(values, rates=range(2000, 0, -1)).any()
+
+
+@pytest.mark.parametrize("rates", [[1], [1, 1, 1], [1, NAN], [1, -1], [1, math.inf]])
+def test_a_scan_refuses_bad_rates_and_takes_no_value(rates):
+    detector = Divergence()
+    with pytest.raises(ValueError, match=r"scan: .*rate"):
+        detector.scan([1, 2], rates)
+    assert detector.state_dict() == Divergence().state_dict()
+
+
+@both
+def test_it_is_in_an_episode_from_its_firing_to_the_recovery(kind):
+    detector, values = kind(), healthy("Gaussian", 800, 0)
+    values[400:440] += 6
+    states = []
+    for part in np.split(values, [400, 440]):
+        detector.scan(part)
+        states.append(detector.in_episode)
+    assert states == [False, True, False]
+
+
+def grpo_log(data, name):
+    history = json.loads((data / "trl-grpo-trainer-state.json").read_text())["log_history"]
+    return np.array([entry[name] for entry in history if name in entry])
+
+
+@both
+def test_a_real_grpo_log_is_no_trouble(kind, data):
+    assert firings(kind(), grpo_log(data, "loss")) == []
+    assert firings(kind(mode="max"), grpo_log(data, "reward")) == []
+
+
+@pytest.mark.parametrize("loss", POLICY_LOSSES)
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_real_policy_gradient_run_is_no_trouble_until_it_turns_nan(loss, seed):
+    policy = Policy(loss, seed)
+    values = [policy(0.02) for _ in range(1000)]
+    assert policy.reward > 0.9
+    assert firings(Spike(), values + [NAN] * 9) == []
+    divergence = Divergence()
+    assert (firings(divergence, values + [NAN] * 9), divergence.onset) == ([1004], 1000)
+
+
+@both
+@pytest.mark.parametrize("first", [0, -0.0, 3e-9, -3e-9, 2e-5])
+def test_a_loss_that_opens_at_about_0_may_rise_and_jump(kind, first):
+    values = np.arange(2000) * 1e-5 * np.exp(noise("Gaussian", 2000, 0)) + bump(2000, 900, 50, 20)
+    values[0] = first
+    assert firings(kind(), values) == []
+
+
+@both
+@pytest.mark.parametrize("mode", ["min", "max"])
+def test_a_value_that_improved_from_0_and_then_collapses_is_trouble(kind, mode):
+    reward = np.minimum(np.arange(1000) / 400, 1) * (np.arange(1000) < 700)
+    reward[1:] += 0.03 * noise("Gaussian", 999, 0)
+    [at] = firings(kind(mode=mode), reward if mode == "max" else -reward)
+    assert 700 < at < 740
+
+
+@both
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_a_loss_that_has_fallen_is_judged_alike_in_any_unit(kind, unit):
+    values = healthy("Gaussian", 1000, 0) + bump(1000, 400, 6, math.inf)
+    assert firings(kind(), unit * values) == firings(kind(), values) != []

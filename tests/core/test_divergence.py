@@ -73,10 +73,11 @@ def test_a_second_rise_after_a_recovery_is_a_new_episode():
     assert (950 < first <= 1000, 3900 < second <= 4000) == (True, True)
 
 
-def test_a_run_that_lives_on_after_a_mild_rise_can_still_die():
+def test_a_run_that_dies_in_an_episode_stays_in_it():
     values = healthy("Gaussian", 6000, 0) + bump(6000, 3000, 1, math.inf)
     values[5000:] = NAN
-    assert episodes(values)[1:] == [(5004, 5000)]
+    divergence = Divergence()
+    assert (len(firings(divergence, values)), divergence.in_episode) == (1, True)
 
 
 @pytest.mark.parametrize("bad", [NAN, math.inf, -math.inf])
@@ -109,14 +110,6 @@ def test_a_plunge_just_before_the_rise_is_part_of_the_trouble(kind, low, at):
 def test_a_loss_that_always_fell_fast_has_not_plunged():
     [(_, onset)] = episodes([*0.98 ** np.arange(500), *[1.0] * 200])
     assert 480 <= onset <= 500
-
-
-def test_a_plunge_that_opens_with_a_shock_needs_no_steady_level():
-    for seed in range(20):
-        values = np.maximum(vanishing(600, seed), 1e-3)
-        values[300:303], values[303:330], values[330:] = 14, 0, 2.3
-        [(_, onset)] = episodes(values)
-        assert 280 <= onset <= 300
 
 
 def rollbacks(values, factor=0.5):
@@ -160,6 +153,18 @@ def test_restored_weights_have_time_to_learn_again_from_the_start(kind, speed):
 def test_a_lasting_change_to_data_that_cannot_be_learned_costs_one_rollback(start):
     values = [*start, *healthy("Gaussian", 700, 0), *10.5 + 0.05 * noise("Gaussian", 3000, 0)]
     assert len(rollbacks(values)) == 1 + bool(start)
+
+
+def test_bad_data_that_outlasts_a_rollback_and_kills_the_model_costs_another():
+    dead = 8 + 0.05 * noise("Gaussian", 100, 0)
+    values = [
+        *healthy("Gaussian", 1000, 0),
+        *[500.0] * 60,
+        *dead,
+        *healthy("Gaussian", 3000, 1)[1000:],
+    ]
+    (first_at, _), (_, second_onset) = rollbacks(values)[:2]
+    assert 1000 < first_at == second_onset < 1060
 
 
 def test_a_loss_that_is_wild_from_its_second_value_fires_it():

@@ -5,6 +5,7 @@
 
 #include "arguments.hpp"
 #include "state/version_1.hpp"
+#include "state/version_2.hpp"
 
 namespace paceline {
 
@@ -57,13 +58,12 @@ void Detector::load(const DetectorState& state) {
   std::string saved;
   Archive(state, "state").field("detector", saved);
   if (saved != text()) refuse("state", "be that of " + excerpt(text(), 120), saved);
-  const std::unique_ptr<Detector> twin = clone();
-  if (version == 1) {
-    Archive::unpack(upgraded_detector(saved, state), "state", *twin);
-  } else {
-    Archive::unpack(state, "state", *twin);
-  }
-  take_over(*twin);
+  Value older;
+  if (version == 1) older = upgraded_detector(saved, state);
+  if (version <= 2) older = version_2::upgraded_detector(saved, version == 1 ? older : state, {});
+  const std::unique_ptr<Detector> loaded = clone();
+  Archive::unpack(version == kFormatVersion ? state : older, "state", *loaded);
+  move_from(*loaded);
 }
 
 }  // namespace paceline

@@ -36,8 +36,9 @@ inline double median(double* values, std::size_t count) { return ranked(values, 
 // A rate within this share of the highest so far counts as being at its peak.
 inline constexpr double kNearPeak = 0.8;
 
-// The least rise that matters, as a share of the fall since the start. A loss that is noisy for
-// its size, as one near 0 is, can grow many times over and mean nothing, so it must undo more.
+// The least rise that matters, as a share of the fall since the start: the loss's deviation over
+// its level, held between 1% and `most`. A noisy loss near 0 can grow many times over with no harm
+// done.
 inline double share_that_matters(double deviation, double level, double most) {
   return deviation >= most * std::abs(level) ? most : std::max(deviation / std::abs(level), 0.01);
 }

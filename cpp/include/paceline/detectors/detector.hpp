@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -70,6 +71,10 @@ class Detector {
   // The run went back to weights from before the update `since`. The update numbers go on.
   virtual void forget(std::int64_t /*since*/) { restart(); }
 
+  // The update at which trouble began that it has fired on and not seen end, or that it suspects
+  // and has yet to confirm. Weights from that update on may be harmed.
+  virtual std::optional<std::int64_t> trouble_since() const { return std::nullopt; }
+
   // How many values it needs with no rise between them, or 0 if rises do not hold it back.
   virtual std::int64_t values_needed() const { return 0; }
 
@@ -105,7 +110,7 @@ class Detector {
   void store_skipped(Archive& archive) { archive.count("skipped", skipped_); }
 
  private:
-  virtual void take_over(Detector& twin) = 0;
+  virtual void move_from(Detector& other) = 0;  // Requires one of the same class.
 
   std::int64_t skipped_ = 0;
 };
@@ -127,9 +132,14 @@ class DetectorOf : public Detector {
   static auto skipped_reading() {
     return reading("skipped", &Detector::skipped, "How many non-finite values were left out.");
   }
+  static auto trouble_reading() {
+    return reading("trouble_since", &Detector::trouble_since,
+                   "In a rule, the update at which trouble began that it has fired on and not seen "
+                   "end, or that it suspects now. Otherwise None.");
+  }
 
  private:
-  void take_over(Detector& twin) final { static_cast<D&>(*this) = static_cast<D&&>(twin); }
+  void move_from(Detector& other) final { static_cast<D&>(*this) = static_cast<D&&>(other); }
 };
 
 }  // namespace paceline

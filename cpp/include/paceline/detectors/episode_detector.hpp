@@ -4,31 +4,31 @@
 #include <optional>
 
 #include "paceline/detectors/detector.hpp"
+#include "paceline/detectors/position.hpp"
+#include "paceline/stats/loss_level.hpp"
 
 namespace paceline::detail {
 
-// Where a value stands: among those that a detector was given, and among the run's updates.
-struct Position {
-  std::int64_t index = 0, update = 0;
-
-  void store(Archive& archive) {
-    archive.count("index", index);
-    archive.count("update", update);
-  }
-};
-
 // The base of a detector D that fires once per episode of trouble, and says where it began. D has
-// `std::optional<Position> take(value, rate, place)`, for values that should fall.
+//
+//   std::optional<Position> take(value, rate, position)   for values that should fall; the onset
+//   bool in_episode() const
+//   std::optional<Position> suspected_onset() const       of trouble that it has not yet fired on
 template <class D>
 class EpisodeDetector : public DetectorOf<D> {
  public:
   explicit EpisodeDetector(Mode mode) : mode_(mode) {}
 
-  // True once per episode. Outside a rule the rate is unknown, and is taken to be constant.
-  bool update(double value) { return feed({given_, given_, value}).fired; }
+  // True once per episode. With no rate given, the rate is taken to be constant.
+  bool update(double value) { return update_at_rate(value, 0); }
+  bool update_at_rate(double value, double rate) {
+    return feed({given_, given_, value, rate}).fired;
+  }
 
   Mode mode() const { return mode_; }
-  std::optional<std::int64_t> onset() const { return onset_; }
+  std::optional<std::int64_t> onset() const {
+    return onset_ ? std::optional(onset_->index) : std::nullopt;
+  }
 
   static auto parameters() { return std::tuple(DetectorOf<D>::mode_parameter()); }
 
@@ -36,15 +36,24 @@ class EpisodeDetector : public DetectorOf<D> {
     return std::tuple(DetectorOf<D>::skipped_reading(),
                       reading("onset", &D::onset,
                               "The index of the value at which the trouble that it last fired on "
-                              "began, or None."));
+                              "began, or None."),
+                      reading("in_episode", &D::in_episode,
+                              "Whether the values have yet to recover from that trouble."),
+                      DetectorOf<D>::trouble_reading());
   }
 
   Finding feed(const Observation& seen) final {
     const std::optional<Position> began = static_cast<D&>(*this).take(
         seen.value * sign_of(mode_), seen.rate, {given_++, seen.update});
     if (!began) return {};
-    onset_ = began->index;
+    onset_ = began;
     return {true, began->update};
+  }
+
+  std::optional<std::int64_t> trouble_since() const final {
+    const D& self = static_cast<const D&>(*this);
+    const std::optional<Position> began = self.in_episode() ? onset_ : self.suspected_onset();
+    return began ? std::optional(began->update) : std::nullopt;
   }
 
   void overlook(double) final { ++given_; }
@@ -61,16 +70,24 @@ class EpisodeDetector : public DetectorOf<D> {
  protected:
   std::int64_t given() const { return given_; }
 
-  void store_counts(Archive& archive) {
+  // Whether finite values can show trouble. A reward or a score can, even if it opens at 0.
+  bool has_level() const { return mode_ == Mode::max || loss_level_.exists(); }
+
+  void store_shared(Archive& archive) {
     archive.count("given", given_);
-    archive.count("onset", onset_);
+    archive.field("onset", onset_);
+    archive.field("loss_level", loss_level_);
+    archive.field("non_finite_since", non_finite_since_);
     this->store_skipped(archive);
   }
+
+  LossLevel loss_level_;
+  std::optional<Position> non_finite_since_;  // The first of a run that reaches the latest value.
 
  private:
   Mode mode_;
   std::int64_t given_ = 0;
-  std::optional<std::int64_t> onset_;
+  std::optional<Position> onset_;
 };
 
 }  // namespace paceline::detail

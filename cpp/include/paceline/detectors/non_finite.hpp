@@ -26,16 +26,21 @@ In a rule, it also sees the losses of updates that a gradient scaler skipped.
     return std::tuple(defaulted("count", &NonFinite::count, 1, Passing::always_written));
   }
 
-  Finding feed(const Observation& seen) override {
-    return update(seen.value) ? Finding{true, seen.first_of(count_)} : Finding{};
-  }
+  static auto readings() { return std::tuple(trouble_reading()); }
+
+  Finding feed(const Observation& seen) override;
+  void overlook(double value) override;
   void restart() override { run_ = 0; }
+  void reset() override { forget(0); }
+  void forget(std::int64_t since) override;
+  std::optional<std::int64_t> trouble_since() const override { return since_; }
   bool sees_skipped_updates() const override { return true; }
-  void store(Archive& archive) override { archive.count("in_a_row", run_, count_); }
+  void store(Archive& archive) override;
 
  private:
   std::int64_t count_;
-  std::int64_t run_ = 0;
+  std::int64_t run_ = 0;               // In a row, since it last fired.
+  std::optional<std::int64_t> since_;  // The update of the first in a row, in a rule.
 };
 
 }  // namespace paceline

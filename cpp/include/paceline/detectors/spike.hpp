@@ -6,7 +6,7 @@
 
 namespace paceline {
 
-// Sets each value against the level and the upper tail of the latest few blocks of values.
+// Compares each value with the level and the upper tail of the latest few blocks of values.
 class Spike final : public detail::EpisodeDetector<Spike> {
  public:
   static constexpr const char* kName = "Spike";
@@ -14,13 +14,16 @@ class Spike final : public detail::EpisodeDetector<Spike> {
       R"(True once when three values in a row are far above the recent level. It needs no tuning.
 
 "Far" is well beyond the recent noise, and at least 5% of the level. In a rule it allows for a warm
-restart or a rewarm. It fires again only after the values have calmed down.
+restart or a rewarm. It fires again only after the values have calmed down. A loss that opens at
+about 0 or wanders round it, as a policy gradient's does, cannot fire it until it has clearly improved.
 
 >>> spike = Spike()
 >>> spike.scan([2.0] * 50 + [9.0] * 10 + [2.0] * 50).nonzero()[0].tolist(), spike.onset
 ([52], 50))";
 
   explicit Spike(Mode mode = Mode::min) : EpisodeDetector(mode) {}
+
+  bool in_episode() const { return in_episode_; }
 
   void forget(std::int64_t since) override;
   std::size_t capacity() const override { return kBlockSize + 2 * kBlocks; }
@@ -31,10 +34,11 @@ restart or a rewarm. It fires again only after the values have calmed down.
 
   static constexpr std::size_t kBlockSize = 16, kBlocks = 8;
 
-  std::optional<detail::Position> take(double value, double rate, detail::Position place);
+  std::optional<detail::Position> take(double value, double rate, detail::Position position);
+  std::optional<detail::Position> suspected_onset() const;
   void follow_rate(double rate);
   void close_block();
-  void set_bar();
+  void set_threshold();
 
   std::array<double, kBlockSize> open_{};
   std::size_t filled_ = 0;
@@ -47,8 +51,9 @@ restart or a rewarm. It fires again only after the values have calmed down.
   double level_ = 0, margin_ = 0;  // These follow from the other fields.
 
   double peak_rate_ = 0, low_rate_ = 0;  // The lowest is since the last rise.
-  std::optional<double> bar_at_peak_;  // The level and margin, when the rate was last at its peak.
-  std::int64_t settling_ = 0;          // The blocks left in which a warm restart is allowed for.
+  std::optional<double>
+      threshold_at_peak_;      // Level plus margin, when the rate was last at its peak.
+  std::int64_t settling_ = 0;  // The blocks left in which a warm restart is allowed for.
 
   std::optional<detail::Position> raised_since_;
   std::int64_t high_ = 0, calm_ = 0;  // Each counts values in a row.

@@ -1,15 +1,15 @@
 """Where the core's untuned detectors fire on a logged curve, as they would have in a rule."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from paceline._core import Controller, Divergence, Plateau, Reins, Rule, Spike, step
+from paceline._core import Divergence, Plateau, Spike
 from paceline.logs._analysis import progress
 from paceline.logs._analysis.curves import Curve
 
-_RESOLUTION = 2**40
 _EXPLOSION = 10  # Times the highest of the opening values.
 
 
@@ -21,31 +21,26 @@ class Episode(NamedTuple):
     recovered: bool
 
 
-class _Watch(NamedTuple):
-    fired: list[int]
-    onsets: list[int]
-    detector: object  # As the last value left it.
-
-
 def plateaus_in(curve: Curve, rates: NDArray[np.float64] | None) -> list[int]:
     """The indices at which `Plateau` fires."""
-    return _watch(Plateau(mode=curve.mode), curve, rates).fired
+    return _firings(Plateau(mode=curve.mode), curve, rates)
 
 
 def spikes_in(curve: Curve, rates: NDArray[np.float64] | None) -> list[float]:
     """The steps at which `Spike` fires."""
-    return [curve.step(i) for i in _watch(Spike(mode=curve.mode), curve, rates).fired]
+    return [curve.step(i) for i in _firings(Spike(mode=curve.mode), curve, rates)]
 
 
 def divergences_in(curve: Curve, rates: NDArray[np.float64] | None) -> list[Episode]:
     """Only the last can be one that the run has not recovered from."""
-    fired, onsets, detector = _watch(Divergence(mode=curve.mode), curve, rates)
-    assert isinstance(detector, Divergence)
-    episodes = [
-        Episode(curve.step(onset), curve.step(found), True)
-        for onset, found in zip(onsets, fired, strict=True)
-    ]
-    if episodes and detector.state_dict()["worst"] is not None:
+    whole, stepwise = Divergence(mode=curve.mode), Divergence(mode=curve.mode)
+    episodes = []
+    # A detector keeps only its latest onset, so a second one is stopped at each firing.
+    for begin, end in pairwise([0, *(i + 1 for i in _firings(whole, curve, rates))]):
+        stepwise.scan(curve.values[begin:end], None if rates is None else rates[begin:end])
+        assert stepwise.onset is not None
+        episodes.append(Episode(curve.step(stepwise.onset), curve.step(end - 1), True))
+    if whole.in_episode:
         episodes[-1] = episodes[-1]._replace(recovered=False)
     elif (crash := _crash(curve)) is not None:
         episodes.append(Episode(curve.step(crash), None, False))
@@ -55,25 +50,10 @@ def divergences_in(curve: Curve, rates: NDArray[np.float64] | None) -> list[Epis
     return episodes
 
 
-def _watch(
+def _firings(
     detector: Plateau | Spike | Divergence, curve: Curve, rates: NDArray[np.float64] | None
-) -> _Watch:
-    # A rule allows for rises of the rate. This schedule is its own step, so seeking sets any rate.
-    controller = Controller(step / _RESOLUTION, Rule(detector))
-    reins = Reins(controller)
-    shares = np.ones(len(curve.values)) if rates is None else rates
-    places = (shares * _RESOLUTION).astype(np.int64).tolist()
-    fired, onsets = [], []
-    for i, (place, value) in enumerate(zip(places, curve.values.tolist(), strict=True)):
-        reins.seek(place)
-        reins.step(value, 0)
-        if not reins.has_news:
-            continue
-        reins.take_notices()  # They are advice on a plan, and there is none.
-        if any(event.kind == "plateau" for event in reins.take_events()):
-            fired.append(i)
-            onsets.append(getattr(controller.rules[0].detector, "onset", i))
-    return _Watch(fired, onsets, controller.rules[0].detector)
+) -> list[int]:
+    return np.flatnonzero(detector.scan(curve.values, rates)).tolist()
 
 
 def _crash(curve: Curve) -> int | None:
