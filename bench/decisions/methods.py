@@ -58,13 +58,6 @@ def cosine(task: Task, peak: float, seeds: Sequence[int] = SEEDS) -> Runs:
     return _runs(task, f"cosine {peak:g}", make_pacer, seeds)
 
 
-def cut_cosine(task: Task, peak: float, cut: float, seeds: Sequence[int]) -> Runs:
-    """With its rate cut at the middle, as by a rescue that loses no update."""
-    factor = pace.piecewise([(0, 1), (task.steps // 2, cut)], "hold")
-    make_pacer = partial(_schedule_pacer, task, cosine_schedule(task, peak) * factor)
-    return _runs(task, f"cosine {peak:g} cut {cut:g}", make_pacer, seeds)
-
-
 def tuned_peak(task: Task) -> float:
     return _best_rate(partial(cosine, task), task.guess)
 

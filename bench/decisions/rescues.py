@@ -56,19 +56,20 @@ TROUBLES = {
 }
 
 
-def run(task: Task, trouble: str | None, seed: int, cut: float | None) -> Result:
-    """`cut` is the factor of the rollback. With none, the run is unprotected."""
+def run(task: Task, trouble: str | None, seed: int, cut: float | pace.Rollback | None) -> Result:
+    """`cut` is the rollback, or its factor. With none, the run is unprotected."""
     factor, harm = TROUBLES[trouble] if trouble else (1, None)
     fault: Fault | None = harm and partial(harm, task)
     peak = factor * methods.tuned_peak(task)
     schedule = methods.cosine_schedule(task, peak)
-    rules = [pace.Rule(pace.Divergence(), pace.Rollback(cut))] if cut else []
+    action = cut if cut is None or isinstance(cut, pace.Rollback) else pace.Rollback(cut)
+    rules = [] if action is None else [pace.Rule(pace.Divergence(), action)]
 
     def make_pacer(model: nn.Module) -> Pacer:
         optimizer = task.optimizer.build(model.parameters(), lr=peak)
         return Scheduled(optimizer, pace.Controller(schedule, *rules), model=model)
 
-    name = f"{trouble} at {peak:g} " + (f"{methods.build()} {cut:g}" if cut else "unguarded")
+    name = f"{trouble} at {peak:g} " + (f"{methods.build()} {action}" if rules else "unguarded")
     return cached(task, name, seed, partial(train, task, make_pacer, seed, fault))
 
 
@@ -76,15 +77,15 @@ def shown(excess: float) -> str:
     return f"{excess:+.1%}" if excess < 10 else "diverged"
 
 
-def cells(pairs: list[list[float]], cut_alone: float) -> str:
-    troubles = [f"{shown(saved)} ({shown(alone)})" for saved, alone in pairs]
-    return " | ".join([*troubles, shown(cut_alone)])
+def cells(pairs: list[list[float]]) -> str:
+    return " | ".join(f"{shown(saved)} ({shown(alone)})" for saved, alone in pairs)
 
 
-def rows(tasks: list[Task], seeds: range, cut: float) -> Iterator[str]:
-    yield f"| Task | {' | '.join(TROUBLES)} | The cut alone | Clean runs unchanged |"
-    yield "|---" * (len(TROUBLES) + 3) + "|"
-    excesses, cuts = [], []
+def rows(tasks: list[Task], seeds: range, cut: float | None) -> Iterator[str]:
+    """`cut` is the factor of the rollback, or None for its default."""
+    yield f"| Task | {' | '.join(TROUBLES)} | Clean runs unchanged |"
+    yield "|---" * (len(TROUBLES) + 2) + "|"
+    excesses = []
     for task in tasks:
         peak = methods.tuned_peak(task)
         clean = methods.cosine(task, peak, seeds)
@@ -93,24 +94,21 @@ def rows(tasks: list[Task], seeds: range, cut: float) -> Iterator[str]:
             [
                 [
                     mean(run(task, trouble, s, each).test for s in seeds) / best - 1
-                    for each in (cut, None)
+                    for each in (pace.Rollback(cut), None)
                 ]
                 for trouble in TROUBLES
             ]
         )
-        cuts.append(
-            mean(each.test for each in methods.cut_cosine(task, peak, cut, seeds)) / best - 1
-        )
-        guarded = (run(task, None, seed, cut) for seed in seeds)
+        guarded = (run(task, None, seed, pace.Rollback(cut)) for seed in seeds)
         same = sum(
             np.array_equal(a.losses, b.losses) and a.test == b.test
             for a, b in zip(guarded, clean, strict=True)
         )
-        yield f"| {task.name} | {cells(excesses[-1], cuts[-1])} | {same} of {len(seeds)} |"
+        yield f"| {task.name} | {cells(excesses[-1])} | {same} of {len(seeds)} |"
     medians = [
         [median(side) for side in zip(*cell, strict=True)] for cell in zip(*excesses, strict=True)
     ]
-    yield f"| Median | {cells(medians, median(cuts))} | |"
+    yield f"| Median | {cells(medians)} | |"
 
 
 def draw(task: Task, trouble: str, path: str) -> None:
@@ -118,7 +116,7 @@ def draw(task: Task, trouble: str, path: str) -> None:
     top, bottom = figure.subplots(2, sharex=True, height_ratios=[2, 1])
     for cut, name, colour in (
         (None, "Unprotected", "tab:red"),
-        (0.5, "With Rollback", "tab:blue"),
+        (pace.Rollback(), "With Rollback", "tab:blue"),
     ):
         result = run(task, trouble, 0, cut)
         label = f"{name}: held-out loss {result.test:.3g}"
@@ -136,7 +134,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m decisions.rescues", description=__doc__)
     parser.add_argument("--task", action="append", choices=known, help="default: all of them")
     parser.add_argument("--seeds", type=int, default=len(methods.SEEDS))
-    parser.add_argument("--factor", type=float, default=0.5, help="of the rollback")
+    parser.add_argument("--factor", type=float, help="of the rollback")
     parser.add_argument("--picture", metavar="FILE", help="draw the first task's shuffled targets")
     arguments = parser.parse_args()
     tasks = [known[name] for name in arguments.task or known]

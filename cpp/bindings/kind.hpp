@@ -9,6 +9,8 @@ template <class T>
 T to_argument(py::handle given, const std::string& what) {
   if constexpr (std::is_same_v<T, double>) {
     return to_number(given, what);
+  } else if constexpr (std::is_same_v<T, std::optional<double>>) {
+    return to_optional_number(given, what);
   } else if constexpr (std::is_same_v<T, bool>) {
     return to_flag(given, what);
   } else if constexpr (std::is_same_v<T, std::int64_t>) {

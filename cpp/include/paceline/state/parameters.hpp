@@ -20,6 +20,7 @@ struct Kinds {};
 
 enum class Passing {
   always_written,  // By position or by name. The text gives it by position.
+  unless_default,  // By position or by name. The text gives it by position, or leaves it out.
   optional,        // By position or by name. The text names it, unless it has its default.
   by_name,         // As `optional`, but Python takes it by name only.
 };
@@ -63,6 +64,7 @@ std::string argument_text(double value);
 std::string argument_text(std::int64_t value);
 std::string argument_text(std::size_t value);
 std::string argument_text(bool value);
+std::string argument_text(const std::optional<double>& value);
 
 // The call that builds `self`. Plans are recognised by it, so it is a stored format.
 template <class T>
@@ -70,8 +72,9 @@ std::string text_of(const T& self) {
   std::string text;
   [[maybe_unused]] const auto write = [&](const auto& parameter) {
     const auto& value = std::invoke(parameter.get, self);
-    const bool named = parameter.passing != Passing::always_written;
-    if (named && value == *parameter.fallback) return;
+    if (parameter.passing != Passing::always_written && value == *parameter.fallback) return;
+    const bool named =
+        parameter.passing == Passing::optional || parameter.passing == Passing::by_name;
     if (!text.empty()) text += ", ";
     if (named) text.append(parameter.name).append("=");
     text += argument_text(value);
