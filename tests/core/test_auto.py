@@ -7,45 +7,9 @@ import re
 
 import numpy as np
 import pytest
+from auto_support import STEPS, Bowl, peaks, train
 
 import paceline as pace
-
-STEPS = 2000
-
-
-class Bowl:
-    """The expected loss of SGD on a noisy quadratic, which diverges above `2 / sharpness`."""
-
-    def __init__(self, sharpness=100.0, *, offset=1.0, noise=0.02, seed=0):
-        self.curvatures = sharpness * np.geomspace(1e-2, 1, 16)
-        self.parts = np.full(16, 0.25)
-        self.offset = offset
-        self.noise = noise * np.random.default_rng(seed).standard_normal(10_007)
-        self.updates = 0
-
-    @property
-    def excess(self):
-        return float(self.parts.sum())
-
-    def __call__(self, rate):
-        loss = self.offset + self.excess + self.noise[self.updates % len(self.noise)]
-        pull = rate * self.curvatures
-        self.parts = np.minimum((1 - pull) ** 2 * self.parts + 0.5 * pull**2, 1e30)
-        self.updates += 1
-        return float(loss)
-
-
-def train(plan, loss_at, updates=STEPS, by=1):
-    """The rate that each update used."""
-    rates = []
-    while len(rates) < updates and not plan.stopped:
-        rates.append(plan.rate)
-        plan.advance(loss_at(plan.rate), by=by)
-    return np.array(rates)
-
-
-def peaks(plan):
-    return [event.value for event in plan.events if event.kind == "peak"]
 
 
 def found(loss_at, steps=STEPS, **options):
@@ -174,22 +138,12 @@ def test_the_ceiling_is_the_peak_if_the_loss_still_falls_there():
     assert found(Bowl(), ceiling=5e-4) == 5e-4
 
 
-@pytest.mark.parametrize("level", [0.0, -3.0, 2.3])
-@pytest.mark.parametrize("noise", [0, 0.05])
-def test_a_loss_that_never_moves_gives_a_warning_and_a_cautious_rate(level, noise):
-    plan, rng = pace.auto(STEPS), np.random.default_rng(0)
-    with pytest.warns(UserWarning, match="did not fall"):
-        rates = train(plan, lambda _: rng.normal(level, noise))
-    assert 0 < rates[STEPS // 2 :].max() <= 1e-4
-    assert peaks(plan) == []
-
-
-def test_a_loss_that_only_rises_gives_a_warning_and_a_cautious_rate():
-    bowl = Bowl()
+def test_a_loss_that_only_rises_stops_the_run():
+    plan, bowl = pace.auto(STEPS), Bowl()
     bowl.parts[:] = 0
     with pytest.warns(UserWarning, match="never fell"):
-        rates = train(pace.auto(STEPS), bowl)
-    assert 0 < rates[STEPS // 4 :].max() <= 1e-4
+        train(plan, bowl)
+    assert plan.stopped
 
 
 @pytest.mark.parametrize(("updates", "by"), [(1, 1), (30, 1), (199, 1), (30, 4096)])

@@ -1,4 +1,5 @@
 // How a Controller follows the search of `auto`.
+#include <algorithm>
 #include <cmath>
 
 #include "inlining.hpp"
@@ -6,18 +7,37 @@
 
 namespace paceline {
 
+void Controller::set_search_fallback(bool can_restore, std::optional<double> own_rate) {
+  // An optimizer that leaves its rate to `auto` may hold 0, which is no rate to go on at.
+  if (own_rate && !(*own_rate > 0 && std::isfinite(*own_rate))) own_rate.reset();
+  search_fallback_ = {can_restore, own_rate};
+}
+
+PeakSearch::Fallback Controller::search_fallback() const {
+  if (search_fallback_) return *search_fallback_;
+  const auto rolls_back = [](const Rule& rule) {
+    return rule.action() && std::holds_alternative<Rollback>(*rule.action());
+  };
+  return {std::any_of(rules_.begin(), rules_.end(), rolls_back), std::nullopt};
+}
+
 PACELINE_NOINLINE void Controller::feed_search(const Pending& source, double loss) {
   if (run_.is_held() || (source.is_skipped && std::isfinite(loss))) return;
   // It is told its own rate, so that a cut scales what it finds and what it tried alike.
   const double tried = schedule()(static_cast<double>(source.step));
-  const PeakSearch::Outcome outcome =
-      search_->observe({source.update, source.step, loss, tried, rate()}, step());
+  const PeakSearch::Outcome outcome = search_->observe(
+      {source.update, source.step, loss, tried, rate()}, step(), search_fallback());
   if (outcome.peak) {
     const double peak = *outcome.peak * run_.effect<Cut>().scale;
     run_.replan(search_->schedule(), "peak", {{}, peak, {}});
+  } else if (outcome.restores) {
+    run_.effect<Rollback>().ask(run_, 0);
+    run_.replan(search_->schedule(), "rollback", {kLoss, loss, 0});
+    forget_abandoned();
   } else if (outcome.replanned) {
     run_.replan(search_->schedule());
   }
+  if (outcome.stops) Stop().perform(run_, {kLoss, loss, {}});
   if (!outcome.notice.empty()) run_.notify(outcome.notice);
 }
 

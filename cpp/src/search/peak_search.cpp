@@ -16,8 +16,15 @@ constexpr double kHighest = 1000;
 constexpr double kSafeRate = 1e-4;  // Few models blow up at it, under any optimizer.
 constexpr double kLeastRate = 1e-300;
 
-// The search is paced by a horizon: the run's length up to this many losses, and beyond it the
-// geometric mean of the two. A longer run has more decades to climb, and less need of each.
+// Where the weights cannot be restored and the optimizer's rate is unknown, a loss that has not
+// fallen is tried up to kSafeRate. If its deviation is under kSteady of its size, so that harm
+// shows as soon as progress would, it is tried up to kHighestIfSteady, at which even plain SGD
+// learns.
+constexpr double kSteady = 0.5, kHighestIfSteady = 0.1;
+constexpr std::size_t kBlocksAtLimit = 20;  // How long it waits there for a fall.
+
+// The search is paced by a horizon. That is the run's length, up to this many losses. For a longer
+// run it is the geometric mean of the two, so that the search takes a smaller share.
 constexpr double kFullPace = 3000;
 
 // As shares of the horizon: a block, and a decade of the climb once the loss has moved.
@@ -31,7 +38,7 @@ constexpr double kMostForNoise = 32;  // The losses in a fast decade that noise 
 // than the losses take to come.
 constexpr double kLagsInFastDecade = 1.25, kLagsInSlowDecade = 2;
 
-// In standard errors: a fall that slows the climb for now, and one that does so for good.
+// In standard errors: a fall that slows the next block of the fast climb, and one that ends it.
 constexpr double kHint = 2, kSure = 5;
 
 // Rates past the bottom do lasting harm. So the slow climb slows further, by up to kMostCaution
@@ -39,6 +46,7 @@ constexpr double kHint = 2, kSure = 5;
 constexpr double kPlainFall = 4, kMostCaution = 4;
 
 constexpr double kAboveKnee = 1.1;
+constexpr double kWarmup = 0.05;  // Of the horizon, up to a peak that is above the rate in use.
 constexpr std::int64_t kLeastSearches = 3;    // The shortest wait for a plateau, in searches.
 constexpr std::int64_t kNonFiniteInARow = 3;  // Fewer are odd batches.
 
@@ -51,6 +59,12 @@ constexpr double kLeastLosses = 200;
 constexpr std::int64_t kLeastPeriods = 200;
 
 constexpr std::size_t kMaxCorners = 8 * RangeTest::kMaxBlocks;
+
+constexpr const char* kNoFall = "the loss did not fall at any rate tried";
+
+// As stored, in the order of Phase.
+constexpr std::string_view kPhaseNames[] = {"fast_climb", "slow_climb", "hold", "cooldown",
+                                            "stopped"};
 
 double real(std::int64_t count) { return static_cast<double>(count); }
 
@@ -77,13 +91,14 @@ Schedule PeakSearch::schedule() const {
   if (steps_) {
     return rates * piecewise({{kHoldUntil * real(*steps_), 1}, {real(*steps_), 0}});
   }
-  if (cooling_from_) return rates * piecewise({{real(*cooling_from_), 1}, {real(*end()), 0}});
-  return rates;
+  if (phase_ != Phase::cooldown) return rates;
+  return rates * piecewise({{real(cooling_from_), 1}, {real(*end()), 0}});
 }
 
 std::optional<std::int64_t> PeakSearch::end() const {
-  if (steps_ || !cooling_from_) return std::nullopt;
-  return std::min(*cooling_from_ + *cooling_from_ / 2 + 1, kMaxCount);
+  if (phase_ == Phase::stopped) return settled_at_;
+  if (steps_ || phase_ != Phase::cooldown) return std::nullopt;
+  return std::min(cooling_from_ + cooling_from_ / 2 + 1, kMaxCount);
 }
 
 std::optional<std::int64_t> PeakSearch::longest_period() const {
@@ -91,20 +106,25 @@ std::optional<std::int64_t> PeakSearch::longest_period() const {
   return *steps_ / kLeastPeriods;
 }
 
-PeakSearch::Outcome PeakSearch::observe(const Observation& seen, std::int64_t now) {
+PeakSearch::Outcome PeakSearch::observe(const Observation& seen, std::int64_t now,
+                                        const Fallback& fallback) {
+  fallback_ = fallback;
   if (is_searching()) return search(seen, now);
-  return steps_ || cooling_from_ ? Outcome{} : await_plateau(seen, now);
+  return phase_ == Phase::hold && !steps_ ? await_plateau(seen, now) : Outcome{};
 }
 
 PeakSearch::Outcome PeakSearch::forget(std::int64_t now) {
   plateau_.restart();
   if (!is_searching() || is_out_of_time(now)) return {};
-  // The rollback lowers the rate itself, so a retreat from non-finite losses is undone.
+  // The rollback decides whether to lower the rate, so a retreat from non-finite losses is undone.
   path_.cut_at(real(now));
   path_.add(real(now), std::max(path_.rates.back(), last_sound_rate()));
-  range_test_ = {};
+  // Before any fall, the early blocks still describe the weights, and a fall must get below them.
+  const bool is_slow = phase_ == Phase::slow_climb;
+  range_test_.keep_first(is_slow ? 0 : range_test_.blocks().size() / 2);
+  fall_.forget_fall();
   non_finite_ = 0;
-  return climb_on(now, has_moved_);
+  return climb_on(now, is_slow);
 }
 
 bool PeakSearch::is_too_short() const {
@@ -141,14 +161,29 @@ double PeakSearch::decade_length(bool is_slow) const {
 }
 
 double PeakSearch::caution() const {
-  const std::optional<double> clarity = has_moved_ ? range_test_.clarity_of_fall() : std::nullopt;
+  if (phase_ != Phase::slow_climb) return 1;
+  const std::optional<double> clarity = range_test_.clarity_of_fall();
   return kPlainFall /
          std::clamp(clarity.value_or(kPlainFall), kPlainFall / kMostCaution, kPlainFall);
 }
 
 double PeakSearch::highest_rate() const {
-  const double most = has_moved_ ? kHighest : kHighestIfFlat;
+  const double most = phase_ == Phase::slow_climb ? kHighest : kHighestIfFlat;
   return std::clamp(ceiling_.value_or(most), kLeastRate, most);
+}
+
+// The most that it may try. Harm that cannot be undone is risked only once the loss really falls.
+double PeakSearch::harmless_rate() const {
+  const bool has_fallen = phase_ == Phase::slow_climb && fall_.is_real();
+  if (fallback_.can_restore || has_fallen || ceiling_) return kHighest;
+  if (fallback_.own_rate) return *fallback_.own_rate;
+  return range_test_.relative_noise() < kSteady ? kHighestIfSteady : kSafeRate;
+}
+
+bool PeakSearch::has_waited_at_harmless_rate() const {
+  const std::vector<RangeTest::Block>& blocks = range_test_.blocks();
+  return blocks.size() >= kBlocksAtLimit &&
+         blocks[blocks.size() - kBlocksAtLimit].place > std::log10(0.99 * harmless_rate());
 }
 
 double PeakSearch::last_sound_rate() const {
@@ -166,23 +201,28 @@ PeakSearch::Outcome PeakSearch::search(const Observation& seen, std::int64_t now
   // Only at the start: a later stall in the losses is no reason to drop what they have shown.
   if (arrivals_.count <= RangeTest::kLeastValues && is_too_short()) {
     was_too_short_ = true;
-    return guess(now, kSafeRate,
-                 "the run is too short to search: that takes 200 losses, and ten times as many "
-                 "steps as they are late");
+    const double rate = hold_at(now, kSafeRate, kWarmup * horizon());
+    return {true,
+            {},
+            "auto: the run is too short to search: that takes 200 losses, and ten times as many "
+            "steps as they are late. It will use a cautious rate of " +
+                rate_text(rate) + ", which may be far from the best"};
   }
   if (is_out_of_time(now)) {
-    if (!has_moved_) return guess(now, kSafeRate, "the loss did not fall at any rate tried");
-    if (caution() > 1) return settle(now, range_test_.knee());  // The bottom is near.
+    if (phase_ == Phase::fast_climb) return give_up(now, kNoFall);
+    if (caution() > 1) return accept_peak(now, range_test_.knee());  // The bottom is near.
     const double best = path_.at(real(now));
-    return settle(now, best,
-                  "auto: the search ran out of time with the loss still falling, so a rate above " +
-                      rate_text(best) + " may do better");
+    return accept_peak(
+        now, best,
+        "auto: the search ran out of time with the loss still falling, so a rate above " +
+            rate_text(best) + " may do better");
   }
   if (seen.step < fresh_from_ || !(seen.rate > 0)) return {};
   if (!std::isfinite(seen.value)) return take_non_finite(seen.rate, now);
   non_finite_ = 0;
   // A plateau is slow to show unless the fall before it was seen, and that may end in the climb.
-  if (!steps_ && has_moved_) plateau_.update(seen.value);
+  if (!steps_ && phase_ == Phase::slow_climb) plateau_.update(seen.value);
+  fall_.add_loss(seen.value);
 
   if (range_test_.open_values() == 0) block_from_ = seen.step;
   range_test_.add(seen.rate, seen.value);
@@ -190,7 +230,8 @@ PeakSearch::Outcome PeakSearch::search(const Observation& seen, std::int64_t now
   if (range_test_.open_values() < RangeTest::kLeastValues || length < block_length()) return {};
   range_test_.close_block();
 
-  Outcome outcome = has_moved_ ? approach(seen.rate, now) : scout(seen.rate, now);
+  Outcome outcome =
+      phase_ == Phase::slow_climb ? climb_slowly(seen.rate, now) : climb_fast(seen.rate, now);
   if (is_lag_costly() && !told_of_lag_ && outcome.notice.empty()) {
     told_of_lag_ = true;
     outcome.notice = "auto: losses come " + std::to_string(arrivals_.lag) +
@@ -201,71 +242,76 @@ PeakSearch::Outcome PeakSearch::search(const Observation& seen, std::int64_t now
 }
 
 PeakSearch::Outcome PeakSearch::take_non_finite(double rate, std::int64_t now) {
+  const bool is_slow = phase_ == Phase::slow_climb;
   // With no finite losses to go by, the rate is too small to be the cause.
-  if ((!has_moved_ && range_test_.blocks().empty()) || ++non_finite_ < kNonFiniteInARow) return {};
+  if ((!is_slow && range_test_.blocks().empty()) || ++non_finite_ < kNonFiniteInARow) return {};
   non_finite_ = 0;
   if (!has_retreated_) {  // Bad data may be the cause, so the climb gets a second try.
     has_retreated_ = true;
     step_back(now, rate / 4);
-    return climb_on(now, has_moved_);
+    return climb_on(now, is_slow);
   }
-  rate = std::max(rate, last_sound_rate());  // Weights that the first time ruined stay ruined.
+  rate = std::max(rate, last_sound_rate());  // The rate that first failed, not the retreat's.
   const std::string reason = "the loss turned non-finite at a rate of " + rate_text(rate);
-  if (!has_moved_) return guess(now, rate / 10, reason);
+  if (!is_slow) return give_up(now, reason);
   const double peak =
       range_test_.blocks().empty() ? rate / 3 : std::min(range_test_.knee(), rate / 3);
-  return settle(now, peak,
-                "auto: " + reason + ", so the peak is " + rate_text(peak) +
-                    ". If the weights are lost, start again with a ceiling of that");
+  return accept_peak(now, peak,
+                     "auto: " + reason + ", so the peak is " + rate_text(peak) +
+                         ". If the weights are lost, start again with a ceiling of that");
 }
 
-// A fast climb, through the rates that are too small to do anything.
-PeakSearch::Outcome PeakSearch::scout(double rate, std::int64_t now) {
-  const double evidence = range_test_.evidence_of_fall();
+PeakSearch::Outcome PeakSearch::climb_fast(double rate, std::int64_t now) {
+  const auto [evidence, from, to] = range_test_.fall();
   if (evidence > kSure) {
-    has_moved_ = true;
+    phase_ = Phase::slow_climb;
+    fall_.begin(from, to);
     range_test_ = {};
     // A fast climb shows a fall late, so the slow one starts lower. One that late losses have
     // slowed shows it soon enough, and has no time to spare.
     if (!is_lag_costly()) step_back(now, std::min(rate, path_.at(real(now))) / 2);
     return climb_on(now, true);
   }
-  if (range_test_.has_blown_up()) {
-    return guess(now, std::min(rate / 100, kSafeRate),
-                 "the loss never fell, and rose at a rate of " + rate_text(rate));
+  // Harm that cannot be undone is stopped at its first sign.
+  const bool risks_harm = !fallback_.can_restore && rate > kSafeRate;
+  if (range_test_.has_blown_up() || (risks_harm && range_test_.has_risen())) {
+    return give_up(now, "the loss never fell, and rose at a rate of " + rate_text(rate));
   }
-  if (rate > 0.99 * kHighestIfFlat && evidence < kHint) {
-    return guess(now, kSafeRate, "the loss did not fall at any rate tried");
-  }
+  const bool has_tried_all = rate > 0.99 * kHighestIfFlat || has_waited_at_harmless_rate();
+  if (has_tried_all && evidence < kHint) return give_up(now, kNoFall);
   return climb_on(now, evidence >= kHint);
 }
 
-// A slow climb, until the loss stops falling.
-PeakSearch::Outcome PeakSearch::approach(double rate, std::int64_t now) {
-  if (range_test_.has_blown_up()) return settle(now, std::min(range_test_.knee(), rate / 3));
+PeakSearch::Outcome PeakSearch::climb_slowly(double rate, std::int64_t now) {
+  fall_.add_block(range_test_.blocks().back().mean);
+  if (range_test_.has_blown_up()) return accept_peak(now, std::min(range_test_.knee(), rate / 3));
   if (range_test_.has_levelled()) {
     // A loss that has turned up sharply is near an edge, which a long hold would go over.
     const double margin = std::max(std::exp(-2 * range_test_.rebound()), 0.5);
-    return settle(now, margin * kAboveKnee * range_test_.knee());
+    return accept_peak(now, margin * kAboveKnee * range_test_.knee());
   }
-  if (rate > 0.99 * highest_rate()) return settle(now, highest_rate());
+  if (rate > 0.99 * highest_rate()) return accept_peak(now, highest_rate());
+  if (has_waited_at_harmless_rate()) return give_up(now, kNoFall);
   return climb_on(now, true);
 }
 
 PeakSearch::Outcome PeakSearch::await_plateau(const Observation& seen, std::int64_t now) {
-  if (seen.step < *settled_at_ || !plateau_.feed(seen).fired) return {};
+  if (seen.step < settled_at_ || !plateau_.feed(seen).fired) return {};
   // The bottom of the climb looks like a plateau, until enough of the hold has followed it.
-  if (seen.step / kLeastSearches < *settled_at_) return {};
+  if (seen.step / kLeastSearches < settled_at_) return {};
+  phase_ = Phase::cooldown;
   cooling_from_ = now;
   return {true, {}, {}};
 }
 
 PeakSearch::Outcome PeakSearch::climb_on(std::int64_t now, bool is_slow) {
   path_.cut_at(real(now));
+  if (path_.rates.back() > harmless_rate()) path_.add(real(now), harmless_rate());
   const double rate = path_.rates.back(), decade = decade_length(is_slow) * caution();
   // Far enough to last until more losses come, and no further, in case none do.
   const double reach = 2 * block_length() + real(arrivals_.lag);
-  const double decades = std::clamp(std::log10(highest_rate() / rate), 0.0, reach / decade);
+  const double limit = std::min(highest_rate(), harmless_rate());
+  const double decades = std::clamp(std::log10(limit / rate), 0.0, reach / decade);
   path_.add(real(now) + decades * decade, rate * std::pow(10.0, decades));
   return {true, {}, {}};
 }
@@ -276,35 +322,52 @@ void PeakSearch::step_back(std::int64_t now, double rate) {
   fresh_from_ = now;
 }
 
-PeakSearch::Outcome PeakSearch::settle(std::int64_t now, double peak, std::string notice) {
-  peak = std::min(peak, ceiling_.value_or(kHighest));
-  path_.cut_at(real(now));
-  // A rate above any so far is reached by a warm-up.
-  const bool rises = peak > path_.rates.back();
-  path_.add(real(now) + (rises ? 0.05 * horizon() : 0), peak);
-  settled_at_ = now;
-  range_test_ = {};
-  return {true, peak, std::move(notice)};
+PeakSearch::Outcome PeakSearch::accept_peak(std::int64_t now, double peak, std::string notice) {
+  if (!fall_.is_real()) return give_up(now, "the loss did not fall for good at any rate tried");
+  return {true, hold_at(now, peak, kWarmup * horizon()), std::move(notice)};
 }
 
-PeakSearch::Outcome PeakSearch::guess(std::int64_t now, double rate, const std::string& reason) {
-  const double peak = *settle(now, rate).peak;
-  return {true,
-          {},
-          "auto: " + reason + ". It will use a cautious rate of " + rate_text(peak) +
-              ", which may be far from the best"};
+PeakSearch::Outcome PeakSearch::give_up(std::int64_t now, const std::string& reason) {
+  const auto [can_restore, own_rate] = fallback_;
+  std::string notice = "auto: " + reason + ". ";
+  if (can_restore) notice += "The weights go back to those that the run began with. ";
+  // With no rate to go on at, a loop that ignores the stop is left at one that changes nothing.
+  const double rate = hold_at(now, own_rate.value_or(kFirstRate), 0);
+  if (own_rate) {
+    notice += "The run goes on at the optimizer's own rate, " + rate_text(rate);
+  } else {
+    phase_ = Phase::stopped;
+    notice += "The run stops, since there is no rate to go on at. Use a schedule in place of auto";
+    if (!can_restore && !ceiling_) notice += ", or give auto a ceiling up to which it may search";
+  }
+  return {true, {}, std::move(notice), can_restore, !own_rate};
+}
+
+double PeakSearch::hold_at(std::int64_t now, double rate, double warmup) {
+  rate = std::min(rate, ceiling_.value_or(kHighest));
+  path_.cut_at(real(now));
+  path_.add(real(now) + (rate > path_.rates.back() ? warmup : 0), rate);
+  phase_ = Phase::hold;
+  settled_at_ = now;
+  range_test_ = {};
+  return rate;
 }
 
 void PeakSearch::store(Archive& archive) {
   std::optional<std::int64_t> steps = steps_;
   archive.count("steps", steps);
+  std::string phase(kPhaseNames[static_cast<std::size_t>(phase_)]);
+  archive.field("phase", phase);
+  const auto named = std::find(std::begin(kPhaseNames), std::end(kPhaseNames), phase);
+  archive.require(named != std::end(kPhaseNames), "phase", "be a phase of the search");
+  phase_ = static_cast<Phase>(named - std::begin(kPhaseNames));
   archive.field("arrivals", arrivals_);
   archive.field("path", path_);
-  archive.field("climb", range_test_);
+  archive.field("range_test", range_test_);
+  archive.field("fall", fall_);
   archive.count("block_from", block_from_);
   archive.count("fresh_from", fresh_from_);
   archive.count("non_finite", non_finite_, kNonFiniteInARow - 1);
-  archive.field("has_moved", has_moved_);
   archive.field("has_retreated", has_retreated_);
   archive.field("told_of_lag", told_of_lag_);
   archive.field("was_too_short", was_too_short_);
@@ -312,8 +375,9 @@ void PeakSearch::store(Archive& archive) {
   archive.count("cooling_from", cooling_from_);
   archive.field("plateau", plateau_);
   if (steps == steps_) return;
-  cooling_from_.reset();
-  if (was_too_short_) *this = PeakSearch(steps_, ceiling_);  // It found nothing, and now may.
+  if (phase_ == Phase::cooldown) phase_ = Phase::hold;
+  // A search that found nothing begins again under the new length.
+  if (was_too_short_ || phase_ == Phase::stopped) *this = PeakSearch(steps_, ceiling_);
 }
 
 void PeakSearch::Arrivals::add(std::int64_t step, std::int64_t now) {

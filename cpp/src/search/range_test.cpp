@@ -181,9 +181,14 @@ void RangeTest::close_block() {
   open_ = {};
 }
 
-double RangeTest::evidence_of_fall() const {
+void RangeTest::keep_first(std::size_t count) {
+  blocks_.resize(std::min(count, blocks_.size()));
+  open_ = {};
+}
+
+RangeTest::Fall RangeTest::fall() const {
   const std::size_t size = blocks_.size();
-  if (size < 4) return 0;
+  if (size < 4) return {};
   // While the rate is too small to matter, each block falls further than the one before. Once that
   // ends, any clear fall matters, as it must where the loss has a large constant part.
   const auto single = [&](std::size_t back) {
@@ -192,15 +197,22 @@ double RangeTest::evidence_of_fall() const {
   const bool is_easing = fall_in_errors(single(3), single(2)) > kClear &&
                          single(2).mean - single(1).mean < single(3).mean - single(2).mean;
   const double least = is_easing ? 0 : kLeastFall * std::abs(blocks_[0].mean);
-  double evidence = 0;
+  Fall clearest;
   for (std::size_t latest = 1; latest <= 8 && 2 * latest <= size; latest *= 2) {
     const Level before = level_of(blocks_, 0, size - latest);
     const Level after = level_of(blocks_, size - latest, size);
-    if (before.mean - after.mean > least) {
-      evidence = std::max(evidence, fall_in_errors(before, after));
+    const double evidence = fall_in_errors(before, after);
+    if (before.mean - after.mean > least && evidence > clearest.evidence) {
+      clearest = {evidence, before.mean, after.mean};
     }
   }
-  return evidence;
+  return clearest;
+}
+
+double RangeTest::relative_noise() const {
+  if (blocks_.empty()) return 0;
+  const Level opening = level_of(blocks_, 0, (blocks_.size() + 1) / 2);
+  return opening.mean == 0 ? HUGE_VAL : std::sqrt(opening.variance) / std::abs(opening.mean);
 }
 
 double RangeTest::values_to_see_fall() const {
@@ -208,6 +220,14 @@ double RangeTest::values_to_see_fall() const {
   const double variance = level_of(blocks_, 0, blocks_.size()).variance;
   const double error = kLeastFall * blocks_[0].mean / 2;  // To see it at two errors.
   return variance < error * error * kLargestLoss ? variance / (error * error) : kLargestLoss;
+}
+
+bool RangeTest::has_risen() const {
+  const std::size_t size = blocks_.size();
+  if (size < 4) return false;
+  const Level before = level_of(blocks_, 0, size - 1), after = level_of(blocks_, size - 1, size);
+  return after.mean - before.mean > kLeastFall * std::abs(before.mean) &&
+         fall_in_errors(before, after) < -kClear;
 }
 
 bool RangeTest::has_blown_up() const {

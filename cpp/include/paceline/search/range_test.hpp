@@ -30,15 +30,26 @@ class RangeTest {
   // Requires kLeastValues in the open block, and room for one more.
   void close_block();
 
+  void keep_first(std::size_t count);  // Drops the later blocks, and the open one.
+
   std::int64_t open_values() const { return static_cast<std::int64_t>(open_.count); }
   const std::vector<Block>& blocks() const { return blocks_; }
 
-  // How far the latest losses are below the earlier ones, in standard errors. A fall that is too
-  // small to matter gives 0.
-  double evidence_of_fall() const;
+  // The clearest fall from the earlier losses to the latest ones.
+  struct Fall {
+    double evidence = 0;  // In standard errors. A fall that is too small to matter gives 0.
+    double from = 0, to = 0;
+  };
+  Fall fall() const;
+
+  // The deviation of one loss over the size of their mean, in the first half of the blocks.
+  double relative_noise() const;
 
   // How many losses it takes to see the least fall that matters.
   double values_to_see_fall() const;
+
+  // Whether the latest block is clearly above the earlier ones, by as much as a fall must be below.
+  bool has_risen() const;
 
   // Whether the latest losses are far above the best so far.
   bool has_blown_up() const;
