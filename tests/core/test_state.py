@@ -126,8 +126,17 @@ def test_every_missing_or_mistyped_field_is_refused_and_changes_nothing(damage):
 
 def test_a_newer_version_is_refused():
     for owner in Controller(1), Trend(5):
-        with pytest.raises(ValueError, match="version 3, from a newer paceline"):
-            owner.load_state_dict({**owner.state_dict(), "version": 3})
+        with pytest.raises(ValueError, match="version 4, from a newer paceline"):
+            owner.load_state_dict({**owner.state_dict(), "version": 4})
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("search", [[[{"x": "y"}]], [["x", "y"]], 5])
+def test_a_damaged_search_is_refused_by_a_plan_that_has_none(version, search):
+    with pytest.raises(ValueError, match=r"state\['search'\]"):
+        Controller(1).load_state_dict(
+            {**Controller(1).state_dict(), "version": version, "search": search}
+        )
 
 
 junk = st.recursive(

@@ -4,6 +4,7 @@
 #include "arguments.hpp"
 #include "paceline/control/controller.hpp"
 #include "state/version_1.hpp"
+#include "state/version_2.hpp"
 
 namespace paceline {
 namespace {
@@ -57,9 +58,13 @@ ControllerState Controller::state() const {
 
 bool Controller::load(const ControllerState& given,
                       const std::function<void(const std::string&)>& warn) {
-  const bool is_old = version_of(given) == 1;
-  const Value upgraded = is_old ? upgraded_controller(given) : Value{};
-  Archive archive(is_old ? upgraded : given, "state");
+  std::vector<std::string> own_texts;
+  for (const Rule& rule : rules_) own_texts.push_back(rule.text());
+  const std::int64_t version = version_of(given);
+  Value older;
+  if (version == 1) older = upgraded_controller(given);
+  if (version <= 2) older = version_2::upgraded_controller(version == 1 ? older : given, own_texts);
+  Archive archive(version == kFormatVersion ? given : older, "state");
   Controller loaded = unstarted();
   std::string saved_schedule;
   std::vector<StoredRule> saved_rules;
@@ -75,11 +80,13 @@ bool Controller::load(const ControllerState& given,
   if (search && search_) {
     Archive::unpack(*search, "state['search']", *loaded.search_);
     loaded.run_.replan(loaded.search_->schedule());
+  } else if (search) {
+    PeakSearch unused(std::nullopt, std::nullopt);  // Loaded only so that damage is refused.
+    Archive::unpack(*search, "state['search']", unused);
   }
 
-  std::vector<std::string> saved_texts, own_texts;
+  std::vector<std::string> saved_texts;
   for (const StoredRule& saved : saved_rules) saved_texts.push_back(saved.text);
-  for (const Rule& rule : rules_) own_texts.push_back(rule.text());
   // The same rule has the first claim on a history, and then one that only acts differently.
   std::vector<bool> is_loaded(rules_.size()), is_claimed(saved_rules.size());
   for (const bool exactly : {true, false}) {
@@ -103,7 +110,7 @@ bool Controller::load(const ControllerState& given,
   const bool changed = change.schedule || own_texts != saved_texts;
   loaded.run_.resume(changed ? std::optional(change) : std::nullopt);
   // Version 1 did not store the rate, so any other schedule is taken for a higher one.
-  const bool rose = loaded.run_.take_rise() && (!is_old || change.schedule);
+  const bool rose = loaded.run_.take_rise() && (version > 1 || change.schedule);
   if (rose) {
     for (const bool on_loss : {false, true}) loaded.tell_of_rise(on_loss);
   }
