@@ -168,7 +168,10 @@ def test_what_version_2_added():
     for name in "searching", "settled":
         controller = newer_plan()
         controller.load_state_dict(saved[name])
-        assert controller.state_dict() == saved[name]
+        state = controller.state_dict()
+        assert list(state) == list(saved[name])
+        for key in state.keys() - {"version", "effects", "rules", "search"}:  # Those are migrated.
+            assert state[key] == saved[name][key]
         assert controller.rate == saved[name]["rate"] > 0
     assert {"peak", "rewarm", "rollback", "scale"} <= {event.kind for event in controller.events}
     assert repr(pace.parse_plan(saved["text"])) == repr(
