@@ -38,21 +38,6 @@ def test_each_trainers_output_gives_its_values(log, name, saved):
         assert lists(found.series(series)) == [expected["steps"], expected["values"]]
 
 
-@pytest.mark.parametrize("counter", ["step", "Step", "iter", "global_step", "epoch"])
-def test_the_counter_is_a_series_that_is_not_listed_as_in_a_table(log, counter):
-    printed = log("".join(f"{counter}: {n} loss: {4 - n}.5\n" for n in (1, 2, 3)))
-    table = log(f"{counter},loss\n1,3.5\n2,2.5\n3,1.5\n")
-    assert printed.names == table.names == ["loss"]
-    assert lists(printed.series(counter)) == lists(table.series(counter)) == [[1, 2, 3]] * 2
-
-
-@pytest.mark.parametrize("other", ["iter", "batch"])
-def test_a_second_counter_is_a_series_and_never_the_loss(log, other):
-    found = log("".join(f"global_step: {n} {other}: {n}0 loss: {4 - n}.5\n" for n in (1, 2, 3)))
-    assert (found.names, found.training_loss) == ([other, "loss"], "loss")
-    assert lists(found.series(other)) == [[1, 2, 3], [10, 20, 30]]
-
-
 @pytest.mark.parametrize(
     ("line", "steps", "unit"),
     [

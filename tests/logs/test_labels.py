@@ -59,6 +59,6 @@ def test_a_column_of_one_kind_keeps_its_name(log, text):
     assert lists(log(text).series("value")) == [[0, 1], [3, 2]]
 
 
-def test_a_name_that_only_validation_records_have_is_found_without_its_prefix(log):
+def test_a_name_that_only_validation_records_have_has_their_prefix(log):
     found = log('{"step": 1, "loss": 3}\n{"step": 1, "mode": "val", "loss": 4, "acc": 0.5}\n')
-    assert [found.series(name)[1].item() for name in ("loss", "acc", "val/acc")] == [3, 0.5, 0.5]
+    assert found.names == ["loss", "val/loss", "val/acc"]

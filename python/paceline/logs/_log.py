@@ -44,7 +44,6 @@ class Log:
 
     def __init__(self, series: dict[str, Series], step_name: str | None) -> None:
         self._series, self._step_name = series, step_name
-        self._renamed: dict[str, str] = {}
         self._hint = ""  # What to try when a series is not found.
 
     @property
@@ -100,7 +99,6 @@ class Log:
             return name
         wanted = str(name).strip().casefold()
         alike = [own for own in self._series if own.casefold() == wanted]
-        alike = alike or [new for old, new in self._renamed.items() if old.casefold() == wanted]
         if not alike:
             endings = f" {wanted}", f"/{wanted}"
             alike = [own for own in self._series if own.casefold().endswith(endings)]

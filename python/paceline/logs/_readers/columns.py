@@ -79,8 +79,6 @@ class Columns(dict[str, Column]):
         super().__init__()
         self.restarts: list[int] = []  # The rows where a header was repeated, or a file began.
         self.is_one_run = True  # Then a resume in the training loss is one in every series.
-        self.renamed: dict[str, str] = {}  # What a name in the file became, in rows of a phase.
-        self.step_name: str | None = None  # The counter, if the reader has itself given the steps.
 
     def __missing__(self, name: str) -> Column:
         if len(self) >= MAX_COLUMNS:

@@ -83,10 +83,6 @@ def fields_of(texts: tuple[str, ...], is_number: list[bool], phase: str = "") ->
             is_marked = not phase or is_held_out(phrase.name) or rates_among([phrase.name])
             values.append((phrase.name if is_marked else f"{phase}/{phrase.name}", i))
     roles, label = _roles_of(counters, fractions, texts)
-    if values and "step" in roles and not phase:  # Any further counter is a series like the rest.
-        taken = roles["step"], roles.get("epoch")
-        values += [(name, place) for place, name in counters.values() if place not in taken]
-        values.sort(key=lambda value: value[1])
     return Fields(
         tuple(values),
         tuple(roles.items()),

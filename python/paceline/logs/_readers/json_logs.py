@@ -145,7 +145,6 @@ class _Records:
                 counters, phase = counters_among(record), record[key]
                 own = [name for name in record if name not in counters and not is_held_out(name)]
                 renamed = {name: f"{phase}/{name}" for name in own}
-                self._columns.renamed |= renamed
                 record = {renamed.get(name, name): value for name, value in record.items()}
                 break
         if (rows := self._shapes.get(keys := tuple(record))) is None:

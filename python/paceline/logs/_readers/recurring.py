@@ -22,7 +22,7 @@ from paceline.logs._readers.shapes import Shape
 from paceline.logs._readers.steps import warn_stepless
 
 _MAX_RESTARTS = 5
-_MAX_SERIES = MAX_COLUMNS - 2  # The steps and the epochs are columns too.
+_MAX_SERIES = MAX_COLUMNS - 1  # The epochs are a column too.
 
 # Lines of one kind come from one print statement: they agree in what counts them, in whether they
 # are of held-out data, and in their label.
@@ -39,9 +39,9 @@ class _Candidate:
         self.lines, self.values = gathered([*places], [s.numbers(i) for s, i in places.items()])
         self.varies = bool(np.any(self.values[1:] != self.values[0]))
 
-    def counter(self, role: Role) -> "_Candidate":
-        """The counts on the same lines."""
-        places = {shape: shape.roles[role] for shape in self.places if role in shape.roles}
+    def epochs(self) -> "_Candidate":
+        """The epochs on the same lines."""
+        places = {shape: shape.roles["epoch"] for shape in self.places if "epoch" in shape.roles}
         return _Candidate("", self.kind, places)
 
 
@@ -68,10 +68,7 @@ def series_among(shapes: list[Shape]) -> Columns:
     _warn_of_strays(main, candidates)
     role, fields = main.kind[0], kinds[main.kind][0].fields
     if "epoch" in dict(fields.counters) and role != "epoch" and "epoch" not in columns:
-        _fill(columns["epoch"], main.counter("epoch"), marks[main.kind])
-    if role is not None and (name := fields.label.rstrip("/")) and name not in columns:
-        columns.step_name = name
-        _fill(columns[name], main.counter(role), marks[main.kind])
+        _fill(columns["epoch"], main.epochs(), marks[main.kind])
     return columns
 
 

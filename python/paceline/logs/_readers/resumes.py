@@ -17,7 +17,7 @@ _Index = _Kept | NDArray[np.intp]
 class Resumes:
     """Is shown each series of a log in turn, with the one named `loss` first."""
 
-    def __init__(self, restarts: list[int], loss: str | None, counters: set[str | None]) -> None:
+    def __init__(self, restarts: list[int], loss: str | None, counters: list[str]) -> None:
         self._restarts, self._loss, self._counters = restarts, loss, counters
         self._training: _Training | None = None
         self.dropped: dict[str, int] = {}

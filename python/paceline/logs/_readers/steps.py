@@ -24,9 +24,8 @@ def to_log(found: Columns) -> Log:
     if names and columns[names[0]].trouble:
         raise ValueError(columns[names[0]].trouble)
     names = [name for name in names if not columns[name].trouble]
-    step_name = found.step_name or (names[0] if names and len(columns) > 1 else None)
-    counting = {*names, found.step_name}
-    others = [column for name, column in columns.items() if name not in counting]
+    step_name = names[0] if names and len(columns) > 1 else None
+    others = [column for name, column in columns.items() if name not in names]
     if not columns or (others and all(column.trouble for column in others)):
         raise ValueError(
             others[0].trouble if others else f"the log holds no numbers. {PATTERN_HINT}"
@@ -35,7 +34,7 @@ def to_log(found: Columns) -> Log:
     series: dict[str, Series] = {}
     losses = losses_among({name: len(each) for name, each in columns.items()})
     loss = losses[0] if losses and found.is_one_run else None
-    resumes = Resumes(found.restarts, loss, counting)
+    resumes = Resumes(found.restarts, loss, names)
     # Counters come last, and rewind only with the rest: a row for the best checkpoint, as
     # Lightning adds after a test, has an earlier step and is not a resume.
     for name in sorted(columns, key=lambda name: (name in names, name != loss)):
@@ -48,9 +47,7 @@ def to_log(found: Columns) -> Log:
                 column.refuse(f"{inert(name)!r} has values only where a resume went back over them")
         series[name] = Series(_whole(steps), values, column.spellings, unit, column.trouble)
     resumes.warn()
-    log = Log({name: series[name] for name in columns}, step_name)
-    log._renamed = {old: new for old, new in found.renamed.items() if new in series}
-    return log
+    return Log({name: series[name] for name in columns}, step_name)
 
 
 def warn_stepless(line: int, name: str) -> None:
