@@ -20,6 +20,7 @@ from paceline.logs._analysis.progress import lost_level
 from paceline.logs._analysis.recognition import ROUGHLY
 
 _INDENT = 12
+_MOST_DECISIONS = 10
 
 
 def as_json(reports: dict[str, Report]) -> str:
@@ -46,7 +47,7 @@ def as_text(reports: dict[str, Report]) -> str:
         f"{place(found.last_step, found.unit)}." + " Higher is better." * (found.mode == "max")
     )
     lines = [paragraph(text, label.ljust(_INDENT)) for label, text in answers.items()]
-    return "\n".join([paragraph(opening), "", *lines, *_schedule(found)])
+    return "\n".join([paragraph(opening), "", *lines, *_schedule(found), *_decisions(found)])
 
 
 def _verdict(found: Report) -> str:
@@ -156,6 +157,22 @@ def _schedule(found: Report) -> list[str]:
             f"{nearest.logged:.6g} and the schedule {nearest.expected:.6g}."
         )
     return [label + nearest.text, paragraph(remark, indent), *note]
+
+
+def _decisions(found: Report) -> list[str]:
+    texts = []
+    for step, kind, rate, metric, value, back_to in found.events[:_MOST_DECISIONS]:
+        texts.append(
+            f"At {place(step, found.unit)}: {inert(kind)}"
+            + ("" if back_to is None else f" to update {number(back_to)}")
+            + ("" if metric is None else f", as {inert(metric)!r} was {value:.4g}")
+            + f". The rate became {rate:.4g}."
+        )
+    if more := len(found.events) - len(texts):
+        texts.append(f"And {more:,} more, which --json lists.")
+    return [
+        paragraph(text, ("" if i else "Decisions").ljust(_INDENT)) for i, text in enumerate(texts)
+    ]
 
 
 def _comparison(reports: dict[str, Report]) -> str:

@@ -6,7 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paceline._support.text import inert, listing
-from paceline.logs._names import is_held_out, losses_among, rates_among, validation_among
+from paceline.logs._names import (
+    decision_key,
+    is_held_out,
+    losses_among,
+    rates_among,
+    validation_among,
+)
 
 Steps = NDArray[np.int64] | NDArray[np.float64]
 Unit = Literal["steps", "epochs", "positions"]
@@ -102,6 +108,7 @@ class Log:
         if not alike:
             endings = f" {wanted}", f"/{wanted}"
             alike = [own for own in self._series if own.casefold().endswith(endings)]
+            alike = [own for own in alike if decision_key(wanted) or not decision_key(own)]
             # "loss" never stands for "val/loss", though "val_loss" does for "history/val_loss".
             if not validation_among([wanted]):
                 alike = [own for own in alike if not validation_among([own])]

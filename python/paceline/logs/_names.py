@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 # Most telling first. Names are compared without their case and punctuation.
 _STEPS = (
@@ -33,6 +34,21 @@ _BOOKKEEPING = re.compile(
     r"|data$)($|[^a-z])"
 )
 _COPY = re.compile(r" \(\d+\)$")
+_DECISION = re.compile(r"(.*/|)paceline/([a-z]+)(?:/(.+))?")
+
+
+class DecisionKey(NamedTuple):
+    """The parts of a name such as `train/paceline/cut/eval_loss`."""
+
+    prefix: str
+    kind: str
+    detail: str  # "step", "back_to" or a metric's name. Empty for the new rate.
+
+
+def decision_key(name: str) -> DecisionKey | None:
+    """None unless an adapter logged it for a decision. Such a series is no metric and no rate."""
+    found = _DECISION.fullmatch(name) if "paceline/" in name else None
+    return None if found is None else DecisionKey(*found.groups(""))
 
 
 @functools.lru_cache(4096)
@@ -57,7 +73,7 @@ def counters_among(names: Iterable[str]) -> list[str]:
 
 def is_held_out(name: str) -> bool:
     """Whether it speaks of validation or test data."""
-    return _HELD_OUT.search(_words(name)) is not None
+    return _HELD_OUT.search(_words(name)) is not None and not decision_key(name)
 
 
 def losses_among(counts: Mapping[str, int]) -> list[str]:
@@ -65,6 +81,7 @@ def losses_among(counts: Mapping[str, int]) -> list[str]:
 
     A mean over an epoch or over the run often has the more telling name, so length comes first.
     """
+    counts = {name: count for name, count in counts.items() if not decision_key(name)}
     training = [
         name
         for name in counts
@@ -97,7 +114,7 @@ def validation_among(names: Iterable[str]) -> list[str]:
 
 def rates_among(names: Iterable[str]) -> list[str]:
     """The likeliest names for the learning rate."""
-    names = [name for name in names if not _COPY.search(name)]
+    names = [name for name in names if not (_COPY.search(name) or decision_key(name))]
     partial = [name for name in names if _RATE.search(name.casefold()) and not is_held_out(name)]
     return _named(names, _RATES) or partial or _named(names, ("rate",)) or _unnamed(names)
 

@@ -10,7 +10,7 @@ from paceline._core import higher_is_better
 from paceline._support.arguments import one_of
 from paceline._support.text import inert
 from paceline.logs._log import Log, Unit
-from paceline.logs._names import epochs_among
+from paceline.logs._names import decision_key, epochs_among
 
 Mode = Literal["min", "max"]
 
@@ -69,7 +69,7 @@ def _unmasked(log: Log, loss: Curve) -> Curve:
         return loss
     for name, other in log._series.items():
         since = other.values[other.steps >= loss.steps[start]]
-        was_finite = np.isfinite(other.values[:1]).any()
+        was_finite = np.isfinite(other.values[:1]).any() and not decision_key(name)
         if other.unit == loss.unit and was_finite and len(since) and np.isnan(since).all():
             warnings.warn(
                 f"{inert(loss.name)!r} ends in zeros while {inert(name)!r} is NaN, so they are "

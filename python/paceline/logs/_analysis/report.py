@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from paceline._support.text import inert, listing
 from paceline.logs._analysis import curves, firings, progress, validation
 from paceline.logs._analysis.curves import Curve, Mode
+from paceline.logs._analysis.decisions import Decision, decisions_in
 from paceline.logs._analysis.firings import Episode
 from paceline.logs._analysis.progress import Pace
 from paceline.logs._analysis.recognition import Resemblance, recognise
@@ -56,6 +57,7 @@ class Report:
     overfitted: bool
     schedule: str | None  # Text that `parse` reads, and that fits every logged rate.
     nearest_schedule: Resemblance | None  # If none does.
+    events: list[Decision]  # What paceline decided in the run, if the trainer logged that.
     _curve: Curve = field(repr=False, compare=False)
     _validation: Curve | None = field(repr=False, compare=False)
     _rate: Curve | None = field(repr=False, compare=False)
@@ -67,8 +69,8 @@ def report(
     """Say whether a run is falling, flat or diverged, where it was best, and what its schedule was.
 
     `metric` defaults to the training loss, `mode` to what its name suggests, and `rate` to the
-    series that is named like a learning rate. The events are those of `Spike`, `Divergence` and
-    `Plateau`, each in a rule that is given the logged rates.
+    series that is named like a learning rate. Spikes, divergences and plateaus are those that
+    `Spike`, `Divergence` and `Plateau` find, each in a rule that is given the logged rates.
 
     >>> from pathlib import Path
     >>> from tempfile import TemporaryDirectory
@@ -138,6 +140,7 @@ def report(
         overfitted=lasting is None and held_out is not None and _has_overfitted(log, held_out),
         schedule=schedule,
         nearest_schedule=nearest,
+        events=decisions_in(log, name),
         _curve=curve,
         _validation=held_out,
         _rate=logged_rate,

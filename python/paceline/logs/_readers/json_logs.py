@@ -9,7 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from paceline.logs._names import NAME_KEYS, PHASE_KEYS, counters_among, epochs_among, is_held_out
+from paceline.logs._names import (
+    NAME_KEYS,
+    PHASE_KEYS,
+    counters_among,
+    decision_key,
+    epochs_among,
+    is_held_out,
+)
 from paceline.logs._readers.columns import Column, Columns, Floats, Rows, numbered
 from paceline.logs._readers.labels import Labels
 from paceline.logs._readers.lines import Progress, lines_of, warn_torn
@@ -136,7 +143,10 @@ class _Records:
 
     def add(self, row: int, record: dict[str, Any]) -> None:
         if SUMMARY_KEY in record:
-            return
+            # A decision at the run's end has no other row to be logged on.
+            if not (decisions := [name for name in record if decision_key(name)]):
+                return
+            record = {name: record[name] for name in [*counters_among(record), *decisions]}
         for key in NAME_KEYS if "value" in record else ():
             if isinstance(record.get(key), str):
                 self._labels[key].add(row, record[key])
