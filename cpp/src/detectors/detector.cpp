@@ -1,8 +1,5 @@
 #include "paceline/detectors/detector.hpp"
 
-#include <cctype>
-#include <initializer_list>
-
 #include "arguments.hpp"
 #include "state/version_1.hpp"
 #include "state/version_2.hpp"
@@ -18,25 +15,6 @@ Mode mode_named(std::string_view name, std::string_view what) {
 }
 
 std::string argument_text(Mode mode) { return quoted_text(name_of(mode)); }
-
-bool higher_is_better(std::string_view metric) {
-  std::string words = " ";  // "eval/top1_Acc" becomes " eval top acc ".
-  for (const char c : metric) {
-    const auto byte = static_cast<unsigned char>(c);
-    const bool is_f1 = c == '1' && words.back() == 'f';
-    words += std::isalpha(byte) || is_f1 ? static_cast<char>(std::tolower(byte)) : ' ';
-  }
-  words += ' ';
-  const auto has_any = [&](std::initializer_list<const char*> parts) {
-    return std::any_of(parts.begin(), parts.end(),
-                       [&](const char* part) { return words.find(part) != std::string::npos; });
-  };
-  return !has_any({"loss", " err", "error"}) &&
-         has_any({"accuracy", " acc ",       " auc ",  " auroc ", " f1 ",      "precision",
-                  "recall",   "iou ",        " map ",  " dice ",  "bleu",      " rouge",
-                  " top ",    "reward",      " psnr ", " ssim ",  " spearman", " pearson",
-                  " mcc ",    "exact match", " ndcg "});
-}
 
 void Detector::reset() {
   restart();

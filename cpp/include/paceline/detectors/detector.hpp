@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "paceline/detectors/metric_names.hpp"
 #include "paceline/state/archive.hpp"
 #include "paceline/state/parameters.hpp"
 
@@ -23,9 +24,6 @@ constexpr double sign_of(Mode mode) { return mode == Mode::min ? 1 : -1; }
 std::string_view name_of(Mode mode);
 Mode mode_named(std::string_view name, std::string_view what = "mode");
 std::string argument_text(Mode mode);
-
-// Whether a metric's name, such as "val_accuracy" or "eval_top1", says that higher is better.
-bool higher_is_better(std::string_view metric);
 
 // One value, as it reaches a rule: at once or late, but always in order.
 struct Observation {
