@@ -127,10 +127,10 @@ def test_it_is_not_overfitting_if_the_training_loss_got_worse_too(run):
 
 
 def test_a_rising_metric_is_known_by_its_name_or_by_its_mode(run):
-    log = run(loss=falling(), accuracy=10 - falling(), score=10 - falling())
+    log = run(loss=falling(), accuracy=10 - falling(), gain=10 - falling())
     assert "Still rising" in said("report", log, "--metric", "accuracy")
-    assert facts("report", log, "--metric", "score")["verdict"] == "diverged"
-    assert facts("report", log, "--metric", "score", "--mode", "max")["verdict"] == "falling"
+    assert facts("report", log, "--metric", "gain")["verdict"] == "diverged"
+    assert facts("report", log, "--metric", "gain", "--mode", "max")["verdict"] == "falling"
 
 
 def test_trouble_in_another_series_costs_only_a_warning(tmp_path):
