@@ -13,8 +13,9 @@ void bind_detectors(py::module_& module);
 void bind_counts(py::module_& module);
 void bind_rules(py::module_& module);
 void bind_controller(py::module_& module);
-void bind_reins(py::module_& module);
-void bind_short_way(py::module_& module);
+void bind_controller_handle(py::module_& module);
+void bind_rate_writer(py::module_& module);
+void bind_stepper(py::module_& module);
 
 Action to_action(py::handle object, std::string_view what);
 py::list to_python(const std::vector<Event>& events);

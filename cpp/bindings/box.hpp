@@ -47,6 +47,15 @@ PyObject* guarded(Body body) noexcept {
   }
 }
 
+// A T that holds Python objects which may hold it in turn shows them to the garbage collector, by
+// `void each_object(visit) const`.
+template <class T, class = void>
+inline constexpr bool kHoldsObjects = false;
+template <class T>
+inline constexpr bool kHoldsObjects<T, std::void_t<decltype(&T::each_object)>> = true;
+
+using ObjectVisitor = std::function<void(py::handle)>;
+
 template <class T>
 struct Box {
   PyObject base;
@@ -81,9 +90,18 @@ struct Box {
 
   static void destroy(PyObject* self) {
     PyTypeObject* const own_type = Py_TYPE(self);
+    if constexpr (kHoldsObjects<T>) PyObject_GC_UnTrack(self);
     of(self).~T();
     own_type->tp_free(self);
     Py_DECREF(own_type);
+  }
+
+  static int traverse(PyObject* self, visitproc visit, void* argument) {
+    int result = visit(reinterpret_cast<PyObject*>(Py_TYPE(self)), argument);
+    of(self).each_object([&](py::handle each) {
+      if (each && result == 0) result = visit(each.ptr(), argument);
+    });
+    return result;
   }
 };
 
@@ -104,8 +122,10 @@ class BoxType {
     slots.push_back(slot(Py_tp_new, &Box<T>::construct));
     slots.push_back(slot(Py_tp_dealloc, &Box<T>::destroy));
     slots.push_back({Py_tp_doc, const_cast<char*>(doc)});
+    if constexpr (kHoldsObjects<T>) slots.push_back(slot(Py_tp_traverse, &Box<T>::traverse));
     slots.push_back({0, nullptr});
-    PyType_Spec spec{full_name.c_str(), sizeof(Box<T>), 0, Py_TPFLAGS_DEFAULT, slots.data()};
+    constexpr unsigned flags = Py_TPFLAGS_DEFAULT | (kHoldsObjects<T> ? Py_TPFLAGS_HAVE_GC : 0);
+    PyType_Spec spec{full_name.c_str(), sizeof(Box<T>), 0, flags, slots.data()};
     type_ = PyType_FromSpec(&spec);
     if (!type_) throw py::error_already_set();
     Box<T>::type = reinterpret_cast<PyTypeObject*>(type_.ptr());
@@ -164,6 +184,11 @@ class BoxType {
     return def("__reduce__", [arguments](py::handle self) -> py::tuple {
       py::dict kwargs;
       for (const char* name : arguments) kwargs[name] = self.attr(name);
+      if constexpr (std::is_base_of_v<Detector, T>) {
+        const T* const own = Box<T>::find(self);
+        if (own && own->mode_was_assumed && own->direction() == Mode::min)
+          kwargs.attr("pop")("mode");
+      }
       return py::make_tuple(
           py::module_::import("copyreg").attr("__newobj_ex__"),
           py::make_tuple(py::type::of(self), py::tuple(), kwargs),
@@ -181,11 +206,14 @@ constexpr bool is_among(Kinds<Each...>) {
   return (std::is_same_v<T, Each> || ...);
 }
 
-class Reins;
+class ControllerHandle;
+class RateWriter;
+class Stepper;
 
 template <class T>
-inline constexpr bool kIsBoxed = is_among<T>(Detectors{}) || is_among<T>(Actions{}) ||
-                                 is_among<T>(Kinds<Schedule, Rule, Controller, Reins>{});
+inline constexpr bool kIsBoxed =
+    is_among<T>(Detectors{}) || is_among<T>(Actions{}) ||
+    is_among<T>(Kinds<Schedule, Rule, Controller, ControllerHandle, RateWriter, Stepper>{});
 
 // Lets pybind11 pass boxed values in and out.
 template <class T>

@@ -20,7 +20,7 @@ Schedule to_plans_schedule(py::handle given) {
 
 // The program has moved it by hand, so the next trainer takes it as it is.
 Controller& taken_back(Controller& controller) {
-  controller.is_driven = false;
+  controller.host.is_driven = false;
   return controller;
 }
 
@@ -31,7 +31,22 @@ double after_warning(Controller& controller, double rate) {
   return rate;
 }
 
-std::vector<Rule> to_rules(const py::args& items) {
+// Lets the host write the rate that the program has just changed, and returns that rate.
+double after_manual_change(Controller& controller, bool is_replaced = false) {
+  if (const auto tell = controller.host.on_manual_change) tell(is_replaced);
+  return after_warning(controller, controller.rate());
+}
+
+// A host that resumes before the next update applies these again, after its load.
+double after_recording(Controller& controller, std::variant<Action, std::optional<double>> change) {
+  HostRecord& host = controller.host;
+  const bool is_later = std::exchange(host.manual_tick, controller.ticks()) != controller.ticks();
+  if (is_later || host.manual_changes.size() >= kMaxRules) host.manual_changes.clear();
+  host.manual_changes.push_back(std::move(change));
+  return after_manual_change(controller);
+}
+
+std::vector<Rule> to_rules(const py::tuple& items) {
   std::int64_t held = 0;
   for (const py::handle item : items) {
     const Rule* rule = Box<Rule>::find(item);
@@ -45,10 +60,6 @@ std::vector<Rule> to_rules(const py::args& items) {
     rules.push_back(*Box<Rule>::find(item));
   }
   return rules;
-}
-
-Controller make_controller(py::handle schedule, const py::args& rules) {
-  return Controller(to_plans_schedule(schedule), to_rules(rules));
 }
 
 Controller make_search(py::handle steps, const py::args& rules, py::handle ceiling) {
@@ -66,6 +77,17 @@ py::tuple copies_of_rules(const Controller& controller) {
   return list;
 }
 
+Controller make_controller(py::handle schedule, const py::args& rules) {
+  const Controller* const base = Box<Controller>::find(schedule);
+  if (!base) return Controller(to_plans_schedule(schedule), to_rules(rules));
+  std::vector<Rule> all = to_rules(copies_of_rules(*base) + rules);
+  if (base->ticks() > 0 || base->step() > 0 || !base->events().empty()) {
+    refuse("Controller: a plan that rules are added to", "be unstarted", base->text());
+  }
+  return base->search() ? Controller(*base->search(), std::move(all))
+                        : Controller(base->schedule(), std::move(all));
+}
+
 py::tuple metrics_of(const Controller& controller) {
   std::vector<std::string> metrics(controller.search() ? 1 : 0, std::string(kLoss));
   for (const Rule& rule : controller.rules()) metrics.push_back(rule.metric());
@@ -78,7 +100,8 @@ double observe(Controller& self, py::handle metric, py::handle value) {
   const std::string name = to_text(metric, "observe: metric");
   const double number = to_number(value, "observe: value");
   if (!self.watches(name)) warn("No rule watches the metric " + excerpt(quoted_text(name), 120));
-  return after_warning(self, self.observe(name, number));
+  self.observe(name, number);
+  return after_manual_change(self);
 }
 
 PyObject* advance(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
@@ -116,11 +139,14 @@ PyGetSetDef controller_getters[] = {
     {}};
 
 double seek(Controller& self, py::handle step) {
-  const double rate = self.seek(to_whole(step, "seek: step"));
-  return after_warning(taken_back(self), rate);
+  self.seek(to_whole(step, "seek: step"));
+  return after_manual_change(taken_back(self));
 }
 
-void load(Controller& self, py::handle state) { self.load(read_state(state), &warn); }
+void load(Controller& self, py::handle state) {
+  self.load(read_state(state), &warn);
+  after_manual_change(self, true);
+}
 
 py::tuple reduce(const Controller& self) {
   if (self.search()) {
@@ -179,6 +205,8 @@ auto(10000, Rule(Divergence(), Rollback()), ceiling=0.1))");
 
 A schedule or its text, the rules that watch the run, and all the state of both.
 
+Given an unstarted Controller in place of a schedule, it is a copy of that one with more rules.
+
 >>> c = Controller(0.1, Rule(Patience(2), Cut(0.5)))
 >>> [c.advance(loss) for loss in (1.0, 1.0, 1.0)]
 [0.1, 0.1, 0.05])",
@@ -205,19 +233,27 @@ A schedule or its text, the rules that watch the run, and all the state of both.
       .def(
           "apply",
           [](Controller& self, py::handle action) {
-            return after_warning(self, self.apply(to_action(action, "apply: action")));
+            const Action given = to_action(action, "apply: action");
+            self.apply(given);
+            return after_recording(self, given);
           },
           "action"_a, "apply(self, /, action)\n--\n\nPerform an action by hand; return the rate.")
       .def(
           "pin",
           [](Controller& self, py::handle rate) {
-            return self.pin(to_optional_number(rate, "pin: rate"));
+            const std::optional<double> given = to_optional_number(rate, "pin: rate");
+            self.pin(given);
+            return after_recording(self, given);
           },
           "rate"_a, "pin(self, /, rate)\n--\n\nHold the rate until `pin(None)`; return the rate.")
       .def("seek", &seek, "step"_a,
            "seek(self, /, step)\n--\n\nMove to `step` without feeding any rule; return the rate.")
       .def(
-          "reset", [](Controller& self) { self.reset(); },
+          "reset",
+          [](Controller& self) {
+            self.reset();
+            after_manual_change(self, true);
+          },
           "reset(self, /)\n--\n\nGo back to step 0, with nothing seen or decided.")
       .def(
           "state_dict", [](const Controller& self) { return write_state(self.state()); },

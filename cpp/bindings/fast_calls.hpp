@@ -62,39 +62,28 @@ inline std::optional<double> loss_in(PyObject* given, std::string_view what) {
   return given ? to_optional_number(given, what) : std::nullopt;
 }
 
-// The value of an exact int, unless it is huge. A small one is read without a call.
+// The value of an exact int, unless it is huge.
 inline std::optional<std::int64_t> whole_in(PyObject* number) {
-  const auto* const whole = reinterpret_cast<PyLongObject*>(number);
-#if PY_VERSION_HEX >= 0x030c0000
-  if (PyUnstable_Long_IsCompact(whole)) return PyUnstable_Long_CompactValue(whole);
-#else
-  if (Py_SIZE(number) == 1) return whole->ob_digit[0];
-#endif
   int overflow;
   const long long value = PyLong_AsLongLongAndOverflow(number, &overflow);
   return overflow ? std::nullopt : std::optional<std::int64_t>(value);
-}
-
-// Making and freeing a float costs as much as a lookup. So, as `zip` does with its tuple, this
-// fills the last one again if nothing else holds it any more.
-inline PyObject* new_float(double value) {
-#ifdef Py_GIL_DISABLED
-  return PyFloat_FromDouble(value);
-#else
-  static PyObject* last = nullptr;
-  if (last && Py_REFCNT(last) == 1) {
-    reinterpret_cast<PyFloatObject*>(last)->ob_fval = value;
-  } else {
-    Py_XSETREF(last, PyFloat_FromDouble(value));
-  }
-  return Py_XNewRef(last);
-#endif
 }
 
 inline std::int64_t by_in(PyObject* given) {
   if (!given) return 1;
   const auto by = PyLong_CheckExact(given) ? whole_in(given) : std::nullopt;
   return by ? *by : to_whole(given, "by");
+}
+
+// Takes the new reference that a function of the C API returned, or throws its error.
+inline py::object owned(PyObject* result) {
+  if (!result) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(result);
+}
+
+// It lives as long as the process.
+inline PyObject* interned(const char* name) {
+  return owned(PyUnicode_InternFromString(name)).release().ptr();
 }
 
 template <class Function>

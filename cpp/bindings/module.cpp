@@ -13,6 +13,7 @@ PYBIND11_MODULE(_core, module) {
   bindings::bind_counts(module);
   bindings::bind_rules(module);
   bindings::bind_controller(module);
-  bindings::bind_reins(module);
-  bindings::bind_short_way(module);
+  bindings::bind_controller_handle(module);
+  bindings::bind_rate_writer(module);
+  bindings::bind_stepper(module);
 }

@@ -42,12 +42,7 @@ Rule make_rule(py::handle detector, py::handle action, py::handle metric, py::ha
   if (!action.is_none()) chosen = to_action(action, "Rule: action");
   std::string name = to_text(metric, "Rule: metric");
   const std::int64_t uncounted = to_whole(cooldown, "Rule: cooldown");
-  Rule rule(to_detector(detector, Detectors{}), chosen, std::move(name), uncounted);
-  if (std::exchange(rule.detector().mode_was_assumed, false) && higher_is_better(rule.metric())) {
-    warn(excerpt(rule.text(), 300) + " takes lower for better, but the metric's name says that " +
-         "higher is. Give the detector mode='max', or mode='min' if you mean it");
-  }
-  return rule;
+  return Rule(to_detector(detector, Detectors{}), chosen, std::move(name), uncounted);
 }
 
 }  // namespace

@@ -62,9 +62,9 @@ PACELINE_FLATTEN PyObject* schedule_call(PyObject* self, PyObject* const* args, 
     const Schedule& schedule = Box<Schedule>::of(self);
     if (PyLong_CheckExact(step)) {
       if (const auto whole = whole_in(step))
-        return new_float(schedule(static_cast<double>(*whole)));
+        return PyFloat_FromDouble(schedule(static_cast<double>(*whole)));
     } else if (PyFloat_CheckExact(step)) {
-      return new_float(schedule(PyFloat_AS_DOUBLE(step)));
+      return PyFloat_FromDouble(schedule(PyFloat_AS_DOUBLE(step)));
     }
     return call_schedule(schedule, step).release().ptr();
   });

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from paceline._core import Schedule
-from paceline._driver import Run, ScheduleLike, to_schedule
+from paceline._driver import RunInfo, ScheduleLike, to_schedule
 from paceline._support.arguments import whole
 from paceline._support.extras import needs_extra
 from paceline._support.text import inert
@@ -30,7 +30,7 @@ def plot(
     2
     """
     advice = "A plot knows only its own length, as `total`: write the number"
-    run = Run(total=whole("steps", steps, 1), epoch=advice, lr=advice)
+    run = RunInfo(total=whole("steps", steps, 1), epoch=advice, lr=advice)
     if isinstance(schedules, Mapping):
         labelled = [(label, to_schedule(each, run)) for label, each in schedules.items()]
     else:

@@ -26,6 +26,10 @@ class Deadline:
         self._clock = clock
         self._start = finite("Deadline: what the clock gives", clock())
 
+    @property
+    def _has_system_clock(self) -> bool:
+        return self._clock is time.monotonic
+
     def elapsed(self) -> float:
         """The seconds since this deadline was made."""
         return self._clock() - self._start

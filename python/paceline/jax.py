@@ -7,14 +7,18 @@ from paceline._driver import (
     ControlPath,
     Driver,
     Host,
+    HostState,
     LoopAdapter,
+    OnEvent,
     Plan,
-    Run,
+    Rules,
+    RunInfo,
     ScheduleLike,
-    doubt_unused_rate,
     to_schedule,
 )
-from paceline._driver.host import Ranks
+from paceline._driver.diagnostics import warn_if_lr_is_unused, warn_if_patience_is_short
+from paceline._driver.host import LossBuffer
+from paceline._driver.ranks import Ranks
 from paceline._driver.tables import table_of, table_run
 from paceline._support.arguments import check_one_element, one_number
 from paceline._support.extras import needs_extra
@@ -43,8 +47,9 @@ class Scheduler(LoopAdapter):
 
     def __init__(
         self,
-        plan: Plan,
+        plan: Plan | None = None,
         *,
+        rules: Rules = None,
         sync_every: int | None = None,
         control_file: ControlPath = None,
         total: int | None = None,
@@ -52,13 +57,23 @@ class Scheduler(LoopAdapter):
         lr: float | None = None,
         rewarm: int | None = None,
         deadline: Deadline | None = None,
+        on_event: OnEvent = None,
     ) -> None:
-        options: dict[str, Any] = {"sync_every": sync_every, "rewarm": rewarm, "deadline": deadline}
-        self._driver = Driver(plan, _JaxHost, control_file=control_file, **options)
+        self._driver = Driver(
+            plan,
+            _JaxHost,
+            rules=rules,
+            sync_every=sync_every,
+            control_file=control_file,
+            rewarm=rewarm,
+            deadline=deadline,
+            on_event=on_event,
+        )
         self._host = _JaxHost(must_agree=control_file is not None or deadline is not None)
-        run = Run.from_arguments(total=total, epoch=epoch, lr=lr)
-        self._driver.start(self._host, run, 0)
-        doubt_unused_rate(run, lr)
+        run = RunInfo.from_arguments(total=total, epoch=epoch, lr=lr)
+        self._driver.start(self._host, run, HostState(0))
+        warn_if_lr_is_unused(run, lr, self.controller)
+        warn_if_patience_is_short(self.controller)
 
     @property
     def rate(self) -> float:
@@ -67,15 +82,17 @@ class Scheduler(LoopAdapter):
 
     def step(self, loss: jax.typing.ArrayLike | None = None, *, by: int = 1) -> None:
         """Say that one update is done, with this loss. The plan's step moves by `by`."""
-        checked = _single("loss", loss)
         if self._driver.watches_loss:
-            self._host.note(checked)
-        self._driver.step(checked, by)
+            self._host.note(loss)
+        if not self._driver.has_updated:
+            self._driver.begin()
+        with _reading():
+            self._driver.step(loss, by)
 
     def observe(self, metric: str, value: jax.typing.ArrayLike | None) -> None:
         """Feed the rules on `metric` now. Every host must call this: their values are averaged."""
-        self._host.note(checked := _single(metric, value))
-        self._driver.observe(metric, checked)
+        self._host.note(value)
+        self._observe(metric, value)
 
     def take_rollback(self) -> int | None:
         """None, or once after each `Rollback`, the update from before which to restore weights."""
@@ -86,7 +103,9 @@ class Scheduler(LoopAdapter):
 
 
 class _JaxHost(Host):
-    rolls_back = "on request"
+    restorer = "program"
+    defers_losses = True
+    steps_at_each_update = False
 
     def __init__(self, *, must_agree: bool) -> None:
         self._hosts, self._must_agree = several_hosts(), must_agree
@@ -95,45 +114,44 @@ class _JaxHost(Host):
         """An array that spans the hosts is the same on all, and needs no exchange."""
         self._must_agree |= getattr(value, "is_fully_addressable", True)
 
-    def is_on_device(self, loss: object) -> bool:
-        return True  # Even on a CPU, JAX runs ahead of the host.
-
     def ranks(self) -> Ranks | None:
         return self._hosts if self._must_agree else None
 
-    def carrier(self, period: int) -> "_Slots":
-        return _Slots(period, self.ranks())
+    def to_scalar(self, name: str, value: Any) -> Any:
+        if isinstance(value, jax.core.Tracer):
+            raise TypeError(
+                f"{name} is being traced. Call the scheduler outside jit, with its result"
+            )
+        check_one_element(name, getattr(value, "shape", ()))
+        if not isinstance(value, jax.Array):
+            return one_number(name, value)
+        return value.reshape(()) if value.ndim else value
+
+    def read(self, scalar: Any) -> float:
+        with _reading():
+            return float(scalar)
+
+    def is_on_device(self, value: object) -> bool:
+        return True  # Even on a CPU, JAX runs ahead of the host.
+
+    def loss_buffer(self, size: int, ranks: Ranks | None, like: object = None) -> LossBuffer:
+        return _ArrayBuffer(size, ranks)
 
 
-class _Slots:
-    """Arrays are immutable, so the losses themselves are kept."""
+class _ArrayBuffer(LossBuffer):
+    def _put(self, slot: int, value: jax.Array) -> None:
+        copy = jnp.copy(value)  # The next update may be given the loss's own memory.
+        copy.copy_to_host_async()
+        super()._put(slot, copy)
 
-    def __init__(self, period: int, ranks: Ranks | None) -> None:
-        self._ranks = ranks
-        self._losses: list[Any] = [0.0] * period
-
-    def put(self, slot: int, loss: jax.Array) -> None:
-        loss.copy_to_host_async()
-        self._losses[slot] = loss
-
-    def send(self, addend: list[float] | None) -> Callable[[], list[float]]:
-        losses, self._losses = self._losses, [0.0] * len(self._losses)
-        if addend is None or self._ranks is None:
-            return lambda: list(map(float, losses))
-        own = [float(loss) + plain for loss, plain in zip(losses, addend, strict=False)]
-        return self._ranks.add_up(own + addend[len(own) :]).copy
-
-    def peek(self) -> list[float]:
-        return list(map(float, self._losses))
+    def _read(self, values: list[Any]) -> list[float]:
+        with _reading():
+            return super()._read(values)
 
 
-def _single(name: str, value: Any) -> Any:
-    if isinstance(value, jax.core.Tracer):
-        raise TypeError(f"{name} is being traced. Call the scheduler outside jit, with its result")
-    check_one_element(name, getattr(value, "shape", ()))
-    if not isinstance(value, jax.Array):
-        return one_number(name, value)
-    return value.reshape(()) if value.ndim else value
+def _reading() -> Any:
+    """The scheduler's copies to the host are meant, though a program may forbid all others."""
+    return jax.transfer_guard_device_to_host("allow")
 
 
 def schedule(schedule: ScheduleLike, steps: int) -> Callable[[jax.typing.ArrayLike], jax.Array]:

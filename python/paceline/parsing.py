@@ -5,7 +5,7 @@ import functools
 
 from paceline import _core
 from paceline._core import Controller, Schedule
-from paceline._parser.reader import PLAN_NAMES, Names, read
+from paceline._parser.reader import PLAN_NAMES, RUN_NAMES, Names, read
 from paceline._support.arguments import finite
 
 __all__ = ["parse", "parse_plan"]
@@ -41,7 +41,7 @@ def parse_plan(text: str, **names: float | None) -> Controller:
 def _checked(function: str, text: object, names: dict[str, float | None]) -> Names:
     if not isinstance(text, str):
         raise TypeError(f"{function}: text must be a string, got {type(text).__name__}")
-    if taken := sorted(names.keys() & PLAN_NAMES.keys()):
+    if taken := sorted(names.keys() & (PLAN_NAMES.keys() - RUN_NAMES)):
         raise ValueError(f"{function}: the name {taken[0]!r} already has a meaning in a plan")
     return {
         name: functools.partial(float, finite(f"{function}: {name}", value))

@@ -5,13 +5,13 @@ from 0, reaches its peak exactly at step `warmup`, and holds its last value for 
 """
 
 import math
-import warnings
 from collections.abc import Iterable
 from itertools import islice
 from typing import overload
 
 from paceline._core import MAX_KNOTS, Schedule, chain, constant, piecewise, repeat, step
 from paceline._support.arguments import Computed, finite, one_of, positive, require, within
+from paceline._support.shares import note_mistaken_share
 
 __all__ = [
     "cosine",
@@ -36,13 +36,13 @@ def warmup(schedule: Schedule | float, steps: float, start: float = 0.0) -> Sche
     [0.0, 0.25, 1.0, 1.0]
     """
     steps, start = within("warmup: steps", steps, 0), finite("warmup: start", start)
-    if 0 < steps < 0.5:  # Half an epoch may be meant, where the unit is epochs.
-        _warn_of_a_share("warmup: steps", steps, stacklevel=3)
     if not isinstance(schedule, Schedule):
         schedule = constant(finite("warmup: schedule", schedule))
     if steps == 0:
         return schedule
-    return chain([(0, piecewise([(0, start), (steps, schedule(0))])), (steps, schedule)])
+    ramped = chain([(0, piecewise([(0, start), (steps, schedule(0))])), (steps, schedule)])
+    # Half an epoch may be meant, where the unit is epochs.
+    return _checked("warmup", ramped, math.inf if steps < 0.5 else 0, steps=steps)
 
 
 def linear(start: float, end: float, steps: float, *, warmup: float = 0) -> Schedule:
@@ -52,8 +52,9 @@ def linear(start: float, end: float, steps: float, *, warmup: float = 0) -> Sche
     [0.5, 1.0, 0.5, 0.0, 0.0]
     """
     start, end = finite("linear: start", start), finite("linear: end", end)
-    steps, warmup = _run("linear", steps, warmup)
-    return _from_zero([(warmup, start), (steps, end)], ["linear"])
+    steps, ramp = _run("linear", steps, warmup)
+    line = _from_zero([(ramp, start), (steps, end)], ["linear"])
+    return _checked("linear", line, steps, warmup=warmup)
 
 
 def cosine(high: float, low: float, steps: float, *, warmup: float = 0) -> Schedule:
@@ -63,8 +64,9 @@ def cosine(high: float, low: float, steps: float, *, warmup: float = 0) -> Sched
     [1.0, 0.5, 0.0, 0.0]
     """
     high, low = finite("cosine: high", high), finite("cosine: low", low)
-    steps, warmup = _run("cosine", steps, warmup)
-    return _from_zero([(warmup, high), (steps, low)], ["cosine"])
+    steps, ramp = _run("cosine", steps, warmup)
+    curve = _from_zero([(ramp, high), (steps, low)], ["cosine"])
+    return _checked("cosine", curve, steps, warmup=warmup)
 
 
 def polynomial(
@@ -77,7 +79,8 @@ def polynomial(
     """
     start, end = finite("polynomial: start", start), finite("polynomial: end", end)
     kept = step ** positive("polynomial: power", power)
-    return _decay(start, end, kept, *_run("polynomial", steps, warmup))
+    curve = _decay(start, end, kept, *_run("polynomial", steps, warmup))
+    return _checked("polynomial", curve, steps, warmup=warmup)
 
 
 def rex(high: float, low: float, steps: float, *, warmup: float = 0) -> Schedule:
@@ -87,7 +90,8 @@ def rex(high: float, low: float, steps: float, *, warmup: float = 0) -> Schedule
     2.0
     """
     high, low = finite("rex: high", high), finite("rex: low", low)
-    return _decay(high, low, 2 * step / (1 + step), *_run("rex", steps, warmup))
+    curve = _decay(high, low, 2 * step / (1 + step), *_run("rex", steps, warmup))
+    return _checked("rex", curve, steps, warmup=warmup)
 
 
 def wsd(
@@ -105,14 +109,13 @@ def wsd(
     [0.5, 1.0, 1.0, 0.5, 0.0]
     """
     peak, low = finite("wsd: peak", peak), finite("wsd: low", low)
-    steps, warmup = _run("wsd", steps, warmup)
-    given, decay = decay, within("wsd: decay", decay, 0)
+    steps, ramp = _run("wsd", steps, warmup)
+    fall = within("wsd: decay", decay, 0)
     # 0.2 * total and 0.8 * total may add up to a rounding more than the total.
-    if decay > (steps - warmup) * (1 + 1e-12):
-        within("wsd: decay", decay, 0, steps - warmup)
-    _doubt_a_share("wsd: decay", given, steps)
-    knots = [(warmup, peak), (max(warmup, steps - decay), peak), (steps, low)]
-    return _from_zero(knots, ["linear", shape])
+    if fall > (steps - ramp) * (1 + 1e-12):
+        within("wsd: decay", fall, 0, steps - ramp)
+    knots = [(ramp, peak), (max(ramp, steps - fall), peak), (steps, low)]
+    return _checked("wsd", _from_zero(knots, ["linear", shape]), steps, warmup=warmup, decay=decay)
 
 
 def inverse_sqrt(peak: float, warmup: float) -> Schedule:
@@ -153,9 +156,8 @@ def multistep(start: float, milestones: Iterable[float], factor: float = 0.1) ->
         milestone = within("multistep: each of milestones", given, 0)
         require(milestone >= previous, "multistep: milestones", "be in order", milestone)
         knots.append((milestone, value * factor))
-    if 0 < knots[-1][0] < 1:
-        _warn_of_a_share("multistep: each of milestones", knots[-1][0], stacklevel=3)
-    return piecewise(knots, "hold")
+    last = {"each of milestones": knots[-1][0]}
+    return _checked("multistep", piecewise(knots, "hold"), math.inf, **last)
 
 
 def cyclic(
@@ -228,25 +230,18 @@ def scale_for_batch(
 
 
 def _run(recipe: str, steps: float, warmup: float) -> tuple[float, float]:
-    given = warmup
     steps, warmup = positive(f"{recipe}: steps", steps), within(f"{recipe}: warmup", warmup, 0)
     rule = f"be no longer than the run ({steps:.16g} steps)"
     require(warmup <= steps, f"{recipe}: warmup", rule, warmup)
-    _doubt_a_share(f"{recipe}: warmup", given, steps)
     return steps, warmup
 
 
-def _doubt_a_share(what: str, length: float, steps: float) -> None:
-    """In a short run the unit may be epochs, and a part of one is then meant."""
-    if steps >= 100 and 0 < float(length) < 1 and not isinstance(length, Computed):
-        _warn_of_a_share(what, float(length), stacklevel=5 if what.endswith("warmup") else 4)
-
-
-def _warn_of_a_share(what: str, length: float, *, stacklevel: int) -> None:
-    advice = f"For that share of the run, write {length:g} * total"
-    warnings.warn(
-        f"{what} counts steps, so {length:g} is less than one. {advice}", stacklevel=stacklevel
-    )
+def _checked(recipe: str, schedule: Schedule, run: float, /, **lengths: float) -> Schedule:
+    """Note a length that is a share of the run. In a short run, a part of an epoch may be meant."""
+    for name, length in lengths.items():
+        if run >= 100 and 0 < float(length) < 1 and not isinstance(length, Computed):
+            note_mistaken_share(schedule, f"{recipe}: {name}", float(length))
+    return schedule
 
 
 def _from_zero(knots: list[tuple[float, float]], shapes: list[str]) -> Schedule:

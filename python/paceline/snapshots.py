@@ -1,5 +1,8 @@
 """How many copies of the weights a `Rollback` may go back to."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from paceline._support.arguments import whole
 
 __all__ = ["Snapshots"]
@@ -11,17 +14,29 @@ class Snapshots:
     Args:
         count: How many to keep. They are spaced ever wider, back to half of the run so far.
         every: The updates between two of them. By default it is 1/16 of the updates since training
-            started or resumed, but from 64 to 1,000.
+            started or resumed, from 64 to 1,000, and more if copying would take over 1% of the run.
         max_bytes: The most memory that they may take in this process; fewer are kept if need be.
-            By default, the processes on one machine share half of its memory.
+            By default, the ranks on one machine share half of the memory that the job may use.
+        also: More things to restore, such as an average of the weights: modules, tensors, or
+            anything with `state_dict` and `load_state_dict`.
 
     >>> Snapshots(3, every=500)
     Snapshots(3, every=500, max_bytes=None)
     """
 
+    also: tuple[Any, ...] = ()
+
     def __init__(
-        self, count: int = 5, *, every: int | None = None, max_bytes: int | None = None
+        self,
+        count: int = 5,
+        *,
+        every: int | None = None,
+        max_bytes: int | None = None,
+        also: Sequence[Any] = (),
     ) -> None:
+        if not isinstance(also, list | tuple):
+            raise TypeError(f"Snapshots: also must be a list, got {type(also).__name__}")
+        self.also = tuple(also)
         self.count = whole("Snapshots: count", count, 2, 1000)
         self.every = None if every is None else whole("Snapshots: every", every, 1)
         self.max_bytes = None if max_bytes is None else whole("Snapshots: max_bytes", max_bytes, 1)

@@ -9,12 +9,17 @@ from paceline._driver import (
     ControlPath,
     Driver,
     Host,
+    HostState,
+    OnEvent,
     Plan,
-    Run,
-    doubt_unused_rate,
+    Rules,
+    RunInfo,
     logger,
+    migrations,
     to_controller,
 )
+from paceline._driver.diagnostics import warn_if_lr_is_unused
+from paceline._driver.rate_variable import RateVariable
 from paceline._support.arguments import whole
 from paceline._support.extras import needs_extra
 from paceline._support.text import inert, listing
@@ -26,7 +31,7 @@ with needs_extra("tensorflow"):
 __all__ = ["LearningRateHook", "SchedulerHook"]
 
 
-class _Session(Host):
+class _Tf1Host(Host):
     resume_advice = "Store the hook's state_dict() beside it, and give that to load_state_dict"
 
 
@@ -44,8 +49,9 @@ class SchedulerHook(Adapter, tf.train.SessionRunHook):
     def __init__(
         self,
         target: Any,
-        plan: Plan,
+        plan: Plan | None = None,
         *,
+        rules: Rules = None,
         loss: Any = None,
         control_file: ControlPath = None,
         total: int | None = None,
@@ -53,13 +59,17 @@ class SchedulerHook(Adapter, tf.train.SessionRunHook):
         lr: float | None = None,
         rewarm: int | None = None,
         deadline: Deadline | None = None,
+        on_event: OnEvent = None,
     ) -> None:
-        self._run = Run.from_arguments(total=total, epoch=epoch, lr=lr)
-        controller = to_controller(plan, self._run)
-        doubt_unused_rate(self._run, lr)
-        self._driver = Driver(
-            controller, control_file=control_file, rewarm=rewarm, deadline=deadline
-        )
+        self._run = RunInfo.from_arguments(total=total, epoch=epoch, lr=lr)
+        controller = to_controller(plan, self._run, rules)
+        warn_if_lr_is_unused(self._run, lr, controller)
+        options: dict[str, Any] = {
+            "control_file": control_file,
+            "rewarm": rewarm,
+            "deadline": deadline,
+        }
+        self._driver = Driver(controller, on_event=on_event, **options)
         if self._driver.watches_loss and loss is None:
             raise ValueError("rules watch the loss: pass its tensor as loss=")
         self._target, self._loss = target, loss
@@ -68,11 +78,10 @@ class SchedulerHook(Adapter, tf.train.SessionRunHook):
 
     def observe(self, metric: str, value: SupportsFloat) -> None:
         """Feed the rules on `metric`, such as a validation loss."""
-        if metric in self.controller.metrics:
-            self._driver.observe(metric, value)
-        else:
-            self.controller.observe(metric, value)  # It only warns.
-        self._settle()
+        if self._coordinator is None:
+            raise RuntimeError("the hook's session has not been created yet")
+        self._observe(metric, value)
+        self._stop_if_told()
 
     def state_dict(self) -> dict[str, Any]:
         """Plain builtins, to store beside the session's checkpoint."""
@@ -105,18 +114,25 @@ class SchedulerHook(Adapter, tf.train.SessionRunHook):
         self._done = 0 if self._read_step is None else int(session.run(self._read_step))
         # Without a global step, only the program can tell that this is a resume.
         done = self._done or int(saved is not None and self._read_step is None)
-        self._driver.start(_Session(), self._run, done, saved, follows=self._read_step is not None)
+        known = HostState(done, saved and migrations.upgraded(saved))
+        self._driver.start(
+            _Tf1Host(), self._run, known._replace(follows_host=self._read_step is not None)
+        )
         self._driver.begin()
-        self._settle()
+        self._variable = RateVariable()
+        self._stop_if_told()
 
     def before_run(self, run_context: Any) -> Any:
-        rate = self._settle()
+        self._driver.run_hooks()
+        self._stop_if_told()
         wanted = self._loss_tensor is not None and self._is_training(run_context)
         fetches = [self._loss_tensor] if wanted else []
         if self._assign is None:
-            return tf.train.SessionRunArgs(fetches, {self._value: rate})
-        if self._driver.rate_to_write() is not None:  # In a run of its own, or it would race.
-            run_context.session.run(self._assign, {self._value: self._driver.written})
+            return tf.train.SessionRunArgs(fetches, {self._value: self.controller.rate})
+        if (rate := self._variable.rate_to_write(self.controller)) is not None:
+            run_context.session.run(
+                self._assign, {self._value: rate}
+            )  # By itself, or it would race.
         return tf.train.SessionRunArgs(fetches)
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
@@ -128,15 +144,13 @@ class SchedulerHook(Adapter, tf.train.SessionRunHook):
             self._driver.step(loss, self._done - before)
         elif self._done < before:
             self.controller.seek(self._done)
-        self._settle()
+        self._stop_if_told()
         if self.controller.stopped:
             run_context.request_stop()
 
-    def _settle(self) -> float:
-        rate = self._driver.settle()
+    def _stop_if_told(self) -> None:
         if self.controller.stopped and self._coordinator is not None:
             self._coordinator.request_stop()
-        return rate
 
     def _is_training(self, run_context: Any) -> bool:
         """Whether the loss can be fetched too. In other runs it may lack a feed or eat a batch."""

@@ -26,7 +26,7 @@ def train(request, tmp_path):
         rates, run.adapter = request.param(plan, losses, tmp_path, epoch, **options)
         return pytest.approx(list(rates), abs=2e-7)
 
-    run.host = request.param
+    run.host, run.folder = request.param, tmp_path
     return run
 
 
@@ -95,7 +95,7 @@ def test_an_ordered_stop_lifts_with_its_line(train, tmp_path):
 
     def clock():  # It is read after each update, just before the file is.
         if next(ticks) == 9:
-            file.write_text("stop: 1")
+            file.write_text("stop: 1\n")
             time.sleep(1)
         return 0.0
 
@@ -105,11 +105,15 @@ def test_an_ordered_stop_lifts_with_its_line(train, tmp_path):
     assert train(0.1, FLAT, epoch=2, control_file=file) == [0.1] * 8
 
 
-def test_an_old_order_warns_and_an_anneal_waits_for_the_warmup(train, tmp_path):
-    (file := tmp_path / "control.txt").write_text("anneal: 2")
-    with warned("control.txt: the run is at step 0, and it already orders anneal"):
-        rates = train(pace.warmup(0.4, 4), FLAT, control_file=file)
-    assert rates == [0, 0.1, 0.2, 0.3, 0.4, 0.2]
+def test_an_order_is_obeyed_at_the_start_by_one_run_until_it_is_written_again(train, tmp_path):
+    (file := tmp_path / "control.txt").write_text("anneal: 2\n")
+    plan, cooled = pace.warmup(0.4, 4), [0, 0.1, 0.2, 0.3, 0.4, 0.2]
+    with warned():
+        assert train(plan, FLAT, control_file=file) == cooled
+    with warned("ignoring anneal, which an earlier run obeyed"):
+        assert train(plan, FLAT, control_file=file) == [0, 0.1, 0.2, 0.3] + [0.4] * 4
+    file.write_text("anneal: 2\n")
+    assert train(plan, FLAT, control_file=file) == cooled
 
 
 def test_an_anneal_goes_on_under_one_more_rule(train):
@@ -165,9 +169,57 @@ def test_a_rule_that_cannot_fire_warns_once(train):
         train(Controller(pace.linear(0.1, 0.1000001, 10**6), Rule(Trend(4))), FLAT * 2)
 
 
-def test_a_short_patience_on_each_updates_loss_warns(train):
-    with warned("gets the loss of every update"):
+def test_a_short_patience_on_each_updates_loss_is_refused_where_that_is_known(train):
+    is_own_loop = train.host in (hosts.in_torch, hosts.in_jax)  # It may step once an epoch.
+    advice = 'gets the loss of every update.*unit="epoch"'
+    with pytest.warns(match=advice) if is_own_loop else pytest.raises(ValueError, match=advice):
         train(Controller(0.1, Rule(Patience(3), Cut(0.5))), FLAT)
+
+
+@pytest.mark.filterwarnings("ignore:.* counts steps")
+@pytest.mark.parametrize(
+    ("plan", "share"),
+    [
+        ("cosine(lr, 0, 100 * total, warmup=0.1)", "0.1"),
+        (lambda run: pace.wsd(run.lr, 1000, warmup=10, decay=0.2), "0.2"),
+        ("Controller(2 * multistep(lr, [0.5, 0.75]), Rule(Trend(9)))", "0.75"),
+    ],
+    ids=["warmup", "decay", "milestones"],
+)
+def test_a_share_of_the_run_in_place_of_steps_is_refused(train, plan, share, monkeypatch):
+    monkeypatch.setattr(logging, "raiseExceptions", False)  # tensorpack logs the failure wrongly.
+    with pytest.raises(ValueError, match=rf"write {share} \* total"):
+        train(plan, FLAT)
+
+
+def test_rules_are_added_to_any_plan_and_each_event_reaches_on_event(train):
+    seen, rules = [], ["Rule(Trend(0.5 * total), Cut(0.5))", Rule(NonFinite(), Stop())]
+    assert train("lr", FLAT, rules=rules, on_event=seen.append) == [0.5] * 4 + [0.25] * 4
+    assert seen == train.adapter.controller.events
+    assert [event[:2] for event in seen] == [(4, "cut"), (8, "cut")]
+
+
+def test_a_stopped_run_that_is_resumed_makes_no_update(train):
+    plan = "Controller(0.1, Rule(Trend(8), Stop()))"
+    assert train(plan, FLAT) == [0.1] * 8
+    assert not np.any(train.host(plan, FLAT, train.folder, 2)[0])
+
+
+def test_an_anneal_that_is_applied_before_a_resume_starts_at_the_resumed_step(train):
+    def annealed():
+        plan = Controller(0.4)
+        plan.apply(Anneal(4))
+        return plan
+
+    train(0.4, FLAT)
+    assert train(annealed(), FLAT, epoch=2) == [0.4, 0.3, 0.2, 0.1]
+
+
+def test_a_cut_that_the_program_applies_at_each_start_counts_once(train):
+    for epoch in 1, 2, 3:
+        plan = Controller(0.4)
+        plan.apply(Cut(0.5))
+        assert train(plan, FLAT, epoch=epoch) == [0.2] * 8
 
 
 def test_a_trough_is_not_the_floor(train):

@@ -42,7 +42,7 @@ def test_a_loss_is_not_read_until_a_period_after_its_own():
 
 def test_a_loop_reads_a_rollback_as_a_request():
     scheduler = paceline.jax.Scheduler(
-        "Controller(0.1, Rule(NonFinite(2), Rollback()))", sync_every=4
+        "Controller(0.1, Rule(NonFinite(2), Rollback(0.5)))", sync_every=4
     )
     requests = []
     for step in range(12):
@@ -66,7 +66,7 @@ def test_two_hosts_act_at_the_same_step_under_keras_too(tmp_path):
     assert agreed["own losses"] == [[8, "stop", "loss", 1.5]]
     assert agreed["one loss"] == [[8, "stop", "loss", 7]]
     assert [event[:2] for event in agreed["deadline"]] == [[81, "deadline"], [98, "stop"]]
-    for name, step in ("orders", 8), ("keras", 32):
+    for name, step in ("orders", 0), ("keras", 0):
         obeyed = [[step, "pin", None, 0.123456789], [step, "anneal", None, None]]
         assert agreed[name] == [*obeyed, [step + 3, "stop", None, None]]
 

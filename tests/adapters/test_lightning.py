@@ -13,7 +13,7 @@ from torch_support import HALVING, Operations
 import paceline as pace
 from paceline.lightning import Scheduler
 
-pytestmark = pytest.mark.filterwarnings("error:(A rule|Something else|.* is logged at each)")
+pytestmark = pytest.mark.filterwarnings("error:(A rule|Something else)")
 
 
 class Probe(pl.LightningModule):
@@ -103,7 +103,7 @@ def test_validation_is_fed_without_the_sanity_check_and_stops_the_trainer(tmp_pa
 def test_without_validation_epoch_metrics_are_fed_and_a_missing_one_warns(tmp_path):
     rules = [pace.Rule(pace.LastK(1), metric=name) for name in ("train_metric", "val_los")]
     plan = pace.Controller(0.1, *rules)
-    with pytest.warns(UserWarning, match="'val_los', which this evaluation lacks.*train_metric"):
+    with pytest.warns(UserWarning, match="'val_los', which the trainer does not log.*train_metric"):
         fit(plan, [1] * 2, tmp_path, max_epochs=2)
     assert [event.step for event in plan.events] == [2, 4]
 
@@ -241,15 +241,17 @@ def test_metrics_of_the_training_epoch_are_fed_in_that_epoch_and_before_its_chec
     assert trainer.early_stopping_callbacks == []
 
 
-def test_a_rule_on_a_metric_of_each_step_points_to_the_loss(tmp_path):
+def test_a_metric_that_updates_log_reaches_its_rule_at_each_of_those(tmp_path):
     class Logging(Probe):
         def training_step(self, batch, index):
-            self.log("train_loss", 1.0)
+            if index % 2:
+                self.log_dict({"entropy": float(index), "counted": float(index)})
             return super().training_step(batch, index)
 
-    plan = pace.Controller(0.1, pace.Rule(pace.Trend(50), metric="train_loss"))
-    with pytest.warns(UserWarning, match='use metric="loss"'):
-        fit(plan, [1] * 3, tmp_path, model=Logging())
+    rules = pace.Rule(pace.Trend(3), metric="entropy"), pace.Rule(pace.LastK(1), metric="counted")
+    fit(plan := pace.Controller(0.1, *rules), [1] * 13, tmp_path, model=Logging())
+    expected = [(6, "entropy", 5), (12, "entropy", 11), (13, "counted", 11)]
+    assert [(event.step, event.metric, event.value) for event in plan.events] == expected
 
 
 def test_a_finetuned_backbone_keeps_its_share_of_the_current_rate(tmp_path):

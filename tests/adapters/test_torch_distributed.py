@@ -34,7 +34,7 @@ def test_ranks_still_agree_after_a_resume_mid_period(agreed):
 
 
 def test_every_rank_obeys_the_first_ranks_control_file_at_the_same_step(agreed):
-    expected = [[8, "pin", 0.5], [16, "pin", 0.1], [16, "anneal", 0.1], [19, "stop", 0]]
+    expected = [[0, "pin", 0.5], [16, "pin", 0.1], [16, "anneal", 0.1], [19, "stop", 0]]
     assert agreed["control_file"] == expected
 
 

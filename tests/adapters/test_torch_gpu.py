@@ -62,7 +62,7 @@ def test_losses_arrive_whole_when_the_host_is_far_ahead_of_the_device():
 def test_snapshots_do_not_wait_and_a_rollback_restores_one():
     parameter, history = torch.nn.Parameter(torch.zeros(10**6, device="cuda")), []
     optimizer = torch.optim.AdamW([parameter], fused=True)
-    plan = "Controller(0.1, Rule(NonFinite(2), Rollback()))"
+    plan = "Controller(0.1, Rule(NonFinite(2), Rollback(0.5)))"
     scheduler = Scheduler(optimizer, plan, sync_every=8, snapshots=pace.Snapshots(9, every=4))
     with no_wait():
         for step in range(24):

@@ -113,7 +113,11 @@ def test_damaged_state_changes_nothing():
     good, before = source.state_dict(), scheduler.state_dict()
     damaged = [{key: good[key] for key in good if key != gone} for gone in good]
     damaged += [{**good, key: "x"} for key in good]
-    damaged += [{**good, "version": 3}, {**good, "pending": [[0, 0, 0.1, False, False, "x"]]}, []]
+    damaged += [
+        {**good, "version": 4},
+        {**good, "pending": [[0, 0, 0.1, False, False, "x", 1, False]]},
+        [],
+    ]
     for state in damaged:
         with pytest.raises(ValueError, match="state"):
             scheduler.load_state_dict(state)
@@ -191,6 +195,7 @@ def test_a_distributed_checkpoint_from_before_paceline_loads(tmp_path, flatten):
     state = get_optimizer_state_dict(*new, options=options)
     through_dcp(tmp_path, get_optimizer_state_dict(*old, options=options), state)
     set_optimizer_state_dict(*new, state, options=options)
+    scheduler.last_epoch = 0
     scheduler.step()
     assert new[1].param_groups[0]["lr"] == 0.05
 

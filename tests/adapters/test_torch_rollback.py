@@ -12,9 +12,10 @@ from torch._dynamo.testing import CompileCounterWithBackend
 import paceline as pace
 import paceline.lightning
 import paceline.transformers
+from paceline._driver.hooks.rollback import RollbackHook
 from paceline.torch import Scheduler
 
-PLAN = "Controller(0.01, Rule(NonFinite(2), Rollback()))"
+PLAN = "Controller(0.01, Rule(NonFinite(2), Rollback(0.5)))"
 EVERY_FOUR = pace.Snapshots(every=4)
 
 
@@ -87,7 +88,7 @@ def test_a_compiled_step_goes_on_without_compiling_again():
 def test_a_clean_run_is_not_changed_by_a_bit_and_no_rule_means_no_snapshot():
     guarded, plain = Job(snapshots=EVERY_FOUR).train(40), Job(0.01).train(40)
     assert_same(guarded.state(), plain.state())
-    assert plain.scheduler._driver._rollbacks is None
+    assert plain.scheduler._host._weights is None
 
 
 def test_the_first_snapshot_is_of_the_resumed_weights_even_if_they_load_last():
@@ -99,22 +100,22 @@ def test_the_first_snapshot_is_of_the_resumed_weights_even_if_they_load_last():
     assert_same([*second.model.parameters()], [*first.model.parameters()])
 
 
-def test_trouble_from_before_the_resume_stops_the_run_and_says_why():
+def test_trouble_that_is_dated_before_the_resume_goes_back_to_the_resumed_weights():
     first, second = Job().train(7, bad=[6]), Job()
     second.scheduler.load_state_dict(first.scheduler.state_dict())
-    with pytest.warns(UserWarning, match="since update 6, and no snapshot is older"):
-        assert second.train(1, bad=[0]).events() == [(8, "stop")]
+    assert second.train(1, bad=[0]).events() == [(8, "rollback")]
+    assert_same([*second.model.parameters()], [*Job().model.parameters()])
 
 
-def kept_by(job):
-    return [each.updates for each in job.scheduler._driver._rollbacks._kept]
+def snapshots_of(job):
+    return job.scheduler._driver.hook(RollbackHook)._store._kept
 
 
 def test_snapshots_are_few_ever_wider_apart_and_reach_back_half_the_run():
     job = Job()
     for step in range(1, 40_000):
         job.scheduler.step(1.0)
-        kept = kept_by(job)
+        kept = [each.updates for each in snapshots_of(job)]
         assert len(kept) <= 5
         assert kept[0] <= max(min(step / 2, step - 256), 0) + 1
         assert step - kept[-1] <= max(64, min(step / 16, 1000))
@@ -126,8 +127,8 @@ def test_their_memory_is_bounded():
     size = 4 * (3 * 29 + 6 + 8) + 8
     with pytest.warns(UserWarning, match="only 3 of 5 are kept"):
         job = Job(snapshots=pace.Snapshots(every=4, max_bytes=4 * size - 1)).train(40)
-    kept = job.scheduler._driver._rollbacks._kept
-    assert sum(tensor.nbytes for each in kept for tensor in each.content.values()) <= 3 * size
+    held = [tensor for each in snapshots_of(job) for tensor in each.content.memory]
+    assert 2 * size < sum(tensor.nbytes for tensor in held) <= 3 * size
 
 
 def test_under_a_scaler_the_scale_comes_back_too():

@@ -47,7 +47,6 @@ def build(plan, losses, folder, others=(), model=None, **options):
         str(folder),
         max_grad_norm=0,
         use_cpu=True,
-        warmup_steps=3,
         **{"report_to": "none", "disable_tqdm": True, **defaults, **options},
     )
     data, moves = [{"labels": float(loss)} for loss in losses], Moves()
@@ -83,7 +82,7 @@ def test_evaluations_are_fed_and_stop_the_trainer(tmp_path):
     cut = pace.Cut(0.5, floor=0.05, stop_at_floor=True)
     rules = [pace.Rule(pace.Patience(1), cut, metric=name) for name in ("eval_loss", "val_loss")]
     plan = pace.Controller(0.1, *rules)
-    with pytest.warns(UserWarning, match="'val_loss', which this evaluation lacks.*eval_loss"):
+    with pytest.warns(UserWarning, match="'val_loss', which the trainer does not log.*eval_loss"):
         rates, trainer = train(plan, [1] * 50, tmp_path, eval_strategy="steps", eval_steps=2)
     assert rates == approx([0.1] * 4 + [0.05] * 2)
     before = plan.state_dict()
@@ -205,7 +204,7 @@ def test_a_run_that_ends_between_saves_is_saved_and_evaluated(tmp_path, action, 
     saved = json.loads((tmp_path / f"checkpoint-{len(rates)}" / "trainer_state.json").read_text())
     assert [row["step"] for row in saved["log_history"] if "eval_loss" in row] == [len(rates)]
     history = trainer.state.log_history
-    assert [row["step"] for row in history if "paceline/stop" in row] == [len(rates)]
+    assert [row["paceline/stop/step"] for row in history if "paceline/stop" in row] == [len(rates)]
     assert [row["step"] for row in history if "loss" in row] == [*range(1, len(rates) + 1)]
     assert f"paceline: step {len(rates)}: stop" in capsys.readouterr().out
 

@@ -11,7 +11,7 @@ from curves import noise
 from numpy_runs import Policy
 
 import paceline as pace
-from paceline._core import Reins
+from paceline._core import ControllerHandle
 
 OWN_RATE = 2e-5
 UPDATES = np.arange(STEPS)
@@ -36,7 +36,7 @@ each_loss = pytest.mark.parametrize("name", NO_FALL)
 def hosted(can_restore, own_rate, **options):
     """A plan whose host has said what it can do."""
     plan = pace.auto(STEPS, **options)
-    Reins(plan).set_search_fallback(can_restore, own_rate)
+    ControllerHandle(plan).set_search_fallback(can_restore, own_rate)
     return plan
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import paceline as pace
-from paceline._core import Reins, take_short_way
+from paceline._core import ControllerHandle, RateWriter, Stepper
 
 EXPECTED = (TypeError, ValueError, AttributeError)
 
@@ -124,22 +124,57 @@ def test_threads_may_share_a_schedule_a_detector_and_a_controller():
     assert agreed == [True] * 800
 
 
-def test_the_short_way_survives_any_odd_field():
-    class Loss:
-        ndim, is_cpu, requires_grad = 0, True, True
+class Loss:
+    ndim, is_cpu, requires_grad = 0, True, True
 
-        def item(self):
-            return 1.0
+    def item(self):
+        return 1.0
 
-        def copy_(self, other):
-            pass
 
-    controller, outcomes = pace.Controller(1), set()
-    for slots in (), (Loss(), Loss()):
-        sound = [Reins(controller), True, slots, True, [], [], Loss, lambda: True, lambda _: None]
-        for place, odd, loss in itertools.product(range(10), [*ODD, (1, None)], [Loss(), *ODD]):
-            with contextlib.suppress(*EXPECTED):
-                way = (*sound[:place], odd, *sound[place + 1 :])
-                outcomes.add(take_short_way(way, loss, 1))
-    assert outcomes == {None, False, True}
-    assert controller.updates > 0
+class Optimizer:
+    def __init__(self):
+        self.param_groups = [{"lr": 1.0, "betas": (0.9, 0.9)}]
+
+
+def private_instances(period=2):
+    controller, optimizer = pace.Controller(1, pace.Rule(pace.Trend(5))), Optimizer()
+    group = optimizer.param_groups[0]
+    writer = RateWriter([optimizer], [(group, 1, None, None)], [(group, "betas", 0, 0.5, None)])
+    stepper = Stepper(controller, lambda: None, lambda name, loss: loss)
+    stepper.take_tensors(Loss, lambda: True, lambda _: None)
+    stepper.set_slots(period, (id,) * period, (id,) * period, True)
+    stepper.write_with(writer, lambda: None)
+    return [stepper, writer, ControllerHandle(controller)]
+
+
+@pytest.mark.parametrize("place", range(3))
+@pytest.mark.parametrize("period", [0, 2])
+def test_the_drivers_own_types_survive_odd_arguments_and_still_step(place, period):
+    kind, refusals = type(private_instances()[place]), 0
+    odd = [*ODD[::3], 1, (), (None,), Loss, Loss()]
+    for name in (name for name in vars(kind) if not name.startswith("_")):
+        for count in range(4):
+            instances = private_instances(period)
+            for arguments in itertools.product(odd, repeat=count):
+                try:
+                    getattr(instances[place], name)(*arguments)
+                    instances[0].step(Loss())
+                except (*EXPECTED, IndexError):
+                    refusals += 1
+    assert refusals > 1000
+
+
+def test_a_step_survives_callbacks_that_replace_all_that_it_holds():
+    stepper, _, handle = private_instances()
+
+    def meddle(*_):
+        stepper.set_slots(1, (meddle,), (), True)
+        stepper.write_with(private_instances()[1], meddle)
+        stepper.take_tensors(Loss, meddle, meddle)
+        handle.deliver()
+        return True
+
+    meddle()
+    for _ in range(50):
+        stepper.step(Loss())
+    assert handle.ticks == 50

@@ -17,7 +17,7 @@ def kinds(controller):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 def test_a_file_reads_however_it_was_saved(path, encoding):
-    text = "# café\r\n\r\n Learning_Rate = 1E-4  # lower\r\nANNEAL:2000\r\nstop: no\r\nmy/x: 3"
+    text = "# café\r\n\r\n Learning_Rate = 1E-4  # lower\r\nANNEAL:2000\r\nstop: no\r\nmy/x: 3\r\n"
     path.write_bytes(text.encode(encoding))
     expected = {"learning_rate": 1e-4, "anneal": 2000, "stop": 0, "my/x": 3}
     assert pace.ControlFile(path).values() == expected
@@ -37,7 +37,7 @@ def test_the_rate_is_pinned_while_its_line_is_there(path):
 
 
 def test_a_pin_from_the_file_is_lifted_after_a_resume_but_the_programs_own_is_not(path):
-    path.write_text("learning_rate: 0.3")
+    path.write_text("learning_rate: 0.3\n")
     c, resumed, by_hand = (pace.Controller(0.1) for _ in range(3))
     pace.ControlFile(path).apply(c)
     resumed.load_state_dict(c.state_dict())
@@ -49,7 +49,7 @@ def test_a_pin_from_the_file_is_lifted_after_a_resume_but_the_programs_own_is_no
 
 
 def test_an_anneal_starts_once_and_not_again_after_a_resume(path):
-    path.write_text("anneal: 4")
+    path.write_text("anneal: 4\n")
     c, resumed, extended = pace.Controller(1), pace.Controller(1), pace.Controller(2)
     pace.ControlFile(path).apply(c)
     c.advance()
@@ -84,7 +84,7 @@ def test_stop_ends_the_run(path):
     ],
 )
 def test_a_bad_file_warns_once_and_keeps_the_last_good_orders(path, content, message):
-    path.write_text("learning_rate: 0.3")
+    path.write_text("learning_rate: 0.3\n")
     c, orders = pace.Controller(0.1), pace.ControlFile(path)
     orders.apply(c)
     path.unlink()
@@ -97,7 +97,7 @@ def test_a_bad_file_warns_once_and_keeps_the_last_good_orders(path, content, mes
 
 
 def test_a_misspelt_order_is_named_and_never_kills_the_job(path, caplog):
-    path.write_text("learning_rat: 0.3")
+    path.write_text("learning_rat: 0.3\n")
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         pace.ControlFile(path).apply(pace.Controller(0.1))

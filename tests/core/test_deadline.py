@@ -1,15 +1,15 @@
 import pytest
 
 import paceline as pace
-from paceline._driver import Driver, Host, Run
+from paceline._driver import Driver, Host, HostState, RunInfo
 
 
 def job(plan, seconds_for, seconds=1000, **options):
     """The time at which each update began, its rate, and the time at the end."""
     now, seen = 0.0, []
     driver = Driver(plan, deadline=pace.Deadline(seconds, clock=lambda: now, **options))
-    driver.start(Host(), Run.from_arguments(), 0)
-    while not driver.stopped:
+    driver.start(Host(), RunInfo.from_arguments(), HostState(0))
+    while not driver.controller.stopped:
         seen.append((now, driver.controller.rate))
         now += seconds_for(now)
         driver.step()

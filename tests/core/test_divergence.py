@@ -7,7 +7,7 @@ import pytest
 from curves import NOISES, bump, firings, healthy, noise, real_log, vanishing
 
 from paceline import Controller, Cut, Divergence, Rollback, Rule
-from paceline._core import Reins
+from paceline._core import Stepper
 
 NAN = math.nan
 
@@ -210,8 +210,9 @@ def test_a_dead_run_is_cut_once(tail):
 
 def test_it_sees_the_losses_of_skipped_updates():
     c = Controller(1, Rule(Divergence(), Cut(0.5)))
-    rates = []
+    stepper, rates = Stepper(c, lambda: None, float), []
+    stepper.set_slots(0, (), (), False)
     for _ in range(7):
-        Reins(c).skip(NAN)
+        stepper.step(NAN, skipped=True)
         rates.append(c.rate)
     assert rates == [1, 1, 1, 1, 0.5, 0.5, 0.5]

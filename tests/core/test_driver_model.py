@@ -10,7 +10,7 @@ from hypothesis import settings, strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 import paceline as pace
-from paceline._driver import Driver, Host, Run
+from paceline._driver import Driver, Host, HostState, RunInfo
 
 SCHEDULE = pace.piecewise([(0, 0.5), (4, 1), (30, 0.5), (31, 1), (200, 0.25)])
 WINDOW, NANS = 3, 6
@@ -25,7 +25,7 @@ class Model:
         self.period, self.step, self.updates, self.ticks = period, 0, 0, 0
         self.scale, self.pin, self.pin_is_ordered, self.orders = 1, None, False, {}
         self.anneal = self.rewarm = None
-        self.stopped = False
+        self.stopped = self.is_at_end = False
         self.window, self.cooldown, self.stale_before, self.nans = [], 0, 0, 0
         self.waiting = []  # Each is [tick, update, loss, was skipped, then the rate rose].
         self.last_rate = self.rate
@@ -70,6 +70,9 @@ class Model:
             and self.waiting[0][0] < self.ticks - late
         ):
             self.deliver(*self.waiting.pop(0)[1:])
+        was_at_end, self.is_at_end = self.is_at_end, self.stopped or "stop" in self.orders
+        while self.is_at_end and not was_at_end and self.waiting:
+            self.deliver(*self.waiting.pop(0)[1:])
 
     def deliver(self, update, loss, skipped, then_rose):
         self.nans = self.nans + 1 if math.isnan(loss) else 0
@@ -109,27 +112,17 @@ class Model:
             self.note_rate()
 
 
-class Lists:
-    def __init__(self, period):
-        self.slots = [0.0] * period
+class DeferringHost(Host):
+    defers_losses = True
 
-    def put(self, slot, loss):
-        self.slots[slot] = float(loss)
-
-    def send(self, addend):
-        return self.peek().copy
-
-    def peek(self):
-        return list(self.slots)
-
-
-class ListHost(Host):
-    def carrier(self, period):
-        return Lists(period)
+    def to_scalar(self, name, value):
+        return value
 
 
 class OnDevice(float):
-    """Not a plain float, and so it travels through the carrier."""
+    """Not a plain float, and so it travels through a slot."""
+
+    item = float.__float__
 
 
 class Runs(RuleBasedStateMachine):
@@ -141,7 +134,7 @@ class Runs(RuleBasedStateMachine):
 
     def new_driver(self):
         driver = Driver(PLAN, sync_every=self.model.period, control_file=self.file)
-        driver.start(ListHost(), Run.from_arguments(), 0)
+        driver.start(DeferringHost(), RunInfo.from_arguments(), HostState(0))
         return driver
 
     def teardown(self):
@@ -189,8 +182,8 @@ class Runs(RuleBasedStateMachine):
         )
     )
     def order(self, orders):
-        self.file.write_text("".join(f"{name}: {value}\n" for name, value in orders.items()))
-        self.driver.control_file.apply(self.driver.controller)
+        self.file.write_text("".join(f"{name}: {value}\n" for name, value in orders.items()) + "\n")
+        self.driver.options.control_file.apply(self.driver.controller)
         self.model.obey(orders)
 
     @rule()
@@ -199,6 +192,7 @@ class Runs(RuleBasedStateMachine):
         self.driver = self.new_driver()
         self.driver.load_state_dict(state)
         assert self.driver.state_dict() == state
+        self.model.is_at_end = self.driver.controller.stopped
 
     @invariant()
     def agree(self):

@@ -61,7 +61,7 @@ def test_an_anneal_on_a_finished_plan_stops_at_once():
 
 
 def test_an_anneal_outlives_a_changed_schedule_only_while_it_is_ordered(tmp_path):
-    (path := tmp_path / "orders").write_text("anneal: 100")
+    (path := tmp_path / "orders").write_text("anneal: 100\n")
     ordered, by_hand = Controller(1), Controller(1)
     for c in ordered, by_hand:
         c.advance()
@@ -90,7 +90,7 @@ def test_an_ordered_stop_lifts_with_its_order_and_a_rules_does_not(tmp_path):
     orders, ordered, ruled = pace.ControlFile(tmp_path / "orders"), Controller(1), Controller(1)
     ruled.apply(Stop())
     for text in "", "stop: 1", "":
-        (tmp_path / "orders").write_text(text)
+        (tmp_path / "orders").write_text(text + "\n")
         for c in ordered, ruled:
             orders.apply(c)
         assert (ordered.stopped, ruled.stopped) == (bool(text), True)
@@ -99,17 +99,11 @@ def test_an_ordered_stop_lifts_with_its_order_and_a_rules_does_not(tmp_path):
 def test_a_scale_lasts_while_its_line_does_and_a_rewarm_starts_once(tmp_path):
     orders, c, rates = pace.ControlFile(tmp_path / "orders"), Controller(1), []
     for text in "", "scale: 0.5", "scale: 0.25", "", *["rewarm: 2"] * 4:
-        (tmp_path / "orders").write_text(text)
+        (tmp_path / "orders").write_text(text + "\n")
         orders.apply(c)
         rates += rates_of(c, [None])
     assert rates == [1, 0.5, 0.25, 1, 0, 0.5, 1, 1]
     assert [event.kind for event in c.events] == ["scale"] * 3 + ["rewarm"]
-
-
-def test_orders_found_at_step_zero_warn_and_name_the_file(tmp_path):
-    (tmp_path / "old.txt").write_text("learning_rate: 0\nstop: 0")
-    with pytest.warns(UserWarning, match="old.txt: .* already orders learning_rate. They"):
-        pace.ControlFile(tmp_path / "old.txt").apply(Controller(1))
 
 
 @pytest.mark.parametrize(
@@ -207,19 +201,6 @@ def test_ctrl_c_interrupts_a_long_scan_and_leaves_the_detector_as_it_was():
     assert len(trend) == 3  # A scan that had run to its end would have filled it.
 
 
-@pytest.mark.parametrize("name", ["val_accuracy", "eval/top1", "val_mIoU", "eval_f1", "val_acc"])
-def test_a_metric_that_should_rise_warns_unless_a_mode_was_given(name):
-    with pytest.warns(UserWarning, match="Give the detector mode='max'"):
-        Rule(Patience(3), Stop(), metric=name)
-    for detector in Patience(3, mode="min"), Patience(3, mode="max"), pace.NonFinite():
-        assert Rule(detector, Stop(), metric=name).metric == name
-
-
-@pytest.mark.parametrize("name", ["val_loss", "val-error-top1", "dice_loss", "accum_steps", "mape"])
-def test_other_names_do_not(name):
-    assert Rule(Patience(3), metric=name).metric == name
-
-
 def test_a_warmup_of_less_than_a_step_points_to_total():
     with pytest.warns(UserWarning, match=r"write 0.1 \* total"):
         assert pace.cosine(1e-3, 0, 1000, warmup=0.1)(0.05) == 5e-4
@@ -239,18 +220,16 @@ def test_a_rollback_lowers_the_rate_and_the_other_rules_forget_the_stretch():
     assert len(c.rules[0].detector) == 0
     rates_of(c, trouble)
     assert c.take_rollback() == 6
-    with pytest.warns(
-        UserWarning, match="since update 10, and the limit of 2 rollbacks is used up"
-    ):
+    with pytest.warns(UserWarning, match="limit of 2 rollbacks is used up.*since update 10"):
         rates_of(c, trouble)
-    assert (c.stopped, c.take_rollback(), c.rate) == (True, None, 0.0625)
+    assert (c.stopped, c.take_rollback(), c.rate) == (True, 10, 0.0625)
 
 
 def test_a_rollback_halves_an_anneal_and_a_floor_too():
     floored, annealing = Controller(1), Controller(1)
     floored.apply(Cut(0.1, floor=0.5))
     annealing.apply(Anneal(10))
-    assert [c.apply(Rollback()) for c in (floored, annealing)] == [0.25, 0.5]
+    assert [c.apply(Rollback(0.5)) for c in (floored, annealing)] == [0.25, 0.5]
 
 
 def test_a_request_that_nothing_takes_warns():

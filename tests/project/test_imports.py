@@ -12,7 +12,7 @@ ADAPTERS = {"torch", "lightning", "transformers", "keras", "tensorpack", "tf1", 
 ALLOWED = {"lightning": {"torch"}, "transformers": {"torch"}, "cli": {"logs"}, "__main__": {"cli"}}
 CPP_ALLOWED = {"state": set(), "schedule": set(), "stats": {"state"}}
 CPP_ALLOWED["detectors"] = {"stats", "state"}
-CPP_ALLOWED["search"] = {"detectors", "schedule", "state"}
+CPP_ALLOWED["search"] = {"detectors", "schedule", "stats", "state"}
 CPP_ALLOWED["control"] = CPP_ALLOWED["actions"] = {"control", "search", *CPP_ALLOWED["search"]}
 
 
@@ -33,11 +33,11 @@ def test_a_python_module_imports_only_from_below(path):
 
 
 @pytest.mark.parametrize("part", sorted(ADAPTERS))
-def test_an_adapter_reaches_the_cores_private_side_only_through_the_driver(part):
+def test_an_adapter_uses_a_driver_and_none_of_its_private_members(part):
     paths = [*PACKAGE.glob(f"{part}.py"), *PACKAGE.glob(f"{part}/*.py")]
     text = "".join(path.read_text(encoding="utf-8") for path in paths)
-    assert "Driver" in text or "Hosted" in text
-    assert re.findall(r"\bReins\b|controller\._\w+|_driver\._\w+", text) == []
+    assert "Driver" in text or "TrainerCallbackBase" in text
+    assert re.findall(r"controller\._\w+|_driver\._\w+", text) == []
 
 
 def test_the_cpp_core_includes_only_from_below_and_the_standard_library():

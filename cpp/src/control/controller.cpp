@@ -35,53 +35,49 @@ Controller::Controller(PeakSearch search, std::vector<Rule> rules)
 }
 
 double Controller::advance(std::optional<double> loss, std::int64_t by) {
-  take_loss(move_on(by), loss);
-  return finish_change();
-}
-
-double Controller::advance_ahead(std::int64_t by) {
-  pending_.push_back(move_on(by));
-  ++deferred_;
+  Update made = move_on(by);
+  made.loss = loss;
+  take_loss(made);
   return finish_change();
 }
 
 double Controller::skip(std::optional<double> loss) {
-  ++skipped_;
-  diagnostics_.skipping(run_);
-  take_loss({updates_, step(), rate(), true}, loss);
+  Update skipped = count_skip();
+  skipped.loss = loss;
+  take_loss(skipped);
   return finish_change();
 }
 
-void Controller::skip_ahead() {
-  ++skipped_;
-  diagnostics_.skipping(run_);
-  pending_.push_back({updates_, step(), rate(), true});
-  ++deferred_;
+DeferredUpdate& Controller::defer(std::int64_t by, bool is_skipped) {
+  deferred.updates.push_back({is_skipped ? count_skip() : move_on(by)});
+  finish_change();
+  return deferred.updates.back();
 }
 
-double Controller::deliver(std::optional<double> loss) {
-  if (pending_.empty()) refuse("deliver: a loss", "be pending", "none");
-  const Pending source = pending_.front();
-  pending_.pop_front();
-  take_loss(source, loss);
-  if (source.then_rose) tell_of_rise(true);
-  return finish_change();
-}
-
-void Controller::expect(const std::vector<Pending>& pending) {
-  pending_.assign(pending.begin(), pending.end());
-  deferred_ += static_cast<std::int64_t>(pending.size());
+void Controller::deliver() {
+  while (!deferred.updates.empty() && deferred.updates.front().is_sent) {
+    DeferredUpdate source = deferred.updates.front();
+    deferred.updates.pop_front();
+    if (source.must_be_undone) undo(source);
+    take_loss(source);
+    if (source.then_rose) tell_of_rise(true);
+    finish_change();
+  }
 }
 
 double Controller::observe(std::string_view metric, double value) {
   if (metric == kLoss) {
-    take_loss({updates_, step(), rate(), false}, value);
+    take_loss({updates_, step(), 0, rate(), false, false, value});
     return finish_change();
   }
   for (std::size_t i = 0; i < rules_.size(); ++i) {
     if (rules_[i].metric() != metric) continue;
-    const std::int64_t spacing = updates_ - std::exchange(progress_[i].last_update, updates_);
-    feed(i, {updates_, step(), value, rate(), rate(), spacing});
+    Progress& progress = progress_[i];
+    const std::int64_t previous = std::exchange(progress.last_update, updates_);
+    progress.widest_spacing = std::max(progress.widest_spacing, updates_ - previous);
+    // The first value after a rollback may still average over updates that were undone.
+    if (rules_[i].watches_for_trouble() && previous < progress.first_update) continue;
+    feed(i, {updates_, step(), value, rate(), rate(), updates_ - previous});
   }
   return finish_change();
 }
@@ -117,6 +113,12 @@ double Controller::cool_down(double share) {
 
 void Controller::reset() { become(unstarted()); }
 
+void Controller::assume_mode(std::string_view metric, Mode mode) {
+  for (Rule& rule : rules_) {
+    if (ticks() == 0 && rule.metric() == metric && !rule.watches_loss()) rule.assume_mode(mode);
+  }
+}
+
 bool Controller::watches(std::string_view metric) const {
   if (search_ && metric == kLoss) return true;
   return std::any_of(rules_.begin(), rules_.end(),
@@ -134,17 +136,45 @@ std::string Controller::schedule_text() const {
   return search_ ? text_of_search(*search_, "") : schedule().text();
 }
 
-Controller::Pending Controller::move_on(std::int64_t by) {
+Update Controller::move_on(std::int64_t by) {
   if (by < 0 || by > kMaxCount) checked_count("by", by, 0);
-  const Pending done{updates_, step(), rate(), false};
+  const Update made{updates_, step(), by, rate(), false, false, {}};
   run_.move_to(step() + by);
-  diagnostics_.updated(run_, done.rate);
+  diagnostics_.updated(run_, made.rate);
   ++updates_;
   if (search_ && search_->end() && step() >= *search_->end()) Stop().perform(run_, {});
-  return done;
+  return made;
 }
 
-void Controller::take_loss(const Pending& source, std::optional<double> loss) {
+Update Controller::count_skip() {
+  ++skipped_;
+  diagnostics_.skipping(run_);
+  return {updates_, step(), 0, rate(), true, false, {}};
+}
+
+// The counts become what they would be, had the skip been known at once.
+PACELINE_NOINLINE void Controller::undo(DeferredUpdate& update) {
+  const auto lowered = [](std::int64_t& count, std::int64_t by) {
+    count = std::max<std::int64_t>(count - by, 0);
+  };
+  update.is_skipped = true;
+  ++skipped_;
+  lowered(updates_, 1);
+  run_.move_to(std::max<std::int64_t>(step() - update.by, 0));
+  run_.take_rise();  // A step back along a decay is no restart.
+  for (DeferredUpdate& later : deferred.updates) {
+    lowered(later.index, 1);
+    lowered(later.step, update.by);
+  }
+  for (Progress& each : progress_) {
+    lowered(each.first_update, each.first_update > update.index);
+    lowered(each.last_update, each.last_update > update.index);
+  }
+  diagnostics_.skipped_late(run_, update.index);
+}
+
+void Controller::take_loss(const Update& source) {
+  const std::optional<double>& loss = source.loss;
   if (!loss) return diagnostics_.loss_is_missing(run_);
   diagnostics_.loss_came();
   if (search_) feed_search(source, *loss);
@@ -156,8 +186,8 @@ void Controller::take_loss(const Pending& source, std::optional<double> loss) {
   if (nonfinite && !in_nonfinite_run_) run_.record("nonfinite", {kLoss, loss, {}});
   in_nonfinite_run_ = nonfinite;
   for (std::size_t i = 0; i < rules_.size(); ++i) {
-    if (takes_it(rules_[i]) && source.update >= progress_[i].first_update) {
-      feed(i, {source.update, source.step, *loss, source.rate, rate()});
+    if (takes_it(rules_[i]) && source.index >= progress_[i].first_update) {
+      feed(i, {source.index, source.step, *loss, source.rate, rate()});
     }
   }
 }
@@ -179,11 +209,13 @@ PACELINE_NOINLINE void Controller::act(std::size_t index, const Observation& see
   Rule& rule = rules_[index];
   rule.detector().restart();
   progress_[index].cooldown_left = rule.cooldown();
-  const Cause cause{rule.metric(), seen.value, finding.since};
+  const Cause cause{rule.metric(), seen.value, onset_for(index, finding.since)};
   if (!rule.action() || !perform(*rule.action(), cause)) {
-    run_.record("plateau", cause);
+    if (!(stopped() && rule.acts_by<Stop>())) run_.record("plateau", cause);
   } else if (rule.changes_rate()) {
     progress_[index].first_update = updates_;
+  } else if (stopped() && rule.watches_for_trouble()) {
+    stopped_for_trouble_since_ = cause.since;
   }
 }
 
@@ -197,7 +229,7 @@ bool Controller::perform(const Action& action, const Cause& cause) {
 void Controller::forget_abandoned() {
   const auto since = std::exchange(run_.abandoned_since, {});
   if (!since) return;
-  pending_.clear();
+  deferred.updates.clear();
   in_nonfinite_run_ = false;
   if (search_ && search_->forget(step()).replanned) run_.replan(search_->schedule());
   for (std::size_t i = 0; i < rules_.size(); ++i) {
@@ -217,10 +249,10 @@ void Controller::wake_steering_rules(bool was_held) {
 double Controller::finish_change() {
   if (run_.take_rise()) {
     tell_of_rise(false);
-    if (pending_.empty()) {
+    if (deferred.updates.empty()) {
       tell_of_rise(true);
     } else {
-      pending_.back().then_rose = true;
+      deferred.updates.back().then_rose = true;
     }
   }
   return rate();
@@ -243,8 +275,8 @@ Controller Controller::unstarted() const {
 }
 
 void Controller::become(Controller other) {
-  other.deferred_ = deferred_;
-  other.origin = origin;
+  other.host.origin = host.origin;
+  other.host.on_manual_change = host.on_manual_change;
   other.search_fallback_ = search_fallback_;
   *this = std::move(other);
 }

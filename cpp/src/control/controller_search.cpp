@@ -15,18 +15,15 @@ void Controller::set_search_fallback(bool can_restore, std::optional<double> own
 
 PeakSearch::Fallback Controller::search_fallback() const {
   if (search_fallback_) return *search_fallback_;
-  const auto rolls_back = [](const Rule& rule) {
-    return rule.action() && std::holds_alternative<Rollback>(*rule.action());
-  };
-  return {std::any_of(rules_.begin(), rules_.end(), rolls_back), std::nullopt};
+  return {std::any_of(rules_.begin(), rules_.end(), std::mem_fn(&Rule::acts_by<Rollback>)), {}};
 }
 
-PACELINE_NOINLINE void Controller::feed_search(const Pending& source, double loss) {
+PACELINE_NOINLINE void Controller::feed_search(const Update& source, double loss) {
   if (run_.is_held() || (source.is_skipped && std::isfinite(loss))) return;
   // It is told its own rate, so that a cut scales what it finds and what it tried alike.
   const double tried = schedule()(static_cast<double>(source.step));
-  const PeakSearch::Outcome outcome = search_->observe(
-      {source.update, source.step, loss, tried, rate()}, step(), search_fallback());
+  const PeakSearch::Outcome outcome =
+      search_->observe({source.index, source.step, loss, tried, rate()}, step(), search_fallback());
   if (outcome.peak) {
     const double peak = *outcome.peak * run_.effect<Cut>().scale;
     run_.replan(search_->schedule(), "peak", {{}, peak, {}});

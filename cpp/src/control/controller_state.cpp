@@ -15,6 +15,18 @@ std::string plan_text(const std::string& schedule, const std::vector<std::string
   return excerpt(schedule, 1000) + excerpt(all_rules, 2000);
 }
 
+// A rule with no mode of its own goes on in the direction that its saved history has.
+void keep_saved_mode(Rule& rule, const std::vector<std::string>& saved_texts) {
+  const auto is_saved = [&] {
+    return std::any_of(saved_texts.begin(), saved_texts.end(),
+                       [&](const std::string& text) { return rule.watches_as(text); });
+  };
+  const std::optional<Mode> own = rule.detector().direction();
+  if (!own || rule.watches_loss() || is_saved()) return;
+  rule.assume_mode(own == Mode::min ? Mode::max : Mode::min);
+  if (!is_saved()) rule.assume_mode(*own);
+}
+
 }  // namespace
 
 struct Controller::StoredRule {
@@ -59,7 +71,7 @@ ControllerState Controller::state() const {
 bool Controller::load(const ControllerState& given,
                       const std::function<void(const std::string&)>& warn) {
   std::vector<std::string> own_texts;
-  for (const Rule& rule : rules_) own_texts.push_back(rule.text());
+  for (const Rule& rule : rules_) own_texts.push_back(Rule::plain_text(rule.text()));
   const std::int64_t version = version_of(given);
   Value older;
   if (version == 1) older = upgraded_controller(given);
@@ -86,14 +98,18 @@ bool Controller::load(const ControllerState& given,
   }
 
   std::vector<std::string> saved_texts;
-  for (const StoredRule& saved : saved_rules) saved_texts.push_back(saved.text);
+  for (const StoredRule& saved : saved_rules) saved_texts.push_back(Rule::plain_text(saved.text));
+  for (std::size_t i = 0; i < rules_.size(); ++i) {
+    keep_saved_mode(loaded.rules_[i], saved_texts);
+    own_texts[i] = Rule::plain_text(loaded.rules_[i].text());
+  }
   // The same rule has the first claim on a history, and then one that only acts differently.
   std::vector<bool> is_loaded(rules_.size()), is_claimed(saved_rules.size());
   for (const bool exactly : {true, false}) {
     for (std::size_t i = 0; i < rules_.size(); ++i) {
       for (std::size_t k = 0; k < saved_rules.size() && !is_loaded[i]; ++k) {
         if (is_claimed[k]) continue;
-        if (exactly ? saved_texts[k] != own_texts[i] : !rules_[i].watches_as(saved_texts[k]))
+        if (exactly ? saved_texts[k] != own_texts[i] : !loaded.rules_[i].watches_as(saved_texts[k]))
           continue;
         is_loaded[i] = is_claimed[k] = true;
         Archive::unpack(saved_rules[k].detector, "state: a detector", loaded.rules_[i].detector());

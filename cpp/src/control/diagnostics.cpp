@@ -49,8 +49,16 @@ void Diagnostics::warn_of_zero(RateState& run) {
 }
 
 void Diagnostics::skipping(RateState& run) {
-  if (++skipped_in_a_row_ != kSkips || guards_skips_) return;
-  if (std::exchange(warned_of_skips_, true)) return;
+  if (++skipped_in_a_row_ == kSkips) warn_of_skips(run);
+}
+
+void Diagnostics::skipped_late(RateState& run, std::int64_t index) {
+  if (std::exchange(late_skips_at_, index) != index) late_skips_in_a_row_ = 0;
+  if (++late_skips_in_a_row_ == kSkips) warn_of_skips(run);
+}
+
+void Diagnostics::warn_of_skips(RateState& run) {
+  if (guards_skips_ || std::exchange(warned_of_skips_, true)) return;
   run.notify("The gradient scaler has skipped " + std::to_string(kSkips) +
              " updates in a row, so the run is stuck at step " + std::to_string(run.step()) +
              ". Is the loss NaN? Rule(NonFinite(100), Stop()) would end such a run");

@@ -78,6 +78,8 @@ bool RateState::is_about_to_rise() const {
 
 double RateState::highest_ahead() const { return highest_from(schedule_, step_); }
 
+double RateState::peak() const { return highest_from(schedule_, 0); }
+
 double RateState::rate_for(const Schedule& own) const {
   // While the rate is held, the groups keep the proportions that they had when that began.
   std::optional<std::int64_t> held = pin_ ? std::optional(pinned_at_) : std::nullopt;
@@ -127,7 +129,7 @@ void RateState::replan(Schedule schedule, std::string_view event, const Cause& c
 
 void RateState::pin(std::optional<double> rate) {
   if (rate) rate = checked_at_least("pin: rate", *rate, 0);
-  overrides_.rate.reset();  // The program's own pin is not the orders' to lift.
+  overrides_.rate.reset();  // So that removing a control file's line does not lift this pin.
   set_pin(rate);
 }
 

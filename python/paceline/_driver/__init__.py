@@ -1,10 +1,20 @@
 """Every decision that the adapters share, whatever the framework."""
 
 from paceline._driver.adapter import Adapter, EpochAdapter, LoopAdapter
-from paceline._driver.driver import LOSS, ControlPath, Driver
+from paceline._driver.diagnostics import logger, warn
+from paceline._driver.driver import Driver
 from paceline._driver.host import Host
-from paceline._driver.plans import Plan, Run, ScheduleLike, to_controller, to_schedule
-from paceline._driver.reporting import doubt_other_peak, doubt_unused_rate, logger, warn
+from paceline._driver.options import ControlPath, OnEvent, Options
+from paceline._driver.plans import (
+    LOSS,
+    Plan,
+    Rules,
+    RunInfo,
+    ScheduleLike,
+    to_controller,
+    to_schedule,
+)
+from paceline._driver.resume import HostState
 
 __all__ = [
     "LOSS",
@@ -13,12 +23,14 @@ __all__ = [
     "Driver",
     "EpochAdapter",
     "Host",
+    "HostState",
     "LoopAdapter",
+    "OnEvent",
+    "Options",
     "Plan",
-    "Run",
+    "Rules",
+    "RunInfo",
     "ScheduleLike",
-    "doubt_other_peak",
-    "doubt_unused_rate",
     "logger",
     "to_controller",
     "to_schedule",

@@ -5,6 +5,9 @@ from typing import Any, SupportsFloat
 
 from paceline._core import Controller
 from paceline._driver.driver import Driver
+from paceline._driver.hooks.metrics import Metrics
+from paceline._driver.hooks.saves import Saves
+from paceline._driver.losses import DeferredLosses
 
 
 class Adapter:
@@ -14,6 +17,31 @@ class Adapter:
     def controller(self) -> Controller:
         return self._driver.controller
 
+    def safe_to_save(self) -> bool:
+        """Whether a checkpoint made now would hold sound weights. Call it on every rank.
+
+        It is false while a rule on blow-ups suspects trouble, and all ranks get the same answer. It
+        waits for the device, as a save does. It also averages the losses that are on their way
+        over the ranks, so that a resume from any rank's state is exact.
+        """
+        saves = self._driver.hook(Saves)
+        self._driver.hook(DeferredLosses).share()
+        is_safe = saves.check()
+        self._driver.run_hooks()
+        return is_safe or saves.was_just_restored
+
+    @property
+    def _metrics(self) -> Metrics:
+        return self._driver.hook(Metrics)
+
+    def _observe(self, metric: str, value: Any) -> None:
+        self._metrics.observe(metric, value)
+        self._driver.evaluated()
+
+    def _take_logged(self, logged: Mapping[str, Any]) -> None:
+        self._metrics.take(logged)
+        self._driver.run_hooks()
+
 
 class EpochAdapter(Adapter):
     """For a trainer under which the plan's step may count updates or epochs."""
@@ -22,11 +50,11 @@ class EpochAdapter(Adapter):
 
     @property
     def _by_step(self) -> bool:
-        return self._driver.unit == "step"
+        return self._driver.options.unit == "step"
 
     def _update_done(self, loss: float | None, skipped: bool = False) -> None:
-        if self._driver.unit == "step":
-            self._driver.step(loss, skipped=skipped)
+        if self._by_step:
+            self._driver.step(loss, 1, skipped)
         elif loss is not None:
             self._loss_sum, self._losses = self._loss_sum + loss, self._losses + 1
 
@@ -44,11 +72,14 @@ class LoopAdapter(Adapter):
     @property
     def stopped(self) -> bool:
         """Whether the run has been told to stop. It turns true at the same step on every rank."""
-        return self._driver.stopped
+        return self._driver.controller.stopped
 
     def flush(self) -> None:
-        """Wait for the losses on their way, and act on them. It happens by itself at `total`."""
-        self._driver.flush()
+        """End the run: act on the losses on their way, and under `Rollback` leave sound weights.
+
+        It happens by itself at `total` and at a stop. Every rank must call it.
+        """
+        self._driver.finish()
 
     def state_dict(self) -> dict[str, Any]:
         """Plain builtins, always under the same keys. One rank alone may call it."""

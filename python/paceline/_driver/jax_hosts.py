@@ -9,9 +9,10 @@ class JaxHosts:
     def __init__(self) -> None:
         self.size, self.index = jax.process_count(), jax.process_index()
 
-    def add_up(self, values: list[float]) -> list[float]:
+    def all_reduce_sum(self, values: list[float]) -> list[float]:
         # They travel as their bits, since JAX would round them to float32.
-        bits = multihost_utils.process_allgather(np.array(values, np.float64).view(np.uint32))
+        with jax.transfer_guard("allow"):
+            bits = multihost_utils.process_allgather(np.array(values, np.float64).view(np.uint32))
         sums: list[float] = np.array(bits).view(np.float64).sum(0).tolist()
         return sums
 

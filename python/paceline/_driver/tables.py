@@ -4,15 +4,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paceline._core import Schedule
-from paceline._driver.plans import Run
+from paceline._driver.plans import RunInfo
 from paceline._support.arguments import whole
 
 MAX_STEPS = 2**24
 
 
-def table_run(steps: int) -> Run:
+def table_run(steps: int) -> RunInfo:
     advice = "A table knows only its own length, as `total`: write the number"
-    return Run(total=lambda: whole("steps", steps, 0), epoch=advice, lr=advice)
+    return RunInfo(total=lambda: whole("steps", steps, 0), epoch=advice, lr=advice)
 
 
 def table_of(schedule: Schedule, steps: int, instead: str) -> NDArray[np.float64]:

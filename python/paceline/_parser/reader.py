@@ -1,14 +1,15 @@
 """Building what a text describes, from a fixed set of names."""
 
 import ast
+import contextlib
 import functools
 import operator
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from paceline import _core, recipes
-from paceline._core import MAX_WINDOW, Controller, LastK, Schedule, Trend
+from paceline._core import MAX_WINDOW, Controller, LastK, Rule, Schedule, Trend
 from paceline._parser.screening import innermost_first, place_of, screened
 from paceline._support.arguments import Computed
 
@@ -20,7 +21,7 @@ SCHEDULE_NAMES: dict[str, Any] = {
 PLAN_NAMES = SCHEDULE_NAMES | {
     name: getattr(_core, name) for name in _core.__all__ if name != "Event"
 }
-RUN_NAMES = ("total", "epoch", "lr")
+RUN_NAMES = ("total", "epoch", "lr", "warmup")  # Where `warmup` is called, it is the recipe.
 
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -40,16 +41,30 @@ class _PlacedError(ValueError):
 
 def read(text: str, names: Names, *, as_plan: bool) -> Any:
     """A Schedule, or with `as_plan` perhaps a Controller. Whatever is wrong raises ValueError."""
-    try:
+    with _reading("plan" if as_plan else "schedule"):
         value = _Reader(names, as_plan).read(text)
-        if isinstance(value, Schedule | Controller):
-            return value
-        return _core.constant(_number(value))
+        return value if isinstance(value, Schedule | Controller) else _core.constant(_number(value))
+
+
+def read_rules(text: str, names: Names) -> list[Rule]:
+    """One rule, or several with commas between them."""
+    with _reading("rules"):
+        value = _Reader(names, True).read(text)
+        rules = value if isinstance(value, list) else [value]
+        if wrong := [type(each).__name__ for each in rules if not isinstance(each, Rule)]:
+            raise ValueError(f"expected Rule(detector, action), got {wrong[0]}")
+        return rules
+
+
+@contextlib.contextmanager
+def _reading(what: str) -> Iterator[None]:
+    try:
+        yield
     except (RecursionError, MemoryError):
-        reason = "it is nested too deeply"
+        raise ValueError(f"cannot read the {what}: it is nested too deeply") from None
     except (ValueError, TypeError) as error:
         reason = str(error).replace("\n", " ")
-    raise ValueError(f"cannot read the {'plan' if as_plan else 'schedule'}: {reason}")
+        raise ValueError(f"cannot read the {what}: {reason}") from None
 
 
 def run_names_in(text: str) -> set[str]:
@@ -78,7 +93,11 @@ class _Reader:
     def check(self, text: str) -> set[str]:
         used = set()
         for name, piece in innermost_first(*screened(text, has_rules=True)):
-            for node in ast.walk(self._tree(piece)):
+            nodes = list(ast.walk(self._tree(piece)))
+            callees = {node.func for node in nodes if isinstance(node, ast.Call)}
+            for node in nodes:
+                if isinstance(node, ast.Name) and node.id == "warmup" and node in callees:
+                    continue
                 if isinstance(node, ast.Name) and node.id in RUN_NAMES:
                     used.add(node.id)
                 elif isinstance(node, ast.Name | ast.Attribute):
@@ -121,6 +140,8 @@ class _Reader:
                 return float(number)  # So that no power of whole numbers can run for ever.
             case ast.List(items) | ast.Tuple(items):
                 return list(map(self._value, items))
+            case ast.Name("warmup"):
+                return self._given_value("warmup")
             case ast.Name(name):
                 return self._names[name] if name in self._names else self._given_value(name)
             case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
@@ -128,6 +149,8 @@ class _Reader:
                 return _like(-signed, signed) if isinstance(sign, ast.USub) else signed
             case ast.BinOp(left, operation, right):
                 return _operate(operation, self._value(left), self._value(right))
+            case ast.Call(ast.Name("warmup"), args, keywords):
+                return self._call(recipes.warmup, args, keywords)
             case ast.Call(callee, args, keywords):
                 return self._call(self._value(callee), args, keywords)
             case ast.Attribute(attr=name):
@@ -137,7 +160,7 @@ class _Reader:
     def _given_value(self, name: str) -> float:
         if name in self._given:
             return Computed(self._given[name]())
-        if name in PLAN_NAMES:
+        if name in PLAN_NAMES.keys() - RUN_NAMES:
             raise ValueError(f"{name} belongs to a plan, and this takes a schedule: use parse_plan")
         if name in RUN_NAMES:
             reader = "parse_plan" if self._as_plan else "parse"

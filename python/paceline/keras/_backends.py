@@ -1,15 +1,20 @@
 """Reading and writing a few variables in the middle of `fit`, cheaply, on each backend."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 
 from paceline.keras._flavours import backend_of, innermost, is_tf_keras, keras_of
 
-# Records a batch's loss, with its weight, from inside a training step.
-Recorder = Callable[[Any, Any], None]
+
+class Recording(NamedTuple):
+    """The latest values that a tracker, such as the loss's, was given inside training steps."""
+
+    record: Callable[[Any, Any], None]  # Takes a batch's value and its weight.
+    read: Callable[[], list[float | None]]  # Oldest first. None stands for one never recorded.
+    stop: Callable[[], None] = lambda: None
 
 
 class Backend:
@@ -32,21 +37,17 @@ class Backend:
     def set_rate(self, rate: float) -> None:
         self.optimizer.learning_rate.value.data.fill_(rate)
 
-    def start_recording(self, size: int) -> Recorder:
-        """Make room for the latest `size` losses."""
-        self._latest: list[Any] = []
+    def result_of_no_update(self, arguments: tuple[Any, ...]) -> Any:
+        """What the train function would return for these arguments if it did nothing."""
+        return {}
 
-        def record(loss: Any, weight: Any) -> None:
-            self._latest = [*self._latest, keras.ops.stop_gradient(loss)][-size:]
+    def start_recording(self, size: int) -> Recording:
+        latest: list[Any] = []
 
-        return record
+        def record(value: Any, weight: Any) -> None:
+            latest[:] = [*latest, keras.ops.stop_gradient(value)][-size:]
 
-    def recorded(self) -> list[float | None]:
-        """The latest losses, oldest first. None stands for a place that was never written."""
-        return [float(keras.ops.mean(loss)) for loss in self._latest]
-
-    def stop_recording(self) -> None:
-        """Give back what `start_recording` took."""
+        return Recording(record, lambda: [float(keras.ops.mean(each)) for each in latest])
 
 
 class TensorFlow(Backend):
@@ -67,10 +68,10 @@ class TensorFlow(Backend):
         else:
             self.optimizer.learning_rate.value.assign(rate, read_value=False)
 
-    def start_recording(self, size: int) -> Recorder:
+    def start_recording(self, size: int) -> Recording:
         tf = self._tf
         with self.model.distribute_strategy.scope():  # Each replica has its own; a read adds them.
-            rows = self._rows = tf.Variable(
+            rows = tf.Variable(
                 tf.zeros((size, 2)),
                 trainable=False,
                 synchronization=tf.VariableSynchronization.ON_READ,
@@ -82,10 +83,10 @@ class TensorFlow(Backend):
             row = tf.stack([tf.math.multiply_no_nan(loss, weight), weight])
             rows.assign(tf.concat([tf.identity(rows)[1:], [row]], 0))
 
-        return record
+        def read() -> list[float | None]:
+            return [total / weight if weight else None for total, weight in rows.numpy().tolist()]
 
-    def recorded(self) -> list[float | None]:
-        return [total / weight if weight else None for total, weight in self._rows.numpy().tolist()]
+        return Recording(record, read)
 
 
 class Jax(Backend):
@@ -107,6 +108,9 @@ class Jax(Backend):
         logs, state = result
         self._state = state[2:]  # The optimizer's values and the metrics'.
         return logs
+
+    def result_of_no_update(self, arguments: tuple[Any, ...]) -> Any:
+        return {}, arguments[0]
 
     def _live(self, variable: Any) -> tuple[list[Any], int] | None:
         """The list that holds the variable's value, and where; None if the variable holds it."""
@@ -138,30 +142,29 @@ class Jax(Backend):
         # A later callback's look at the model assigns the variables from this copy of the list.
         self.model._jax_state["optimizer_variables"][index] = values[index]
 
-    def start_recording(self, size: int) -> Recorder:
+    def start_recording(self, size: int) -> Recording:
         jnp = self._jax.numpy
         # Only metrics' variables come out of a step. This one is not reset, logged or saved.
-        rows = self._rows = keras.Variable(np.zeros((size, 2), np.float32), trainable=False)
+        rows = keras.Variable(np.zeros((size, 2), np.float32), trainable=False)
         # A model may list its own metrics, or none.
-        self._held_in: list[Any] = next((metric._variables for metric in self.model.metrics), [])
-        self._held_in.append(rows)
-        self._has_metrics = bool(self.model.metrics)
+        held_in: list[Any] = next((metric._variables for metric in self.model.metrics), [])
+        held_in.append(rows)
+        has_metrics = bool(self.model.metrics)
         self._note_variables()
 
-        def record(loss: Any, weight: Any) -> None:
-            row = jnp.array([[jnp.mean(loss), 1]], jnp.float32)
+        def record(value: Any, weight: Any) -> None:
+            row = jnp.array([[jnp.mean(value), 1]], jnp.float32)
             rows.assign(jnp.concatenate([rows.value[1:], row]))
 
-        return record
+        def read() -> list[float | None]:
+            recorded = self.read(rows).tolist() if has_metrics else []
+            return [value if is_written else None for value, is_written in recorded]
 
-    def recorded(self) -> list[float | None]:
-        if not self._has_metrics:
-            return []
-        return [loss if written else None for loss, written in self.read(self._rows).tolist()]
+        def stop() -> None:
+            held_in[:] = [each for each in held_in if each is not rows]
+            self._note_variables()
 
-    def stop_recording(self) -> None:
-        self._held_in[:] = [each for each in self._held_in if each is not self._rows]
-        self._note_variables()
+        return Recording(record, read, stop)
 
     def _note_variables(self) -> None:
         self.model.test_function = None

@@ -1,25 +1,29 @@
 """What the driver may ask of a Keras model."""
 
-import contextlib
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from paceline._core import Event
 from paceline._driver import Host
-from paceline._driver.host import Ranks
+from paceline._driver.dashboards import telling
+from paceline._driver.host import Decision
+from paceline._driver.ranks import Ranks, is_first
 from paceline.keras._flavours import backend_of
+from paceline.keras._weights import KerasWeights
 
 
 class KerasHost(Host):
-    rolls_back = "itself"
+    restorer = "host"
     resume_advice = "Save the model as .keras, and import paceline.keras before loading it"
 
-    def __init__(self, model: Callable[[], Any], on_restore: Callable[[], None]) -> None:
-        """`model` gives the model with its variables current, which on JAX takes a copy."""
-        self._model, self._on_restore = model, on_restore
+    def __init__(
+        self, model: Callable[[], Any], on_restore: Callable[[], None], boards: Sequence[Any]
+    ) -> None:
+        """`model` gives the model with its variables current, which on JAX takes a copy.
+
+        `boards` are the fit's TensorBoard callbacks.
+        """
+        self._model, self._on_restore, self._boards = model, on_restore, boards
+        self._weights: KerasWeights | None = None
         self._hosts = None
         if backend_of(model()) == "jax":
             from paceline._driver.jax_hosts import several_hosts
@@ -29,32 +33,21 @@ class KerasHost(Host):
     def ranks(self) -> Ranks | None:
         return self._hosts
 
-    def announce(self, event: Event, line: str | None) -> None:
-        if line is not None and not (self._hosts and self._hosts.index):
-            print(f"\n{line}")  # The progress bar's line is not finished.
+    def weights(self, also: Sequence[Any] = ()) -> KerasWeights:
+        self._weights = self._weights or KerasWeights(self._model, also, self._on_restore)
+        return self._weights
 
-    def snapshot_bytes(self) -> int:
-        return sum(4 * math.prod(variable.shape) for variable in self._variables())
+    def announce(self, decision: Decision) -> None:
+        if decision.line is not None and is_first(self._hosts):
+            print(f"\n{decision.line}")  # The progress bar's line is not finished.
+        self.write_to_boards("scalar", decision.as_metrics(), decision.event.step)
 
-    def snapshot(self, old: Any) -> Any:
-        model = self._model()
-        if model.built and not getattr(model.optimizer, "built", False):
-            with _scope_of(model):  # Its state has to be in the first snapshot too.
-                getattr(model.optimizer, "build", len)(model.trainable_variables)
-        return {id(variable): np.array(variable.numpy()) for variable in self._variables()}
+    def write_to_boards(self, kind: str, values: dict[str, Any], step: int) -> None:
+        """Not through the epoch's logs, since `History` would get series of unequal lengths."""
+        for board in self._boards:
+            with telling(board), board._train_writer.as_default():
+                from tensorflow import summary
 
-    def restore(self, snapshot: Any) -> None:
-        for variable in self._variables():
-            held = snapshot.get(id(variable))  # A legacy optimizer makes its slots, as zeros, late.
-            variable.assign(np.zeros_like(variable.numpy()) if held is None else held)
-        self._on_restore()
-
-    def _variables(self) -> list[Any]:
-        model = self._model()
-        own = model.optimizer.variables
-        return [*model.weights, *(own() if callable(own) else own)]
-
-
-def _scope_of(model: Any) -> Any:
-    strategy = getattr(model, "distribute_strategy", None)
-    return contextlib.nullcontext() if strategy is None else strategy.scope()
+                with summary.record_if(True):
+                    for name, value in values.items():
+                        getattr(summary, kind)(name, value, step=step)

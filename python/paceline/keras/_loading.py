@@ -10,6 +10,7 @@ import keras
 from paceline.keras import _hdf5
 from paceline.keras._flavours import default_keras
 from paceline.keras._optimizer_state import load_optimizer_weights
+from paceline.keras._saved_state import note_rate_from_file
 
 
 def load_model(
@@ -67,6 +68,7 @@ def load_model(
         if hasattr(model.optimizer, "register_layers"):
             model.optimizer.register_layers(model)
         load_optimizer_weights(model, file)
+    note_rate_from_file(model)
     return model
 
 

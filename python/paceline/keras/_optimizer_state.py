@@ -13,6 +13,7 @@ import numpy as np
 
 from paceline.keras import _hdf5
 from paceline.keras._flavours import has_settable_rate, innermost, is_tf_keras, keras_of
+from paceline.keras._saved_state import noting_loaded_rate
 
 T = TypeVar("T")
 
@@ -69,7 +70,8 @@ def load_optimizer_weights(model: Any, path: _hdf5.Source) -> None:
     settings = config["optimizer_config"]["config"] if config else {}
     rate = settings.get("learning_rate", settings.get("lr"))
     if isinstance(rate, float) and has_settable_rate(model.optimizer):
-        _assign(model, innermost(model.optimizer).learning_rate, np.asarray(rate))
+        with noting_loaded_rate(model):
+            _assign(model, innermost(model.optimizer).learning_rate, np.asarray(rate))
 
 
 def _assign(model: Any, variable: Any, value: Any) -> None:

@@ -5,16 +5,25 @@ Keras saves and loads the parts of a model that it finds as attributes, so every
 where paceline is not installed.
 """
 
+import contextlib
 import functools
 import json
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from paceline._support.callers import calling_instance
 from paceline._support.ordering import with_savers_behind
-from paceline.keras._flavours import is_tf_keras, keras_of, loaded_kerases
+from paceline.keras._backends import backend_for
+from paceline.keras._flavours import has_settable_rate, is_tf_keras, keras_of, loaded_kerases
+
+
+class LoadedRate(NamedTuple):
+    """A load has replaced the optimizer's rate."""
+
+    before: float | None  # None if the optimizer was built from the same file.
+    after: float
 
 
 class Slot:
@@ -24,6 +33,7 @@ class Slot:
         self.name = None  # With a name, Keras would write an empty group into every file.
         self.loaded: str | None = None
         self.live: Callable[[], dict[str, Any]] | None = None
+        self.loaded_rate: LoadedRate | None = None
 
     def serialize(self) -> str:
         return self.loaded or ("" if self.live is None else json.dumps(self.live()))
@@ -48,6 +58,40 @@ def _equip(keras: Any) -> None:
         return vars(model).setdefault("_paceline", saveable())
 
     keras.Model._paceline = property(slot)
+    load_weights = keras.Model.load_weights
+
+    @functools.wraps(load_weights)
+    def load_weights_noting_the_rate(model: Any, *args: Any, **kwargs: Any) -> Any:
+        with noting_loaded_rate(model):
+            return load_weights(model, *args, **kwargs)
+
+    keras.Model.load_weights = load_weights_noting_the_rate
+
+
+@contextlib.contextmanager
+def noting_loaded_rate(model: Any) -> Iterator[None]:
+    """A plan's `lr` is the rate that the model was compiled with, whatever is loaded into it."""
+    before = _rate_of(model)
+    yield
+    if before is not None and (after := _rate_of(model)) not in (None, before):
+        earlier = (slot := slot_of(model)).loaded_rate
+        is_second = earlier is not None and earlier.after == before
+        slot.loaded_rate = LoadedRate(
+            earlier.before if earlier and is_second else before, after or 0
+        )
+
+
+def note_rate_from_file(model: Any) -> None:
+    if (rate := _rate_of(model)) is not None:
+        slot_of(model).loaded_rate = LoadedRate(None, rate)
+
+
+def _rate_of(model: Any) -> float | None:
+    """None wherever it cannot be read: this must never keep a model from loading."""
+    try:
+        return backend_for(model).read_rate() if has_settable_rate(model.optimizer) else None
+    except Exception:
+        return None
 
 
 def slot_of(model: Any) -> Slot:
@@ -67,19 +111,23 @@ def slot_of(model: Any) -> Slot:
     return slot
 
 
-def run_before_savers(callback: Any, keras: Any) -> None:
-    """Move the checkpoint callbacks behind `callback`, so that they save its latest decisions."""
+def run_before_savers(callback: Any, keras: Any) -> Any:
+    """Move the checkpoint callbacks behind `callback`, so that they save its latest decisions.
+
+    Returns the fit's `CallbackList`, or None outside a fit.
+    """
     if (owner := calling_instance(keras.callbacks.CallbackList, within=5)) is None:
         if calling_instance(keras.Model, within=8) is not None:
             raise RuntimeError(
                 f"Keras {keras.__version__} sets its callbacks up in a way that paceline does not "
                 "know, so checkpoints might miss its latest decisions. Please report this"
             )
-        return
+        return None
     savers = keras.callbacks.BackupAndRestore, keras.callbacks.ModelCheckpoint
     owner.callbacks = with_savers_behind(
         owner.callbacks, lambda each: each is callback, lambda each: isinstance(each, savers)
     )
+    return owner
 
 
 for _each in loaded_kerases():

@@ -6,12 +6,12 @@ tracker that each batch's loss is handed to.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from paceline._driver.batches import Batches
-from paceline.keras._backends import Backend
-from paceline.keras._flavours import is_tf_keras
+from paceline.keras._backends import Backend, Recording
+from paceline.keras._flavours import is_tf_keras, keras_of
 
 
 class Updates:
@@ -29,6 +29,7 @@ class Updates:
         # Set before each execution. A fit that raises never unwraps, and must leave no effect.
         self.expected = False
         self.is_wrapping = False
+        self.is_halted = False  # `fit` looks at `stop_training` only after an execution.
 
     def batches_applied(self) -> int:
         """By the optimizer's own count, which accumulation does not divide."""
@@ -40,15 +41,29 @@ class Updates:
         self._applied, self._loss_scale = self.batches_applied(), self._read_loss_scale()
         self._batches = Batches(self.batches_per_update, self._applied, self._on_update)
 
-    def start(self, *, wants_loss: bool) -> None:
-        self._wants_loss = wants_loss
+    def start(
+        self,
+        *,
+        wants_loss: bool,
+        wanted: Collection[str],
+        on_logs: Callable[[dict[str, float]], None],
+    ) -> None:
+        """`on_logs` is given those of the `wanted` metrics that have a value for each batch."""
+        self._wants_loss, self._on_logs = wants_loss, on_logs
+        self._recordings: dict[str, Recording] = {}
+        self._is_first = True
+        mean = keras_of(self._model).metrics.Mean
+        means = {each.name for each in self._model.metrics if type(each) is mean}
+        self._tapped, self._others = means & {*wanted}, {*wanted} - means
         self.count_afresh()
         if hasattr(self._model, "_make_train_function"):
             return  # TensorFlow 1 graph mode, where a callback's logs do hold each batch's loss.
         if left_behind := getattr(self._model.train_function, "paceline_updates", None):
             left_behind.stop()
-        if self._wants_loss:
-            self._tap_loss_trackers()
+        for name in {*self._tapped, *["loss"] * wants_loss}:
+            self._tap_trackers(name)
+        if self._recordings:
+            self._model.make_train_function(force=True)  # An earlier trace would not record.
         self._wrap_train_function()
         self.is_wrapping = True
 
@@ -60,6 +75,15 @@ class Updates:
         batches = self._count_new_batches() if self._per_execution > 1 or self.may_skip else 1
         latest = self._latest_losses(logs) if self._wants_loss else []
         self._batches.add(batches, latest, may_skip=self.may_skip)
+        if self._is_first:  # Other trackers give only their result over the epoch so far.
+            self._is_first = False
+            self._others = {
+                name for name in self._others if name in logs and not _is_tracked(self._model, name)
+            }
+        if self._others or self._tapped:
+            own = {name: float(logs[name]) for name in self._others if name in logs}
+            last = {name: each for name in self._tapped for each in self._latest(name)[-1:]}
+            self._on_logs(own | {name: each for name, each in last.items() if each is not None})
 
     def _count_new_batches(self) -> int:
         before, self._applied = self._applied, self.batches_applied()
@@ -73,8 +97,11 @@ class Updates:
             return 1.0
         return float(self._backend.read(self._model.optimizer.loss_scale))
 
+    def _latest(self, name: str) -> list[float | None]:
+        return self._recordings[name].read() if name in self._recordings else []
+
     def _latest_losses(self, logs: Any) -> list[float | None]:
-        latest = self._backend.recorded() if self.is_wrapping else []
+        latest = self._latest("loss")
         if latest and latest[-1] is not None:
             return latest
         return [float(logs["loss"])] if "loss" in logs else []  # A train_step may report its own.
@@ -85,6 +112,9 @@ class Updates:
         def train_function(*arguments: Any) -> Any:
             if not self.expected:
                 return train(*arguments)
+            if self.is_halted:
+                self.expected = False
+                return self._backend.result_of_no_update(arguments)
             self.expected, self._recording = False, True
             try:
                 result = train(*arguments)
@@ -95,21 +125,20 @@ class Updates:
 
         def unwrap() -> None:
             if model.train_function is train_function:
-                model.train_function = None if self._wants_loss else train
+                model.train_function = None if self._recordings else train
 
         vars(train_function)["paceline_updates"] = self
         model.train_function = train_function
         self._undo.append(unwrap)
 
-    def _tap_loss_trackers(self) -> None:
-        record = self._backend.start_recording(self._per_execution)
-        self._undo.append(self._backend.stop_recording)
-        trackers = [metric for metric in self._model.metrics if metric.name == "loss"]
-        if is_tf_keras(self._model):  # Its own tracker is not listed before the first step.
+    def _tap_trackers(self, name: str) -> None:
+        recording = self._recordings[name] = self._backend.start_recording(self._per_execution)
+        self._undo.append(recording.stop)
+        trackers = [metric for metric in self._model.metrics if metric.name == name]
+        if name == "loss" and is_tf_keras(self._model):  # Not listed before the first step.
             trackers.append(self._model.compiled_loss._total_loss_mean)
         for tracker in {id(each): each for each in trackers}.values():
-            self._tap(tracker, record)
-        self._model.make_train_function(force=True)  # An earlier trace would not record.
+            self._tap(tracker, recording.record)
 
     def _tap(self, tracker: Any, record: Callable[[Any, Any], None]) -> None:
         update_state = tracker.update_state
@@ -121,3 +150,10 @@ class Updates:
 
         vars(tracker)["update_state"] = recording_update_state
         self._undo.append(lambda: vars(tracker).update(update_state=update_state))
+
+
+def _is_tracked(model: Any, name: str) -> bool:
+    """Keras 3 holds the compiled metrics in one, and puts an output's name before theirs."""
+    compiled = getattr(getattr(model, "_compile_metrics", None), "metrics", ())
+    is_compiled = any(name.endswith(each.name) for each in compiled)
+    return is_compiled or any(name == each.name for each in model.metrics)

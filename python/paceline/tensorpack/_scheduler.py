@@ -8,7 +8,19 @@ import tensorflow.compat.v1 as tf
 from tensorpack.callbacks import Callback, GraphVarParam, HyperParam, MinSaver, ModelSaver
 from tensorpack.train import StopTraining
 
-from paceline._driver import ControlPath, Driver, EpochAdapter, Host, Plan, Run
+from paceline._driver import (
+    ControlPath,
+    Driver,
+    EpochAdapter,
+    Host,
+    HostState,
+    OnEvent,
+    Plan,
+    Rules,
+    RunInfo,
+    migrations,
+)
+from paceline._driver.rate_variable import RateRecord, RateVariable
 from paceline._support.ordering import with_savers_behind
 from paceline.deadline import Deadline
 
@@ -24,12 +36,14 @@ class Scheduler(EpochAdapter, Callback):
     Args:
         param: A variable's name, or a `HyperParam`.
         plan: A schedule, a number or a `Controller`; the text of one; or a function of the run.
+        rules: More rules for the plan: a `Rule`, a list of them, or their text.
         unit: What the plan's step counts: "step", or "epoch" from 0.
         loss: The name of the loss tensor, for rules on the loss. They get each step's value, or
             each epoch's mean. Other rules get each new value of their name from the monitors.
         control_file: A file of orders, as `paceline.ControlFile` reads.
         rewarm: The steps of a `Rewarm`, if a resume finds that the plan has raised the rate.
         deadline: A `Deadline`, by which the run is to have cooled down and stopped.
+        on_event: A function that is called with each `Event`.
     """
 
     _chief_only = False
@@ -37,20 +51,25 @@ class Scheduler(EpochAdapter, Callback):
     def __init__(
         self,
         param: Any,
-        plan: Plan,
+        plan: Plan | None = None,
         *,
+        rules: Rules = None,
         unit: str = "step",
         loss: str | None = None,
         control_file: ControlPath = None,
         rewarm: int | None = None,
         deadline: Deadline | None = None,
+        on_event: OnEvent = None,
     ) -> None:
         self.param = GraphVarParam(param) if isinstance(param, str) else param
         if not isinstance(self.param, HyperParam):
             raise TypeError(f"param must be a name or a HyperParam, got {type(param).__name__}")
-        self._driver = Driver(
-            plan, unit=unit, control_file=control_file, rewarm=rewarm, deadline=deadline
-        )
+        options: dict[str, Any] = {
+            "control_file": control_file,
+            "rewarm": rewarm,
+            "deadline": deadline,
+        }
+        self._driver = Driver(plan, rules=rules, unit=unit, on_event=on_event, **options)
         self._loss_name, self._has_evaluated = loss, False
         self._check_that_it_has_the_loss()
 
@@ -84,13 +103,14 @@ class Scheduler(EpochAdapter, Callback):
                     saver.setup_graph(self.trainer)
 
             def store_and_save(save: Any = saver._trigger) -> None:
-                self._store()
-                save()
+                if self.safe_to_save():
+                    self._store()
+                    save()
 
             saver._trigger = store_and_save
 
     def _store(self) -> None:
-        state = self._driver.state_dict(int(self.global_step))
+        state = self._driver.state_dict(int(self.global_step)) | {"lr": list(self._variable.record)}
         assign = self._stored.initializer  # The graph is final, so no other op can be added.
         self.trainer.sess.run(assign, {assign.inputs[1]: json.dumps(state)})
 
@@ -100,19 +120,25 @@ class Scheduler(EpochAdapter, Callback):
         done = int(self.global_step) if self._by_step else self.epoch_num
         epoch = trainer.steps_per_epoch if self._by_step else 1
         total = done + (trainer.max_epoch - self.epoch_num) * epoch
-        self._driver.start(
-            host,
-            Run(total=total if trainer.max_epoch < _ENDLESS else "Set max_epoch", epoch=epoch),
-            done,
-            json.loads(text) if text else None,
-            mark=int(self.global_step),
-            follows=True,
-            read_rate=lambda: float(self.param.get_value()),
+        saved = migrations.upgraded(json.loads(text)) if text else None
+        self._variable = RateVariable()
+        run = RunInfo(
+            total=total if trainer.max_epoch < _ENDLESS else "Set max_epoch",
+            epoch=epoch,
+            lr=lambda: self._own_value([RateRecord(*saved["lr"])] if saved else []),
         )
+        known = HostState(done, saved, host_step=int(self.global_step), follows_host=True)
+        self._driver.start(host, run, known)
         self._check_that_it_has_the_loss()
-        self._values_fed = dict.fromkeys(self._driver.other_metrics, 0)
+        self._values_fed = dict.fromkeys(self._metrics.watched, 0)
         self._driver.begin()
         self._set_value()
+
+    def _own_value(self, records: list[RateRecord]) -> float:
+        """A checkpoint restores a variable, but not what it was built with."""
+        if isinstance(self.param, GraphVarParam):
+            return self._variable.own_rate(float(self.param.var.initial_value.eval()), [])
+        return self._variable.own_rate(float(self.param.get_value()), records)
 
     def _check_that_it_has_the_loss(self) -> None:
         if self._driver.watches_loss and self._loss_name is None:
@@ -121,6 +147,7 @@ class Scheduler(EpochAdapter, Callback):
     def _before_epoch(self) -> None:
         self._feed_metrics()  # Those of callbacks that stand after this one.
         self._check_metrics()
+        self._driver.run_hooks()
         self._set_value_or_stop()
 
     def _before_run(self, _: object) -> Any:
@@ -148,21 +175,21 @@ class Scheduler(EpochAdapter, Callback):
         for name, fed in self._values_fed.items():
             history = self.trainer.monitors.get_history(name)
             for _, value in history[fed:]:
-                self._driver.observe(name, value)
+                self._observe(name, value)
             self._values_fed[name] = len(history)
 
     def _check_metrics(self) -> None:
         if self._has_evaluated:
             histories = self.trainer.monitors._scalar_history._dic
-            self._driver.check_metrics([name for name, each in histories.items() if each])
+            self._metrics.warn_if_missing([name for name, each in histories.items() if each])
 
     def _set_value(self) -> None:
-        if (value := self._driver.rate_to_write()) is not None:
+        if (value := self._variable.rate_to_write(self.controller)) is not None:
             self.param.set_value(value)
 
     def _set_value_or_stop(self) -> None:
         self._set_value()
-        if self._driver.stopped:
+        if self.controller.stopped:
             raise StopTraining(f"from paceline, at step {self.controller.step}")
 
 

@@ -1,9 +1,14 @@
-"""Reading a scheduler's state from a torch.distributed.checkpoint, whatever its keys."""
+"""What a scheduler needs to know of torch.distributed.checkpoint."""
 
+import inspect
 import os
+import sys
 from typing import Any
 
-from paceline._driver import stored
+import torch
+
+from paceline._driver.state import nested
+from paceline._support.callers import locals_of_caller
 
 
 def read_checkpoint_state(path: str | os.PathLike[str], key: str = "scheduler") -> dict[str, Any]:
@@ -28,4 +33,14 @@ def read_checkpoint_state(path: str | os.PathLike[str], key: str = "scheduler") 
         raise ValueError(f"the checkpoint has nothing under {key!r}. It has schedulers at: {known}")
     load(flat, checkpoint_id=path)
     depths = {name: name[len(key) :].count(".") for name in flat}
-    return dict(stored.nested({tuple(paths[name][-depths[name] :]): flat[name] for name in flat}))
+    return dict(nested({tuple(paths[name][-depths[name] :]): flat[name] for name in flat}))
+
+
+def is_in_a_save_by_all(world_size: int) -> bool:
+    """Whether the caller is in the middle of a `dcp.save` that so many ranks make together."""
+    saver = sys.modules.get("torch.distributed.checkpoint.state_dict_saver")
+    functions = [inspect.unwrap(getattr(saver, name)) for name in ("save", "async_save") if saver]
+    if (arguments := locals_of_caller([each.__code__ for each in functions], within=16)) is None:
+        return False
+    size = torch.distributed.get_world_size(arguments["process_group"])
+    return size == world_size and not arguments.get("no_dist")

@@ -1,37 +1,45 @@
 """What the driver may ask of torch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from paceline._core import Event
+from paceline._core import Stepper
 from paceline._driver import Host
-from paceline.torch import _snapshots
-from paceline.torch._groups import layers_of
-from paceline.torch._losses import Slots
+from paceline._driver.host import Decision
+from paceline._driver.ranks import Ranks as AnyRanks
+from paceline.torch._losses import TensorBuffer
+from paceline.torch._optimizers import comes_from, layers_of, unwrapped, with_nested
 from paceline.torch._ranks import Ranks, is_distributed
-from paceline.torch._tensors import single
+from paceline.torch._tensors import to_scalar
+from paceline.torch._weights import TorchWeights
 
 
 class TorchHost(Host):
-    rolls_back = "itself"
+    restorer = "host"
+    defers_losses = True
     resume_advice = "Start the run with this callback to have that state saved"
-    single = staticmethod(single)
 
     def __init__(
         self,
         process_group: Any = None,
-        model: torch.nn.Module | None = None,
+        models: Sequence[torch.nn.Module] = (),
         scaler: Any = None,
-        announce: Callable[[Event, str | None], None] | None = None,
+        announce: Callable[[Decision], None] | None = None,
     ) -> None:
-        self.process_group, self.model, self.scaler = process_group, model, scaler
+        """`models` has the model, and other modules that its trainer keeps, such as averages."""
+        self.process_group, self.models, self.scaler = process_group, list(models), scaler
         self.optimizers: list[Any] = []
         self._announce = announce
         self._ranks: Ranks | None = None
-        self._first_scaler_state: dict[str, Any] | None = None
+        self._weights: TorchWeights | None = None
+
+    def connect(self, stepper: Stepper) -> None:
+        stepper.take_tensors(Tensor, torch.is_grad_enabled, torch._C._set_grad_enabled)
+        if torch.distributed.is_available():  # So that a step sees a process group start or end.
+            stepper.watch(torch.distributed.distributed_c10d._world, "_default_pg")
 
     def ranks(self) -> Ranks | None:
         if not is_distributed():
@@ -42,33 +50,50 @@ class TorchHost(Host):
             self._ranks = Ranks(self.process_group, next(devices, torch.device("cpu")))
         return self._ranks
 
-    def is_on_device(self, loss: object) -> bool:
-        return isinstance(loss, Tensor) and not loss.is_cpu
+    def to_scalar(self, name: str, value: Any) -> Tensor | float | None:
+        return to_scalar(name, value)
 
-    def carrier(self, period: int) -> Slots:
-        return Slots(period, self.ranks())
+    def is_on_device(self, value: object) -> bool:
+        return isinstance(value, Tensor) and not value.is_cpu
 
-    def announce(self, event: Event, line: str | None) -> None:
+    def loss_buffer(self, size: int, ranks: AnyRanks | None, like: object = None) -> TensorBuffer:
+        device = like.device if isinstance(like, Tensor) else torch.device("cpu")
+        return TensorBuffer(size, self.ranks() if ranks else None, device)
+
+    def weights(self, also: Sequence[Any] = ()) -> TorchWeights:
+        if self._weights is None or self._weights.optimizers is not self.optimizers:
+            self._weights = TorchWeights(self.optimizers, self.models, also, self.scaler)
+        return self._weights
+
+    def admit_new_weights(self) -> None:
+        if self._weights is not None:
+            self._weights.admit_new()
+
+    def why_it_cannot_restore(self) -> str | None:
+        advice = (
+            "so a plan with Rollback cannot restore them. Use Stop(), and resume from a checkpoint"
+        )
+        if any(comes_from(each, "deepspeed") for o in self.optimizers for each in layers_of(o)):
+            return f"DeepSpeed keeps weights that its optimizer's groups do not show, {advice}"
+        for optimizer in map(unwrapped, self.optimizers):
+            if not any(isinstance(getattr(o, "state", None), dict) for o in with_nested(optimizer)):
+                return f"{type(optimizer).__name__} keeps its moments in no `state`, {advice}"
+        return None
+
+    def announce(self, decision: Decision) -> None:
         if self._announce is not None:
-            self._announce(event, line)
+            self._announce(decision)
 
-    def snapshot_bytes(self) -> int:
-        return _snapshots.size_in_bytes(self.optimizers, self.model)
 
-    def snapshot(self, old: Any) -> Any:
-        if self.scaler is not None and self._first_scaler_state is None:
-            self._first_scaler_state = self.scaler.state_dict()
-        return _snapshots.take(self.optimizers, self.model, old)
+class LoopHost(TorchHost):
+    """For a loop of the user's own, which may not have passed its model."""
 
-    def restore(self, snapshot: Any) -> None:
-        _snapshots.restore(self.optimizers, self.model, snapshot)
-        if self._first_scaler_state:  # Each NaN has halved the scale, perhaps to nothing.
-            self.scaler.load_state_dict(self._first_scaler_state)
+    steps_at_each_update = False
 
-    def check_that_it_can_roll_back(self) -> None:
-        layers = (layer for optimizer in self.optimizers for layer in layers_of(optimizer))
-        if any(k.__module__.startswith("deepspeed") for each in layers for k in type(each).__mro__):
+    def check_rollback(self) -> None:
+        super().check_rollback()
+        if not self.models:
             raise ValueError(
-                "DeepSpeed keeps weights that its optimizer's groups do not show, so a plan with "
-                "Rollback cannot restore them. Use Stop(), and resume from a checkpoint"
+                "a plan with Rollback needs model=, or it would miss buffers such as batch norm's: "
+                "Scheduler(optimizer, plan, model=model)"
             )

@@ -1,74 +1,84 @@
 """Bringing a period's losses to the host without waiting for the device."""
 
+import functools
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from paceline._driver.host import LossBuffer
 from paceline.torch._ranks import Ranks
 
+# Their operations are traced, and a trace that writes to another slot would be compiled anew.
+_LAZY_DEVICES = ("xla", "lazy")
 
-class Slots:
-    """A buffer on the losses' device, and two on the host that take turns.
 
-    All are made once. Work on a CUDA stream is in order, so the device's buffer may be refilled as
-    soon as its copy has been started.
+class TensorBuffer(LossBuffer):
+    """A buffer on the losses' device, and a pinned one on the host. Both are made once.
+
+    Work on a CUDA stream is in order, so the device's buffer may be refilled as soon as its copy
+    has been started. What `send` returns must be read before the next `send`.
     """
 
-    def __init__(self, period: int, ranks: Ranks | None) -> None:
-        self._period, self._ranks = period, ranks
-        self._turn = 0
-        self._allocate(torch.device("cpu"))
-
-    def put(self, slot: int, loss: Tensor) -> None:
-        if self._buffer.is_cpu and not loss.is_cpu:
-            earlier = self.peek()
-            self._allocate(loss.device)
-            for index, value in enumerate(earlier):
-                if value != 0:
-                    self.views[index].fill_(value)  # A kernel: an upload would make the host wait.
+    def __init__(self, size: int, ranks: Ranks | None, device: torch.device) -> None:
+        self._torch_ranks, self.is_on_cpu = ranks, device.type == "cpu"
+        self._traced: dict[int, Tensor] = {}
+        self._arrival: Tensor | None = None
+        is_lazy = device.type in _LAZY_DEVICES
+        self._buffer = _zeros(size, torch.device("cpu") if is_lazy else device)
         # Always a copy: the caller may change the tensor, as a CUDA graph does on each replay.
-        self.views[slot].copy_(loss.detach().reshape(()))
+        self.slots = tuple(
+            functools.partial(self._keep, slot) if is_lazy else view.copy_
+            for slot, view in enumerate(self._buffer.unbind())
+        )
 
-    def send(self, addend: list[float] | None) -> Callable[[], list[float]]:
+    def send(self, addend: list[float] | None = None) -> Callable[[], list[float]]:
         source = self._buffer
-        if not self._arrivals:
-            self._allocate_transfer(len(addend or self.views))
-        self._turn ^= 1
-        if addend is not None and self._ranks is not None:
-            staged, source = self._staged[self._turn], self._sums
-            staged.numpy()[:] = addend
-            source.copy_(staged, non_blocking=source.is_cuda)
+        if self._traced:
+            self._gather_traced()
+        if self._arrival is None:
+            self._arrival = self._allocate_transfer(len(addend or self.slots))
+        if addend is not None and self._torch_ranks is not None:
+            source = self._sums
+            self._staged.numpy()[:] = addend
+            source.copy_(self._staged, non_blocking=source.is_cuda)
             self._summed_slots.add_(self._buffer.to(source.device))
             self._buffer.zero_()
-            self._ranks.add_up_in_place(source)
-        arrival, values = self._arrivals[self._turn]
-        arrival.copy_(source, non_blocking=source.is_cuda)
-        copied = torch.cuda.current_stream(source.device).record_event() if source.is_cuda else None
+            self._torch_ranks.all_reduce_in_place(source)
+        if not source.is_cuda:
+            self._arrival.copy_(source)
+            return self._read_arrival
+        self._arrival.copy_(source, non_blocking=True)
+        copied = torch.cuda.current_stream(source.device).record_event()
 
         def read() -> list[float]:
-            if copied is not None and not copied.query():
+            if not copied.query():
                 copied.synchronize()  # The host is a whole period ahead: the device stays busy.
-            return values()
+            return self._read_arrival()
 
         return read
 
-    def peek(self) -> list[float]:
-        return self._buffer.tolist()
+    def drain(self) -> list[float]:
+        if self._traced:
+            self._gather_traced()
+        values: list[float] = self._buffer.tolist()
+        self._buffer.zero_()
+        return values
 
-    def _allocate(self, device: torch.device) -> None:
-        self._buffer = _zeros(self._period, device)
-        self.views = self._buffer.unbind()
-        self.is_cpu = self._buffer.is_cpu
-        self._arrivals: list[tuple[Tensor, Callable[[], list[float]]]] = []
+    def _keep(self, slot: int, loss: Tensor) -> None:
+        self._traced[slot] = loss.detach().clone()
 
-    def _allocate_transfer(self, size: int) -> None:
-        device = self._buffer.device if self._ranks is None else self._ranks.device
+    def _gather_traced(self) -> None:
+        traced, self._traced = self._traced, {}
+        self._buffer[list(traced)] = torch.stack(list(traced.values())).cpu().double()
+
+    def _allocate_transfer(self, size: int) -> Tensor:
+        device = self._buffer.device if self._torch_ranks is None else self._torch_ranks.device
         self._sums = _zeros(size, device)
-        self._summed_slots = self._sums[: self._period]
-        on_host = [_zeros(size, device, pinned=True) for _ in range(4)]
-        self._staged = on_host[:2]
-        self._arrivals = [(each, each.numpy().tolist) for each in on_host[2:]]
+        self._summed_slots = self._sums[: len(self.slots)]
+        self._staged, arrival = (_zeros(size, device, pinned=True) for _ in range(2))
+        self._read_arrival: Callable[[], list[float]] = arrival.numpy().tolist
+        return arrival
 
 
 def _zeros(size: int, device: torch.device, *, pinned: bool = False) -> Tensor:

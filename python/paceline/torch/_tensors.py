@@ -13,7 +13,7 @@ def local(tensor: Any) -> Tensor:
     return own
 
 
-def single(name: str, value: Any) -> Tensor | float | None:
+def to_scalar(name: str, value: Any) -> Tensor | float | None:
     if not isinstance(value, Tensor):
         return one_number(name, value)
     check_one_element(name, value.shape)
@@ -21,4 +21,4 @@ def single(name: str, value: Any) -> Tensor | float | None:
         raise ValueError(f"{name} must be one real number, got a {value.dtype} tensor")
     loss: Any = value.detach() if value.requires_grad else value
     # A DTensor may be a partial sum. Where it is already whole, this makes no collective.
-    return local(loss.full_tensor() if hasattr(loss, "full_tensor") else loss)
+    return local(loss.full_tensor() if hasattr(loss, "full_tensor") else loss).reshape(())

@@ -20,8 +20,11 @@ import paceline as pace  # noqa: E402
 import paceline.jax  # noqa: E402
 import paceline.keras  # noqa: E402
 
-orders = folder / f"orders-{rank}"
-orders.write_text(["learning_rate: 0.123456789\nanneal: 3\n", "stop: 1\n"][rank])
+
+def orders():
+    path = folder / f"orders-{rank}"
+    path.write_text(["learning_rate: 0.123456789\nanneal: 3\n", "stop: 1\n"][rank])
+    return path
 
 
 def events_of(plan, loss=None, **options):
@@ -36,7 +39,7 @@ def under_keras():
     keras.distribution.set_distribution(keras.distribution.DataParallel(auto_shard_dataset=False))
     model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
     model.compile("sgd", "mse")
-    callback = paceline.keras.Scheduler(0.1, control_file=orders)
+    callback = paceline.keras.Scheduler(0.1, control_file=orders())
     batches = ((np.ones((2, 1), "float32"),) * 2 for _ in range(99))
     model.fit(batches, steps_per_epoch=99, callbacks=[callback], verbose=0)
     return [event[:4] for event in callback.controller.events]
@@ -50,7 +53,7 @@ results = {
     "one loss": events_of(
         STOPS, jax.make_array_from_callback((), everywhere, lambda _: np.float32(7))
     ),
-    "orders": events_of(0.1, control_file=orders),
+    "orders": events_of(0.1, control_file=orders()),
     "deadline": events_of(
         timed, deadline=pace.Deadline(100, clock=lambda: timed.updates * (1 - rank))
     ),

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "paceline/control/deferred_losses.hpp"
 #include "paceline/control/diagnostics.hpp"
 #include "paceline/control/rate_state.hpp"
 #include "paceline/control/rule.hpp"
@@ -12,6 +13,19 @@ namespace paceline {
 inline constexpr std::size_t kMaxRules = 1000;
 
 using ControllerState = Value;
+
+// What a host keeps with a controller, which outlives any one of its runs.
+struct HostRecord {
+  bool is_driven = false;  // The last to move it was a trainer, and not the program.
+  std::shared_ptr<const ControllerState> origin;  // Its state before that trainer began.
+
+  // The actions and pins that the program has applied since the update `manual_tick`.
+  std::vector<std::variant<Action, std::optional<double>>> manual_changes;
+  std::int64_t manual_tick = 0;
+
+  // Called after the program has changed it, and told whether that was by a load or a reset.
+  std::function<void(bool)> on_manual_change;
+};
 
 // A schedule, the rules that watch the run, and all the state of both. One thread at a time.
 // A call that throws std::invalid_argument has changed nothing.
@@ -27,6 +41,7 @@ class Controller {
   std::int64_t step() const { return run_.step(); }
   std::int64_t updates() const { return updates_; }
   std::int64_t skipped() const { return skipped_; }
+  std::int64_t ticks() const { return updates_ + skipped_; }  // The updates made or skipped.
   bool stopped() const { return run_.stopped(); }
 
   // One update is done, and the step moves `by`. Feeds the rules on the loss; returns the next
@@ -39,26 +54,18 @@ class Controller {
   // Feeds the rules on `metric`, and returns the rate.
   double observe(std::string_view metric, double value);
 
-  // advance() and skip() in two halves, for losses that arrive late. Each first half adds to
-  // pending(), and deliver() takes the oldest. Decisions take effect when they are made.
-  struct Pending {
-    std::int64_t update, step;
-    double rate;
-    bool is_skipped;
-    bool then_rose = false;
-  };
-  double advance_ahead(std::int64_t by = 1);
-  void skip_ahead();
-  double deliver(std::optional<double> loss);
-  const std::deque<Pending>& pending() const { return pending_; }
-  std::int64_t deferred() const { return deferred_; }  // How many have ever been pending here.
-  void expect(const std::vector<Pending>& pending);    // After a load, which drops them.
+  // advance() and skip() in two halves, for losses that arrive late. defer() moves on, and returns
+  // the update's entry for the host to complete. deliver() feeds the rules with those that are
+  // sent. A decision takes effect when it is made.
+  DeferredUpdate& defer(std::int64_t by, bool is_skipped);
+  void deliver();
+  DeferredLosses deferred;  // A load and a rollback empty it.
 
   double apply(const Action& action);
   double pin(std::optional<double> rate);
   double seek(std::int64_t step);  // Moves to a step without feeding any rule.
   double apply_overrides(
-      const Overrides& overrides);  // Obeying the same orders again changes nothing.
+      const Overrides& overrides);  // Applying the same ones again changes nothing.
   double cool_down(double share);   // So much of a deadline's cooldown is left.
   void reset();                     // To step 0, with nothing seen or decided.
 
@@ -70,6 +77,16 @@ class Controller {
   // What `auto` can do if its search finds no fall: whether the host can restore the starting
   // weights, and the optimizer's own rate. It is not stored, and outlasts load() and reset().
   void set_search_fallback(bool can_restore, std::optional<double> own_rate);
+
+  // The update at which trouble began that a rule would stop or roll back for, if one suspects any.
+  // It looks ahead at the deferred losses, and changes nothing.
+  std::optional<std::int64_t> trouble_since() const;
+
+  // Performs that rule's action now, for trouble that its detector has had no time to confirm.
+  void act_on_trouble(std::int64_t onset, bool weights_are_non_finite);
+
+  // For the rules on `metric` that were given no mode. Only before the first update.
+  void assume_mode(std::string_view metric, Mode mode);
 
   void refuse_negative_rates() { run_.refuse_negative_rates(); }
   double rate_for(const Schedule& own) const { return run_.rate_for(own); }
@@ -89,7 +106,7 @@ class Controller {
   std::vector<std::string> take_notices() { return std::exchange(run_.notices, {}); }
   std::int64_t missing_losses() const { return diagnostics_.missing_losses(); }
 
-  // Always with the same fields, and without what is pending.
+  // Always with the same fields, and without what is deferred.
   ControllerState state() const;
 
   // All or nothing. If `state` was saved under another schedule or other rules, this controller's
@@ -97,25 +114,26 @@ class Controller {
   // is now higher than it was saved.
   bool load(const ControllerState& state, const std::function<void(const std::string&)>& warn = {});
 
-  // Kept for the host. A controller is `driven` while the last to move it was a trainer, and
-  // `origin` is its state from before that trainer began.
-  bool is_driven = false;
-  std::shared_ptr<const ControllerState> origin;
+  HostRecord host;  // Not stored.
 
  private:
   struct Progress {
     std::int64_t cooldown_left = 0;
-    std::int64_t first_update = 0;  // Late losses from before this update are stale.
-    std::int64_t last_update = 0;   // Of the latest value, for a rule on another metric.
+    std::int64_t first_update = 0;    // Late losses from before this update are stale.
+    std::int64_t last_update = 0;     // Of the latest value, for a rule on another metric.
+    std::int64_t widest_spacing = 0;  // In updates, between two such values. Not stored.
   };
   struct StoredRule;
   void store_counts(Archive& archive);
 
-  Pending move_on(std::int64_t by);
-  void take_loss(const Pending& source, std::optional<double> loss);
-  void feed_search(const Pending& source, double loss);
+  Update move_on(std::int64_t by);
+  Update count_skip();
+  void undo(DeferredUpdate& update);
+  void take_loss(const Update& source);
+  void feed_search(const Update& source, double loss);
   void feed(std::size_t rule, const Observation& seen);
   void act(std::size_t rule, const Observation& seen, const Finding& finding);
+  std::int64_t onset_for(std::size_t rule, std::int64_t first_bad_value) const;
   bool perform(const Action& action, const Cause& cause);
   void forget_abandoned();
   PeakSearch::Fallback search_fallback() const;
@@ -134,9 +152,9 @@ class Controller {
   Diagnostics diagnostics_;
   std::optional<PeakSearch> search_;
   std::optional<PeakSearch::Fallback> search_fallback_;  // As the host has set it.
-  std::deque<Pending> pending_;
-  std::int64_t updates_ = 0, skipped_ = 0, deferred_ = 0;
+  std::int64_t updates_ = 0, skipped_ = 0;
   bool in_nonfinite_run_ = false;
+  std::optional<std::int64_t> stopped_for_trouble_since_;  // Not stored.
 };
 
 }  // namespace paceline

@@ -1,5 +1,5 @@
-// Notices the ways in which a run goes wrong with no error, and warns of each once. It decides
-// nothing, so none of it is stored.
+// Warns, once each, of faults in a run that raise no error. It decides nothing, so none of it is
+// stored.
 #pragma once
 
 #include "paceline/control/rate_state.hpp"
@@ -21,7 +21,8 @@ class Diagnostics {
     }
   }
 
-  void skipping(RateState& run);  // A gradient scaler has skipped one.
+  void skipping(RateState& run);                          // A gradient scaler has skipped one.
+  void skipped_late(RateState& run, std::int64_t index);  // One that had counted as that update.
 
   void await_loss() { awaits_loss_ = true; }
   void loss_came() { awaits_loss_ = false; }
@@ -45,11 +46,13 @@ class Diagnostics {
     double highest_rate = 0;
   };
 
+  void warn_of_skips(RateState& run);
   void warn_of_zero(RateState& run);
   void count_value(RateState& run, const Rule& rule, Wait& wait, std::int64_t step);
 
   std::vector<Wait> waits_;
   std::int64_t at_zero_ = 0, skipped_in_a_row_ = 0, missing_ = 0;
+  std::int64_t late_skips_in_a_row_ = 0, late_skips_at_ = 0;
   bool awaits_loss_ = false, guards_skips_ = false;
   bool warned_of_zero_ = false, warned_of_skips_ = false;
 };

@@ -10,7 +10,7 @@
 
 namespace paceline {
 
-// Standing orders from outside the run, such as a control file.
+// What a control file asks for.
 struct Overrides {
   std::optional<double> rate;
   std::optional<std::int64_t> anneal;
@@ -36,7 +36,7 @@ class RateState {
   double rate() const { return rate_; }
   bool stopped() const { return effect<Stop>().stopped || overrides_.stop || is_out_of_time_; }
   std::optional<double> pinned() const { return pin_; }
-  const Overrides& overrides() const { return overrides_; }  // Those last obeyed.
+  const Overrides& overrides() const { return overrides_; }  // Those last applied.
 
   // Whether a pin, an anneal or a deadline has taken the rate over.
   bool is_held() const { return pin_ || effect<Anneal>().start || cooling_from_; }
@@ -45,6 +45,7 @@ class RateState {
   double steered_rate() const { return steered(scheduled_, step_); }
   bool is_about_to_rise() const;
   double highest_ahead() const;  // Of the schedule, by sampling it.
+  double peak() const;           // Of the whole schedule, likewise.
   bool is_moving() const { return is_moving_; }
 
   // The rate of a parameter group that has its own schedule. All else acts on it in proportion.
@@ -55,7 +56,7 @@ class RateState {
   void replan(Schedule schedule, std::string_view event = {}, const Cause& cause = {});
   void pin(std::optional<double> rate);
   void apply_overrides(
-      const Overrides& overrides);  // Obeying the same orders again changes nothing.
+      const Overrides& overrides);  // Applying the same ones again changes nothing.
 
   void refuse_negative_rates();  // From now on, since an optimizer is given them.
   bool refuses_negative_rates() const { return refuses_negative_; }

@@ -15,7 +15,7 @@ class Rule {
  public:
   explicit Rule(const Detector& detector, std::optional<Action> action = std::nullopt,
                 std::string metric = std::string(kLoss), std::int64_t cooldown = 0);
-  Rule(const Rule& other) : Rule(*other.detector_, other.action_, other.metric_, other.cooldown_) {}
+  Rule(const Rule& other);
   Rule(Rule&&) = default;
   Rule& operator=(Rule&&) = default;
 
@@ -26,18 +26,29 @@ class Rule {
   std::int64_t cooldown() const { return cooldown_; }
 
   bool watches_loss() const { return watches_loss_; }
+  bool watches_for_trouble() const { return watches_for_trouble_; }  // Such as a blow-up.
   bool changes_rate() const { return steers_; }
+  template <class A>
+  bool acts_by() const {
+    return action_ && std::holds_alternative<A>(*action_);
+  }
   std::string text() const;
 
-  // Whether the rule with this text has the same detector on the same metric.
+  // Gives a mode to a detector whose maker gave none. If that changes it, it starts afresh.
+  void assume_mode(Mode mode);
+
+  // Whether the rule with this plain text has the same detector on the same metric.
   bool watches_as(std::string_view text) const;
+
+  // A rule's text without "mode='min'", so that two which mean the same are equal.
+  static std::string plain_text(std::string text);
 
  private:
   std::unique_ptr<Detector> detector_;
   std::optional<Action> action_;
   std::string metric_;
   std::int64_t cooldown_;
-  bool watches_loss_, steers_;
+  bool watches_loss_, watches_for_trouble_, steers_;
 };
 
 }  // namespace paceline

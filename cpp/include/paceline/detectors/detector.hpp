@@ -85,8 +85,12 @@ class Detector {
   // How many non-finite values were left out of the history.
   std::int64_t skipped() const { return skipped_; }
 
-  // Whether its maker left `mode` at the default, which a metric's name may then put in doubt.
+  // Whether its maker gave no `mode`. A rule then takes one from its host or its metric's name.
   bool mode_was_assumed = false;
+
+  // Its mode, if it has one; and a detector like it with this mode, which has seen nothing.
+  virtual std::optional<Mode> direction() const = 0;
+  virtual std::unique_ptr<Detector> with_mode(Mode mode) const = 0;
 
   DetectorState state() const;
   void load(const DetectorState& state);  // All or nothing.
@@ -125,6 +129,35 @@ class DetectorOf : public Detector {
     return std::make_unique<D>(static_cast<const D&>(*this));
   }
 
+  std::optional<Mode> direction() const final {
+    std::optional<Mode> found;
+    const auto look = [&](const auto& value) {
+      if constexpr (std::is_same_v<decltype(value), const Mode&>) found = value;
+    };
+    std::apply([&](const auto&... each) { (look(std::invoke(each.get, self())), ...); },
+               D::parameters());
+    return found;
+  }
+
+  std::unique_ptr<Detector> with_mode(Mode mode) const final {
+    const auto argument = [&](const auto& value) {
+      using Type = std::decay_t<decltype(value)>;
+      if constexpr (std::is_same_v<Type, Mode>) {
+        return mode;
+      } else if constexpr (std::is_same_v<Type, std::size_t>) {
+        return static_cast<std::int64_t>(value);
+      } else {
+        return value;
+      }
+    };
+    const auto make = [&](const auto&... each) {
+      return std::make_unique<D>(argument(std::invoke(each.get, self()))...);
+    };
+    std::unique_ptr<Detector> made = std::apply(make, D::parameters());
+    made->mode_was_assumed = mode_was_assumed;
+    return made;
+  }
+
  protected:
   static auto mode_parameter() { return defaulted("mode", &D::mode, Mode::min); }
   static auto skipped_reading() {
@@ -137,6 +170,7 @@ class DetectorOf : public Detector {
   }
 
  private:
+  const D& self() const { return static_cast<const D&>(*this); }
   void move_from(Detector& other) final { static_cast<D&>(*this) = static_cast<D&&>(other); }
 };
 

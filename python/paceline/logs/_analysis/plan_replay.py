@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from paceline._core import Controller, Reins
+from paceline._core import Controller, ControllerHandle
 from paceline._support.text import inert
 from paceline.logs._analysis import curves
 from paceline.logs._analysis.curves import Curve
@@ -40,18 +40,18 @@ def replay_plan(log: Log, main: Curve, plan: Controller, epoch: float | None) ->
     values = np.concatenate([curve.values for curve in sources.values()]).tolist()
     order = np.argsort(steps, kind="stable")  # On one step, the loss comes before an evaluation.
 
-    reins, events, rates = Reins(plan), [], []
+    handle, events, rates = ControllerHandle(plan), [], []
     for i, step in zip(order.tolist(), steps[order].tolist(), strict=True):
-        reins.seek(max(int(step), 0))
+        handle.seek(max(int(step), 0))
         if not plan.stopped and names[i] == "loss":
-            reins.step(values[i], 0)
+            handle.advance(values[i], 0)
         elif not plan.stopped:
             plan.observe(names[i], values[i])
         rates.append(plan.rate)
-        if reins.has_news:
+        if handle.has_news:
             plan.take_rollback()  # A log has no weights to restore, and goes on as it went.
-            events += [Happening(step, *event[1:]) for event in reins.take_events()]
-            for notice in reins.take_notices():
+            events += [Happening(step, *event[1:]) for event in handle.take_events()]
+            for notice in handle.take_notices():
                 warnings.warn(notice, stacklevel=2)
         if plan.stopped:
             break

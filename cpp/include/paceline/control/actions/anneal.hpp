@@ -35,7 +35,8 @@ An anneal that finds the rate at 0, as at the start of a warm-up, waits until it
     double to = 0;
     std::optional<std::int64_t> start;  // Empty while it waits for a rate to start from.
     double from_rate = 0;
-    bool needs_order = false;  // It outlived its schedule, and lasts as long as its order does.
+    bool needs_order =
+        false;  // The schedule has changed, so it ends if its line leaves the control file.
 
     double replaced(double rate, std::int64_t step) const { return start ? at(step) : rate; }
     std::optional<std::int64_t> holds_since() const { return start; }

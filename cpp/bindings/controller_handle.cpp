@@ -1,0 +1,223 @@
+#include "controller_handle.hpp"
+
+#include "arguments.hpp"
+#include "bindings.hpp"
+#include "fast_calls.hpp"
+
+namespace paceline::bindings {
+namespace {
+
+using namespace py::literals;
+using Handle = ControllerHandle;
+
+Controller& controller_in(PyObject* self) { return *Box<Handle>::of(self); }
+
+PyGetSetDef handle_getters[] = {
+    {"ticks",
+     [](PyObject* self, void*) { return PyLong_FromLongLong(controller_in(self).ticks()); },
+     nullptr, "The updates that were made or skipped.", nullptr},
+    {"has_news", [](PyObject* self, void*) { return verdict(controller_in(self).has_news()); },
+     nullptr, nullptr, nullptr},
+    {"missing_losses",
+     [](PyObject* self, void*) {
+       return PyLong_FromLongLong(controller_in(self).missing_losses());
+     },
+     nullptr, nullptr, nullptr},
+    {}};
+
+DeferredLosses::Slots to_slots(py::handle items) {
+  DeferredLosses::Slots slots;
+  if (items.is_none()) return slots;
+  for (const py::object& item : to_items(items, "slots", kMaxWindow)) {
+    slots.push_back(to_optional_number(item, "each slot"));
+  }
+  return slots;
+}
+
+void fill(Handle& self, bool sent, py::handle losses, py::handle skips, bool are_means) {
+  const DeferredLosses::Slots given_losses = to_slots(losses), given_skips = to_slots(skips);
+  self->deferred.fill(sent, given_losses, given_skips, are_means);
+}
+
+// Feeds the rules with what was sent, and counts the rest as sent.
+void deliver(Handle& self) {
+  self->deliver();
+  self->deferred.mark_sent();
+}
+
+// The slot of each unsent update, with the loss that the host gave, or True if it is in the slot.
+py::list unsent(const Handle& self) {
+  py::list pairs;
+  for (const DeferredUpdate& each : std::deque(self->deferred.updates)) {
+    if (each.is_sent) continue;
+    pairs.append(
+        py::make_tuple(each.slot, each.loss_is_in_slot ? py::bool_(true) : or_none(each.loss)));
+  }
+  return pairs;
+}
+
+// In the order of `PendingUpdate`, in python/paceline/_driver/state.py.
+py::list pending_rows(const Handle& self) {
+  py::list rows;
+  for (const DeferredUpdate& each : std::deque(self->deferred.updates)) {
+    rows.append(py::make_tuple(each.index, each.step, each.rate, each.is_skipped, each.then_rose,
+                               or_none(each.loss), each.by, each.must_be_undone));
+  }
+  return rows;
+}
+
+DeferredUpdate to_pending(py::handle row) {
+  const char* const what = "state: a pending update";
+  const auto cells = to_fields(row, what, "eight values", 8);
+  DeferredUpdate update;
+  update.index = checked_count(what, to_whole(cells[0], what), 0);
+  update.step = checked_count(what, to_whole(cells[1], what), 0);
+  update.rate = checked_finite(what, to_number(cells[2], what));
+  update.is_skipped = to_flag(cells[3], what);
+  update.then_rose = to_flag(cells[4], what);
+  update.loss = to_optional_number(cells[5], what);
+  update.by = checked_count(what, to_whole(cells[6], what), 0);
+  update.must_be_undone = to_flag(cells[7], what);
+  return update;
+}
+
+// Says whether the rate is now higher than it was saved.
+bool load_with_pending(Handle& self, py::handle state, py::handle rows) {
+  std::deque<DeferredUpdate> pending;
+  for (const py::object& row : to_items(rows, "state: what is pending", kMaxWindow)) {
+    pending.push_back(to_pending(row));
+  }
+  const bool rose = self->load(read_state(state), &warn);
+  if (rose && !pending.empty()) pending.back().then_rose = true;
+  self->deferred.updates = std::move(pending);
+  self->host.is_driven = true;
+  return rose;
+}
+
+void apply_overrides(Handle& self, py::handle rate, py::handle anneal, py::handle stop,
+                     py::handle scale, py::handle rewarm) {
+  const auto to_steps = [](py::handle steps, const char* what) {
+    return steps.is_none() ? std::nullopt : std::optional(to_whole(steps, what));
+  };
+  self->apply_overrides({to_optional_number(rate, "learning_rate"), to_steps(anneal, "anneal"),
+                         to_flag(stop, "stop"), to_optional_number(scale, "scale"),
+                         to_steps(rewarm, "rewarm")});
+}
+
+py::tuple overrides_of(const Handle& self) {
+  const Overrides each = self->current().overrides();
+  return py::make_tuple(or_none(each.rate), or_none(each.anneal), each.stop, or_none(each.scale),
+                        or_none(each.rewarm));
+}
+
+py::list take_notices(Handle& self) {
+  py::list notices;
+  for (const std::string& notice : self->take_notices()) notices.append(notice);
+  return notices;
+}
+
+// Each is an action, or the rate of a pin, or None for a pin that was lifted.
+py::list manual_changes(const Handle& self) {
+  py::list changes;
+  if (self->host.manual_tick != self->ticks()) return changes;
+  for (const auto& change : std::vector(self->host.manual_changes)) {
+    const Action* const action = std::get_if<Action>(&change);
+    changes.append(action ? std::visit([](const auto& each) { return py::cast(each); }, *action)
+                          : or_none(std::get<std::optional<double>>(change)));
+  }
+  return changes;
+}
+
+void mark_origin(Handle& self) {
+  if (!self->host.is_driven) self->host.origin = std::make_shared<const Value>(self->state());
+}
+
+void return_to_origin(Handle& self) {
+  if (const auto origin = self->host.origin) {
+    self->load(*origin);
+  } else {
+    self->reset();
+  }
+}
+
+}  // namespace
+
+void bind_controller_handle(py::module_& module) {
+  BoxType<Handle>(module, "ControllerHandle",
+                  "ControllerHandle(controller)\n--\n\nA controller's private members.",
+                  {{Py_tp_getset, handle_getters}})
+      .constructor([](py::object controller) { return Handle(std::move(controller)); },
+                   "controller"_a)
+      .property("is_driven", [](const Handle& self) { return self->host.is_driven; })
+      .property("has_deferred", [](const Handle& self) { return !self->deferred.updates.empty(); })
+      .property("overrides", &overrides_of)
+      .property("manual_changes", &manual_changes)
+      .property("peak", [](const Handle& self) { return self->current().peak(); })
+      .property("watches_for_trouble",
+                [](const Handle& self) {
+                  return std::any_of(self->rules().begin(), self->rules().end(),
+                                     std::mem_fn(&Rule::watches_for_trouble));
+                })
+      .property("rolls_back",
+                [](const Handle& self) {
+                  return std::any_of(self->rules().begin(), self->rules().end(),
+                                     std::mem_fn(&Rule::acts_by<Rollback>));
+                })
+      .property("is_search", [](const Handle& self) { return self->search().has_value(); })
+      .property("is_searching",
+                [](const Handle& self) { return self->search() && self->search()->is_searching(); })
+      .property("longest_period",
+                [](const Handle& self) {
+                  return or_none(self->search() ? self->search()->longest_period() : std::nullopt);
+                })
+      .def("advance",
+           [](Handle& self, py::handle loss, py::handle by) {
+             self->advance(to_optional_number(loss, "loss"), to_whole(by, "by"));
+           })
+      .def("seek",
+           [](Handle& self, py::handle step) {
+             self->seek(to_whole(step, "step"));
+             self->host.is_driven = true;
+           })
+      .def("apply",
+           [](Handle& self, py::handle action) { self->apply(to_action(action, "action")); })
+      .def("trouble_since", [](const Handle& self) { return or_none(self->trouble_since()); })
+      .def("act_on_trouble",
+           [](Handle& self, py::handle onset, bool weights_are_non_finite) {
+             self->act_on_trouble(checked_count("onset", to_whole(onset, "onset"), 0),
+                                  weights_are_non_finite);
+           })
+      .def("set_search_fallback",
+           [](Handle& self, bool can_restore, py::handle own_rate) {
+             self->set_search_fallback(can_restore, to_optional_number(own_rate, "own_rate"));
+           })
+      .def("assume_mode",
+           [](Handle& self, py::handle metric, py::handle mode) {
+             const std::string name = to_text(metric, "metric");
+             self->assume_mode(name, mode_named(to_text(mode, "mode")));
+           })
+      .def("fill", &fill)
+      .def("deliver", &deliver)
+      .def("unsent", &unsent)
+      .def("align",
+           [](Handle& self, py::handle period) {
+             const std::int64_t length = checked_count("period", to_whole(period, "period"), 1);
+             self->deferred.align(self->ticks(), length);
+           })
+      .def("pending", &pending_rows)
+      .def("load", &load_with_pending)
+      .def("apply_overrides", &apply_overrides)
+      .def("cool_down",
+           [](Handle& self, py::handle share) { self->cool_down(to_number(share, "share")); })
+      .def("refuse_negative_rates", [](Handle& self) { self->refuse_negative_rates(); })
+      .def("take_events", [](Handle& self) { return to_python(self->take_events()); })
+      .def("take_notices", &take_notices)
+      .def("mark_origin", &mark_origin)
+      .def("return_to_origin", &return_to_origin)
+      // The garbage collector does not see the function, so it must not keep the controller alive.
+      .def("on_manual_change", [](Handle& self, py::object function) {
+        self->host.on_manual_change = [function](bool is_replaced) { function(is_replaced); };
+      });
+}
+
+}  // namespace paceline::bindings

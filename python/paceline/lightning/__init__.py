@@ -1,0 +1,10 @@
+"""The Lightning adapter, for the `lightning` package and for `pytorch_lightning`."""
+
+from paceline._support.extras import needs_extra
+
+with needs_extra("lightning"):
+    from paceline.lightning._callback import Scheduler
+
+Scheduler.__module__ = __name__
+
+__all__ = ["Scheduler"]
