@@ -216,3 +216,11 @@ def test_it_sees_the_losses_of_skipped_updates():
         stepper.step(NAN, skipped=True)
         rates.append(c.rate)
     assert rates == [1, 1, 1, 1, 0.5, 0.5, 0.5]
+
+
+def test_a_jump_that_is_coming_back_has_twice_as_long_unless_the_rate_is_rising():
+    values = healthy("Gaussian", 3000, 0) + bump(3000, 2000, 2, math.inf) + bump(3000, 2000, 3, 40)
+    [waited], [in_warm_up] = (
+        np.flatnonzero(Divergence().scan(values, rates)) for rates in (None, range(3000))
+    )
+    assert 2000 < in_warm_up < 2150 < waited < 2300

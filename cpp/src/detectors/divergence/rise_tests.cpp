@@ -7,6 +7,10 @@ namespace {
 
 constexpr double kShareOfRun = 0.05;  // For which a rise must last, unless it is a collapse.
 
+// The values are coming back if the latest block keeps less than this share of the highest's
+// excess.
+constexpr double kComingBack = 0.75;
+
 // The median of so many blocks is steadier than one block, and needs only so many deviations.
 constexpr std::size_t kLongStretch = 16;
 constexpr double kLongDeviations = 2.2;
@@ -14,8 +18,17 @@ constexpr double kLongShare = 0.1;  // Of the progress.
 
 constexpr std::size_t kHighInARow = 3;  // Fewer high values are odd batches.
 
-// Whether each of the last `width` blocks is clearly worse, by at least that share of the progress.
+// Whether the last `width` blocks are falling back. While the rate rises, that cannot last.
+bool is_coming_back(const History& history, double best, std::size_t width) {
+  const bool rate_rises = history.back().rate > history[history.size() - width].rate;
+  const double highest = history.range_of_last(width).highest;
+  return !rate_rises && history.back().level - best < kComingBack * (highest - best);
+}
+
+// Whether each of the last `width` blocks, or twice as many if they are coming back, is clearly
+// worse, and by at least that share of the progress.
 bool stays_high(const History& history, double best, std::size_t width, double least_share) {
+  if (is_coming_back(history, best, width)) width = std::min(2 * width, history.size());
   const double lowest = history.range_of_last(width).lowest;
   if (lowest > history.explosion_level()) return true;
   if (history.size() < kFewestForNoise || lowest - best <= least_rise(best)) return false;
