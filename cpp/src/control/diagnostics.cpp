@@ -32,7 +32,7 @@ bool has_calm_ahead(const RateState& run, double span, double highest_so_far) {
 
 Diagnostics::Diagnostics(const std::vector<Rule>& rules) : waits_(rules.size()) {
   for (const Rule& rule : rules) {
-    awaits_loss_ |= rule.watches_loss();
+    awaits_loss_ |= rule.watches_loss() && rule.detector().requires_losses();
     guards_skips_ |= rule.watches_loss() && rule.detector().sees_skipped_updates() &&
                      rule.action() && !rule.changes_rate();
   }

@@ -79,6 +79,9 @@ class Detector {
   // Whether it also takes the losses of updates that a gradient scaler skipped.
   virtual bool sees_skipped_updates() const { return false; }
 
+  // Whether a run that gives it no losses has made a mistake.
+  virtual bool requires_losses() const { return true; }
+
   // The most values that it remembers.
   virtual std::size_t capacity() const { return 0; }
 
