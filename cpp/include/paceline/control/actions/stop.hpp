@@ -10,21 +10,36 @@ class Stop : public ActionOf<Stop> {
   static constexpr const char* kDoc =
       R"(Ask the host to end the run, by setting the controller's `stopped`.
 
+With `after`, the run stops that many steps later. Of two such stops, the earlier counts.
+
 >>> c = Controller(0.1, Rule(NonFinite(), Stop()))
 >>> c.advance(float("nan")), c.stopped
 (0.1, True))";
   static constexpr bool kSteers = false;
 
-  static auto parameters() { return std::tuple(); }
+  explicit Stop(std::int64_t after = 0);
+
+  std::int64_t after() const { return after_; }
+
+  static auto parameters() { return std::tuple(defaulted("after", &Stop::after, 0)); }
 
   struct Effect : NoEffect {
     bool stopped = false;
+    std::optional<std::int64_t> due;  // The step of a stop that is yet to come.
 
-    void plan_changed(RateState&, PlanChange) { stopped = false; }
-    void store(Archive& archive) { archive.field("stopped", stopped); }
+    void moved(RateState& run) {
+      if (due) stop_if_due(run);
+    }
+    void plan_changed(RateState&, PlanChange) { *this = {}; }
+    void store(Archive& archive);
+
+    void stop_if_due(RateState& run);
   };
 
   bool perform(RateState& run, const Cause& cause) const;
+
+ private:
+  std::int64_t after_;
 };
 
 }  // namespace paceline
