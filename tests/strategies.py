@@ -67,6 +67,7 @@ detectors = st.one_of(
     st.builds(pace.LastK, st.integers(1, 6), mode=modes),
     st.builds(pace.Tiered, st.just([(0.1, 2.0, 1e-3)]), mode=modes),
     st.builds(pace.NonFinite, st.integers(1, 3)),
+    st.builds(pace.Trial, st.integers(1, 50)),
     st.builds(pace.Spike, mode=modes),
     st.builds(pace.Divergence, mode=modes),
 )
@@ -75,7 +76,7 @@ actions = st.one_of(
         pace.Cut, st.just(0.5), floor=st.sampled_from([0, 0.01]), stop_at_floor=st.booleans()
     ),
     st.builds(pace.Anneal, st.integers(1, 50), st.sampled_from(["linear", "cosine", "sqrt"])),
-    st.just(pace.Stop()),
+    st.builds(pace.Stop, after=st.sampled_from([0, 7])),
 )
 rules = st.builds(
     pace.Rule,

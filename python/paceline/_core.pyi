@@ -7,7 +7,9 @@ from numpy.typing import NDArray
 _Operand: TypeAlias = Schedule | float
 _Series: TypeAlias = Iterable[float] | NDArray[Any]
 _Mode: TypeAlias = Literal["min", "max"]
-_Detector: TypeAlias = Trend | Patience | LastK | Tiered | NonFinite | Plateau | Spike | Divergence
+_Detector: TypeAlias = (
+    Trend | Patience | LastK | Tiered | NonFinite | Plateau | Spike | Divergence | Trial
+)
 _Action: TypeAlias = Cut | Rollback | Rewarm | Anneal | Stop
 
 __all__ = [
@@ -27,6 +29,7 @@ __all__ = [
     "Stop",
     "Tiered",
     "Trend",
+    "Trial",
     "auto",
 ]
 
@@ -229,6 +232,25 @@ class Divergence:
     @property
     def skipped(self) -> int: ...
 
+@final
+class Trial:
+    def __new__(cls, steps: int) -> Trial: ...
+    def update(self, value: SupportsFloat) -> bool: ...
+    def scan(self, array: _Series, rates: _Series | None = None) -> NDArray[np.bool_]: ...
+    def reset(self) -> None: ...
+    def state_dict(self) -> dict[str, Any]: ...
+    def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
+    @property
+    def steps(self) -> int: ...
+    @property
+    def ruined(self) -> bool: ...
+    @property
+    def first_loss(self) -> float | None: ...
+    @property
+    def final_loss(self) -> float | None: ...
+    @property
+    def skipped(self) -> int: ...
+
 def count_steps_without_decrease(
     time_series: _Series, probability_of_decrease: float = 0.51
 ) -> int: ...
@@ -273,7 +295,9 @@ class Rollback:
 
 @final
 class Stop:
-    def __new__(cls) -> Stop: ...
+    def __new__(cls, *, after: int = 0) -> Stop: ...
+    @property
+    def after(self) -> int: ...
 
 @final
 class Rule:

@@ -9,9 +9,11 @@
 #include "paceline/detectors/spike.hpp"
 #include "paceline/detectors/tiered.hpp"
 #include "paceline/detectors/trend.hpp"
+#include "paceline/detectors/trial.hpp"
 
 namespace paceline {
 
-using Detectors = Kinds<Trend, Patience, LastK, Tiered, NonFinite, Plateau, Spike, Divergence>;
+using Detectors =
+    Kinds<Trend, Patience, LastK, Tiered, NonFinite, Plateau, Spike, Divergence, Trial>;
 
 }  // namespace paceline
