@@ -1,0 +1,55 @@
+"""The progress bar, which counts the steps of the budget."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from paceline._core import Controller
+
+_SECONDS_BETWEEN_LOOKS = 0.5
+
+
+class Progress:
+    """A plan calls no Python as it advances, so a thread looks at the plans that are running."""
+
+    def __init__(self, allowance: int, *, is_shown: bool) -> None:
+        from tqdm.auto import tqdm
+
+        self._bar = tqdm(
+            total=allowance, desc="Tuning", unit=" steps", smoothing=0, disable=not is_shown
+        )
+        self._is_shown, self._spent = is_shown, 0
+
+    @contextmanager
+    def following(self, plans: Sequence[Controller], label: str) -> Iterator[None]:
+        """Copies of the plans may run elsewhere. The bar then moves only by `add`."""
+        is_over, before = threading.Event(), self._spent
+
+        def follow() -> None:
+            while not is_over.wait(_SECONDS_BETWEEN_LOOKS):
+                self._show(max(before + sum(plan.step for plan in plans), self._spent))
+
+        thread = threading.Thread(target=follow, name="paceline tuning progress", daemon=True)
+        self._bar.set_postfix_str(label)
+        if self._is_shown:
+            thread.start()
+        try:
+            yield
+        finally:
+            is_over.set()
+            if thread.is_alive():
+                thread.join()
+            self._show(self._spent)
+
+    def add(self, steps: int) -> None:
+        """A trial has ended, after this many steps."""
+        self._spent += steps
+
+    def close(self, *, is_finished: bool) -> None:
+        if is_finished:
+            self._bar.total = self._spent  # The rest of the budget was not needed.
+            self._bar.set_postfix_str("", refresh=False)
+        self._bar.close()
+
+    def _show(self, steps: int) -> None:
+        self._bar.update(steps - self._bar.n)

@@ -1,0 +1,277 @@
+"""`tune`, on functions whose best rate is known."""
+
+import math
+import multiprocessing
+import threading
+import time
+import warnings
+import zlib
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pytest
+from hypothesis import given, settings, strategies as st
+from tuning_support import bowl, peak_and_length, regression
+
+import paceline as pace
+
+pytestmark = pytest.mark.filterwarnings("error:tune")
+tune = partial(pace.tune, progress=False)
+
+
+def facts(tuning):
+    return tuning.rate, tuning.trials, tuning.cost
+
+
+@pytest.mark.parametrize("total", [500, 20_000])
+@pytest.mark.parametrize("budget", [0.3, 1, 10])
+@pytest.mark.parametrize("best", [1e-6, 3e-5, 1e-3, 0.07, 1])
+def test_it_finds_the_bottom_of_a_parabola_a_thousand_times_from_the_start(best, budget, total):
+    tuning = tune(partial(bowl, best, total), total, budget=budget)
+    assert tuning.rate == pytest.approx(best, rel=0.01)
+    assert tuning.cost == sum(trial.steps for trial in tuning.trials) / total <= budget
+    assert max(trial.steps for trial in tuning.trials) <= total
+
+
+def test_a_larger_budget_follows_a_best_rate_that_falls_faster_than_it_expects():
+    def train(plan):  # As under SGD on a convex problem, once only noise is left.
+        peak, steps = peak_and_length(plan)
+        return 1 + math.log(peak * steps / 32) ** 2
+
+    assert tune(train, 32_000, budget=6).rate == pytest.approx(1e-3, rel=0.01)
+
+
+def test_a_higher_score_may_be_better():
+    tuning = tune(lambda plan: -bowl(0.02, 4000, plan), 4000, mode="max")
+    assert tuning.rate == pytest.approx(0.02, rel=0.01)
+    assert all(trial.score <= -1 for trial in tuning.trials)
+
+
+@settings(max_examples=60)
+@given(st.integers(40, 3000), st.floats(0.05, 5), st.integers(0, 2**32 - 1))
+def test_whatever_the_scores_it_spends_no_more_than_its_budget(total, budget, seed):
+    spent, rng = [], np.random.default_rng(seed)
+
+    def train(plan):
+        is_ruined = rng.random() < 0.2
+        while not plan.stopped:
+            plan.advance(math.nan if is_ruined else 1.0)
+        spent.append(plan.step)
+        return rng.choice([1, 1.001, 2, -3, 1e308, -1e308])
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tuning = tune(train, total, budget=budget)
+    except ValueError as error:
+        assert "too small" in str(error) or "NaN" in str(error)
+    else:
+        assert tuning.cost == sum(spent) / total
+        assert 0 < tuning.rate < math.inf
+    assert sum(spent) <= budget * total
+
+
+@pytest.mark.parametrize("start", [1e-5, 1e-2, 20])
+def test_by_its_losses_alone_a_run_comes_close_to_the_best_of_a_grid(start):
+    def final_loss(rate):
+        schedule = pace.linear(rate, 0, 2000, warmup=100)
+        plan = pace.Controller(schedule, pace.Rule(pace.Trial(2000)))
+        plan.apply(pace.Stop(after=2000))
+        regression(plan)
+        return plan.rules[0].detector.final_loss
+
+    tuning = tune(regression, 2000, start=start, budget=2)
+    assert final_loss(tuning.rate) < 1.02 * min(map(final_loss, [0.002, 0.004, 0.008, 0.016]))
+    assert pace.parse(tuning.plan, total=2000)([0, 100, 2000]).tolist() == [0, tuning.rate, 0]
+
+
+def test_a_ruined_trial_has_the_worst_score_and_costs_only_what_it_ran():
+    tuning = tune(regression, 2000, start=20)
+    assert [trial.score for trial in tuning.trials[:3]] == [math.inf] * 3
+    assert tuning.cost < sum(trial.steps for trial in tuning.trials) / 2000 - 3 * 40 / 2000
+
+
+@pytest.mark.parametrize("failure", [math.nan, math.inf, -math.inf, OverflowError])
+@pytest.mark.parametrize(("mode", "sign"), [("min", 1), ("max", -1)])
+def test_a_score_that_is_not_finite_never_wins(failure, mode, sign):
+    def train(plan):
+        if peak_and_length(plan)[0] < 0.1:
+            return sign * bowl(0.002, 4000, plan)
+        return math.exp(1000) if failure is OverflowError else failure
+
+    assert tune(train, 4000, start=1, mode=mode).rate == pytest.approx(0.002, rel=0.01)
+
+
+@pytest.mark.parametrize("start", [1e-6, 1])
+def test_a_dip_in_the_level_scores_of_an_untrained_or_dead_model_is_passed_over(start):
+    def train(plan):
+        ripple = zlib.crc32(repr(plan).encode()) / 2**32
+        return min(bowl(1e-3, 20_000, plan), 10 + 0.05 * ripple)
+
+    assert tune(train, 20_000, start=start).rate == pytest.approx(1e-3, rel=0.01)
+
+
+def test_a_bottom_that_is_shallow_beside_the_score_is_found():
+    tuning = tune(lambda plan: 1e6 + bowl(0.01, 4000, plan), 4000)
+    assert tuning.rate == pytest.approx(0.01, rel=0.01)
+
+
+@pytest.mark.parametrize(("best", "side"), [(1e9, "higher"), (1e-15, "lower")])
+@pytest.mark.parametrize("budget", [0.1, 10])
+def test_it_says_when_the_best_rate_is_at_the_edge(best, side, budget):
+    with pytest.warns(UserWarning, match=f"at the edge .* a {side} one") as caught:
+        tuning = tune(partial(bowl, best, 4000), 4000, budget=budget)
+    assert caught[0].filename == __file__
+    assert "Warning: the best rate is at the edge" in str(tuning)
+
+
+@pytest.mark.parametrize("score", [0, 2.3])
+def test_it_says_when_no_rate_differs_from_another(score):
+    with pytest.warns(UserWarning, match="no rate differs"):
+        tuning = tune(lambda plan: score, 4000, start=0.02)
+    assert (tuning.rate, len(tuning.doubts)) == (0.02, 1)
+
+
+def test_it_says_at_once_when_the_trials_do_not_start_alike():
+    weight, calls = [10.0], []
+
+    def train(plan):  # It goes on from the last trial's weight.
+        calls.append(plan)
+        while not plan.stopped:
+            loss, weight[0] = weight[0] ** 2, weight[0] * (1 - plan.rate)
+            plan.advance(loss)
+
+    with pytest.raises(UserWarning, match="do not start alike"):
+        tune(train, 4000)
+    assert len(calls) == 3
+    with pytest.warns(UserWarning) as caught:
+        assert "do not start alike" in str(tune(train, 4000))
+    assert caught[0].filename == __file__
+
+
+def _advancing(count, loss=1.0):
+    return lambda plan: [plan.advance(loss) for _ in range(count)] and None
+
+
+@pytest.mark.parametrize(
+    ("train", "options", "message"),
+    [
+        (lambda plan: math.nan, {}, "turned NaN or blew up"),
+        (lambda plan: None, {}, "returned None, and gave the plan no losses"),
+        (_advancing(10), {}, "returned after 10 steps of a trial of 125"),
+        (_advancing(4000), {}, "took 4000 steps in a trial of 125"),
+        (_advancing(125), {"mode": "max"}, "must return its score"),
+        (lambda plan: np.ones(3), {}, "must be one real number"),
+        (lambda plan: "0.3", {}, "the score must be"),
+        (None, {}, "train must be a function"),
+        (regression, {"total": 30}, "too small"),
+        (regression, {"total": 100.5}, "total must be a whole number"),
+        (regression, {"budget": 0}, "budget must be positive"),
+        (regression, {"budget": 4000}, "counts whole runs"),
+        (regression, {"start": math.nan}, "start must be finite"),
+        (regression, {"mode": "best"}, "mode must be one of min, max"),
+        (regression, {"executor": 4}, "executor must be an Executor"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*learning rate of 0")
+def test_a_mistake_gets_an_error_that_names_it(train, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        tune(train, **{"total": 4000, **options})
+
+
+class LastFirst(Executor):
+    """Runs nothing until a result is wanted, and then the latest trial first."""
+
+    def __init__(self):
+        self.waiting, self.futures = [], []
+
+    def submit(self, function, /, *arguments):
+        def result():
+            while self.waiting:
+                each, call = self.waiting.pop()
+                each.set_result(call())
+            return Future.result(future)
+
+        future = Future()
+        future.result = result
+        self.waiting.append((future, partial(function, *arguments)))
+        self.futures.append(future)
+        return future
+
+
+EXECUTORS = {
+    "threads": partial(ThreadPoolExecutor, 3),
+    "processes": partial(ProcessPoolExecutor, 2, multiprocessing.get_context("spawn")),
+    "last first": LastFirst,
+}
+
+
+@pytest.mark.parametrize("name", EXECUTORS)
+def test_an_executor_gives_the_same_answer(name):
+    with EXECUTORS[name]() as executor:
+        tuning = tune(regression, 2000, start=5, executor=executor)
+    assert facts(tuning) == facts(tune(regression, 2000, start=5))
+
+
+def test_a_rounds_trials_run_side_by_side():
+    meeting, calls = threading.Barrier(3, timeout=30), []
+
+    def train(plan):
+        calls.append(plan)
+        if len(calls) <= 3:
+            meeting.wait()
+        return bowl(1e-3, 4000, plan)
+
+    with ThreadPoolExecutor(3) as executor:
+        assert tune(train, 4000, executor=executor).rate == pytest.approx(1e-3, rel=0.01)
+
+
+@pytest.mark.parametrize("error", [KeyError, KeyboardInterrupt])
+def test_an_error_cancels_the_trials_that_have_not_run_and_leaves_no_thread(error):
+    def train(plan):
+        raise error
+
+    executor = LastFirst()
+    with pytest.raises(error):
+        pace.tune(train, 4000, executor=executor)
+    assert [future.cancelled() for future in executor.futures] == [True] * 3
+    assert [each for each in threading.enumerate() if "paceline" in each.name] == []
+
+
+def test_the_bar_moves_within_a_trial_and_ends_full(capsys):
+    shown = ""
+
+    def train(plan):
+        nonlocal shown
+        plan.advance(by=7)
+        deadline = time.monotonic() + 30
+        while " 7/4000" not in shown and time.monotonic() < deadline:
+            time.sleep(0.05)
+            shown += capsys.readouterr().err
+        plan.seek(peak_and_length(plan)[1])
+        return bowl(1e-3, 4000, plan)
+
+    pace.tune(train, 4000)
+    assert " 7/4000" in shown
+    assert "100%" in capsys.readouterr().err.split("\r")[-1]
+
+
+def test_only_the_first_rank_shows_a_bar(capsys, monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    pace.tune(partial(bowl, 1e-3, 4000), 4000)
+    assert capsys.readouterr() == ("", "")
+
+
+def test_the_result_prints_as_a_table_and_a_line_to_paste():
+    trials = [(0.4, 50, math.inf), (0.1, 1000, 0.25), (0.1, 50, 1.5)]
+    tuning = pace.Tuning(0.06, [pace.tuning.TrialResult(*each) for each in trials], 0.55)
+    assert str(tuning).splitlines() == [
+        "    steps       rate       score",
+        "       50        0.1      1.5000",
+        "       50        0.4      ruined",
+        "    1,000        0.1     0.25000",
+        "",
+        "3 trials cost 0.55 runs.",
+        'plan = "linear(0.06, 0, total, warmup=0.05 * total)"',
+    ]
