@@ -65,6 +65,7 @@ decisions: .venv/decisions.stamp
 	cd bench && $(BIN)/python -m decisions && $(BIN)/python -m decisions --no-length \
 		--task "signal MLP" --task "code MLP" --task "cut MLP"
 	cd bench && $(BIN)/python -m decisions.rescues
+	cd bench && $(BIN)/python -m decisions.tuning
 
 # Each adapter at the oldest versions that pyproject.toml allows. It downloads several GB.
 floors: .venv/dev.stamp

@@ -42,6 +42,7 @@ from paceline.recipes import (
     wsd as wsd,
 )
 from paceline.snapshots import Snapshots as Snapshots
+from paceline.tuning import Tuning as Tuning, tune as tune
 
 # Every function and class above, so that a new detector or action needs no line here.
 if not TYPE_CHECKING:
