@@ -1,0 +1,182 @@
+"""`paceline tune`, on real child processes."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from paceline.cli._commands import paceline
+
+# `score` is a parabola in the log of the rate, whose bottom is at 0.002 for 4,000 steps.
+OPENING = """\
+import math, os, sys, time
+rate, steps = float(sys.argv[1]), int(sys.argv[2])
+score = 1 + math.log(rate / (0.002 * (steps / 4000) ** -0.25)) ** 2
+def losses(last):
+    for i in range(11):
+        print(f"step {i * steps // 10}: loss {last if i > 8 else 50 - i}")
+"""
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def arguments_for(body, *options, more=()):
+    Path("train.py").write_text(OPENING + body)
+    command = [sys.executable, "-S", "train.py", "{lr}", "{steps}", *more]
+    return ["tune", "--total", "4000", *options, "--", *command]
+
+
+def run(arguments, status=0):
+    runner = CliRunner()
+    runner.mix_stderr = False  # For click 8.1.
+    result = runner.invoke(paceline, arguments, catch_exceptions=False)
+    assert result.exit_code == status, result.stderr
+    return result
+
+
+def found(body, *options, more=()):
+    return json.loads(run(arguments_for(body, "--json", *options, more=more)).stdout)
+
+
+@pytest.mark.parametrize(
+    ("body", "options"),
+    [
+        ("losses(score)", []),
+        ("print('val loss', score)", []),
+        ("losses(rate); print('val loss', score, file=sys.stderr)", []),
+        ("losses(rate); print('val_acc', 1 / math.e - score / 1000)", []),
+        ("print('step 0: val loss 9'); losses(score)", []),
+        ("losses(score); print('val loss', rate)", ["--metric", "LOSS"]),
+        ("print('gain:', -score)", ["--metric", "gain", "--mode", "max"]),
+        ("print('1 |', score)", ["--pattern", r"(?P<step>\d+) \| (?P<loss>\S+)"]),
+    ],
+)
+def test_it_finds_the_best_rate_from_what_the_command_prints(body, options):
+    facts = found(body, *options)
+    assert facts["rate"] == pytest.approx(0.002, rel=0.01)
+    assert list(facts) == ["rate", "plan", "trials", "cost"]
+    assert facts["cost"] == sum(trial["steps"] for trial in facts["trials"]) / 4000 <= 1
+
+
+def test_it_prints_a_table_and_the_command_to_paste_and_draws():
+    body = "open('seen', 'a').write(repr(sys.argv[1:]) + '\\n'); losses(score)"
+    odd = ["--warmup={warmup}", '{"a": 1}', "$(touch x); `y`", "--window", "5", "10"]
+    printed = run(arguments_for(body, "--start", "1e-5", "-o", "t.png", more=odd)).stdout
+    first = Path("seen").read_text().splitlines()[0]
+    assert first == repr(["0.00001", "125", "--warmup=19", *odd[1:]])
+    assert 'plan = "linear(0.002, 0, total, warmup=0.05 * total)"' in printed
+    assert shlex.split(printed.splitlines()[-1])[3:] == ["0.002", "4000", "--warmup=200", *odd[1:]]
+    assert Path("t.png").read_bytes().startswith(b"\x89PNG")
+    assert sorted(os.listdir()) == ["seen", "t.png", "train.py"]
+
+
+def test_jobs_run_side_by_side_and_never_share_a_slot():
+    body = """
+slot = os.environ["PACELINE_SLOT"]
+assert slot == sys.argv[3]
+os.mkdir("held-" + slot)
+open("seen-" + slot, "w").close()
+while not os.path.exists("seen-0") or not os.path.exists("seen-1"):
+    time.sleep(0.01)
+os.rmdir("held-" + slot)
+losses(score)
+"""
+    assert found(body, "--jobs", "2", more=["{slot}"]) == found("losses(score)")
+    assert sorted(os.listdir()) == ["seen-0", "seen-1", "train.py"]
+
+
+@pytest.mark.parametrize(
+    "ruin",
+    [
+        "for i in range(6): print(f'step {i}: loss nan')\n    time.sleep(600)",
+        "losses('nan'); 1 / 0",
+    ],
+)
+def test_a_trial_that_turns_nan_is_a_bad_score_whether_it_hangs_or_fails(ruin):
+    facts = found(f"if rate > 0.05:\n    {ruin}\nlosses(score)", "--start", "0.016")
+    assert [trial["rate"] for trial in facts["trials"] if trial["score"] is None] == [0.064]
+    assert facts["rate"] == pytest.approx(0.002, rel=0.01)
+
+
+def test_it_warns_of_trials_that_do_not_start_alike():
+    body = "print('step 0: loss', os.getpid() % 97 + rate * 1e6); print('step 9: loss', score)"
+    assert "Warning: the trials do not start alike" in run(arguments_for(body)).stderr
+
+
+def test_a_command_that_fails_is_shown_with_the_inert_end_of_its_output():
+    body = "print(*range(100), sep='\\n'); sys.exit('no \\x1b[2J data')"
+    said = run(arguments_for(body), status=2).stderr
+    assert "a trial failed, with exit status 1\nThe command: " in said
+    assert said.endswith("\n  98\n  99\n  no \\x1b[2J data\n") and "\n  50\n" not in said
+
+
+@pytest.mark.parametrize(
+    ("body", "options", "message"),
+    [
+        ("pass", [], "It printed nothing"),
+        ("print('step 1: speed 3, heat 4')", [], "printed no loss"),
+        ("losses(score)", ["--metric", "bleu"], "no series 'bleu'"),
+        ("print('step 0: val loss 9'); losses(1)", ["--metric", "val loss"], "second half"),
+        ("1 / 0", ["-o", "t.pdf"], "ending must be"),
+        ("1 / 0", ["-o", "absent/t.png"], "does not exist"),
+        ("1 / 0", ["--pattern", "("], "not a regular expression"),
+        ("1 / 0", ["--budget", "0.001"], "too small"),
+    ],
+)
+def test_a_mistake_gets_a_message_that_names_it(body, options, message):
+    assert message in run(arguments_for(body, *options), status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        (["touch", "{lr}"], "does not use {steps}"),
+        (["touch", "{steps}"], "does not use {lr}"),
+        (["./absent", "{lr}", "{steps}"], "No such file"),
+    ],
+)
+def test_a_command_that_cannot_be_a_trial_is_refused(command, message):
+    assert message in run(["tune", "--total", "4000", "--", *command], status=2).stderr
+    assert os.listdir() == []
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True, text=True).stdout
+    return state.strip()[:1] not in ("", "Z")
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interruption_leaves_no_process_behind(number):
+    body = """
+import signal
+if os.fork() == 0:  # A worker that will not be asked to end.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+open(f"{os.getpid()}.pid", "w").close()
+time.sleep(90)
+"""
+    # A test runner that is started in the background passes SIGINT on as ignored.
+    code = "import signal as s, paceline.cli as c; s.signal(s.SIGINT, s.SIG_DFL); c.main()"
+    with subprocess.Popen([sys.executable, "-c", code, *arguments_for(body, "--jobs", "2")]) as job:
+        wait_until(lambda: len(list(Path().glob("*.pid"))) == 4)
+        job.send_signal(number)
+        assert job.wait(60) == 128 + number
+    pids = [path.stem for path in Path().glob("*.pid")]
+    wait_until(lambda: not any(map(is_running, pids)))
+    assert len(pids) == 4
