@@ -19,6 +19,7 @@ from paceline.cli import (
     _report_output,
     _report_pictures,
     _show_output,
+    _tune,
 )
 from paceline.cli._plans import Names, plan_from, schedule_from
 from paceline.cli._wording import printable
@@ -77,8 +78,11 @@ def paceline() -> None:
       paceline show "sgdr(0.1, 1e-4, 50)" --steps 750
       paceline replay train.log --window 500 1000
       paceline check metrics.csv "cosine(3e-4, 0, 10000, warmup=500)"
+      paceline tune --total 20000 -- python train.py --lr {lr} --max-iters {steps}
     """
 
+
+paceline.add_command(_tune.tune)
 
 _log_argument = click.argument("log", type=click.Path(exists=True, path_type=Path))
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
