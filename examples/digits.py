@@ -1,4 +1,4 @@
-"""Train a small network on scikit-learn's digits, under `auto`, SGDR and the default rate.
+"""Train a small network on scikit-learn's digits, under `tune`, `auto` and the default rate.
 
 Usage: python examples/digits.py [PICTURE]
 """
@@ -10,42 +10,48 @@ from typing import NamedTuple
 import torch
 from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
-from sklearn.model_selection import train_test_split
 from torch import nn
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+import paceline as pace
 from paceline.torch import Scheduler
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 STEPS = 3000
 PLANS = {
     "auto": "auto(total)",
-    "SGDR": "sgdr(0.1, 1e-4, total / 7, growth=2)",  # Its peak was chosen for this task.
     "The default rate": "cosine(lr, 0, total, warmup=0.05 * total)",  # torch's SGD has 0.001.
 }
 
+Examples = tuple[torch.Tensor, torch.Tensor]
+
 
 class Run(NamedTuple):
-    name: str
     held_out_loss: float
     accuracy: float
     losses: list[float]
     rates: list[float]
 
 
-def train(name: str, plan: str) -> Run:
+def load() -> list[Examples]:
+    """The training, validation and test parts. Trials are judged on the second."""
     images, labels = load_digits(return_X_y=True)
-    parts = train_test_split((images / 16).astype("float32"), labels, random_state=0)
-    x, x_test, y, y_test = (torch.as_tensor(part, device=DEVICE) for part in parts)
+    x, y = torch.tensor(images / 16, dtype=torch.float32), torch.tensor(labels)
+    order = torch.randperm(len(x), generator=torch.Generator().manual_seed(0))
+    return [(x[rows].to(DEVICE), y[rows].to(DEVICE)) for rows in order.tensor_split([1100, 1450])]
 
+
+def train(plan: str | pace.Controller, training: Examples, held_out: Examples) -> Run:
+    (x, y), (x_test, y_test) = training, held_out
     torch.manual_seed(0)
     model = nn.Sequential(nn.Dropout(0.1), nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 10))
     optimizer = torch.optim.SGD(model.to(DEVICE).parameters(), momentum=0.9, weight_decay=5e-4)
     scheduler = Scheduler(optimizer, plan, total=STEPS)
 
-    losses, rates = [], []
-    for _ in tqdm(range(STEPS), name, unit=" steps"):
+    losses: list[torch.Tensor] = []
+    rates = []
+    while len(losses) < STEPS and not scheduler.stopped:
         batch = torch.randint(len(x), (64,), device=DEVICE)
         loss = nn.functional.cross_entropy(model(x[batch]), y[batch])
         optimizer.zero_grad()
@@ -59,14 +65,19 @@ def train(name: str, plan: str) -> Run:
         logits = model.eval()(x_test)
     held_out_loss = nn.functional.cross_entropy(logits, y_test).item()
     accuracy = (logits.argmax(1) == y_test).float().mean().item()
-    return Run(name, held_out_loss, accuracy, torch.stack(losses).tolist(), rates)
+    return Run(held_out_loss, accuracy, torch.stack(losses).tolist(), rates)
 
 
-def draw(runs: list[Run], path: str) -> None:
-    figure = Figure(figsize=(10, 4.5), layout="constrained")
-    columns = figure.subplots(2, len(runs), sharex=True, sharey="row").T
-    for run, (top, bottom) in zip(runs, columns, strict=True):
-        top.set_title(f"{run.name}: held-out loss {run.held_out_loss:.3f}", fontsize="medium")
+def draw(tuning: pace.Tuning, runs: dict[str, Run], path: str) -> None:
+    figure = Figure(figsize=(12, 4.5), layout="constrained")
+    grid = figure.add_gridspec(1, 2, width_ratios=[1, 2.4])
+    left, right = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
+    trials = tuning.plot(left.add_subplot())
+    trials.set(ylabel="validation loss", yscale="log")
+    trials.set_title(f"The trials of tune cost {tuning.cost:.2f} runs", fontsize="medium")
+    columns = right.subplots(2, len(runs), sharex=True, sharey="row").T
+    for (name, run), (top, bottom) in zip(runs.items(), columns, strict=True):
+        top.set_title(f"{name}: test loss {run.held_out_loss:.3f}", fontsize="medium")
         top.semilogy(run.losses, linewidth=0.4)
         bottom.set(xlabel="step", ylim=(1e-5, 3))
         bottom.semilogy(run.rates)
@@ -78,12 +89,17 @@ def draw(runs: list[Run], path: str) -> None:
 def main(picture: str = "demo.png") -> None:
     torch.set_num_threads(1)  # A model this small is faster so, above all on a busy machine.
     logging.basicConfig(format="%(message)s")
-    logging.getLogger("paceline").setLevel(logging.INFO)  # Shows the peak when it is found.
+    training, validation, test = load()
+    tuning = pace.tune(lambda plan: train(plan, training, validation).held_out_loss, STEPS)
+    print(tuning, end="\n\n")
+
+    logging.getLogger("paceline").setLevel(logging.INFO)  # Shows auto's peak when it is found.
+    plans = tqdm({"tune": tuning.plan, **PLANS}.items(), "Training", unit=" runs")
     with logging_redirect_tqdm():
-        runs = [train(name, plan) for name, plan in PLANS.items()]
-    for run in runs:
-        print(f"{run.name}: held-out loss {run.held_out_loss:.3f}, accuracy {run.accuracy:.1%}")
-    draw(runs, picture)
+        runs = {name: train(plan, training, test) for name, plan in plans}
+    for name, run in runs.items():
+        print(f"{name}: held-out loss {run.held_out_loss:.3f}, accuracy {run.accuracy:.1%}")
+    draw(tuning, runs, picture)
     print(f"Saved {picture}")
 
 
