@@ -70,7 +70,8 @@ def test_the_demo_learns_under_each_plan_and_draws(tmp_path):
     printed = run_python(ROOT / "examples" / "digits.py", cwd=tmp_path)
     losses = dict(re.findall(r"(.+): held-out loss ([\d.]+)", printed))
     assert len(losses) == 3
-    assert float(losses["auto"]) < min(float(losses["The default rate"]), 0.15)
+    assert max(float(losses["tune"]), float(losses["auto"])) < 0.15
+    assert float(losses["The default rate"]) > 0.15
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
 
 
