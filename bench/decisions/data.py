@@ -14,6 +14,7 @@ from torch import Tensor
 
 FOLDER = Path(__file__).parents[2] / "build" / "decisions"
 PRETRAINED = "google/bert_uncased_L-2_H-128_A-2"
+PRETRAINED_LM = "EleutherAI/pythia-14m"
 CHARACTERS = 96  # Printable ASCII, and one code for all else.
 COMMENTED = (
     *("asyncio", "email", "http", "importlib", "logging"),
@@ -135,11 +136,8 @@ def source_characters() -> Data:
     return Data(*(Examples(each[:, :-1].clone(), each[:, -1].clone()) for each in parts))
 
 
-@_kept
-def comments() -> Data:
-    """Lines of English from Python's library as 12 tokens, and the package that each is from."""
-    from transformers import AutoTokenizer
-
+def _comment_lines() -> dict[str, int]:
+    """Lines of English from Python's library, and the package that each is from."""
     labels: dict[str, int] = {}
     for label, package in enumerate(COMMENTED):
         for path in sorted((_LIBRARY / package).rglob("*.py")):
@@ -148,7 +146,56 @@ def comments() -> Data:
                     words = line.strip(' #"')
                     if re.fullmatch(r"([A-Za-z',.-]+ ){4,}[A-Za-z',.-]+", words):
                         labels.setdefault(words, label)
+    return labels
+
+
+@_kept
+def comments() -> Data:
+    """Those lines as 12 tokens, and their packages."""
+    from transformers import AutoTokenizer
+
+    labels = _comment_lines()
     tokens = AutoTokenizer.from_pretrained(PRETRAINED)(
         list(labels), max_length=12, truncation=True, padding="max_length"
     )
     return _split(tokens["input_ids"], list(labels.values()), 1500)
+
+
+def _token_stretches(text: str) -> Data:
+    """The text's first 3,000 stretches of 12 tokens, and the token after each place."""
+    from transformers import AutoTokenizer
+
+    tokens = AutoTokenizer.from_pretrained(PRETRAINED_LM)(text)["input_ids"]
+    stretches = np.array(tokens[: 3000 * 13]).reshape(3000, 13)
+    return _split(stretches[:, :-1], stretches[:, 1:], 250)
+
+
+@_kept
+def comment_tokens() -> Data:
+    return _token_stretches("\n".join(_comment_lines()))
+
+
+@_kept
+def source_tokens() -> Data:
+    paths = sorted((_LIBRARY / "asyncio").glob("*.py"))
+    return _token_stretches("".join(path.read_text("utf-8") for path in paths))
+
+
+def _numbered_by_use(tokens: Data) -> Data:
+    used = used_tokens(tokens)
+    return Data(*(Examples(*(torch.searchsorted(used, t) for t in part)) for part in tokens))
+
+
+def used_tokens(tokens: Data) -> Tensor:
+    return torch.cat([each.flatten() for part in tokens for each in part]).unique()
+
+
+@_kept
+def comment_text() -> Data:
+    """As `comment_tokens`, with each token as its place among those that are used."""
+    return _numbered_by_use(comment_tokens())
+
+
+@_kept
+def source_text() -> Data:
+    return _numbered_by_use(source_tokens())

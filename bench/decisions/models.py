@@ -1,6 +1,7 @@
 """Small networks of the usual kinds."""
 
 import itertools
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -110,3 +111,27 @@ class PretrainedBert(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         encoded = self.bert(torch.searchsorted(self.used, tokens), attention_mask=tokens != 0)
         return self.head(encoded.pooler_output)
+
+
+class PretrainedPythia(nn.Module):
+    """Pythia-14M with only the tokens that the data uses, for speed. `lora` is a rank."""
+
+    def __init__(self, tokens: Callable[[], data.Data], lora: int | None = None) -> None:
+        from transformers import AutoModelForCausalLM, logging
+
+        super().__init__()
+        logging.set_verbosity_error()
+        logging.disable_progress_bar()
+        model = AutoModelForCausalLM.from_pretrained(data.PRETRAINED_LM, dtype=torch.float32)
+        used = data.used_tokens(tokens())
+        for layer in model.get_input_embeddings(), model.get_output_embeddings():
+            layer.weight = nn.Parameter(layer.weight.detach()[used])
+        if lora is not None:
+            from peft import LoraConfig, get_peft_model
+
+            settings = LoraConfig(r=lora, lora_alpha=2 * lora, target_modules="all-linear")
+            model = get_peft_model(model, settings)
+        self.model = model
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.model(tokens, use_cache=False).logits

@@ -58,3 +58,11 @@ KEPT_OUT = (
 )
 
 TASKS = TUNING + KEPT_OUT
+
+# Only `tune` is judged on these. They too were set aside before any run.
+_PYTHIA = partial(models.PretrainedPythia, data.source_tokens)
+_PYTHIA_LORA = partial(models.PretrainedPythia, data.comment_tokens, lora=8)
+FINE_TUNINGS = (
+    Task("Pythia fine-tuning", data.source_text, _PYTHIA, FINE_TUNING_ADAMW, 200, 4, 2e-4),
+    Task("Pythia LoRA", data.comment_text, _PYTHIA_LORA, FINE_TUNING_ADAMW, 200, 4, 1.6e-3),
+)

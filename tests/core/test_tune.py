@@ -112,9 +112,18 @@ def test_a_dip_in_the_level_scores_of_an_untrained_or_dead_model_is_passed_over(
     assert tune(train, 20_000, start=start).rate == pytest.approx(1e-3, rel=0.01)
 
 
-def test_a_bottom_that_is_shallow_beside_the_score_is_found():
-    tuning = tune(lambda plan: 1e6 + bowl(0.01, 4000, plan), 4000)
-    assert tuning.rate == pytest.approx(0.01, rel=0.01)
+def test_a_gain_that_is_small_beside_the_score_is_found():
+    def train(plan):
+        return 1e6 + bowl(0.01, 4000, plan) if peak_and_length(plan)[0] < 0.5 else 2e6
+
+    assert tune(train, 4000).rate == pytest.approx(0.01, rel=0.01)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_scores_that_differ_only_by_slight_noise_never_pass_for_an_answer(seed):
+    rng = np.random.default_rng(seed)
+    with pytest.warns(UserWarning, match="no rate differs|at the edge"):
+        tune(lambda plan: rng.normal(2.3, 1e-3), 4000)
 
 
 @pytest.mark.parametrize(("best", "side"), [(1e9, "higher"), (1e-15, "lower")])

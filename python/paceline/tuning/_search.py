@@ -53,7 +53,7 @@ class Search:
     def choose(self, run_round: RunRound) -> Choice | None:
         """None if every trial of the last length was ruined."""
         steps = self._short
-        scores = self._walk(run_round, steps, self._start, WIDE_FACTOR, _sides_without_a_rise)
+        scores = self._walk(run_round, steps, self._start, WIDE_FACTOR, _sides_to_search)
         open_sides = _sides_without_a_rise(scores)
         while not open_sides and (long := self._length_after(steps)) > steps:
             centre, steps = _scaled(_vertex(scores), steps, long), long
@@ -115,23 +115,27 @@ def _sides_without_a_rise(scores: Scores) -> list[Side]:
     """The sides on which the score has not been shown to get worse.
 
     Far from the best rate the scores are level, since the model is untrained or dead, and a dip
-    there is noise. So a side needs a clearly worse score, or three in a row that each get worse.
+    there is noise. So a side needs a clearly worse score. But training may gain less than that
+    margin in all, so three lower rates that each do worse than the last will do too.
     """
     best = _best(scores)
     if (least := scores[best]) == math.inf:
         return ["lower"]
+    below = [scores[rate] for rate in sorted(scores, reverse=True) if rate < best]
+    above = [scores[rate] for rate in scores if rate > best]
+    clearly_worse = least + CLEARLY_WORSE * abs(least)
+    is_steady = len(below) >= 3 and least < below[0] < below[1] < below[2]
+    sides: list[Side] = []
+    if not is_steady and max(below, default=least) <= clearly_worse:
+        sides.append("lower")
+    if max(above, default=least) <= clearly_worse:
+        sides.append("higher")
+    return sides
 
-    def rises(rates: list[float]) -> bool:
-        outwards = [scores[rate] for rate in rates]
-        is_steady = len(outwards) >= 3 and least < outwards[0] < outwards[1] < outwards[2]
-        return is_steady or max(outwards, default=least) > least + CLEARLY_WORSE * abs(least)
 
-    beside: dict[Side, list[float]] = {
-        "lower": sorted((rate for rate in scores if rate < best), reverse=True),
-        "higher": sorted(rate for rate in scores if rate > best),
-    }
-    sides = [side for side, rates in beside.items() if not rises(rates)]
-    return _sides_at_the_best(scores) or sides
+def _sides_to_search(scores: Scores) -> list[Side]:
+    """Past the best rate if that is at an end, since the other side may then need no more."""
+    return _sides_at_the_best(scores) or _sides_without_a_rise(scores)
 
 
 def _vertex(scores: Scores) -> float:
