@@ -63,6 +63,6 @@ TASKS = TUNING + KEPT_OUT
 _PYTHIA = partial(models.PretrainedPythia, data.source_tokens)
 _PYTHIA_LORA = partial(models.PretrainedPythia, data.comment_tokens, lora=8)
 FINE_TUNINGS = (
-    Task("Pythia fine-tuning", data.source_text, _PYTHIA, FINE_TUNING_ADAMW, 200, 4, 2e-4),
-    Task("Pythia LoRA", data.comment_text, _PYTHIA_LORA, FINE_TUNING_ADAMW, 200, 4, 1.6e-3),
+    Task("Pythia fine-tuning", data.source_text, _PYTHIA, FINE_TUNING_ADAMW, 200, 4, 5e-5),
+    Task("Pythia LoRA", data.comment_text, _PYTHIA_LORA, FINE_TUNING_ADAMW, 200, 4, 2e-4),
 )
