@@ -1,0 +1,1 @@
+"""Forecasts of the loss. These modules import NumPy, so they are loaded on first use."""
