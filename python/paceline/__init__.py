@@ -26,6 +26,7 @@ from paceline._core import (
 from paceline._plotting import plot as plot
 from paceline.control_file import ControlFile as ControlFile
 from paceline.deadline import Deadline as Deadline
+from paceline.forecasting import Forecast as Forecast, forecast as forecast
 from paceline.parsing import parse as parse, parse_plan as parse_plan
 from paceline.recipes import (
     cosine as cosine,
