@@ -4,7 +4,6 @@ import itertools
 import warnings
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -14,6 +13,8 @@ from paceline._support.arguments import positive, whole
 from paceline._support.text import inert
 from paceline.cli import (
     _check_output,
+    _forecast,
+    _options,
     _replay_output,
     _replay_pictures,
     _report_output,
@@ -23,48 +24,11 @@ from paceline.cli import (
 )
 from paceline.cli._plans import Names, plan_from, schedule_from
 from paceline.cli._wording import printable
-from paceline.logs import Log, read
+from paceline.logs import Log
 from paceline.logs._analysis import check as _check, curves, replay as _replay
 from paceline.logs._analysis.curves import Mode
 from paceline.logs._analysis.plan_replay import replay_plan
 from paceline.logs._log import Unit
-from paceline.logs._readers.formats import files_at
-
-_LONG_FILE_BYTES = 5_000_000
-
-
-class _BadInput(click.ClickException):
-    exit_code = 2
-
-
-class _Command(click.Command):
-    """Shows a user's mistakes and warnings as one line each, and takes `--window 500 1000`."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        spread: list[str] = []
-        for argument in args:
-            follows_window = spread[-2:-1] == ["--window"] or "".join(spread[-1:]).startswith(
-                "--window="
-            )
-            spread += (
-                ["--window", argument] if follows_window and argument.isdigit() else [argument]
-            )
-        return super().parse_args(ctx, spread)
-
-    def invoke(self, ctx: click.Context) -> Any:
-        with warnings.catch_warnings():
-            warnings.simplefilter("always", UserWarning)
-            warnings.showwarning = _show_warning
-            try:
-                return super().invoke(ctx)
-            except BrokenPipeError:
-                raise
-            except (ValueError, OSError, ImportError) as error:
-                raise _BadInput(inert(error, 5000)) from None
-
-
-def _show_warning(message: Warning | str, *_: object, about: str = "", **__: object) -> None:
-    click.echo(f"Warning: {about}{inert(message, 5000)}", err=True)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -75,6 +39,7 @@ def paceline() -> None:
     \b
     Examples:
       paceline report train.log
+      paceline forecast train.log --cooldown 2000
       paceline show "sgdr(0.1, 1e-4, 50)" --steps 750
       paceline replay train.log --window 500 1000
       paceline check metrics.csv "cosine(3e-4, 0, 10000, warmup=500)"
@@ -83,46 +48,17 @@ def paceline() -> None:
 
 
 paceline.add_command(_tune.tune)
-
-_log_argument = click.argument("log", type=click.Path(exists=True, path_type=Path))
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-_pattern_option = click.option(
-    "--pattern",
-    metavar="REGEX",
-    help="For lines that do not name their numbers: a regular expression whose named groups are "
-    "the series, such as '(?P<step>[0-9]+): (?P<loss>[^ ,]+)'.",
-)
-_output_path = click.Path(dir_okay=False, path_type=Path)
-_metric_option = click.option(
-    "--metric", metavar="NAME", help="The series to watch. Default: the training loss."
-)
-_mode_option = click.option(
-    "--mode",
-    type=click.Choice(["min", "max"]),
-    help="Whether lower or higher is better. Default: judged by the metric's name.",
-)
-_column_option = click.option(
-    "--column", metavar="NAME", help="The logged rate. Default: found by its name."
-)
-_total_option = click.option(
-    "--total", type=float, metavar="N", help="A plan's `total`. Default: the log's last step."
-)
-_epoch_option = click.option(
-    "--epoch", type=float, metavar="N", help="A plan's `epoch`: the steps in an epoch."
-)
-_logged_lr_option = click.option(
-    "--lr", type=float, metavar="RATE", help="A plan's `lr`. Default: the highest logged rate."
-)
+paceline.add_command(_forecast.forecast)
 
 
-@paceline.command(cls=_Command)
+@paceline.command(cls=_options.Command)
 @click.argument("log", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
-@_metric_option
-@_mode_option
-@_column_option
-@_json_option
-@click.option("-o", "--output", type=_output_path, help="Plot the run, as .png or .svg.")
-@_pattern_option
+@_options.metric_option
+@_options.mode_option
+@_options.column_option
+@_options.json_option
+@click.option("-o", "--output", type=_options.output_path, help="Plot the run, as .png or .svg.")
+@_options.pattern_option
 def report(
     log: tuple[Path, ...],
     metric: str | None,
@@ -144,8 +80,8 @@ def report(
     reports = {}
     for label, path in _labelled(log, whole_paths=as_json).items():
         if len(log) > 1:
-            warnings.showwarning = partial(_show_warning, about=f"{inert(label, 200)}: ")
-        logged = _read(path, pattern)
+            warnings.showwarning = partial(_options.show_warning, about=f"{inert(label, 200)}: ")
+        logged = _options.read_log(path, pattern)
         try:
             reports[label] = logs.report(logged, metric=metric, mode=mode, rate=column)
         except ValueError as error:
@@ -155,7 +91,7 @@ def report(
     click.echo(printable((_report_output.as_json if as_json else _report_output.as_text)(reports)))
 
 
-@paceline.command(cls=_Command)
+@paceline.command(cls=_options.Command)
 @click.argument("schedule", nargs=-1, required=True)
 @click.option(
     "--steps",
@@ -164,8 +100,8 @@ def report(
     metavar="N",
     help="Show steps 0 to N - 1. A plan's `total` is N.",
 )
-@click.option("-o", "--output", type=_output_path, help="Write a .png, .svg or .csv file.")
-@_epoch_option
+@click.option("-o", "--output", type=_options.output_path, help="Write a .png, .svg or .csv file.")
+@_options.epoch_option
 @click.option("--lr", type=float, metavar="RATE", help="A plan's `lr`.")
 def show(
     schedule: tuple[str, ...],
@@ -189,10 +125,10 @@ def show(
         _show_output.save(schedules, count, output)
 
 
-@paceline.command(cls=_Command)
-@_log_argument
-@_metric_option
-@_mode_option
+@paceline.command(cls=_options.Command)
+@_options.log_argument
+@_options.metric_option
+@_options.mode_option
 @click.option(
     "--window",
     "windows",
@@ -202,12 +138,12 @@ def show(
     help="The windows to try, in logged values. Default: a sweep.",
 )
 @click.option("--plan", metavar="TEXT", help="Run this plan's rules over the log.")
-@_total_option
-@_epoch_option
-@_logged_lr_option
-@_json_option
-@click.option("-o", "--output", type=_output_path, help="Plot the curve, as .png or .svg.")
-@_pattern_option
+@_options.total_option
+@_options.epoch_option
+@_options.logged_lr_option
+@_options.json_option
+@click.option("-o", "--output", type=_options.output_path, help="Plot the curve, as .png or .svg.")
+@_options.pattern_option
 def replay(
     log: Path,
     metric: str | None,
@@ -231,7 +167,7 @@ def replay(
       paceline replay runs/today --metric val_loss --window 5 10 -o replay.png
       paceline replay train.log --plan "Controller(0.1, Rule(Plateau(), Cut(0.1)))"
     """
-    logged = _read(log, pattern)
+    logged = _options.read_log(log, pattern)
     name = curves.choose(logged, metric, logged.training_loss, "the training loss", "--metric")
     curve, rate = curves.curve_of(logged, name, mode), curves.rate_curve(logged)
     sizes = windows or _replay.default_windows(len(curve.values))
@@ -252,15 +188,15 @@ def replay(
         click.echo(printable(_replay_output.as_text(curve, result, planned, sweep=sweep)))
 
 
-@paceline.command(cls=_Command)
-@_log_argument
+@paceline.command(cls=_options.Command)
+@_options.log_argument
 @click.argument("schedule")
-@_column_option
-@_total_option
-@_epoch_option
-@_logged_lr_option
-@_json_option
-@_pattern_option
+@_options.column_option
+@_options.total_option
+@_options.epoch_option
+@_options.logged_lr_option
+@_options.json_option
+@_options.pattern_option
 def check(
     log: Path,
     schedule: str,
@@ -279,7 +215,7 @@ def check(
     Example:
       paceline check trainer_state.json "linear(5e-5, 0, 12078)"
     """
-    logged = _read(log, pattern)
+    logged = _options.read_log(log, pattern)
     name = curves.choose(logged, column, logged.rate, "the learning rate", "--column")
     rates = logged._find(name)
     known = _logged_names(logged, rates.unit, curves.rate_curve(logged, name))
@@ -306,15 +242,3 @@ def _labelled(paths: tuple[Path, ...], *, whole_paths: bool) -> dict[str, Path]:
     levels = zip(*(path.parts[:-1] for path in paths), strict=False)
     shared = len(list(itertools.takewhile(lambda folders: len(set(folders)) == 1, levels)))
     return {str(Path(*path.parts[shared:])): path for path in paths}
-
-
-def _read(path: Path, pattern: str | None) -> Log:
-    if (size := sum(file.stat().st_size for file in files_at(path))) < _LONG_FILE_BYTES:
-        return read(path, pattern=pattern)
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Reading", total=size)
-        return read(path, pattern=pattern, progress=lambda done: bar.update(task, completed=done))

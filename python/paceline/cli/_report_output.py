@@ -4,6 +4,7 @@ import dataclasses
 import math
 
 from paceline._support.text import inert
+from paceline.cli._forecast_output import spelled
 from paceline.cli._wording import (
     noun,
     number,
@@ -47,7 +48,9 @@ def as_text(reports: dict[str, Report]) -> str:
         f"{place(found.last_step, found.unit)}." + " Higher is better." * (found.mode == "max")
     )
     lines = [paragraph(text, label.ljust(_INDENT)) for label, text in answers.items()]
-    return "\n".join([paragraph(opening), "", *lines, *_schedule(found), *_decisions(found)])
+    return "\n".join(
+        [paragraph(opening), "", *lines, *_schedule(found), *_forecast(found), *_decisions(found)]
+    )
 
 
 def _verdict(found: Report) -> str:
@@ -157,6 +160,15 @@ def _schedule(found: Report) -> list[str]:
             f"{nearest.logged:.6g} and the schedule {nearest.expected:.6g}."
         )
     return [label + nearest.text, paragraph(remark, indent), *note]
+
+
+def _forecast(found: Report) -> list[str]:
+    if found.forecast is None or found._rate is None:
+        return []
+    metric, total, loss, low, high, is_guess = found.forecast
+    level, interval = spelled(loss, low, high)
+    text = f"{inert(metric)!r} ends at {level} ({interval}) at {place(total, found._rate.unit)}"
+    return [paragraph(text + (", as a guess." if is_guess else "."), "Forecast".ljust(_INDENT))]
 
 
 def _decisions(found: Report) -> list[str]:

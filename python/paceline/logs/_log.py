@@ -51,6 +51,7 @@ class Log:
     def __init__(self, series: dict[str, Series], step_name: str | None) -> None:
         self._series, self._step_name = series, step_name
         self._hint = ""  # What to try when a series is not found.
+        self._length: float | None = None  # The steps that the run was set to take.
 
     @property
     def names(self) -> list[str]:

@@ -76,6 +76,11 @@ def is_held_out(name: str) -> bool:
     return _HELD_OUT.search(_words(name)) is not None and not decision_key(name)
 
 
+def is_loss(name: str) -> bool:
+    """llm.c calls its test loss `tel`."""
+    return "loss" in name.casefold() or bare(name) == "tel"
+
+
 def losses_among(counts: Mapping[str, int]) -> list[str]:
     """The likeliest names for the training loss, given each series' length. One is a clear answer.
 

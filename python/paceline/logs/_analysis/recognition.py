@@ -47,6 +47,22 @@ def recognise(log: Log, rate: Curve) -> tuple[str | None, Resemblance | None]:
         return None, next(map(Resemblance, _texts(target._replace(tolerances=loose))), None)
 
 
+def continuation(rate: Curve, exact: str | None, nearest: Resemblance | None) -> str | None:
+    """Given what `recognise` found, the recipe that says how the rates will go on, if one does."""
+    text = exact or (nearest.text if nearest and nearest.leaves_at is None else None)
+    if text is None or not ("multistep" in text or "piecewise" in text):
+        return text
+    # The first few rows of a decay also fit a staircase, which would hold the last of them.
+    if len(rate.values) > 2 and np.all(np.diff(rate.values[-3:]) < 0):
+        loose = np.full(len(rate.values), ROUGHLY * rate.values.max())
+        target = Target(rate.steps, rate.values, loose)
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")
+            texts = (fitted(each, target, target.sample()) for each in families(*target[:2]))
+            return next(filter(None, texts), None)
+    return None if "piecewise" in text else text  # Held levels say no more than the log does.
+
+
 def _texts(target: Target) -> Iterator[str]:
     if (peak := target.rates.max()) == target.rates.min():
         yield from [f"constant({peak:.7g})"] if peak > 0 else []

@@ -13,6 +13,7 @@ from paceline.logs._analysis import curves, firings, progress, validation
 from paceline.logs._analysis.curves import Curve, Mode
 from paceline.logs._analysis.decisions import Decision, decisions_in
 from paceline.logs._analysis.firings import Episode
+from paceline.logs._analysis.outlook import Outlook, outlook_of
 from paceline.logs._analysis.progress import Pace
 from paceline.logs._analysis.recognition import Resemblance, recognise
 from paceline.logs._analysis.validation import Best
@@ -58,6 +59,7 @@ class Report:
     schedule: str | None  # Text that `parse` reads, and that fits every logged rate.
     nearest_schedule: Resemblance | None  # If none does.
     events: list[Decision]  # What paceline decided in the run, if the trainer logged that.
+    forecast: Outlook | None  # For an unfinished run whose length is known.
     _curve: Curve = field(repr=False, compare=False)
     _validation: Curve | None = field(repr=False, compare=False)
     _rate: Curve | None = field(repr=False, compare=False)
@@ -116,6 +118,9 @@ def report(
     has_crashed = lasting is not None and (lasting.found_at is None or not is_finite[-1])
     last_finite = finite.steps.max(initial=-1)  # What follows is the end of the run, and no spike.
     schedule, nearest = (None, None) if logged_rate is None else recognise(log, logged_rate)
+    outlook = None
+    if lasting is None and logged_rate is not None:
+        outlook = outlook_of(log, metric, logged_rate, schedule, nearest)
     return Report(
         metric=name,
         mode=curve.mode,
@@ -141,6 +146,7 @@ def report(
         schedule=schedule,
         nearest_schedule=nearest,
         events=decisions_in(log, name),
+        forecast=outlook,
         _curve=curve,
         _validation=held_out,
         _rate=logged_rate,

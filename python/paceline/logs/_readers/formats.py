@@ -57,7 +57,7 @@ def read(
         log = to_log(columns)
     except ValueError as error:
         raise ValueError(f"{inert(path, 200)}: {error}") from None
-    log._hint = hint
+    log._hint, log._length = hint, columns.length
     return log
 
 

@@ -62,7 +62,11 @@ def read_document(text: str) -> Columns | None:
     records = document["log_history"] if isinstance(document, dict) else document
     if not isinstance(records, list):
         raise ValueError("the JSON's 'log_history' is not a list of records")
-    return _from_records(records)
+    columns = _from_records(records)
+    length = document.get("max_steps") if isinstance(document, dict) else None
+    if isinstance(length, float) and 0 < length <= 2**53:
+        columns.length = int(length)
+    return columns
 
 
 def read_json_lines(text: str, progress: Progress) -> Columns:

@@ -1,0 +1,170 @@
+import json
+
+import numpy as np
+import pytest
+from logs.commands import cli, facts, noise, said, write
+from pytest import approx
+from support import ROOT
+
+import paceline as pace
+from paceline import logs
+from paceline.logs._analysis.lengths import length_of
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+STEPS = np.arange(100, 10_001, 100)
+LOSSES = 2.5 + 20 / np.sqrt(STEPS) + noise(100, 0.001)
+CONSTANT, COSINE = pace.constant(3e-4), pace.cosine(3e-4, 0, 20_000, warmup=500)
+GPT2 = ROOT.parent / "shared" / "data" / "llmc-gpt2-124m.log"
+
+
+@pytest.fixture
+def run(tmp_path):
+    def written(schedule=CONSTANT, **columns):
+        columns = {"loss": LOSSES, **columns} | ({"lr": schedule(STEPS)} if schedule else {})
+        return write(tmp_path / "log.csv", ",".join(["step", *columns]), STEPS, *columns.values())
+
+    return written
+
+
+def numbers(answer):
+    return answer["loss"], answer["low"], answer["high"]
+
+
+def test_a_logged_decay_is_carried_on_to_its_end(run):
+    expected = pace.forecast(STEPS, LOSSES, COSINE, total=20_000)
+    assert logs.forecast(logs.read(run(COSINE))) == expected
+    plan = {"plan": "cosine(0.0003, 0, 20000, warmup=500)", "total": 20_000}
+    answers = [plan | expected._asdict()]
+    assert facts("forecast", run(COSINE)) == {"metric": "loss", "forecasts": answers}
+
+
+def test_the_first_rows_of_a_decay_are_not_taken_for_cuts(run):
+    schedule = pace.wsd(3e-4, 12_000, warmup=300, decay=2500) * (1 + 1e-4 * (pace.step // 5000))
+    [answer] = facts("forecast", run(schedule))["forecasts"]
+    assert answer["total"] == approx(12_000, rel=0.01)
+
+
+def test_each_plan_and_cooldown_gets_its_answer(run):
+    plan = "linear(lr, 0, total)"
+    found = facts("forecast", run(), "--total", 15_000, "--plan", plan, "--cooldown", 1000)
+    cooled = pace.wsd(3e-4, 11_000, warmup=0, decay=1000)
+    asked = [("constant(0.0003)", CONSTANT, 15_000), (plan, plan, 15_000)]
+    for answer, (text, schedule, total) in zip(
+        found["forecasts"], [*asked, ("Anneal(1000)", cooled, 11_000)], strict=True
+    ):
+        expected = pace.forecast(STEPS, LOSSES, CONSTANT, schedule, total=total)
+        assert (answer["plan"], answer["total"]) == (text, total)
+        assert numbers(answer) == approx(expected[:3], abs=1e-4)
+
+
+def test_a_plan_ends_where_its_own_decay_does(run):
+    found = logs.forecast(logs.read(run(COSINE)), "linear(lr, 0, 30000)")
+    assert found == pace.forecast(STEPS, LOSSES, COSINE, "linear(lr, 0, total)", total=30_000)
+
+
+def test_a_constant_rate_gets_two_cooldowns_and_a_dip_that_a_control_file_takes(run, tmp_path):
+    found = facts("forecast", run())["forecasts"]
+    assert [(each["plan"], each["total"], each["is_guess"]) for each in found] == [
+        ("constant(0.0003)", 12_000, False),
+        ("Anneal(1000)", 11_000, True),
+        ("Anneal(2000)", 12_000, True),
+    ]
+    text = cli("forecast", run()).stdout
+    assert "ask again after 500 steps" in " ".join(text.split())
+    assert len(text.splitlines()) <= 24
+    (tmp_path / "control").write_text(text.splitlines()[-1])
+    plan = pace.Controller(1)
+    pace.ControlFile(tmp_path / "control").apply(plan)
+    assert plan.rate == 0.3
+
+
+def test_a_plan_is_called_lowest_only_if_the_intervals_show_it(run):
+    assert "Plan 1 ends lowest" in said("forecast", run(), "--total", 40_000, "--cooldown", 2)
+    assert "intervals overlap" in said("forecast", run(COSINE), "--plan", "cosine(lr, 0, 20500)")
+    assert "The lowest is a guess" in said("forecast", run(), "--cooldown", 2000)
+
+
+def test_the_validation_loss_is_preferred_if_there_is_enough_of_it(run):
+    assert facts("forecast", run(val_loss=LOSSES + 1))["metric"] == "val_loss"
+    assert facts("forecast", run(val_loss=LOSSES + 1), "--metric", "loss")["metric"] == "loss"
+    rare = [loss if step % 2000 == 0 else "" for step, loss in zip(STEPS, LOSSES, strict=True)]
+    assert facts("forecast", run(val_loss=rare))["metric"] == "loss"
+
+
+def test_used_stands_in_for_a_rate_that_was_not_logged(run):
+    text = "cosine(3e-4, 0, 20000, warmup=500)"
+    expected = pace.forecast(STEPS, LOSSES, COSINE, total=20_000)
+    assert logs.forecast(logs.read(run(None)), used=text) == expected
+    assert numbers(facts("forecast", run(None), "--used", text)["forecasts"][0]) == expected[:3]
+
+
+def test_rates_that_follow_no_recipe_serve_for_a_cooldown_alone(run):
+    path = run(lambda steps: 3e-4 * (1 + noise(len(steps), 0.05)))
+    result = cli("forecast", path, "--cooldown", 500, "--json")
+    assert [each["plan"] for each in json.loads(result.stdout)["forecasts"]] == ["Anneal(500)"]
+    assert "cannot be carried on" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "message"),
+    [
+        ({"schedule": None}, [], "--used"),
+        ({"schedule": pace.inverse_sqrt(1, 500)}, [], "--total"),
+        ({}, ["--plan", "cosine(1, 0, 20000)"], "another peak"),
+        ({}, ["--cooldown", 0], "--cooldown must be positive"),
+        ({"acc": 1 / LOSSES}, ["--metric", "acc"], "higher is better"),
+        ({"val_loss": LOSSES + STEPS / 10**4}, [], "overfitting"),
+        ({"val_loss": LOSSES, "loss": np.where(STEPS < 9500, LOSSES, np.nan)}, [], "diverged"),
+    ],
+)
+def test_a_refusal_is_one_line_with_its_cause(run, columns, options, message):
+    error = cli("forecast", run(**columns), *options, status=2).stderr
+    assert message in error and error.count("\n") == 1
+
+
+def test_the_picture_names_each_future(run, tmp_path):
+    cli("forecast", run(), "-o", tmp_path / "forecast.svg")
+    drawn = (tmp_path / "forecast.svg").read_text()
+    assert "Anneal(2000) from 10,000 (a guess)" in drawn and "constant(0.0003)" in drawn
+
+
+def test_the_report_gives_a_forecast_only_for_an_unfinished_run_of_known_length(run):
+    expected = pace.forecast(STEPS, LOSSES, COSINE, total=20_000)
+    outlook = {"metric": "loss", "total": 20_000, **expected._asdict()}
+    assert facts("report", run(COSINE))["forecast"] == outlook
+    assert f"Forecast 'loss' ends at {expected.loss:.2f}" in said("report", run(COSINE))
+    for schedule in CONSTANT, pace.cosine(3e-4, 0, 10_000), None:
+        assert facts("report", run(schedule))["forecast"] is None
+
+
+def test_a_trainers_state_gives_the_runs_length(tmp_path):
+    pairs = zip(STEPS.tolist(), LOSSES, strict=True)
+    history = [{"loss": loss, "learning_rate": 3e-4, "step": step} for step, loss in pairs]
+    path = tmp_path / "trainer_state.json"
+    path.write_text(json.dumps({"log_history": history, "max_steps": 25_000}))
+    assert logs.report(logs.read(path)).forecast.total == 25_000
+    assert logs.forecast(logs.read(path)) == pace.forecast(STEPS, LOSSES, 3e-4, total=25_000)
+
+
+@pytest.mark.parametrize(
+    ("text", "length"),
+    [
+        ("cosine(1, 0.1, 12345, warmup=100)", 12_345),
+        ("wsd(1, 900, warmup=10, decay=20)", 900),
+        ("warmup(linear(1, 0, 900), 100)", 1000),
+        ("warmup(1, 100)", None),
+        ("multistep(1, [500], 0.95)", None),
+        ("exponential(1, 0.999)", None),
+        ("inverse_sqrt(1, 100)", None),
+        ("cyclic(0.1, 1, 64)", None),
+    ],
+)
+def test_only_a_decay_that_comes_to_rest_has_a_length(text, length):
+    assert length_of(pace.parse(text)) == length
+
+
+@pytest.mark.skipif(not GPT2.exists(), reason="../shared/data is absent")
+def test_half_of_a_real_log_foretells_its_end(log):
+    found = logs.forecast(log(GPT2.read_text().partition("s:9781 ")[0]))
+    assert found.loss == approx(3.2722, abs=0.02) and found.low < 3.2722 < found.high
