@@ -32,7 +32,7 @@ def test_a_pages_python_runs(page, tmp_path, monkeypatch):
 def test_the_commands_in_the_docs_succeed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "train.log").write_text(
-        "".join(f"step:{t} loss:{1 + 0.99**t}\n" for t in range(2000))
+        "".join(f"step:{t} loss:{2 + 20 / (t + 9) ** 0.5} lr:0.001\n" for t in range(2000))
     )
     lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.splitlines()]
     commands = [shlex.split(line)[1:] for line in lines if line.startswith("paceline ")]
