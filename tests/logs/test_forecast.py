@@ -92,6 +92,18 @@ def test_the_validation_loss_is_preferred_if_there_is_enough_of_it(run):
     assert facts("forecast", run(val_loss=rare))["metric"] == "loss"
 
 
+def test_a_cooldown_starts_at_the_logs_last_step_and_not_at_the_last_evaluation(run):
+    path = run(val_loss=[*LOSSES[:-3], "", "", ""])
+    found = facts("forecast", path, "--metric", "val_loss", "--cooldown", 500)
+    assert found["forecasts"][-1]["total"] == 10_500
+
+
+def test_a_schedule_in_steps_is_not_applied_to_evaluations_that_count_epochs(tmp_path):
+    rows = [f"{t},,{loss},\n,{t // 100},,{loss}\n" for t, loss in zip(STEPS, LOSSES, strict=True)]
+    (path := tmp_path / "log.csv").write_text("step,epoch,loss,val_loss\n" + "".join(rows))
+    assert facts("forecast", path, "--used", "cosine(1, 0, 20000)")["metric"] == "loss"
+
+
 def test_used_stands_in_for_a_rate_that_was_not_logged(run):
     text = "cosine(3e-4, 0, 20000, warmup=500)"
     expected = pace.forecast(STEPS, LOSSES, COSINE, total=20_000)

@@ -90,10 +90,10 @@ class LoggedRun:
             self.used = self._schedule or (lambda steps: np.interp(steps, rate.steps, rate.values))
 
         self.now = self.curve.step(-1)
-        if log.training_loss is not None and (
-            metric is None or log.training_loss == self.curve.name
-        ):
-            self._check_training(log, curves.curve_of(log, log.training_loss))
+        if log.training_loss is not None:
+            self._follow_training(curves.curve_of(log, log.training_loss))
+        if metric is None and (held_out := _validation_loss(log)) is not None:
+            self._refuse_if_overfitting(held_out)
         self.forecaster = Forecaster(self.curve.steps, self.curve.values, self.used)
         self.peak = self.forecaster.peak
         self.rate_now = self.used(np.array([self.now], float)).item()
@@ -132,27 +132,29 @@ class LoggedRun:
         ahead = self.used(self.now * np.array([1.0, 1.5, 10]))
         return bool(np.allclose(ahead, self.peak, rtol=0.02, atol=0))
 
-    def _check_training(self, log: Log, loss: Curve) -> None:
-        """The curve to forecast may be logged too rarely to show the trouble itself."""
-        if loss.unit == self.curve.unit and len(loss.steps):
-            self.now = max(self.now, loss.step(-1))
-            if np.isfinite(loss.values).sum() >= FEWEST:
-                rates = self.used(loss.steps.astype(float))
-                shares = rates / rates.max() if rates.max() > 0 else None
-                for episode in firings.divergences_in(loss, shares):
-                    if not episode.recovered:
-                        raise NoForecastError(
-                            f"the run has diverged. {inert(loss.name)!r} rose at "
-                            f"{episode.onset:,}, and has not come back"
-                        )
-        held_out = _validation_loss(log)
-        if held_out and held_out.unit == self.curve.unit and validation.has_worsened(held_out):
-            best = held_out.step(int(held_out.values.argmin()))
-            rate_then, rate_now = self.used(np.array([best, held_out.step(-1)], float))
-            if rate_then >= 0.9 * rate_now:  # Otherwise a lower rate explains its best.
+    def _follow_training(self, loss: Curve) -> None:
+        """A validation loss may be logged too rarely to show the last step, or a blow-up."""
+        if loss.unit != self.curve.unit or np.isfinite(loss.values).sum() < FEWEST:
+            return
+        self.now = max(self.now, loss.step(-1))
+        rates = self.used(loss.steps.astype(float))
+        shares = rates / rates.max() if rates.max() > 0 else None
+        for episode in firings.divergences_in(loss, shares):
+            if not episode.recovered:
                 raise NoForecastError(
-                    f"the run is overfitting. {inert(held_out.name)!r} was best at {best:,}"
+                    f"the run has diverged. {inert(loss.name)!r} rose at {episode.onset:,}, and "
+                    "has not come back"
                 )
+
+    def _refuse_if_overfitting(self, held_out: Curve) -> None:
+        if held_out.unit != self.curve.unit or not validation.has_worsened(held_out):
+            return
+        best = held_out.step(int(held_out.values.argmin()))
+        rate_then, rate_now = self.used(np.array([best, held_out.step(-1)], float))
+        if rate_then >= 0.9 * rate_now:  # Otherwise a lower rate explains its best.
+            raise NoForecastError(
+                f"the run is overfitting. {inert(held_out.name)!r} was best at {best:,}"
+            )
 
 
 def known_length(log: Log, curve: Curve, schedule: Schedule | None) -> float | None:
@@ -173,7 +175,10 @@ def _validation_loss(log: Log) -> Curve | None:
 def _chosen_curve(log: Log, metric: str | None, rate: Curve | None) -> Curve:
     likely = log.training_loss
     if metric is None and (held_out := _validation_loss(log)) is not None:
-        is_placed = rate is None or curves.steps_beside(log, held_out, rate) is not None
+        if rate is None:  # The schedule that was given counts what the training loss does.
+            is_placed = likely is None or log.unit(likely) == held_out.unit
+        else:
+            is_placed = curves.steps_beside(log, held_out, rate) is not None
         count = np.count_nonzero(held_out.steps >= SKIPPED * held_out.step(-1))
         likely = held_out.name if likely is None or (is_placed and count >= FEWEST) else likely
     curve = curves.curve_of(
