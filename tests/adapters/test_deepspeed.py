@@ -16,3 +16,8 @@ def test_each_zero_stage_trains_on_the_plan_and_its_rules(agreed, way, stage):
 
 def test_a_plan_with_rollback_is_refused(agreed):
     assert "DeepSpeed keeps weights" in agreed["rollback"]
+
+
+def test_under_fp16_a_loss_that_is_nan_for_good_ends_the_run_or_the_set_up_is_refused(agreed):
+    assert agreed["fp16"] == [6, 3]
+    assert "Leave lr_scheduler= out" in agreed["fp16 under the engine"]

@@ -245,3 +245,12 @@ def test_a_deadline_cools_down_and_stops_in_time_and_the_next_job_is_back_on_the
 def test_an_adapter_that_cannot_roll_back_refuses_the_plan(host, tmp_path):
     with pytest.raises(ValueError, match="cannot run a plan with Rollback"):
         host("Controller(0.1, Rule(NonFinite(), Rollback()))", [math.nan], tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:The saved plan differs")
+@pytest.mark.parametrize("host", [hosts.in_torch, *hosts.TRAINERS[:2], hosts.in_tensorpack])
+def test_a_resumed_run_follows_the_rate_that_its_program_now_gives(host, tmp_path, monkeypatch):
+    host("lr * 0.9 ** step", FLAT, tmp_path)
+    monkeypatch.setattr(hosts, "OWN_RATE", 0.05)
+    rates, _ = host("lr * 0.9 ** step", FLAT, tmp_path, 2)
+    assert rates == pytest.approx([0.05 * 0.9**step for step in range(8, 16)], abs=2e-7)

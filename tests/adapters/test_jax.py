@@ -95,3 +95,36 @@ def test_a_run_of_auto_that_changes_its_length_keeps_its_late_losses(before, aft
     second.flush()
     arrivals = dict(dict(second.controller.state_dict()["search"])["arrivals"])
     assert arrivals["count"] == second.controller.updates == 100
+
+
+def test_a_loss_that_is_part_of_a_donated_state_is_still_read():
+    update = jax.jit(lambda state: {"loss": state["loss"] + 1}, donate_argnums=0)
+    scheduler, state = (
+        paceline.jax.Scheduler("Controller(1, Rule(LastK(1)))"),
+        {"loss": jnp.zeros(())},
+    )
+    for _ in range(64):
+        scheduler.step((state := update(state))["loss"])
+    assert [event.value for event in scheduler.controller.events] == list(range(1, 33))
+
+
+def test_its_reads_are_allowed_where_the_program_forbids_all_others(monkeypatch):
+    """A CPU's arrays pass any guard, so this looks at the guard that is in force at each read."""
+    kind, guards = type(jnp.ones(())), set()
+    for name in "copy_to_host_async", "__float__", "item":
+
+        def noting(array, read=getattr(kind, name)):
+            guards.add(jax.config.jax_transfer_guard_device_to_host)
+            return read(array)
+
+        monkeypatch.setattr(kind, name, noting)
+    for sync_every in 1, 4:
+        plan = "Controller(1, Rule(LastK(1)), Rule(LastK(1), metric='val'))"
+        scheduler = paceline.jax.Scheduler(plan, sync_every=sync_every)
+        with jax.transfer_guard_device_to_host("disallow"):
+            for _ in range(10):
+                scheduler.step(jnp.ones(()))
+            scheduler.observe("val", jnp.ones(()))
+            scheduler.state_dict()
+            scheduler.flush()
+    assert guards == {"allow"}

@@ -81,7 +81,7 @@ def test_by_epoch_rules_get_the_epochs_mean():
 def test_logged_metrics_are_fed_at_each_epochs_end_and_a_missing_one_warns():
     rules = [pace.Rule(pace.Patience(1), pace.Cut(0.5), metric=m) for m in ("val_loss", "val_acc")]
     scheduler = Scheduler(pace.Controller(0.1, *rules))
-    with pytest.warns(UserWarning, match="'val_acc', which .* lacks. It has: loss, val_loss"):
+    with pytest.warns(UserWarning, match="'val_acc', which .* does not log.*loss, val_loss"):
         moves = fit(probe(), [1], scheduler, epochs=4, validation_data=dataset([1]))
     assert moves == close([0.1, 0.1, 0.05, 0.025])
 

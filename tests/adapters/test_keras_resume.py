@@ -1,5 +1,6 @@
 import contextlib
 import copy
+import math
 
 import pytest
 from keras_support import BACKEND, IS_TF_KERAS, dataset, fit, keras, probe, weight_of
@@ -126,3 +127,46 @@ def test_a_model_that_a_scheduler_ran_still_copies_exports_and_loads_without_pac
     if BACKEND == "tensorflow":
         (model.save if IS_TF_KERAS else model.export)(str(tmp_path / "exported"))
         assert (tmp_path / "exported" / "saved_model.pb").exists()
+
+
+@pytest.mark.filterwarnings("ignore:The saved plan differs")
+def test_lr_is_the_compiled_rate_after_load_weights(tmp_path):
+    path, plan = str(tmp_path / "model.weights.h5"), "lr * 0.5 ** step"
+    fit(first := probe(keras.optimizers.SGD(0.01)), LOSSES, Scheduler(plan))
+    first.save_weights(path)
+    model = probe(keras.optimizers.SGD(1e-4))
+    model.optimizer.build(model.trainable_variables)
+    model.load_weights(path)
+    model.set_weights([0 * each for each in model.get_weights()])
+    assert fit(model, [1], Scheduler(plan)) == pytest.approx([1e-4 / 8], rel=1e-4)
+
+
+def test_a_plan_that_uses_lr_is_refused_for_an_h5_file_which_has_lost_it(tmp_path):
+    fit(model := probe(), LOSSES, Scheduler("lr * 0.5 ** step"))
+    model.save(str(tmp_path / "model.h5"))
+    loaded = load_model(tmp_path / "model.h5")
+    for _ in range(2):
+        with pytest.raises(ValueError, match=r"only the last rate that was used \(1.75\)"):
+            fit(loaded, [1], Scheduler("lr * 0.5 ** step"))
+    assert fit(loaded, [1], Scheduler("7 * 0.5 ** step")) == pytest.approx([7 / 8])
+
+
+@pytest.mark.filterwarnings("error:The saved plan differs")
+@pytest.mark.parametrize("bad_batch", [1, 6])
+def test_total_is_the_same_in_a_resume_after_a_rollback(tmp_path, bad_batch):
+    def callback():
+        plan = "Controller(linear(lr, 0, total), Rule(NonFinite(), Rollback()))"
+        return Scheduler(plan, snapshots=pace.Snapshots(every=4))
+
+    class Stops(keras.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs=None):
+            self.model.stop_training = True
+
+    losses = [math.nan if batch == bad_batch else 1 for batch in range(bad_batch + 1)]
+    fit(model := probe(), losses, callback(), Stops(), epochs=3)
+    model.save(path := str(tmp_path / "model.keras"))
+    done = len(losses)
+    moves = fit(keras.models.load_model(path), [1] * done, callback(), initial_epoch=1, epochs=3)
+    assert moves == pytest.approx(
+        [7 * (1 - step / 3 / done) for step in range(done, 3 * done)], abs=1e-4
+    )

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from keras_support import keras
+from keras_support import fit, keras, probe
 
 import paceline as pace
 from paceline.keras import Scheduler
@@ -41,3 +41,31 @@ def test_a_rollback_restores_the_weights_the_buffers_and_the_optimizer(bad_batch
         np.testing.assert_array_equal(one, other)
     assert all(np.isfinite(weight).all() for weight in model.get_weights())
     assert (plan.step, float(model.optimizer.learning_rate)) == (14, pytest.approx(0.05))
+
+
+class Rewarded(keras.Sequential):
+    """It logs each batch's label as its reward, through a tracker."""
+
+    def __init__(self):
+        super().__init__([keras.Input((1,)), keras.layers.Dense(1)])
+        self.reward = keras.metrics.Mean(name="reward")
+
+    def compute_metrics(self, x, y, y_pred, sample_weight=None):
+        self.reward.update_state(y)
+        return {**super().compute_metrics(x, y, y_pred, sample_weight), "label": y[0, 0]}
+
+
+@pytest.mark.parametrize("metric", ["reward", "label"])
+def test_a_rule_gets_each_updates_own_value_of_what_the_step_logs(metric):
+    model = Rewarded()
+    model.compile("sgd", lambda label, output: 0 * output, metrics=["mae"])
+    callback = Scheduler(0.1, rules=f"Rule(NonFinite(), Rollback(), metric={metric!r})")
+    fit(model, [1, 1, math.nan, 1, 1, 1, math.inf, 1], callback)
+    assert [event[:3] for event in callback.controller.events] == [
+        (s, "rollback", metric) for s in (3, 7)
+    ]
+
+
+def test_a_stopped_run_is_not_updated_by_another_fit():
+    model, callback = probe(), Scheduler("Controller(0.1, Rule(Trend(3), Stop()))")
+    assert [sum(fit(model, [1] * 5, callback)) for _ in range(2)] == pytest.approx([0.3, 0])

@@ -365,3 +365,134 @@ def test_total_counts_the_epoch_that_a_second_fit_repeats_after_an_interrupt(don
     with pytest.warns(UserWarning, match="saved plan differs") if done % 4 else nullcontext():
         interrupt.trainer.fit(model, torch.utils.data.DataLoader(torch.ones(4)))
     assert model.rates[done:] == [8, 7, 6, 5, 4, 3, 2, 1]
+
+
+@pytest.mark.parametrize(("saved_at", "options"), [(10, {}), (8, {"val_check_interval": 3})])
+def test_a_checkpoint_from_just_before_a_validation_resumes_to_the_same_decisions(
+    tmp_path, saved_at, options
+):
+    plan = "Controller(0.1, Rule(Patience(2), Cut(0.5), metric='val_loss'))"
+    saver = pl.callbacks.ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=2, save_top_k=-1)
+    options, unbroken, resumed = {"max_epochs": 5, **options}, Scheduler(plan), Scheduler(plan)
+    rates, _ = fit(unbroken, [1] * 5, tmp_path, validate=True, saver=saver, **options)
+    resume = tmp_path / f"step={saved_at}.ckpt"
+    rest, _ = fit(resumed, [1] * 5, tmp_path, validate=True, resume=resume, **options)
+    assert rest == rates[saved_at:]
+    assert resumed.controller.events == unbroken.controller.events != []
+
+
+class SkipsAQuarter(Probe):
+    def training_step(self, batch, index):
+        return None if index % 4 == 1 else super().training_step(batch, index)
+
+
+class AccumulatesByHand(Probe):
+    def __init__(self):
+        super().__init__()
+        self.automatic_optimization = False
+
+    def training_step(self, batch, index):
+        if index % 4 == 3:
+            self.weight.grad = torch.ones(())
+            self.optimizers().step()
+
+
+class ChangesItsAccumulation(Probe):
+    def on_train_batch_start(self, batch, index):
+        self.trainer.accumulate_grad_batches = 1 if self.global_step < 12 else 4
+
+
+@pytest.mark.parametrize("model", [SkipsAQuarter, AccumulatesByHand, ChangesItsAccumulation])
+@pytest.mark.parametrize("limit", [{}, {"max_steps": 1000}])
+def test_a_plan_that_uses_total_ends_when_the_run_does(tmp_path, model, limit):
+    callback = Scheduler("linear(1, 0, total)")
+    rates, _ = fit(callback, [1] * 20, tmp_path, model=model(), max_epochs=4, **limit)
+    assert (callback.controller.step, callback.controller.rate) == (80, 0)
+    assert rates[-1] <= 4.001 / 80
+    assert rates == sorted(rates, reverse=True)
+
+
+@pytest.mark.filterwarnings("ignore:The saved plan differs")
+def test_accumulation_by_hand_resumes_into_a_longer_run(tmp_path):
+    _, trainer = fit("total - step", [1] * 8, tmp_path, model=AccumulatesByHand(), max_epochs=2)
+    trainer.save_checkpoint(resume := tmp_path / "saved.ckpt")
+    options = {"model": AccumulatesByHand(), "resume": resume, "max_epochs": 4}
+    assert fit("total - step", [1] * 8, tmp_path, **options)[0] == [16, 12, 8, 4]
+
+
+def test_a_plan_with_no_total_counts_only_real_updates(tmp_path):
+    assert fit(HALVING, [1] * 8, tmp_path, model=AccumulatesByHand())[0] == approx([0.1, 0.05])
+
+
+@pytest.mark.parametrize("action", ["Stop", "Rollback"])
+def test_a_nan_loss_that_is_returned_as_none_fires_a_rule_on_blow_ups(tmp_path, action):
+    class Guarded(Probe):
+        on_train_batch_end = pl.LightningModule.on_train_batch_end
+
+        def training_step(self, batch, index):
+            if index == 10:
+                self.weight.data.fill_(math.nan)
+            loss = (self.weight - batch).square().sum()
+            return loss if loss.isfinite() else None
+
+    callback = Scheduler(f"Controller(0.1, Rule(Divergence(), {action}()))")
+    fit(callback, [1] * 60, tmp_path, model=(model := Guarded()))
+    assert [event.kind for event in callback.controller.events] == ["nonfinite", action.lower()]
+    assert action == "Stop" or model.weight.item() == approx(1, abs=1e-3)
+
+
+def test_batches_that_are_skipped_for_other_reasons_fire_none(tmp_path):
+    callback = Scheduler("Controller(0.1, Rule(NonFinite(), Stop()))")
+    assert len(fit(callback, [1] * 20, tmp_path, model=SkipsAQuarter())[0]) == 15
+
+
+@pytest.mark.parametrize("average_comes_first", [False, True])
+def test_an_average_that_a_callback_keeps_is_restored(tmp_path, average_comes_first):
+    class Model(Probe):
+        on_train_batch_end = pl.LightningModule.on_train_batch_end
+
+        def training_step(self, batch, index):
+            return (self.weight - batch).square().sum()
+
+    ours = Scheduler("Controller(0.1, Rule(Divergence(), Rollback()))")
+    others = [pl.callbacks.EMAWeightAveraging(decay=0.5), ours][:: 1 if average_comes_first else -1]
+    fit(None, [1] * 70 + [math.nan] + [1] * 40, tmp_path, model=(model := Model()), others=others)
+    assert model.weight.item() == approx(1, abs=1e-3)
+
+
+def test_a_rollback_on_a_logged_metric_goes_back_to_before_its_last_sound_value(tmp_path):
+    class Model(Probe):
+        def training_step(self, batch, index):
+            if index % 10 == 9:
+                self.log("entropy", math.nan if index == 29 else 1.0)
+            return super().training_step(batch, index)
+
+    plan, logger = (
+        "Controller(0.1, Rule(NonFinite(), Rollback(), metric='entropy'))",
+        pl.loggers.CSVLogger(tmp_path),
+    )
+    callback = Scheduler(plan, snapshots=pace.Snapshots(20, every=4))
+    fit(callback, [1] * 32, tmp_path, model=Model(), logger=logger)
+    with open(f"{logger.log_dir}/metrics.csv") as file:
+        assert {row["paceline/rollback/back_to"] for row in csv.DictReader(file)} - {""} == {"16.0"}
+
+
+def test_a_rule_with_no_mode_takes_that_of_the_trainers_own_monitor(tmp_path):
+    class Model(Probe):
+        def validation_step(self, batch, index):
+            self.log("quality", float(self.current_epoch))
+
+    callback = Scheduler(0.1, rules="Rule(Patience(2), Stop(), metric='quality')")
+    others = [pl.callbacks.EarlyStopping("quality", mode="max")]
+    options = {"model": Model(), "validate": True, "others": others, "max_epochs": 5}
+    assert len(fit(callback, [1], tmp_path, **options)[0]) == 5
+
+
+def test_rules_alone_are_refused_where_they_would_silence_the_modules_scheduler(tmp_path):
+    class Model(Probe):
+        def configure_optimizers(self):
+            optimizer = super().configure_optimizers()
+            return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1)]
+
+    with pytest.raises(ValueError, match="Write that schedule as the plan"):
+        fit(Scheduler(rules="Rule(Divergence(), Stop())"), [1], tmp_path, model=Model())

@@ -45,7 +45,7 @@ def test_by_epoch_an_attribute_is_set_and_rules_get_the_mean():
 def test_monitored_metrics_cut_and_stop_whichever_callback_is_first(order):
     cut = pace.Cut(0.5, floor=0.05, stop_at_floor=True)
     plan = pace.Controller(0.1, *(pace.Rule(pace.Patience(1), cut, metric=m) for m in ("val", "x")))
-    with pytest.warns(UserWarning, match="'x', which this evaluation lacks. It has: val"):
+    with pytest.warns(UserWarning, match="'x', which the trainer does not log. It logs: val"):
         rates = train(
             lambda: [Metric("val", [1] * 9), Scheduler("learning_rate", plan)][::order], epochs=9
         )
@@ -53,7 +53,7 @@ def test_monitored_metrics_cut_and_stop_whichever_callback_is_first(order):
 
 
 def test_a_control_file_stops_training_mid_epoch(tmp_path):
-    (tmp_path / "orders").write_text("anneal: 2")
+    (tmp_path / "orders").write_text("anneal: 2\n")
     rates = train(lambda: [Scheduler("learning_rate", 0.1, control_file=tmp_path / "orders")])
     assert rates == approx([0.1, 0.05])
 
@@ -139,7 +139,7 @@ def test_a_human_setter_equals_the_original(tmp_path):
         def _trigger_epoch(self):
             (tmp_path / "hyper.txt").unlink(missing_ok=True)
             if text := self.values[(self.epoch_num - 1) % len(texts)]:
-                (tmp_path / "hyper.txt").write_text(text)
+                (tmp_path / "hyper.txt").write_text(text + "\n")
 
     def run(module):
         (tmp_path / "hyper.txt").unlink(missing_ok=True)

@@ -48,7 +48,7 @@ def test_each_update_uses_the_plans_rate_and_other_runs_do_not_count(target):
 
 def test_without_a_global_step_each_run_is_a_step_until_the_plan_stops():
     rate, rates = tf.placeholder(tf.float32, ()), []
-    plan = pace.Controller(HALVING, pace.Rule(pace.Patience(2), pace.Stop()))
+    plan = pace.Controller(HALVING, pace.Rule(pace.Trend(3), pace.Stop()))
     hook, used = SchedulerHook(rate, plan, loss=tf.constant(1.0)), rate * 1
     with tf.train.MonitoredTrainingSession(hooks=[hook]) as session:
         while not session.should_stop():

@@ -224,3 +224,12 @@ def test_sequential_lr_gets_an_error_that_points_to_chain():
     parts = [torch.optim.lr_scheduler.LinearLR(optimizer), Scheduler(optimizer, 0.1)]
     with pytest.raises(TypeError, match=r"paceline\.chain"):
         torch.optim.lr_scheduler.SequentialLR(optimizer, parts, [5])
+
+
+def test_a_compiled_adamw_stays_finite_in_a_warmup_from_zero():
+    parameter = torch.nn.Parameter(torch.ones(2))
+    optimizer = torch.optim.AdamW([parameter], lr=torch.tensor(0.1))
+    scheduler = Scheduler(optimizer, "warmup(lr, 4)")
+    parameter.grad = torch.tensor([0.0, 1.0])
+    torch.compile(optimizer.step, backend="aot_eager")()
+    assert (parameter.tolist(), scheduler.get_last_lr()) == ([1, 1], [0])

@@ -221,3 +221,73 @@ def test_every_loss_has_arrived_by_total_and_none_comes_twice_after_it():
         scheduler.step(loss)
         assert len(plan.events) == 101 or plan.step != 101
     assert [event.value for event in plan.events] == list(range(120))
+
+
+def scaled_run(fused, sync_every, plan):
+    """The final step and updates, the losses that rules saw, and the reads of a tensor."""
+    parameter = torch.nn.Parameter(torch.zeros(1))
+    optimizer, scaler = torch.optim.AdamW([parameter], fused=fused), torch.amp.GradScaler("cpu")
+    scheduler = plan and Scheduler(optimizer, plan, scaler=scaler, sync_every=sync_every)
+    with Operations() as seen:
+        for call in range(40):
+            optimizer.zero_grad()
+            slope = math.inf if call in (0, 1, 9, 37) else 1
+            scaler.scale(parameter.sum() * slope).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            if scheduler:
+                scheduler.step(torch.tensor(float(call)))
+            if scheduler and call == 10:
+                scheduler.load_state_dict(scheduler.state_dict())
+    reads = seen.names.count("_local_scalar_dense")
+    if not scheduler:
+        return reads
+    scheduler.flush()
+    controller = scheduler.controller
+    return controller.step, controller.updates, [each.value for each in controller.events], reads
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_skip_counts_alike_for_a_fused_optimizer_and_costs_no_read(fused):
+    made, alone = (
+        [call for call in range(40) if call not in (0, 1, 9, 37)],
+        scaled_run(fused, 8, None),
+    )
+    assert scaled_run(fused, 8, "Controller(0.9 ** step, Rule(LastK(1)))") == (36, 36, made, alone)
+    assert scaled_run(fused, 8, "0.9 ** step") == (36, 36, [], alone)
+
+
+@pytest.mark.parametrize("action", ["Stop", "Rollback"])
+def test_under_accelerates_wrapper_and_fp16_a_loss_that_is_nan_for_good_is_seen(action):
+    from accelerate import Accelerator
+
+    accelerator, model = Accelerator(cpu=True), torch.nn.Linear(1, 1)
+    accelerator.scaler = torch.amp.GradScaler("cpu", init_scale=4)  # It makes one only on a GPU.
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    ours = Scheduler(optimizer, rules=f"Rule(Divergence(), {action}())", model=model)
+    model, optimizer, scheduler = accelerator.prepare(model, optimizer, ours)
+    for step in range(20):
+        model.weight.data.mul_(math.nan if step == 5 else 1)
+        optimizer.zero_grad()
+        accelerator.backward(loss := model(torch.ones(1)).square().sum())
+        optimizer.step()
+        scheduler.step(loss)
+    assert [event[:2] for event in ours.controller.events][:2] == [
+        (5, "nonfinite"),
+        (5, action.lower()),
+    ]
+    assert ours.last_epoch == (5 if action == "Stop" else 15)
+
+
+def test_on_a_lazy_device_the_steps_share_a_few_traces():
+    import torch._lazy.metrics
+    import torch._lazy.ts_backend
+
+    torch._lazy.ts_backend.init()
+    plan = pace.Controller(0.1, pace.Rule(pace.LastK(1)))
+    scheduler, loss = Scheduler(sgd(), plan), torch.zeros((), device="lazy")
+    for _ in range(96):
+        scheduler.step(loss := loss + torch.ones((), device="lazy"))
+        torch._lazy.mark_step()
+    assert [event.value for event in plan.events] == list(range(1, 65))
+    assert torch._lazy.metrics.counter_value("UncachedCompile") <= 5

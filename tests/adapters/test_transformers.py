@@ -6,7 +6,7 @@ import torch
 from accelerate import Accelerator
 from pytest import approx
 from torch_support import HALVING, Operations, sgd, used_rates
-from transformers import Trainer, TrainerCallback, TrainingArguments
+from transformers import EarlyStoppingCallback, Trainer, TrainerCallback, TrainingArguments
 
 import paceline as pace
 import paceline.torch
@@ -273,3 +273,76 @@ def test_a_new_learning_rate_wins_on_resuming(tmp_path):
 def test_a_rule_on_a_metric_warns_if_the_trainer_never_evaluates(tmp_path):
     with pytest.warns(UserWarning, match="'eval_loss', but this trainer never evaluates"):
         train("Controller(0.1, Rule(Patience(3), Stop(), metric='eval_loss'))", [1], tmp_path)
+
+
+def test_a_checkpoint_from_just_before_an_evaluation_resumes_to_the_same_decisions(tmp_path):
+    plan = "Controller(0.1, Rule(Patience(2), Cut(0.5), metric='eval_loss'))"
+    options = {"eval_strategy": "epoch", "save_strategy": "steps", "save_steps": 10}
+    options, unbroken, resumed = (
+        {"num_train_epochs": 5, **options},
+        Scheduler(plan),
+        Scheduler(plan),
+    )
+    rates, _ = train(unbroken, [1] * 5, tmp_path, **options)
+    assert (
+        train(resumed, [1] * 5, tmp_path, str(tmp_path / "checkpoint-10"), **options)[0]
+        == rates[10:]
+    )
+    assert resumed.controller.events == unbroken.controller.events != []
+
+
+def test_a_run_that_was_stopped_in_mid_epoch_is_resumed_to_no_update_and_no_save(tmp_path):
+    for resume in None, True, True:
+        options = {"save_strategy": "steps", "save_steps": 50}
+        rates, _ = train(
+            "Controller(0.1, Rule(Trend(3), Stop()))", [1] * 9, tmp_path, resume, **options
+        )
+        assert len(rates) == (0 if resume else 3)
+        assert [path.name for path in tmp_path.glob("checkpoint-*")] == ["checkpoint-3"]
+
+
+def test_an_anneal_that_is_applied_between_two_trainings_starts_at_the_resumed_step(tmp_path):
+    callback, options = Scheduler("0.4 + 0 * total"), {"save_strategy": "steps", "save_steps": 4}
+    rates, trainer = train(callback, [1] * 12, tmp_path, **options)
+    callback.controller.apply(pace.Anneal(4))
+    trainer.train(str(tmp_path / "checkpoint-4"))
+    assert rates[12:] == approx([0.4, 0.3, 0.2, 0.1])
+
+
+def test_an_early_stop_with_a_nan_among_the_pending_losses_returns_the_best_model(tmp_path):
+    class Fits(Probe):
+        def forward(self, labels):
+            return {"loss": (self.weight - labels).square().sum()}
+
+    class Ruins(TrainerCallback):
+        def on_optimizer_step(self, args, state, control, model, **kwargs):
+            model.weight.data.mul_(math.nan if state.global_step == 25 else 1)
+
+    callback = Scheduler("Controller(0.1, Rule(Divergence(), Rollback()))", sync_every=32)
+    options = {
+        "eval_strategy": "steps",
+        "save_strategy": "steps",
+        "eval_steps": 10,
+        "save_steps": 10,
+    }
+    options |= {"load_best_model_at_end": True, "save_total_limit": 1, "model": (model := Fits())}
+    _, trainer = build(callback, [1] * 99, tmp_path, [Ruins(), EarlyStoppingCallback()], **options)
+    trainer.remove_callback(Moves)
+    trainer.train()
+    assert model.weight.item() == approx(1 - 0.8**20)
+
+
+def test_a_deadline_leaves_out_a_last_evaluation_that_there_is_no_time_for(tmp_path):
+    class Clock(TrainerCallback):
+        now = 0
+
+        def on_step_begin(self, *_, **__):
+            self.now += 10
+
+        def on_evaluate(self, *_, **__):
+            self.now += 600
+
+    clock, options = Clock(), {"eval_strategy": "steps", "eval_steps": 250, "max_steps": 999}
+    callback = Scheduler(0.1, deadline=pace.Deadline(3600, clock=lambda: clock.now))
+    rates, _ = train(callback, [1] * 9, tmp_path, others=[clock], **options)
+    assert (3100 < clock.now <= 3600, rates[-1] < 0.005) == (True, True)

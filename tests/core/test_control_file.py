@@ -1,4 +1,5 @@
 import os
+import time
 import warnings
 
 import pytest
@@ -102,3 +103,69 @@ def test_a_misspelt_order_is_named_and_never_kills_the_job(path, caplog):
         warnings.simplefilter("error")
         pace.ControlFile(path).apply(pace.Controller(0.1))
     assert "ignoring learning_rat; the orders are learning_rate, anneal, stop" in caplog.text
+
+
+def written(path, text, seconds_ago=0):
+    path.write_text(text)
+    os.utime(path, (time.time() - seconds_ago,) * 2)
+
+
+@pytest.mark.parametrize(("text", "rate"), [("learning_rate: 0.5", 0.5), ("", 0.1)])
+def test_a_file_that_may_be_half_written_counts_only_once_it_has_stayed_so(path, text, rate):
+    c, orders = pace.Controller(0.1), pace.ControlFile(path)
+    written(path, "learning_rate: 0.3\n")
+    rates = []
+    for seconds_ago in None, 0, 5:
+        if seconds_ago is not None:
+            written(path, text, seconds_ago)
+        orders.apply(c)
+        rates.append(c.rate)
+    assert rates == [0.3, 0.3, rate]
+
+
+def test_half_of_a_number_starts_no_anneal(path):
+    c, orders = pace.Controller(1), pace.ControlFile(path)
+    for text in "anneal: 2", "anneal: 2000\n":
+        written(path, text)
+        orders.apply(c)
+    assert c.advance() == 1 - 1 / 2000
+
+
+@pytest.mark.parametrize("order", ["learning_rate: 1e4", "scale: 11", "learning_rate: 1\nscale: 2"])
+def test_an_order_for_over_ten_times_the_peak_is_turned_down_and_the_others_stand(path, order):
+    written(path, f"{order}\nanneal: 4\n")
+    c = pace.Controller(pace.cosine(0.1, 0, 100))
+    with pytest.warns(UserWarning, match="over 10 times the plan's peak of 0.1"):
+        pace.ControlFile(path).apply(c)
+    assert (c.rate, c.annealing) == (0.1, True)
+
+
+def test_an_order_that_an_earlier_run_obeyed_is_only_that_runs(path):
+    first = pace.Controller(0.1)
+    before = first.state_dict()
+    written(path, "learning_rate: 0.3\nstop: 1\n", 60)
+    pace.ControlFile(path).apply(first)
+    new, earlier, later = (pace.Controller(0.1) for _ in range(3))
+    earlier.load_state_dict(before)
+    later.load_state_dict(first.state_dict())
+    for each in new, earlier:
+        with pytest.warns(UserWarning, match="ignoring learning_rate, stop, which an earlier run"):
+            (orders := pace.ControlFile(path)).apply(each)
+    pace.ControlFile(path).apply(later)
+    assert [(c.rate, c.stopped) for c in (new, earlier, later)] == [(0.1, False)] * 2 + [
+        (0.3, True)
+    ]
+    written(path, "learning_rate: 0.3\nstop: 1\nscale: 2\n", 30)  # One more line renews no other.
+    orders.apply(earlier)
+    assert (earlier.rate, earlier.stopped) == (0.2, False)
+    written(path, path.read_text())
+    orders.apply(earlier)
+    assert (earlier.rate, earlier.stopped) == (0.6, True)
+
+
+@pytest.mark.parametrize("record", ["", "[1]", '[1, {"stop": "x"}]', "[1, 2]"])
+def test_a_damaged_record_of_obeyed_orders_counts_as_none(path, record):
+    written(path, "stop: 1\n")
+    path.with_name(".control.txt.obeyed").write_text(record)
+    pace.ControlFile(path).apply(c := pace.Controller(1))
+    assert c.stopped

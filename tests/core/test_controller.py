@@ -180,3 +180,12 @@ def test_a_step_that_fails_changes_nothing():
 def test_a_bad_argument_is_named(text, error, message):
     with pytest.raises(error, match=message):
         eval(text, dict(vars(pace)))
+
+
+def test_rules_can_be_added_to_an_unstarted_plan_such_as_auto():
+    text = "Controller(auto(total, Rule(Trend(9))), Rule(NonFinite(), Stop()))"
+    plan = pace.parse_plan(text, total=900)
+    assert repr(plan) == "auto(900, Rule(Trend(9)), Rule(NonFinite(1), Stop()))"
+    plan.advance(1.0)
+    with pytest.raises(ValueError, match="must be unstarted"):
+        pace.Controller(plan, pace.Rule(pace.Trend(5)))

@@ -2,6 +2,7 @@ import pytest
 
 import paceline as pace
 from paceline._driver import Driver, Host, HostState, RunInfo
+from paceline._driver.hooks.deadline import DeadlineHook
 
 
 def job(plan, seconds_for, seconds=1000, **options):
@@ -54,3 +55,42 @@ def test_a_bad_deadline_is_refused():
         pace.Deadline(3600, cooldown=600)
     with pytest.raises(TypeError, match="deadline must be a Deadline, got int"):
         Driver(0.1, deadline=3600)
+
+
+def hour(pause, at, *, is_evaluation):
+    """Steps of 10 s and one pause. Gives the last rate, the time at the end, and the hook."""
+    now, rate = 0.0, None
+    driver = Driver(0.1, deadline=pace.Deadline(3600, clock=lambda: now))
+    driver.start(Host(), RunInfo.from_arguments(), HostState(0))
+    while not driver.controller.stopped:
+        if now == at:
+            now += pause
+            if is_evaluation:
+                driver.evaluated()
+        now, rate = now + 10, driver.controller.rate
+        driver.step()
+    return rate, now, driver.hook(DeadlineHook)
+
+
+@pytest.mark.parametrize("at", range(100, 2900, 300))
+@pytest.mark.parametrize("is_evaluation", [False, True])
+def test_with_one_long_evaluation_the_run_cools_down_in_time(at, is_evaluation):
+    rate, end, hook = hour(600, at, is_evaluation=is_evaluation)
+    assert rate < 0.005
+    assert end + 600 * (is_evaluation and hook.has_time_to_evaluate()) <= 3600
+
+
+def test_one_odd_stall_does_not_set_the_margin():
+    rate, end, _ = hour(900, 200, is_evaluation=False)
+    assert (rate < 0.005, 3500 < end <= 3600) == (True, True)
+
+
+def test_the_systems_clock_is_kept_though_python_runs_only_now_and_then():
+    deadline = pace.Deadline(0.5, cooldown=0.5)
+    driver, rates = Driver(0.1, deadline=deadline), []
+    driver.start(Host(), RunInfo.from_arguments(), HostState(0))
+    while not driver.controller.stopped:
+        rates.append(driver.controller.rate)
+        driver.step()
+    assert rates == sorted(rates, reverse=True)
+    assert [event.kind for event in driver.controller.events] == ["deadline", "stop"]

@@ -7,8 +7,10 @@ import json
 import pickle
 import shutil
 
+import hosts
 import keras_support
 import pytest
+import tensorflow.compat.v1 as tf
 import tensorpack_support
 import test_lightning
 import test_transformers
@@ -221,6 +223,41 @@ def test_pickled_callbacks(tmp_path):
     assert rates == pytest.approx([0.05, 0.05, 0.075, 0.075])
     orders.apply(controller := plan())
     assert controller.rate == 0.05
+
+
+def unpickled(name):
+    return pickle.loads((FROZEN.with_name("v2-more") / f"{name}.pickle").read_bytes())
+
+
+# The pickled plan is a line from 0.5 to 0 over 8 steps, which a flat loss halves at step 4.
+HALVED = [0.5 * (1 - step / 8) / (1 + step // 4) for step in range(8)]
+
+
+@pytest.mark.parametrize("name", ["lightning", "transformers", "keras", "tensorpack"])
+def test_each_callback_that_version_2_pickled_still_trains(name, tmp_path, monkeypatch):
+    callback = unpickled(name)
+    monkeypatch.setattr(getattr(paceline, name), "Scheduler", lambda *_, **__: callback)
+    rates, _ = getattr(hosts, f"in_{name}")("lr", [1.0] * 8, tmp_path)
+    assert list(rates) == pytest.approx(HALVED, abs=1e-6)
+    options = callback._driver.options
+    assert (options.rewarm, options.deadline.cooldown) == (3, 0.1)
+    assert options.control_file.path == "control.txt"
+
+
+def test_the_session_hook_that_version_2_pickled_still_trains():
+    with tf.Graph().as_default():
+        rate = tf.placeholder(tf.float32, (), "rate")
+        used, _ = rate * 1, tf.constant(1.0, name="loss")
+        with tf.train.MonitoredSession(hooks=[unpickled("tf1")]) as session:
+            assert [session.run(used) for _ in range(8)] == pytest.approx(HALVED)
+
+
+def test_the_torch_scheduler_deadline_and_snapshots_that_version_2_pickled():
+    scheduler, deadline, snapshots = map(unpickled, ("torch", "deadline", "snapshots"))
+    assert torch_support.train(scheduler.optimizer, scheduler, [1.0] * 6) == HALVED[2:]
+    assert "Rollback(0.5)" in repr(scheduler.controller)
+    assert repr(deadline) == repr(pace.Deadline(1e12, cooldown=0.1))
+    assert (repr(snapshots), snapshots.also) == ("Snapshots(3, every=4, max_bytes=1000000)", ())
 
 
 def test_a_csv_log(tmp_path):

@@ -11,7 +11,7 @@ ADAPTERS = {"torch", "lightning", "transformers", "keras", "tensorpack", "tf1", 
 # What each part may import besides itself and the framework-free modules.
 ALLOWED = {"lightning": {"torch"}, "transformers": {"torch"}, "cli": {"logs"}, "__main__": {"cli"}}
 CPP_ALLOWED = {"state": set(), "schedule": set(), "stats": {"state"}}
-CPP_ALLOWED["detectors"] = {"stats", "state"}
+CPP_ALLOWED["detectors"] = CPP_ALLOWED["divergence"] = {"detectors", "stats", "state"}
 CPP_ALLOWED["search"] = {"detectors", "schedule", "stats", "state"}
 CPP_ALLOWED["control"] = CPP_ALLOWED["actions"] = {"control", "search", *CPP_ALLOWED["search"]}
 

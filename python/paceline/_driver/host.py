@@ -63,6 +63,17 @@ class Weights(Protocol):
     def norm(self) -> float:
         """The weights' Euclidean norm, or NaN if training has made any value non-finite."""
 
+    def norm_in(self, snapshot: Any) -> float:
+        """What `norm` was when that copy was made."""
+
+
+# The last few updates' harm is not yet clear from their losses, but a blow-up shows in the weights.
+UPDATES_UNJUDGED = 4
+
+
+def is_jump(sound_norm: float, norm: float) -> bool:
+    return norm > 10 * sound_norm > 0
+
 
 class Decision(NamedTuple):
     event: Event

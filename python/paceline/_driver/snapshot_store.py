@@ -5,7 +5,7 @@ import time
 from typing import Any, NamedTuple
 
 from paceline._driver.diagnostics import warn
-from paceline._driver.host import Host, Weights
+from paceline._driver.host import Host, Weights, is_jump
 from paceline._driver.memory import snapshot_budget
 from paceline._driver.ranks import all_gather, any_over
 from paceline.snapshots import Snapshots
@@ -77,6 +77,14 @@ class SnapshotStore:
 
     def weights_are_non_finite(self) -> bool:
         return any_over(self._host.ranks(), math.isnan(self._weights.norm()))[0]
+
+    def weights_have_jumped(self, since: int) -> bool:
+        """Since the latest snapshot before that update. They may grow fast from the first one."""
+        earlier = [k.content for k in self._kept[1:] if k.updates < since and k.content is not None]
+        has_jumped = bool(earlier) and is_jump(
+            self._weights.norm_in(earlier[-1]), self._weights.norm()
+        )
+        return any_over(self._host.ranks(), has_jumped)[0]
 
     def count_from(self, updates: int) -> None:
         self._latest = updates

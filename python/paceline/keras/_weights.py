@@ -65,6 +65,10 @@ class KerasWeights:
             return math.nan
         return math.hypot(*(norm for name, norm in counted.items() if name in trained))
 
+    def norm_in(self, snapshot: Snapshot) -> float:
+        held = (snapshot.values.get(id(each), 0) for each in self._model().trainable_weights)
+        return math.hypot(*(float(np.linalg.norm(np.float64(each))) for each in held))
+
     def _weights(self) -> list[Any]:
         """Without the frozen layers', unless those may be an average of the trained ones."""
         model = self._model()

@@ -119,6 +119,13 @@ def holds_tensors(value: Any) -> bool:
     return any(isinstance(each, Tensor) for each in many)
 
 
+def tensors_in(copy: Any) -> list[Tensor]:
+    """Those that a tensor's copy is made of."""
+    if isinstance(copy, SubclassCopy):
+        return [each for part in copy.parts.values() for each in tensors_in(part)]
+    return [copy.values] if isinstance(copy, TensorCopy) else []
+
+
 def put_back(copy: Any, current: Any) -> Any:
     """Returns what `current` was when it was copied, which where possible is `current` itself."""
     match copy:

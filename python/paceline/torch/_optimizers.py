@@ -80,7 +80,7 @@ def looks_loaded(optimizer: Any) -> bool:
         if isinstance(step := state.get("step"), Tensor):
             return step._version <= 1 and int(step) > 1
         if isinstance(momentum := state.get("momentum_buffer"), Tensor):
-            return momentum._version == 0 and not any(w._version > 2 for w in optimizer.state)
+            return momentum._version <= 1 and all(each.grad is None for each in optimizer.state)
     return False
 
 

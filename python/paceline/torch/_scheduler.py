@@ -36,6 +36,7 @@ from paceline.torch._host import LoopHost
 from paceline.torch._optimizers import hookable, looks_loaded, updates_made
 from paceline.torch._own_rates import rates_before_load
 from paceline.torch._skips import Skips
+from paceline.torch._weights import FirstBuffers
 
 
 class Scheduler(LoopAdapter, LRScheduler):
@@ -242,7 +243,9 @@ class Scheduler(LoopAdapter, LRScheduler):
         self._step: Callable[[Any, int], None] | None = None
         self._has_begun = False
         self._remove_hooks()
+        self._looks_loaded = any(map(looks_loaded, self._groups.innermost()))
         handle = ControllerHandle(self.controller)
+        self._first_buffers = FirstBuffers(self._host.models if handle.rolls_back else [])
         is_guarded = handle.rolls_back or handle.is_searching or handle.watches_for_trouble
         if is_guarded or self._has_lost_its_place():
             begin = torch.compiler.disable(weakly(self._begin))
@@ -261,7 +264,7 @@ class Scheduler(LoopAdapter, LRScheduler):
             or repr(controller).startswith("Controller(constant(")
         ):
             return False
-        return self._rates_were_loaded or any(map(looks_loaded, self._groups.innermost()))
+        return self._rates_were_loaded or self._looks_loaded
 
     def _begin(self, *_: object) -> None:
         if self._has_begun:
@@ -273,6 +276,7 @@ class Scheduler(LoopAdapter, LRScheduler):
                 "plan would start again. Load the scheduler's state too, or set "
                 f"scheduler.last_epoch to {done} to join the run, or to 0 to start afresh"
             )
+        self._first_buffers.mend()
         self._driver.begin()
         self._has_begun = True
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from paceline._support.weak import weakly
-from paceline.torch._copies import Copier, DictCopy, TensorCopy, put_back
+from paceline.torch._copies import Copier, DictCopy, TensorCopy, put_back, tensors_in
 from paceline.torch._optimizer_copies import (
     OptimizerCopy,
     copy_groups,
@@ -113,6 +113,16 @@ class TorchWeights:
         norm = math.hypot(*(v for n, v in norms.items() if n not in self._non_finite_from_start))
         return norm if math.isfinite(norm) else math.nan
 
+    def norm_in(self, snapshot: Snapshot) -> float:
+        held = (
+            each
+            for n, each in snapshot.weights.items()
+            if n not in (self._non_finite_from_start or ())
+        )
+        return math.hypot(
+            *(float(_norm_of(values)) for each in held for values in tensors_in(each))
+        )
+
     def admit_new(self) -> None:
         """Weights or groups are about to be trained for the first time."""
         with self._ready():
@@ -180,6 +190,30 @@ class TorchWeights:
                 self._later_weights[name] = Copier().copy_tensor(weight)
             self._tracked[name] = weight
         self._frozen = [each for name, each in optimized.items() if name not in self._tracked]
+
+
+class FirstBuffers:
+    """A loop's first snapshot is taken at its first update, which a forward pass has preceded."""
+
+    def __init__(self, models: Sequence[Any]) -> None:
+        self._copies = [
+            (module, name, _values_in(each).clone())
+            for model in models
+            for module in model.modules()
+            for name, each in module._buffers.items()
+            if each is not None
+            and each.is_floating_point()
+            and not (each.is_meta or torch.nn.parameter.is_lazy(each))
+        ]
+
+    def mend(self) -> None:
+        """Undo what a first batch of NaNs has done to statistics such as batch norm's."""
+        while self._copies:
+            module, name, before = self._copies.pop()
+            if (buffer := module._buffers.get(name)) is not None:
+                now = _values_in(buffer)
+                if now.shape == before.shape and now.isnan().any():
+                    now.copy_(before)
 
 
 def _restore_buffers(module: Any, copy: DictCopy) -> None:

@@ -116,7 +116,33 @@ def under_lightning(stage):
     return model.rates()
 
 
-results = {}
+def nan_for_good(*, engine_steps_it):
+    """Under fp16, every update from the fourth on is skipped."""
+    model, plan = Probe(), "Controller(0.1, Rule(NonFinite(3), Stop()))"
+    optimizer = model.configure_optimizers()
+    held = paceline.torch.Scheduler(optimizer, plan, sync_every=1) if engine_steps_it else None
+    half = {"fp16": {"enabled": True, "initial_scale_power": 12}}
+    engine, wrapped, *_ = deepspeed.initialize(
+        model=model, optimizer=optimizer, lr_scheduler=held, config=config(1) | half
+    )
+    scheduler, calls = held or paceline.torch.Scheduler(wrapped, plan, sync_every=1), 0
+    while not scheduler.stopped:
+        engine.backward(loss := engine(None)["loss"] * (1 if calls < 3 else torch.nan))
+        engine.step(lr_kwargs={"loss": loss})
+        if not engine_steps_it:
+            scheduler.step(loss)
+        calls += 1
+    return [calls, scheduler.last_epoch]
+
+
+# DeepSpeed allows fp16 only on processors that are fast at it.
+deepspeed.get_accelerator().is_fp16_supported = lambda: True
+deepspeed.get_accelerator().supported_dtypes = lambda: [torch.float, torch.half]
+results = {"fp16": nan_for_good(engine_steps_it=False)}
+try:
+    nan_for_good(engine_steps_it=True)
+except ValueError as error:
+    results["fp16 under the engine"] = str(error)
 for stage in 1, 2, 3:
     results[f"by hand {stage}"] = by_hand(stage, engine_steps_it=False)
     results[f"engine {stage}"] = by_hand(stage, engine_steps_it=True)

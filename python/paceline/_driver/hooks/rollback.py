@@ -3,6 +3,7 @@
 import math
 
 from paceline._driver.hook import Context, Hook, Restoration
+from paceline._driver.host import UPDATES_UNJUDGED
 from paceline._driver.snapshot_store import SnapshotStore
 from paceline._driver.state import State
 from paceline.snapshots import Snapshots
@@ -86,8 +87,11 @@ class RollbackHook(Hook):
         self._must_finish = False
         if (restored := self._context.restoration) and restored.ticks == self._handle.ticks:
             return
-        is_non_finite = store.weights_are_non_finite()
-        if (onset := self._handle.trouble_since()) is not None or is_non_finite:
-            updates = self._controller.updates
-            self._handle.act_on_trouble(updates if onset is None else onset, is_non_finite)
+        onset, updates = self._handle.trouble_since(), self._controller.updates
+        if is_non_finite := store.weights_are_non_finite():
+            onset = updates if onset is None else onset
+        elif onset is None and store.weights_have_jumped(updates - UPDATES_UNJUDGED):
+            onset = updates - UPDATES_UNJUDGED
+        if onset is not None:
+            self._handle.act_on_trouble(onset, is_non_finite)
             self._serve(store)

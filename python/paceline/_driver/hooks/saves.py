@@ -3,14 +3,10 @@
 import math
 
 from paceline._driver.hook import Context, Hook, Restoration
-from paceline._driver.host import Weights
+from paceline._driver.host import UPDATES_UNJUDGED, Weights, is_jump
 from paceline._driver.ranks import any_over
 from paceline._driver.state import State
 from paceline.snapshots import Snapshots
-
-# The last few updates' harm is in no loss yet. So weights that have grown this many times since the
-# last save wait for so many more losses, in which a detector would see a blow-up.
-_JUMP, _LOSSES_AFTER_A_JUMP = 10, 4
 
 
 class Saves(Hook):
@@ -49,7 +45,7 @@ class Saves(Hook):
         if self._weights is None:
             return onset is None
         norm = self._weights.norm()
-        has_jumped = norm > _JUMP * self._sound_norm > 0
+        has_jumped = is_jump(self._sound_norm, norm)
         is_non_finite, has_jumped = any_over(ranks, math.isnan(norm), has_jumped)
         if is_non_finite:
             self._handle.act_on_trouble(self._controller.updates if onset is None else onset, True)
@@ -59,8 +55,9 @@ class Saves(Hook):
         return True
 
     def _awaits_losses(self) -> bool:
+        """After a jump, a save waits for the few losses in which a detector would see trouble."""
         ticks, restored = self._handle.ticks, self.restoration
         if self._jump_seen_at is None or (restored and restored.ticks >= self._jump_seen_at):
             self._jump_seen_at = ticks
         is_last = self._context.finished_at == ticks
-        return not is_last and ticks < self._jump_seen_at + _LOSSES_AFTER_A_JUMP
+        return not is_last and ticks < self._jump_seen_at + UPDATES_UNJUDGED

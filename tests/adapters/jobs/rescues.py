@@ -1,0 +1,148 @@
+"""One of two ranks on gloo, which resume in mid-period and roll back. It writes what it saw."""
+
+import json
+import math
+import os
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+from torch.distributed.optim import ZeroRedundancyOptimizer
+
+import paceline as pace
+from paceline._driver.memory import snapshot_budget
+from paceline.torch import Scheduler
+
+rank, folder = int(os.environ["RANK"]), Path(sys.argv[1])
+del os.environ["LOCAL_WORLD_SIZE"]  # Lightning's launcher, srun and mp.spawn do not set it.
+
+
+def scheduler_for(plan, **options):
+    return Scheduler(torch.optim.SGD([torch.nn.Parameter(torch.ones(1))]), plan, **options)
+
+
+def values_seen(scheduler):
+    return [event.value for event in scheduler.controller.events]
+
+
+# The process group starts after this scheduler's first step, and ends before its last.
+late = scheduler_for("Controller(1, Rule(LastK(1)))", total=45)
+late.step(torch.tensor(7.0))
+alone = snapshot_budget(None, 0)
+dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+for _ in range(40):
+    late.step(torch.tensor(1.0 + rank))
+late.safe_to_save()
+
+
+def resumed_in_mid_period(save_and_load):
+    """Each loss that the rule saw, which must be the mean over the ranks."""
+    first, second = (scheduler_for("Controller(1, Rule(LastK(1)))", sync_every=8) for _ in range(2))
+    for step in range(24):
+        if step == 13:
+            save_and_load(first, second)
+        (first if step < 13 else second).step(torch.tensor(step + 2.0 * rank - 1))
+    second.flush()
+    return values_seen(second)
+
+
+def through_dcp(first, second):
+    dcp.save({"scheduler": first}, checkpoint_id=folder / "dcp")
+    dcp.load({"scheduler": second}, checkpoint_id=folder / "dcp")
+
+
+def through_the_first_rank(first, second):
+    if first.safe_to_save() and rank == 0:
+        torch.save(first.state_dict(), folder / "saved")
+    dist.barrier()
+    second.load_state_dict(torch.load(folder / "saved"))
+
+
+def rolled_back_after_a_validation(wrap, make=torch.optim.AdamW):
+    """Whether the run goes on exactly as one that had no trouble."""
+
+    def run(batches):
+        torch.manual_seed(0)
+        model = wrap(torch.nn.Sequential(torch.nn.Linear(4, 6), torch.nn.Linear(6, 2)))
+        optimizer, plan = make(model.parameters()), "Rule(NonFinite(), Rollback(), metric='val')"
+        options = {"rules": plan, "model": model, "snapshots": pace.Snapshots(9, every=4)}
+        scheduler = Scheduler(optimizer, **options)
+        for batch in batches:
+            torch.manual_seed(2 * (batch or 0) + rank)
+            optimizer.zero_grad()
+            model(torch.randn(8, 4) + (batch or math.nan)).square().mean().backward()
+            optimizer.step()
+            scheduler.step()
+            with torch.no_grad():
+                scheduler.observe("val", value := model(torch.ones(1, 4)).sum())
+        return value.item()
+
+    return run([1, 2, 3, 4, 5, 6, None, 8, 9]) == run([1, 2, 3, 4, 8, 9])
+
+
+def fsdp_1(**options):
+    return lambda model: FullyShardedDataParallel(model, device_id=torch.device("cpu"), **options)
+
+
+def one_ranks_nan_holds_every_ranks_save():
+    model = torch.nn.Linear(1, 1)
+    scheduler = Scheduler(torch.optim.SGD(model.parameters()), rules="Rule(Divergence(), Stop())")
+    scheduler.step(1.0)
+    answers = [scheduler.safe_to_save()]
+    model.weight.data.mul_(math.nan if rank else 1)
+    return [*answers, scheduler.safe_to_save(), scheduler.stopped]
+
+
+def under_trainers():
+    """Both save in mid-period, and resume."""
+    import lightning.pytorch as pl
+    import test_lightning
+    import test_transformers
+
+    import paceline.lightning
+    import paceline.transformers
+
+    losses, seen = [step + offset for step in range(12) for offset in (-1, 1)], []
+    for resume in None, str(folder / "checkpoint-5"):
+        callback = paceline.transformers.Scheduler("Controller(1, Rule(LastK(1)))", sync_every=8)
+        test_transformers.train(
+            callback, losses, folder, resume, save_strategy="steps", save_steps=5
+        )
+        dist.barrier()
+    seen.append(values_seen(callback))
+    for resume in None, folder / "epoch=0.ckpt":
+        callback = paceline.lightning.Scheduler("Controller(1, Rule(LastK(1)))", sync_every=8)
+        saver = pl.callbacks.ModelCheckpoint(folder, "{epoch}", save_top_k=-1)
+        options = {
+            "devices": 2,
+            "strategy": "ddp",
+            "use_distributed_sampler": False,
+            "max_epochs": 2,
+        }
+        own = [step + 2 * rank - 1 for step in range(6)]
+        test_lightning.fit(callback, own, folder, saver=saver, resume=resume, **options)
+    return [*seen, values_seen(callback)]
+
+
+results = {
+    "dcp": resumed_in_mid_period(through_dcp),
+    "safe_to_save": resumed_in_mid_period(through_the_first_rank),
+    "FSDP2": rolled_back_after_a_validation(fully_shard),
+    "FSDP1": rolled_back_after_a_validation(fsdp_1()),
+    "FSDP1 with its own weights": rolled_back_after_a_validation(fsdp_1(use_orig_params=True)),
+    "ZeRO": rolled_back_after_a_validation(
+        torch.nn.parallel.DistributedDataParallel,
+        lambda weights: ZeroRedundancyOptimizer(weights, torch.optim.AdamW, lr=0.01),
+    ),
+    "one rank's NaN": one_ranks_nan_holds_every_ranks_save(),
+    "share of memory": round(snapshot_budget(late._host.ranks(), 0) / alone, 1),
+    "trainers": under_trainers(),
+}
+dist.destroy_process_group()
+for _ in range(4):
+    late.step(torch.tensor(9.0))
+results["late group"] = values_seen(late)
+(folder / f"{rank}.json").write_text(json.dumps(results))
