@@ -1,7 +1,7 @@
 """One small regression in each host, under a drawn mix of trouble, saves, evaluations and a kill.
 
-Each function trains once, keeps only its last checkpoint, and resumes from it if there is one. It
-calls `run.note_save` with the weights of each checkpoint that it finds, and returns the last weights.
+A host's function trains once, keeps only its last checkpoint, and resumes from any such.
+It calls `run.note_save` with the weights of each checkpoint, and returns the last weights.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""The invariants of docs/blow-ups.md, in the torch hosts. PACELINE_CHAOS sets the number of runs."""
+"""The invariants of docs/blow-ups.md, in the torch hosts. PACELINE_CHAOS sets how many runs."""
 
 import os
 

@@ -111,13 +111,12 @@ def test_a_loss_that_is_part_of_a_donated_state_is_still_read():
 def test_its_reads_are_allowed_where_the_program_forbids_all_others(monkeypatch):
     """A CPU's arrays pass any guard, so this looks at the guard that is in force at each read."""
     kind, guards = type(jnp.ones(())), set()
+
+    def noting(read):
+        return lambda array: guards.add(jax.config.jax_transfer_guard_device_to_host) or read(array)
+
     for name in "copy_to_host_async", "__float__", "item":
-
-        def noting(array, read=getattr(kind, name)):
-            guards.add(jax.config.jax_transfer_guard_device_to_host)
-            return read(array)
-
-        monkeypatch.setattr(kind, name, noting)
+        monkeypatch.setattr(kind, name, noting(getattr(kind, name)))
     for sync_every in 1, 4:
         plan = "Controller(1, Rule(LastK(1)), Rule(LastK(1), metric='val'))"
         scheduler = paceline.jax.Scheduler(plan, sync_every=sync_every)

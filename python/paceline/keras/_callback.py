@@ -108,7 +108,7 @@ class Scheduler(EpochAdapter, keras.callbacks.Callback):
             )
         self._backend = backend_for(self._fitted)
         self._updates, self._first_rate = None, self._backend.read_rate()
-        self._loaded_rate, self._slot.loaded_rate = self._slot.loaded_rate, None
+        self._loaded_rate = self._slot.loaded_rate
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         if self._updates is None:  # Not in on_train_begin, where a backup may yet be restored.
@@ -230,7 +230,8 @@ class Scheduler(EpochAdapter, keras.callbacks.Callback):
         self._fitted.stop_training |= self.controller.stopped
 
     def _on_restore(self) -> None:
-        self._variable.written = None
+        if self._variable.written is not None:  # The snapshot held an earlier rate.
+            self._backend.set_rate(self._variable.written)
         if self._updates is not None:
             self._updates.count_afresh()
 

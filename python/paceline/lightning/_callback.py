@@ -192,7 +192,8 @@ class Scheduler(TrainerCallbackBase, Callback):
         self._held_saves.catch_up()
 
     def _leave(self, trainer: Any) -> None:
-        self._is_training, self._skips = False, None
+        self._is_training = False
+        self._leave_optimizers()
         _checkpoints.release_saves(trainer)
         remove_callers(trainer)
 

@@ -88,6 +88,11 @@ class TrainerCallbackBase(Adapter):
         self._held_saves = HeldSaves(self)
         self._driver.begin()
 
+    def _leave_optimizers(self) -> None:
+        self._skips = None
+        if self._groups is not None:
+            self._groups.unfollow()
+
     def _collect(self, loss: Tensor, *, is_alone: bool) -> None:
         """Take the loss of one of the batches that make up the next update."""
         self._batches += 1

@@ -88,6 +88,12 @@ class Groups:
         self._install_writer()
         self._driver.stepper.write()
 
+    def unfollow(self) -> None:
+        """Training is over, and the trainer may load and write the groups as it likes."""
+        self.ignore_external_writes = True
+        for optimizer in self.innermost() if self._is_following() else ():
+            _FOLLOWERS[optimizer] = 0
+
     def last_rates(self) -> list[float]:
         self._driver.stepper.write()
         return self.writer.rates

@@ -79,7 +79,8 @@ def looks_loaded(optimizer: Any) -> bool:
     for state in _states(optimizer):
         if isinstance(step := state.get("step"), Tensor):
             return step._version <= 1 and int(step) > 1
-        if isinstance(momentum := state.get("momentum_buffer"), Tensor):
+        is_fused = optimizer.param_groups[0].get("fused")  # Such a kernel counts no change.
+        if isinstance(momentum := state.get("momentum_buffer"), Tensor) and not is_fused:
             return momentum._version <= 1 and all(each.grad is None for each in optimizer.state)
     return False
 

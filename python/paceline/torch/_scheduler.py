@@ -243,7 +243,9 @@ class Scheduler(LoopAdapter, LRScheduler):
         self._step: Callable[[Any, int], None] | None = None
         self._has_begun = False
         self._remove_hooks()
-        self._looks_loaded = any(map(looks_loaded, self._groups.innermost()))
+        self._looks_loaded = not self._is_placed and any(
+            map(looks_loaded, self._groups.innermost())
+        )
         handle = ControllerHandle(self.controller)
         self._first_buffers = FirstBuffers(self._host.models if handle.rolls_back else [])
         is_guarded = handle.rolls_back or handle.is_searching or handle.watches_for_trouble

@@ -229,7 +229,7 @@ def _restore_buffers(module: Any, copy: DictCopy) -> None:
 
 
 def _reshard(modules: list[Any]) -> None:
-    """After a forward pass with no backward, FSDP's root shows gathered copies of its weights."""
+    """After a forward pass with no backward, FSDP's root keeps its gathered weights for the next."""
     if (fsdp := sys.modules.get("torch.distributed.fsdp")) is None:
         return
     version_2: Any = getattr(fsdp, "FSDPModule", ())
@@ -238,7 +238,7 @@ def _reshard(modules: list[Any]) -> None:
             module.reshard()
         elif isinstance(module, fsdp.FullyShardedDataParallel) and module._is_root is not None:
             handle = module._handle
-            if handle and not handle.is_sharded(handle.flat_param):
+            if handle and handle.uses_sharded_strategy and not handle.needs_unshard():
                 fsdp._runtime_utils._reshard(module, handle, True)
 
 

@@ -249,7 +249,8 @@ class Scheduler(TrainerCallbackBase, TrainerCallback):
         setattr(self._trainer, method, function)
 
     def _leave_trainer(self) -> None:
-        trainer, self._trainer, self._skips = self._trainer, None, None
+        self._leave_optimizers()
+        trainer, self._trainer = self._trainer, None
         if trainer is None:
             return
         for method, own in self._replaced.items():

@@ -1,4 +1,4 @@
-"""Trains under a cap on its address space that has room for only a few snapshots, and rolls back."""
+"""Trains under a cap on its address space with room for only a few snapshots, and rolls back."""
 
 import math
 import resource
