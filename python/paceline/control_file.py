@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from paceline._core import Controller, ControllerHandle
 from paceline._support.arguments import positive, require, whole, within
-from paceline._support.decoding import text_of
 from paceline._support.text import inert, listing
 
 __all__ = ["ControlFile"]
@@ -243,7 +242,11 @@ def _text_in(content: bytes | str) -> str:
         raise ValueError(content)
     if len(content) > _MAX_BYTES:
         raise ValueError(f"it is longer than {_MAX_BYTES:,} bytes")
-    return text_of(content) if content else ""
+    if not content:  # The usual case, which needs no import.
+        return ""
+    from bs4 import UnicodeDammit
+
+    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 def _parse(text: str) -> _Values:

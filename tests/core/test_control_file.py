@@ -16,7 +16,7 @@ def kinds(controller):
     return [event.kind for event in controller.events]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 def test_a_file_reads_however_it_was_saved(path, encoding):
     text = "# café\r\n\r\n Learning_Rate = 1E-4  # lower\r\nANNEAL:2000\r\nstop: no\r\nmy/x: 3\r\n"
     path.write_bytes(text.encode(encoding))
