@@ -59,7 +59,7 @@ SETS = {
         "tensorflow",
     ),
     "core": (
-        ["numpy", "pyarrow", "charset-normalizer", "click", "rich", "matplotlib"],
+        ["numpy", "beautifulsoup4", "pyarrow", "regex", "scipy", "click", "rich", "matplotlib"],
         [*FOR_OLD_NUMPY, "pyparsing==3.1.1", "pytz"],
         ["core/test_schedules.py", "logs"],
         "",

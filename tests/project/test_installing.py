@@ -72,14 +72,17 @@ def test_a_wheel_needs_no_framework_and_names_each_missing_extra(sdist, tmp_path
     scripts = install(sys.executable, tmp_path, wheel)
     installed = run(scripts / "pip", "freeze").splitlines()
     assert [re.match(r"\w+", line)[0] for line in installed] == [
-        "charset",
+        "beautifulsoup4",
         "numpy",
         "paceline",
-        "pyarrow",
+        "soupsieve",
+        "typing_extensions",
     ]
     assert len([*tmp_path.rglob("paceline/py.typed"), *tmp_path.rglob("paceline/_core.pyi")]) >= 2
     attempts = {f"import paceline.{module}": extra for module, extra in EXTRAS.items()}
     attempts["import paceline; paceline.plot(1, 5)"] = "plot"
+    (tmp_path / "table.csv").write_text("step,loss\n1,2\n")
+    attempts["import paceline.logs; paceline.logs.read('table.csv')"] = "logs"
     attempts["import paceline.cli; paceline.cli.main()"] = "cli"
     for code, extra in attempts.items():
         with pytest.raises(AssertionError, match=rf"Error: .* install paceline\[{extra}\]"):
