@@ -1,17 +1,18 @@
 """Fitting the numbers of one recipe to logged rates, and rounding them as a person would have."""
 
 import itertools
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from paceline._support.extras import needs_extra
 from paceline.logs._analysis.check import OFFSETS
 from paceline.logs._analysis.families import Family, Numbers
 
 _SAMPLES = 300
-_ITERATIONS = 40
+_EVALUATIONS = 200
+_REFUSED = 1e30  # In tolerances. The solver needs finite errors.
 _DIGITS = 10
 _LEVELS = ("start", "low", "end")  # Rates that may be 0, and so are measured against the peak.
 
@@ -79,33 +80,27 @@ class _Fit:
         return numbers if self._fits(numbers) else None
 
     def solved(self, start: Numbers, fixed: set[str]) -> tuple[Numbers, float]:
-        """Levenberg and Marquardt's least squares, with no number below 0."""
+        """The least squares over the numbers that are not fixed, with none below 0."""
+        with needs_extra("logs"):
+            from scipy.optimize import leastsq  # It is slow to import.
+
         free = [name for name in start if name not in fixed]
-        numbers, errors = start, self._errors(start, self._sample)
-        cost, damping = float(errors @ errors), 1e-6
-        for _ in range(_ITERATIONS if free and math.isfinite(cost) else 0):
-            slopes = np.column_stack([self._slope(numbers, name, errors) for name in free])
-            # One that is pressed against 0 would spoil the step of the others.
-            slopes[:, (slopes.T @ errors > 0) & [numbers[name] == 0 for name in free]] = 0
-            norms = np.linalg.norm(slopes, axis=0) + 1e-300
-            slopes /= norms
-            normal, gradient = slopes.T @ slopes, slopes.T @ errors
-            while damping < 1e3:
-                moves = np.linalg.solve(normal + damping * np.eye(len(free)), gradient) / norms
-                moved = zip(free, moves.tolist(), strict=True)
-                trial = numbers | {name: max(numbers[name] - move, 0.0) for name, move in moved}
-                trial_errors = self._errors(trial, self._sample)
-                if (trial_cost := float(trial_errors @ trial_errors)) < cost:
-                    break
-                damping *= 30
-            else:
-                break
-            has_settled = trial_cost > 0.995 * cost or trial_cost < 1e-6
-            numbers, errors, cost = trial, trial_errors, trial_cost
-            damping = max(damping / 30, 1e-14)
-            if has_settled:
-                break
-        return numbers, cost
+        scales = [self._peak if name in _LEVELS else start[name] or 1 for name in free]
+
+        def moved(by: NDArray[np.float64]) -> Numbers:
+            """`by` starts at 1, which gives the solver's finite differences a size."""
+            moves = zip(free, (by - 1).tolist(), scales, strict=True)
+            return start | {name: abs(start[name] + move * scale) for name, move, scale in moves}
+
+        def errors(by: NDArray[np.float64]) -> NDArray[np.float64]:
+            return np.fmin(self._errors(moved(by), self._sample), _REFUSED)
+
+        best = np.ones(len(free))
+        if free:
+            best = leastsq(
+                errors, best, ftol=1e-3, xtol=1e-12, maxfev=_EVALUATIONS, full_output=True
+            )[0]
+        return moved(best), float(np.square(errors(best)).sum())
 
     def _likely(self, name: str) -> list[float]:
         """A rate often ends at 0, and a run within one more line of its log."""
@@ -113,16 +108,6 @@ class _Fit:
             return [0.0] if name in _LEVELS else []
         before, last = self._target.steps[-2:].tolist()
         return [end for end in _roundings(last + 1) if last <= end <= 2 * last - before][:1]
-
-    def _slope(
-        self, numbers: Numbers, name: str, errors: NDArray[np.float64]
-    ) -> NDArray[np.float64]:
-        size = 1e-7 * (self._peak if name in _LEVELS else numbers[name] or 1)
-        for nudge in size, -size:
-            nudged = self._errors({**numbers, name: numbers[name] + nudge}, self._sample)
-            if np.isfinite(slope := (nudged - errors) / nudge).all():
-                return slope
-        return np.zeros(len(errors))
 
     def _fits(self, numbers: Numbers) -> bool:
         return all(

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from paceline._support.extras import needs_extra
 from paceline.logs._analysis.curves import Curve
 
 _BLOCKS = 24  # Their medians absorb odd batches and correlated noise.
 _FEWEST = 8  # Values in a stretch, if the run has as many.
-_CLEAR = 2  # In standard errors.
+_CHANCE = 0.05  # That noise alone shows so steady a trend.
 _NEGLIGIBLE = 1e-4  # Of the run's whole gain. A curve with no noise never stops creeping.
 _LEFT_PLATEAU = 4  # In deviations of a block.
 _WORTHWHILE = 0.01  # Of the run's whole gain.
@@ -81,14 +82,14 @@ def _pace_over(curve: Curve, count: int) -> Pace:
     """Theil and Sen's slope through the blocks, judged by Mann and Kendall's test."""
     start = max(len(curve.values) - max(count, _FEWEST), 0)
     blocks = levels(curve.values[start:])
-    n = len(blocks)
-    earlier, later = np.triu_indices(n, 1)
-    rises = blocks[later] - blocks[earlier]
     centres = levels(np.linspace(0, 1, len(curve.values) - start))
-    change = float(np.median(rises / (centres[later] - centres[earlier])))
-    balance = abs(np.sign(rises).sum())
-    error = np.sqrt(n * (n - 1) * (2 * n + 5) / 18)
-    is_steady = balance > _CLEAR * error or balance == len(rises)
+    with needs_extra("logs"):
+        from scipy import stats  # It is slow to import.
+    change, is_steady = 0.0, False
+    if np.ptp(blocks) > 0:
+        change = float(stats.theilslopes(blocks, centres)[0])
+        tau, chance = stats.kendalltau(centres, blocks)
+        is_steady = chance < _CHANCE or np.isclose(abs(tau), 1)
     is_clear = bool(is_steady and abs(change) > _NEGLIGIBLE * _whole_gain(curve))
     span = curve.step(-1) - curve.step(start)
     return Pace(curve.step(start), change, change / span if span else 0.0, is_clear)
