@@ -1,7 +1,7 @@
 import contextlib
+import gzip
 import math
 import re
-import threading
 import warnings
 
 import numpy as np
@@ -24,7 +24,7 @@ VARIANTS = {
     "clean": CLEAN,
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 with no mark": CLEAN.encode("utf-16-be"),
+    "gzip": gzip.compress(CLEAN.encode("utf-16")),
     "cp1252": ("café\n" + CLEAN).encode("cp1252"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -108,8 +108,7 @@ def test_each_rewind_is_judged_by_itself(log):
 
 
 def use_blocks_of(monkeypatch, size):
-    monkeypatch.setattr("paceline.logs._readers.blocks.BLOCK", size)
-    monkeypatch.setattr("paceline.logs._readers.table._FIRST_SIZE", size)
+    monkeypatch.setattr("paceline.logs._readers.table.BLOCK", size)
 
 
 @given(
@@ -139,7 +138,7 @@ def test_a_table_reads_alike_wherever_its_blocks_end(log, monkeypatch, kinds, si
 
 
 def test_a_very_wide_table_is_read_in_pieces(log, monkeypatch):
-    monkeypatch.setattr("paceline.logs._readers.cells._MAX_RESERVED", 30)
+    monkeypatch.setattr("paceline.logs._readers.table._MAX_RESERVED", 30)
     found = log("step,loss,note\n" + "".join(f"{i},{i}.5,a\n" for i in range(20)))
     assert lists(found.series("loss")) == [list(range(20)), [i + 0.5 for i in range(20)]]
 
@@ -177,29 +176,6 @@ def test_a_bad_row_is_named_by_its_line_in_any_block(log, monkeypatch, size, row
     rows = [f"{i},0.5" for i in range(100)]
     with pytest.raises(ValueError, match=message):
         log("\n".join(["step,loss", *rows[:60], row, *rows[62:], ""]))
-
-
-LONG = "step,loss\n" + "".join(f"{i},{i}.5\n" for i in range(100_000))
-
-
-@pytest.mark.parametrize("earlier", [0, 1])
-def test_a_long_table_reads_at_exit_when_no_thread_can_start(tmp_path, earlier):
-    (tmp_path / "log").write_text(LONG)
-    total = "print(p.read(sys.argv[1]).series('loss')[1].sum())"
-    code = f"import atexit, sys, paceline.logs as p; atexit.register(lambda: {total})"
-    code += f"; {total}" * earlier
-    assert run_python("-c", code, tmp_path / "log") == "5000000000.0\n" * (1 + earlier)
-
-
-def test_an_interrupt_leaves_no_thread_behind(log):
-    def interrupt(done):
-        if done > len(LONG) / 2:
-            raise KeyboardInterrupt
-
-    before = threading.enumerate()
-    with pytest.raises(KeyboardInterrupt) as kept:
-        log(LONG, progress=interrupt)
-    assert kept.traceback and threading.enumerate() == before
 
 
 def test_reading_a_table_does_not_import_pandas(tmp_path):

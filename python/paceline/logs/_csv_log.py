@@ -82,8 +82,9 @@ class CsvLog:
         if not _is_utf8(start):
             raise ValueError(f"{name} is in another encoding. Save it as UTF-8 to append to it")
         lines = [line for line in start.decode("utf-8-sig", "replace").splitlines() if line.strip()]
-        header = _cells(_line(self._columns).decode())
-        found = next((i for i, line in enumerate(lines[:50]) if _cells(line) == header), None)
+        header = cells_in(_line(self._columns).decode().casefold())
+        rows = (cells_in(line.casefold()) for line in lines[:50])
+        found = next((i for i, cells in enumerate(rows) if cells == header), None)
         if found is None:
             raise ValueError(
                 f"{name} does not have the header {inert(','.join(self._columns), 300)!r}. "
@@ -118,9 +119,12 @@ def _split_off_tail(file: BinaryIO) -> tuple[int, bytes]:
     return size - len(tail), tail
 
 
-def _cells(line: str) -> list[str]:
-    cells = next(csv.reader([line.replace("\0", "")[:100_000]], skipinitialspace=True))
-    return [cell.strip().casefold() for cell in cells]
+def cells_in(line: str, delimiter: str = ",") -> list[str]:
+    line = line.replace("\0", "")
+    try:
+        return [*map(str.strip, *csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+    except csv.Error as error:
+        raise ValueError(f"{inert(line)!r} is not a row: {error}") from None
 
 
 def _line(values: Iterable[object]) -> bytes:

@@ -1,11 +1,13 @@
-"""Finding where a run stopped, from its CSV log."""
+"""Finding where a run stopped, from its CSV log. This must work without the `logs` extra."""
 
 import os
 
 from paceline._support.text import inert, listing
+from paceline.logs._csv_log import cells_in
 from paceline.logs._names import epochs_among, rates_among
-from paceline.logs._readers.formats import read_table, text_in
+from paceline.logs._readers.formats import text_in
 from paceline.logs._readers.lines import tidied, warn_torn
+from paceline.logs._readers.numbers import is_missing, looks_numeric, marks_of_table, to_number
 
 
 def last_logged(path: str | os.PathLike[str]) -> tuple[int, float]:
@@ -16,28 +18,42 @@ def last_logged(path: str | os.PathLike[str]) -> tuple[int, float]:
     >>> last_logged("log.csv")
     (1, 0.1)
     """
-    shown = inert(path, 200)
     try:
         with open(path, "rb") as file:
-            whole, newline, tail = tidied(text_in(file)).rpartition("\n")
+            *lines, tail = tidied(text_in(file)).split("\n")
         if tail.strip():
-            warn_torn(whole.count("\n") + len(newline) + 1, tail)
-        columns = read_table(whole + newline, lambda done: None).numeric()
+            warn_torn(len(lines) + 1, tail)
+        line, row, marks = _last_row(lines)
+        filled = [name for name, cell in row.items() if not is_missing(cell)]
+        found = []
+        for what, names in ("epoch", epochs_among(row)), ("rate", rates_among(row)):
+            if len(names) != 1 or names[0] not in filled:
+                raise ValueError(
+                    f"line {line}, its last whole row, does not have exactly one {what}. "
+                    f"It has: {listing(filled)}"
+                )
+            value = to_number(cell := row[names[0]], set(), marks)
+            if value is None or (what == "epoch" and not value.is_integer()):
+                raise ValueError(f"line {line} has {inert(cell)!r}, which cannot be the {what}")
+            found.append(value)
     except ValueError as error:
-        raise ValueError(f"{shown} has no whole row to resume from: {error}") from None
-    ends = {name: int(column.arrays()[0].max(initial=0)) for name, column in columns.items()}
-    last_row = max(ends.values(), default=0)
-    found = []
-    for what, names in ("epoch", epochs_among(columns)), ("rate", rates_among(columns)):
-        if len(names) == 1 and columns[names[0]].trouble:
-            raise ValueError(f"{shown}: {columns[names[0]].trouble}")
-        if len(names) != 1 or ends[names[0]] != last_row:
-            filled = listing(name for name in columns if ends[name] == last_row)
-            raise ValueError(
-                f"{shown}: line {last_row}, its last whole row, does not have exactly one {what}. "
-                f"It has: {filled}"
-            )
-        found.append(float(columns[names[0]].arrays()[1][-1]))
-    if not found[0].is_integer():
-        raise ValueError(f"{shown}: line {last_row} has the epoch {found[0]}, not a whole one")
+        raise ValueError(f"{inert(path, 200)}: {error}") from None
     return int(found[0]), found[1]
+
+
+def _last_row(lines: list[str]) -> tuple[int, dict[str, str], set[str]]:
+    """Its line, its cells by the names in the nearest header above it, and its decimal marks."""
+    for delimiter in ",;\t| ":  # A spreadsheet may have saved it again.
+        last: tuple[int, list[str]] | None = None
+        for number in range(len(lines), 0, -1):
+            if delimiter not in lines[number - 1]:
+                continue
+            cells = cells_in(lines[number - 1], delimiter)
+            if any(map(looks_numeric, cells)):
+                last = last or (None if cells[0].startswith("#") else (number, cells))
+            elif last is not None and epochs_among(cells):
+                if len(last[1]) < len(cells) or any(last[1][len(cells) :]):
+                    raise ValueError(f"line {last[0]} has {len(last[1])} cells, not {len(cells)}")
+                row = dict(zip(cells, last[1], strict=False))
+                return last[0], row, marks_of_table(last[1], delimiter)
+    raise ValueError("it has no whole row to resume from, under a header that names the epoch")

@@ -7,7 +7,7 @@ import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -25,7 +25,8 @@ with needs_extra("cli"):
 # Larger records hold images, graphs or histograms. Their checksums would take most of the time.
 _MAX_CHECKED = 1024
 _MAX_RECORD = 2**28
-_NUMBER_TYPES = {1, 2, 3, 9, 14, 19}  # float, double, int32, int64, bfloat16 and half.
+_BFLOAT16 = 14
+_NUMBER_TYPES = {1, 2, 3, 9, 19, _BFLOAT16}  # float, double, int32, int64 and half.
 
 _length_checksum = functools.lru_cache(1024)(masked_crc32c)
 
@@ -122,4 +123,14 @@ def _scalars_in(event: Event) -> Iterator[tuple[str, float]]:
         elif kind == "tensor" and value.tensor.dtype in _NUMBER_TYPES:
             is_scalar = not value.tensor.tensor_shape.dim
             if is_scalar and value.metadata.plugin_data.plugin_name in ("", "scalars"):
-                yield value.tag, float(make_ndarray(value.tensor))
+                yield value.tag, _number_in(value.tensor)
+
+
+def _number_in(tensor: Any) -> float:
+    if tensor.dtype != _BFLOAT16:
+        return float(make_ndarray(tensor))
+    # tensorboard cannot convert it. It is the upper half of a float32.
+    bits = (
+        tensor.half_val[0] if tensor.half_val else int.from_bytes(tensor.tensor_content, "little")
+    )
+    return float(np.uint32((bits & 0xFFFF) << 16).view(np.float32))

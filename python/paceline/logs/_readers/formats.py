@@ -1,13 +1,14 @@
 """Recognising a log's format by its content."""
 
+import gzip
 import os
 import re
+import zlib
 from collections import Counter
 from collections.abc import Callable
+from io import BufferedIOBase, BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
-from paceline._support.decoding import text_of
 from paceline._support.text import inert
 from paceline.logs._log import PATTERN_HINT, Log
 from paceline.logs._readers.columns import Columns
@@ -21,12 +22,12 @@ from paceline.logs._readers.steps import to_log
 MAX_BYTES = 2_000_000_000
 
 _Reader = Callable[[str, Progress], Columns]
-_ARCHIVES = {
-    b"PK\x03\x04": "a zip or Excel",
-    b"\x1f\x8b": "a gzip",
-    b"\x89HDF": "an HDF5",
-    b"PAR1\x15": "a Parquet",
+_OTHER_FILES = {
+    b"PK\x03\x04": "a zip or Excel file, or a checkpoint. Give a log as text, such as CSV",
+    b"\x89HDF": "an HDF5 file, and not a log",
+    b":W&B": "W&B's own file. Give the run's files/output.log, or export its history as CSV",
 }
+_CONTROL_CODES = re.compile("[\x01-\x06\x0e-\x1a]")  # They are 7% of random bytes.
 _NAMED_NUMBER = re.compile(r"""[^\W\d][\w@]{0,3}["')]?(?: ?[:=]\s*["'\[]?| +\[?)[-+]?\.?\d""")
 _QUOTED_CELL = re.compile(r'(?:^|(?<=[,;\t])) *"([^"]*)" *(?=[,;\t]|$)')
 
@@ -84,7 +85,12 @@ def _columns_at(
     """With what to try if a series is not among them."""
     if not path.is_dir():
         with path.open("rb") as file:
-            if not _is_event_file(file.peek(13)):
+            start = file.peek(13)
+            if start.startswith(b"PAR1") and expression is None:
+                from paceline.logs._readers.parquet import read_parquet  # It needs an extra.
+
+                return read_parquet(file), ""
+            if not _is_event_file(start):
                 return _columns_in(file, expression, progress)
     if expression is not None:
         raise ValueError("a pattern reads a file of text, and not TensorBoard's files or a folder")
@@ -99,7 +105,7 @@ def _is_event_file(start: bytes) -> bool:
 
 
 def _columns_in(
-    file: BinaryIO, expression: re.Pattern[str] | None, progress: Progress
+    file: BufferedReader, expression: re.Pattern[str] | None, progress: Progress
 ) -> tuple[Columns, str]:
     size = os.fstat(file.fileno()).st_size
     text = text_in(file)
@@ -118,20 +124,48 @@ def _columns_in(
     return reader(text, in_bytes), PATTERN_HINT if reader is read_console else ""
 
 
-def text_in(file: BinaryIO) -> str:
+def text_in(file: BufferedReader) -> str:
+    """Without the zeros that a crash can leave, or the byte order marks that resumes can add."""
+    from bs4 import UnicodeDammit  # It is slow to import, and CsvLog does not need it.
+
+    for signature, kind in _OTHER_FILES.items():
+        if file.peek(4).startswith(signature):
+            raise ValueError(f"this is {kind}")
+    content = _content_of(file)
+    # Latin-1 takes any bytes, so a damaged file still gives its numbers.
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"])
+    text = decoded.unicode_markup or ""
+    sample = text[:: len(text) // 4096 | 1]
+    if len(_CONTROL_CODES.findall(sample)) > 3 + len(sample) / 100:
+        raise ValueError("this file is not text, and not TensorBoard's or Parquet either")
+    # A decimal point between digits is no part of UTF-16, and zeros between letters are.
+    if decoded.original_encoding in ("utf-16le", "utf-16be") and re.search(rb"\d\.\d", content):
+        raise ValueError("UTF-8 was appended to UTF-16 here. Save both parts as UTF-8")
+    if "\0" in text:
+        if re.search("\0[^\0]\0[^\0]\0[^\0]\0", text):
+            raise ValueError("this is UTF-16 that does not open with its mark. Save it as UTF-8")
+        text = text.replace("\0", "")
+    return text.replace("\ufeff", "")
+
+
+def _content_of(file: BufferedReader) -> bytes:
     size = os.fstat(file.fileno()).st_size
-    # A pipe has no size, so it is read in pieces until it ends or is too long.
+    source: BufferedIOBase = (
+        gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+    )
+    # A pipe or gzip has no known size, so it is read in pieces until it ends or is too long.
     pieces: list[bytes] = []
-    while size <= MAX_BYTES and (piece := file.read(2**20 if pieces else size + 1)):
-        size += len(piece) if pieces else 0
-        pieces.append(piece)
+    try:
+        while size <= MAX_BYTES and (piece := source.read(2**20 if pieces else size + 1)):
+            size += len(piece) if pieces else 0
+            pieces.append(piece)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise ValueError(f"this gzip file is damaged: {error}") from None
     if size > MAX_BYTES:
         raise ValueError(f"a log of text may have at most {MAX_BYTES:,} bytes")
     content = b"".join(pieces)
-    for signature, archive in _ARCHIVES.items():
-        if content.startswith(signature):
-            raise ValueError(f"this is {archive} file, and not a log that can be read as it is")
-    return text_of(content)
+    is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff"))
+    return content + bytes(-len(content) % 4) if is_wide else content  # It may end mid-character.
 
 
 def _reader_of(text: str) -> _Reader:

@@ -1,20 +1,19 @@
 """Working out a table's delimiter, header and decimal marks from its first lines."""
 
-import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from paceline._support.text import inert, listing
 from paceline.logs._log import PATTERN_HINT
 from paceline.logs._names import counters_among
+from paceline.logs._readers.cells import SPACES, Row, rows_of
+from paceline.logs._readers.columns import warn
 from paceline.logs._readers.numbers import looks_numeric, marks_of_table
 
 BARE_NAME = "value"
 ONE_CELL = "\x1f"  # A delimiter that never occurs.
-SPACES = " "
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?\d+(,\d+)?([eE][-+]?\d+)?\s*")
 _MILLISECONDS = re.compile(r"[12]\d{12}")  # Since 1970.
 
@@ -25,19 +24,6 @@ class Layout(NamedTuple):
     names: list[str]
     header_line: int  # 0 if there is none.
     width: int  # The cells in most rows. Some programs end each row with a delimiter.
-
-
-def rows_of(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, with the number of its last line."""
-    if delimiter == SPACES:
-        lines = (" ".join(line.split()) for line in lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    try:
-        for cells in reader:
-            if (cells and cells[0].strip()) or any(map(str.strip, cells)):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise ValueError(f"line {reader.line_num}: {error}. Is a quote left open?") from None
 
 
 def has_numbers(cells: list[str]) -> bool:
@@ -63,17 +49,20 @@ def names_in(cells: list[str]) -> list[str]:
 
 
 def layout_of(sample: list[str]) -> Layout:
+    if len(sample) > 1 and sample[0].strip() in ("0", ",0") and "." in sample[1]:
+        warn("line 1 is taken for the header that pandas gives a Series, and not for a value of 0")
+        sample = [sample[0].replace("0", BARE_NAME), *sample[1:]]
     delimiter = _delimiter_of(sample)
-    rows = list(rows_of(sample, delimiter))
+    rows = rows_of(sample, delimiter)
     data = [(line, cells) for line, cells in rows if has_numbers(cells)]
     if not data:
-        raise ValueError(f"the log holds no numbers. {PATTERN_HINT}")
+        raise ValueError("the log holds no numbers")
     width = Counter(len(cells) for _, cells in data).most_common(1)[0][0]
     usual = [cells for _, cells in data if len(cells) == width]
     filled = Counter(len(names_in(cells)) for cells in usual).most_common(1)[0][0]
     header = _header_of(rows, width, filled)
     if header is None and delimiter == "," and _has_decimal_commas(sample, data):
-        delimiter, rows = ONE_CELL, list(rows_of(sample, ONE_CELL))
+        delimiter, rows = ONE_CELL, rows_of(sample, ONE_CELL)
         data, width, filled = [row for row in rows if has_numbers(row[1])], 1, 1
         header = _header_of(rows, 1, 1)
     if header is None and filled == 3 and _MILLISECONDS.fullmatch(data[0][1][0]):
@@ -110,9 +99,7 @@ def _delimiter_of(sample: list[str]) -> str:
     return SPACES if 2 * sum(len(line.split()) > 1 for line in data) > len(data) else ONE_CELL
 
 
-def _header_of(
-    rows: list[tuple[int, list[str]]], width: int, filled: int
-) -> tuple[int, list[str]] | None:
+def _header_of(rows: list[Row], width: int, filled: int) -> Row | None:
     """A row of words that is as wide as the data: one that names a step, or else the nearest."""
     found = None
     for (line, cells), (_, below) in itertools.pairwise(rows):
@@ -131,7 +118,7 @@ def _header_of(
 
 
 def _earlier_header(
-    rows: list[tuple[int, list[str]]], header_line: int, names: list[str]
+    rows: list[Row], header_line: int, names: list[str]
 ) -> tuple[int, list[str], int] | None:
     """The file's first, with its rows' width, where most rows are under one that a resume wrote."""
     for (line, cells), (_, below) in itertools.pairwise(rows):
@@ -150,7 +137,7 @@ def is_like(names: list[str], header: list[str]) -> bool:
     return 2 * len(shared) >= max(len(header), 1) and (len(given) > 1 or len(header) == 1)
 
 
-def _has_decimal_commas(sample: list[str], data: list[tuple[int, list[str]]]) -> bool:
+def _has_decimal_commas(sample: list[str], data: list[Row]) -> bool:
     """Whether this is one named column of numbers such as 0,53. Without a name it may be two."""
     first = data[0][0]
     is_named = any(line.strip() for line in sample[: first - 1])

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from paceline._support.text import inert
 from paceline.logs._readers.columns import warn
+from paceline.logs._readers.numbers import plain_number
 
 MAX_LINE = 1_000_000
 BLOCK = 2**19  # The characters that are worked on at once.
@@ -64,23 +65,14 @@ def looks_cut(last: str, earlier: list[str]) -> bool:
         return False
     if not last:
         return all(earlier)
-    try:
-        value, previous = (float(text.replace(",", ".")) for text in (last, earlier[-1]))
-    except ValueError:
-        return _is_number(earlier[-1]) and not _is_number(last)
+    value, previous = (plain_number(text.replace(",", ".")) for text in (last, earlier[-1]))
+    if value is None or previous is None:
+        return previous is not None
     if "e-" in earlier[-1].lower():  # 5e-05 cut to 5, or to 5e-0.
         return abs(value) >= 1 > abs(previous) * 100
     decimals = {len(text.replace(",", ".").partition(".")[2]) for text in earlier}
     own = len(last.replace(",", ".").partition(".")[2])
     return len(earlier) >= 10 and len(decimals) == 1 and own < decimals.pop() and last[-1].isdigit()
-
-
-def _is_number(text: str) -> bool:
-    try:
-        float(text.replace(",", "."))
-    except ValueError:
-        return False
-    return True
 
 
 def warn_torn(number: int, line: str) -> None:

@@ -52,7 +52,7 @@ def marks_of_table(cells: Sequence[str], delimiter: str) -> set[str]:
     return marks
 
 
-def to_number(cell: str, own: set[str], marks: set[str], line: int) -> float | None:
+def to_number(cell: str, own: set[str], marks: set[str]) -> float | None:
     """None for text. Of the table's decimal `marks`, the cell's column has shown `own`."""
     cell = cell.strip().removesuffix("%").rstrip()
     if wrapped := _TENSOR.fullmatch(cell):
@@ -60,16 +60,19 @@ def to_number(cell: str, own: set[str], marks: set[str], line: int) -> float | N
     if EITHER.fullmatch(cell):
         if own == {cell[-4]}:
             return plain_number(cell.replace(",", "."))
-        is_unclear = len(marks) != 1 if cell[-4] == "," else "," in marks
-        if is_unclear:
-            raise ValueError(
-                f"line {line}: {inert(cell)!r} is ambiguous: it may be a fraction, or thousands. "
-                "Save the file with decimal points and no thousands separators"
-            )
+        if len(marks) != 1 if cell[-4] == "," else "," in marks:
+            raise ValueError(ambiguity_of(cell))
     for mark in marks or ".":
         if grouped := GROUPED[mark].fullmatch(cell):
             return plain_number(cell.replace(grouped[1], "").replace(mark, "."))
     return plain_number(cell.replace(",", ".") if "," in marks else cell)
+
+
+def ambiguity_of(cell: str) -> str:
+    return (
+        f"{inert(cell)!r} is ambiguous: it may be a fraction, or thousands. Save the file with "
+        "decimal points and no thousands separators"
+    )
 
 
 def plain_number(text: str) -> float | None:

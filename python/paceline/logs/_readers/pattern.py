@@ -1,9 +1,13 @@
 """Lines of any shape, read with the user's own regular expression."""
 
 import re
+import time
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
+from paceline._support.extras import needs_extra
 from paceline._support.text import inert
 from paceline.logs._names import counters_among
 from paceline.logs._readers.columns import Columns
@@ -12,6 +16,8 @@ from paceline.logs._readers.numbers import is_missing, printed_number
 from paceline.logs._readers.steps import latest
 
 MAX_PATTERN = 10_000
+_SECONDS = 2  # Of processor time, that a pattern may take beyond what it gets for each character.
+_SECONDS_PER_CHARACTER = 5e-6
 
 
 def compiled(pattern: str | re.Pattern[str]) -> re.Pattern[str]:
@@ -36,9 +42,7 @@ def read_matches(text: str, progress: Progress, expression: re.Pattern[str]) -> 
     columns, counters = Columns(), counters_among(expression.groupindex)
     recent: dict[str, list[str]] = {name: [] for name in expression.groupindex}
     unfinished = 0 if text.endswith("\n") else text.count("\n") + 1
-    for number, line in lines_of(text, progress):
-        if (match := expression.search(line)) is None:
-            continue
+    for number, line, match in _matches(text, progress, expression):
         found = {n: each.strip() for n, each in match.groupdict("").items() if not is_missing(each)}
         if number == unfinished and any(
             match.end(name) == len(line) and looks_cut(each, recent[name])
@@ -58,6 +62,30 @@ def read_matches(text: str, progress: Progress, expression: re.Pattern[str]) -> 
         column.note_spellings(recent[name])
     _carry_steps(columns, counters)
     return columns
+
+
+def _matches(
+    text: str, progress: Progress, expression: re.Pattern[str]
+) -> Iterator[tuple[int, str, Any]]:
+    """Through the regex package, whose searches take a time limit."""
+    with needs_extra("logs"):
+        import regex
+
+    flags = sum(getattr(regex, each) for each in "AIMSX" if expression.flags & getattr(re, each))
+    limited, deadline = regex.compile(expression.pattern, flags), time.process_time() + _SECONDS
+    for number, line in lines_of(text, progress):
+        try:
+            match = limited.search(
+                line, timeout=min(max(deadline - time.process_time(), 0), _SECONDS)
+            )
+        except TimeoutError:
+            raise ValueError(
+                f"the pattern takes too long on line {number}. Avoid a repeat within a repeat, "
+                "such as (.*\\s)*"
+            ) from None
+        deadline += (len(line) + 10) * _SECONDS_PER_CHARACTER
+        if match is not None:
+            yield number, line, match
 
 
 def _carry_steps(columns: Columns, counters: list[str]) -> None:

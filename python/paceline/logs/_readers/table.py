@@ -1,14 +1,15 @@
 """CSV, TSV and a bare column of numbers, with what a run leaves in them: resumes and torn rows."""
 
 import re
-from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from paceline._support.text import inert
-from paceline.logs._readers.blocks import MAX_CELL, Blocks
-from paceline.logs._readers.cells import Block, Cells, Mask, Numbers, Row, numbers_in, split
-from paceline.logs._readers.columns import Columns, Rows, warn
+from paceline.logs._readers import cells as arrow
+from paceline.logs._readers.cells import Block, Mask, Row, rows_of
+from paceline.logs._readers.columns import Columns, Floats, Rows, warn
 from paceline.logs._readers.labels import Labels
 from paceline.logs._readers.layout import (
     Layout,
@@ -18,38 +19,52 @@ from paceline.logs._readers.layout import (
     is_like,
     layout_of,
     names_in,
-    rows_of,
 )
-from paceline.logs._readers.lines import Progress, lines_from, looks_cut, warn_torn
-from paceline.logs._readers.numbers import is_missing, looks_numeric, marks_shown, to_number
+from paceline.logs._readers.lines import BLOCK, Progress, line_end, lines_from, looks_cut, warn_torn
+from paceline.logs._readers.numbers import (
+    ambiguity_of,
+    is_missing,
+    looks_numeric,
+    marks_shown,
+    to_number,
+)
 
 _SAMPLE_LINES = 1000
 _MAX_TITLE_LINES = 50
-_FIRST_SIZE = 2**17  # The characters that are parsed first. Each round then doubles them.
+_MAX_CELL = 131_072
+_MAX_RESERVED = 2**28  # Arrow reserves the length of a whole block for each column.
+_MISSING, _NUMBER, _WORD, _AMBIGUOUS = range(4)
 
 
 def read_table(text: str, progress: Progress) -> Columns:
     sample = lines_from(text, 0, _SAMPLE_LINES)
     layout = layout_of(sample)
     reader, line = _TableReader(layout), layout.header_line + 1
-    start, size = sum(map(len, sample[: layout.header_line])), _FIRST_SIZE
+    start, size = sum(map(len, sample[: layout.header_line])), BLOCK
     stop = _end_of_whole_rows(text, start, layout.delimiter)
-    with Blocks(text, stop) as blocks:
-        while start < stop:
-            for end, parsed in blocks.parsed(start, size, reader.parser()):
-                last_line, is_cut_short = reader.take(parsed, line)
-                if is_cut_short:  # The rest is parsed again, which a small size keeps cheap.
-                    size = sum(map(len, lines_from(text, start, last_line - line + 1)))
-                    end = start + size
-                start, line = end, last_line + 1
-                progress(start)
-                if is_cut_short:
-                    break
-            size *= 2
+    while start < stop:
+        size = min(2 * size, BLOCK, _MAX_RESERVED // reader.width)
+        rows = text[start : min(_block_end(text, start + size, start), stop)]
+        header_line = reader.take(arrow.split(rows, layout.delimiter, reader.width, line))
+        if header_line is not None:  # The rest is split again, which a small size keeps cheap.
+            rows = "".join(lines_from(rows, 0, header_line - line + 1))
+        start, size = start + len(rows), len(rows)
+        line += rows.count("\n")
+        progress(start)
     reader.finish()
     if stop < len(text):
         warn_torn(line, text[stop:])
     return reader.columns
+
+
+def _block_end(text: str, place: int, start: int) -> int:
+    """At the end of a line, and not inside a quoted cell."""
+    end = line_end(text, place)
+    quotes = text.count('"', start, end) if text.find('"', start, end) >= 0 else 0
+    while quotes % 2 and (quote := text.find('"', end, place + _MAX_CELL)) >= 0:
+        end = line_end(text, quote)
+        quotes += text.count('"', quote, end)
+    return end
 
 
 def _end_of_whole_rows(text: str, start: int, delimiter: str) -> int:
@@ -58,16 +73,24 @@ def _end_of_whole_rows(text: str, start: int, delimiter: str) -> int:
         return len(text)
     if re.search(f'(^|{re.escape(delimiter)})"[^"]+$', text[last:]) and text.count('"', last) % 2:
         return last
-    lines = text[max(start, last - MAX_CELL) :].split("\n")[-21:]
-    rows = [cells for line in lines for _, cells in rows_of([line], delimiter)]
-    ends = [row[-1].strip() for row in rows[:-1] if len(row) == len(rows[-1]) and has_numbers(row)]
-    is_torn = ends and has_numbers(rows[-1]) and looks_cut(rows[-1][-1].strip(), ends)
-    return last if is_torn else len(text)
+    lines = text[max(start, last - _MAX_CELL) :].split("\n")[-21:]
+    rows = [row for _, row in rows_of([s for s in lines if s.count('"') % 2 == 0], delimiter)]
+    ends = [row[-1] for row in rows[:-1] if len(row) == len(rows[-1]) and has_numbers(row)]
+    return last if ends and has_numbers(rows[-1]) and looks_cut(rows[-1][-1], ends) else len(text)
+
+
+class _Cells(NamedTuple):
+    """One column of a block."""
+
+    kinds: NDArray[Any]
+    values: Floats  # Where the kind is _NUMBER.
+    texts: list[str]  # The distinct cells, or only the first few where all are plain numbers.
+    places: NDArray[np.int32] | None  # Of each cell among them.
 
 
 class _TableReader:
     def __init__(self, layout: Layout) -> None:
-        self._layout, self._names, self._width = layout, layout.names, layout.width
+        self._layout, self._names, self.width = layout, layout.names, layout.width
         self._marks: dict[str, set[str]] = {}  # The decimal marks that each column has shown.
         self._labels: dict[str, Labels] = {}
         self.columns = Columns()
@@ -75,53 +98,12 @@ class _TableReader:
             self.columns[name]
         # Rows that are not data. Before a repeated header they are its title or a torn row.
         self._strays: list[Row] = []
-        self._is_regular = False  # Whether the next blocks are likely to hold nothing but numbers.
 
-    def parser(self) -> Callable[[str], Numbers | Block]:
-        """For the blocks ahead, up to a new header. Any thread may call it."""
-        delimiter, commas = self._layout.delimiter, "," in self._layout.marks
-        width, is_regular = self._width, self._is_regular
-
-        def parse(rows: str) -> Numbers | Block:
-            numbers = numbers_in(rows, delimiter, width) if is_regular else None
-            return numbers or split(rows, delimiter, width, decimal_commas=commas)
-
-        return parse
-
-    def take(self, parsed: Numbers | Block, first_line: int) -> tuple[int, bool]:
-        """Gives the last line taken, and whether the blocks after it must be parsed again."""
-        if isinstance(parsed, Numbers):
-            lines = np.arange(first_line, first_line + parsed.height, dtype=np.intc)
-            for name, (filled, values) in zip(self._names, parsed.columns, strict=True):
-                if len(values):
-                    self._refuse_strays()
-                if name:
-                    self.columns[name].extend(lines[filled], values)
-            return int(lines[-1]), False
-        block = parsed.starting_at(first_line)
-        header_line = self._take_block(block)
-        has_text = any(2 * cells.word.sum() > len(cells.word) for cells in block.columns)
-        self._is_regular = self._width == len(self._names) and not (
-            header_line or has_text or "," in self._layout.marks
-        )
-        return header_line or block.last_line, header_line is not None or block.is_cut_short
-
-    def finish(self) -> None:
-        rows = [(line, cells) for line, cells in self._strays if has_numbers(cells)]
-        if len(rows) > 1:  # A crash tears only one.
-            line, cells = rows[0]
-            warn(
-                f"the last {len(self._strays)} rows do not fit the header, and are dropped: line "
-                f"{line} has {len(cells)} cells, not {len(self._names)}. Put a header above them"
-            )
-        else:
-            for line, cells in self._strays:
-                warn_torn(line, ",".join(cells))
-        for labels in sorted(self._labels.values(), key=lambda each: each.is_phase):
-            labels.regroup(self.columns)
-
-    def _take_block(self, block: Block) -> int | None:
-        is_data, others = _sorted_out(block)
+    def take(self, block: Block) -> int | None:
+        """Stops at a header that changes the columns, and gives its line."""
+        names = self._names + [""] * (self.width - len(self._names))
+        parsed = [self._parsed(*each) for each in zip(names, block.columns, strict=True)]
+        is_data, others = self._sorted_out(block, parsed)
         data_lines, header = block.lines[is_data], None
         uneven: list[Row] = []
         for line, cells in others:
@@ -141,12 +123,84 @@ class _TableReader:
                     self._refuse_strays()
         if self._strays and np.any(data_lines > self._strays[0][0]):
             self._refuse_strays()
-        self._store(block, is_data, uneven)
+        for index, name in enumerate(self._names):
+            if name:
+                self._store(name, block.lines, parsed[index], is_data)
+                if uneven:
+                    lines, texts = zip(*((line, row[index]) for line, row in uneven), strict=True)
+                    own = self._read(name, list(texts), np.arange(len(texts), dtype=np.int32))
+                    self._store(name, np.array(lines), own, np.ones(len(lines), np.bool_))
         if header is None:
             return None
         check_names(names_in(header[1]), header[0])
-        self._names, self._width = self._known(names_in(header[1])), len(header[1])
+        self._names, self.width = self._known(names_in(header[1])), len(header[1])
         return header[0]
+
+    def finish(self) -> None:
+        rows = [(line, cells) for line, cells in self._strays if has_numbers(cells)]
+        if len(rows) > 1:  # A crash tears only one.
+            line, cells = rows[0]
+            warn(
+                f"the last {len(self._strays)} rows do not fit the header, and are dropped: line "
+                f"{line} has {len(cells)} cells, not {len(self._names)}. Put a header above them"
+            )
+        else:
+            for line, cells in self._strays:
+                warn_torn(line, ",".join(cells))
+        for labels in sorted(self._labels.values(), key=lambda each: each.is_phase):
+            labels.regroup(self.columns)
+
+    def _parsed(self, name: str, column: Any) -> _Cells:
+        if "," in self._layout.marks or (values := arrow.as_floats(column)) is None:
+            return self._read(name, *arrow.distinct(column))
+        texts = column.drop_null().slice(0, 50).to_pylist()
+        return _Cells(arrow.filled_in(column).view(np.uint8), values, texts, None)
+
+    def _read(self, name: str, texts: list[str], places: NDArray[np.int32]) -> _Cells:
+        own = self._marks[name] = self._marks.get(name, set()) | marks_shown(texts)
+        marks = own | self._layout.marks
+        kinds, values = np.full(len(texts), _NUMBER), np.zeros(len(texts))
+        for i, text in enumerate(texts):
+            try:
+                if (value := to_number(text, own, marks)) is None:
+                    kinds[i] = _MISSING if is_missing(text) else _WORD
+                else:
+                    values[i] = value
+            except ValueError:
+                kinds[i] = _AMBIGUOUS
+        return _Cells(kinds[places], values[places], texts, places)
+
+    def _sorted_out(self, block: Block, parsed: list[_Cells]) -> tuple[Mask, list[Row]]:
+        """Which of a block's rows are data, and those that are neither data nor blank."""
+        kinds = np.array([each.kinds for each in parsed], np.uint8)
+        is_data = ((kinds == _NUMBER) | (kinds == _AMBIGUOUS)).any(axis=0)
+        is_data &= ~kinds[len(self._names) :].any(axis=0)
+        if (first := parsed[0]).places is not None:
+            is_remark = [text.startswith("#") and is_comment([text]) for text in first.texts]
+            is_data &= ~np.array(is_remark, np.bool_)[first.places]
+        if not (is_odd := ~is_data & kinds.any(axis=0)).any():
+            return is_data, sorted(block.misfits)
+        odd = zip(block.lines[is_odd].tolist(), arrow.cells_of(block.columns, is_odd), strict=True)
+        return is_data, sorted([*odd, *block.misfits])
+
+    def _store(self, name: str, lines: Rows, cells: _Cells, is_data: Mask) -> None:
+        column, kinds = self.columns[name], cells.kinds * is_data
+        if (numbers := kinds == _NUMBER).all():  # Then the columns share one array of lines.
+            column.extend(lines, cells.values)
+        else:
+            column.extend(lines[numbers], cells.values[numbers])
+        if cells.places is None:
+            return column.note_spellings(cells.texts)
+        column.note_spellings(cells.texts[i].replace(",", ".") for i in cells.places[numbers][:50])
+        for i in np.flatnonzero(kinds == _AMBIGUOUS)[:1]:
+            column.refuse(f"line {lines[i]}: {ambiguity_of(cells.texts[cells.places[i]])}")
+        if len(words := np.flatnonzero(kinds == _WORD)):
+            used, places = np.unique(cells.places[words], return_inverse=True)
+            column.add_words(name, lines[words[0]], cells.texts[used[places[0]]], len(words))
+            if Labels.may_be_in(name):
+                labels = self._labels.setdefault(name, Labels(name))
+                labels.extend(lines[words], [cells.texts[i] for i in used], places)
+        return None
 
     def _known(self, names: list[str]) -> list[str]:
         """In the letter case that they had at first."""
@@ -168,67 +222,3 @@ class _TableReader:
             if len(cells) == len(self._names):
                 problem = "holds no number"
             raise ValueError(f"line {line} {problem}: {inert(','.join(cells))!r}")
-
-    def _store(self, block: Block, is_data: Mask, uneven: list[Row]) -> None:
-        for index, cells in enumerate(block.columns):
-            if name := "".join(self._names[index : index + 1]):
-                extra = [(line, row[index]) for line, row in uneven]
-                self._store_column(name, block.lines, cells, is_data, extra)
-            elif index >= len(self._names):
-                for i in np.flatnonzero(is_data & (cells.plain | cells.unusual | cells.word))[:1]:
-                    self._strays = [(block.lines[i], [column[i] for column in block.columns])]
-                    self._refuse_strays()
-
-    def _store_column(
-        self,
-        name: str,
-        lines: Rows,
-        cells: Cells,
-        is_data: Mask,
-        extra: list[tuple[int, str]],
-    ) -> None:
-        column, plain = self.columns[name], cells.plain & is_data
-        if plain.all():  # Then the columns share one array of lines.
-            column.extend(lines, cells.values)
-        else:
-            column.extend(lines[plain], cells.values[is_data[cells.plain]])
-        spellings = [cells.longest(plain)]
-        if len(words := np.flatnonzero(cells.word & is_data)):
-            column.add_words(name, lines[words[0]], cells[words[0]], len(words))
-            if Labels.may_be_in(name):
-                labels, which = self._labels.setdefault(name, Labels(name)), cells.word & is_data
-                labels.extend(lines[which], *cells.distinct(which))
-        if (unusual := cells.unusual & is_data).any():
-            extra = sorted(
-                [*extra, *zip(lines[unusual].tolist(), cells.texts(unusual), strict=True)]
-            )
-        own = self._marks.setdefault(name, set())
-        if extra or "," in self._layout.marks:
-            own |= cells.marks_shown(plain, besides=own) | marks_shown([cell for _, cell in extra])
-        marks = own | self._layout.marks
-        for line, cell in extra:
-            try:
-                value = to_number(cell, own, marks, line)
-            except ValueError as error:
-                column.refuse(str(error))
-                continue
-            if value is not None:
-                column.add(line, value)
-                spellings.append(cell.strip())
-            elif not is_missing(cell):
-                column.add_words(name, line, cell.strip())
-        column.note_spellings(text.replace(",", ".") for text in spellings)
-
-
-def _sorted_out(block: Block) -> tuple[Mask, list[Row]]:
-    """Which of a block's rows are data, and those that are neither data nor blank."""
-    is_data = np.logical_or.reduce([cells.plain | cells.unusual for cells in block.columns])
-    has_words = np.logical_or.reduce([cells.word for cells in block.columns])
-    if (first := block.columns[0]).word.any():
-        for i in np.flatnonzero(first.matching("^#", first.word)):
-            is_data[i] &= not is_comment([first[i]])
-    worded = [
-        (int(block.lines[i]), [cells[i] for cells in block.columns])
-        for i in np.flatnonzero(has_words & ~is_data)
-    ]
-    return is_data, sorted([*worded, *block.misfits])
