@@ -68,7 +68,9 @@ def _texts(target: Target) -> Iterator[str]:
         yield from [f"constant({peak:.7g})"] if peak > 0 else []
         return
     sample = target.sample()
-    for family in chain(staircases(*target[:2]), families(*target[:2])):
+    count = len(np.unique(target.rates))  # A curve with as many unknowns passes through any.
+    curves = (each for each in families(*target[:2]) if len(each.guesses[0]) < count)
+    for family in chain(staircases(*target[:2]), curves):
         if (text := fitted(family, target, sample)) is not None:
             yield text
 
