@@ -103,9 +103,9 @@ def test_replay_finds_the_training_loss(data, name, metric):
     assert json.loads(cli("replay", data / name, "--json").stdout)["metric"] == metric
 
 
-def test_replay_lists_the_choices_where_the_loss_is_not_clear(data):
+def test_replay_takes_a_loss_in_parts_or_one_part(data):
     log = data / "ultralytics-yolov8-results.csv"
-    assert "--metric: train/box_loss, train/cls_loss" in cli("replay", log, status=2).stderr
+    assert "'train/box_loss + train/cls_loss + train/dfl_loss'" in cli("replay", log).stdout
     assert "'train/box_loss'" in cli("replay", log, "--metric", "TRAIN/box_loss").stdout
 
 
@@ -125,7 +125,7 @@ def test_replay_takes_neither_a_counter_nor_a_summary_for_the_loss(tmp_path):
         )
         assert (result["metric"], result["count"]) == ("loss", 6)
     log = write(tmp_path / "log", "step,iter", range(9), range(9))
-    assert "cannot tell which" in cli("replay", log, status=2).stderr
+    assert "no series is named like the loss" in cli("replay", log, status=2).stderr
 
 
 def test_replay_says_when_a_run_never_flattened(tmp_path):
@@ -200,7 +200,7 @@ def test_check_goes_by_the_printed_precision(tmp_path, printed, near, far):
         (["replay", "log", "--window", 2], "3<=x"),
         (["replay", "log", "--metric", "x"], r"It has: \x1b[2J[bold]"),
         (["replay", "log"], "at least 3 finite values"),
-        (["check", "log", "0.1"], "--column"),
+        (["check", "log", "0.1"], "no series is named like the learning rate"),
         (["show", "lr", "--steps", 5], "Give it one with --lr"),
         (["show", "epoch", "--steps", 5, "--epoch", "nan"], "--epoch must be"),
         (["show", "auto(total)", "--steps", 5], "no schedule until it has run"),
@@ -213,7 +213,7 @@ def test_check_goes_by_the_printed_precision(tmp_path, printed, near, far):
 )
 def test_a_mistake_gets_a_message_and_status_2(tmp_path, monkeypatch, arguments, message):
     monkeypatch.chdir(tmp_path)
-    write(tmp_path / "log", "step,\x1b[2J[bold]", [1], [2])
+    write(tmp_path / "log", "step,\x1b[2J[bold] loss", [1], [2])
     assert message in cli(*arguments, status=2).stderr
     assert os.listdir() == ["log"]
 

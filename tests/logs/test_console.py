@@ -78,7 +78,7 @@ def test_the_step_is_found_however_it_is_printed(log, line, steps, unit):
     [
         ("step {step} | valid on 'valid' subset | loss {loss}", "val/loss"),
         ("validation loss at iteration {step} | loss: {loss}", "val/loss"),
-        ("Test:  [ 9/10]  loss: {loss} (1.0)", "test/loss"),
+        ("Test:  [ 9/10]  loss: 1.0 ({loss})", "test/loss"),
         ("Test error:\n accuracy: 50.0%, loss: {loss}", "test/loss"),
         ("Test net output #1: loss = {loss}", "test/loss"),
         ("| end of epoch 1 | time: 1.5s | valid loss {loss}", "valid loss"),
@@ -184,7 +184,7 @@ def test_a_bar_that_is_reset_and_keeps_its_validation_loss_on_show(log):
 
 def test_what_is_printed_after_a_bar_is_a_line_of_its_own(log):
     line = "\r 5%|█ | {0}/9 [00:01<00:09,  1.3s/it]{{'loss': '{0}.5', 'epoch': '0.{0}'}}\n".format
-    assert lists(log(line(1) + line(2)).series("loss")) == [[0.1, 0.2], [1.5, 2.5]]
+    assert lists(log(line(1) + line(2)).series("loss")) == [[1, 2], [1.5, 2.5]]
 
 
 @pytest.mark.parametrize(

@@ -104,3 +104,16 @@ def test_the_example_resumes_from_its_log_as_if_unbroken(tmp_path):
     for name in "lr", "valLoss":
         assert lists(read(tmp_path / "log.csv").series(name)) == lists(unbroken.series(name))
     assert len(set(unbroken.series("lr")[1][7:])) > 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "run\r\nEpoch;Loss;LR\r\n1;2,5;0,1\r\n2;1,5;0,05\r\n\r\n",
+        "epoch\tloss\tlr\n2\t1\t0.05\n",
+        "epoch,lr\n1,0.1\nlr,epoch\n0.05,2\nepoch,lr\n",
+    ],
+)
+def test_the_last_row_is_found_under_its_own_header_however_it_was_saved(path, text):
+    path.write_bytes(text.encode("utf-16"))
+    assert last_logged(path) == (2, 0.05)

@@ -122,3 +122,10 @@ def test_keras_tags_count_epochs(tmp_path):
 def test_a_pattern_is_refused_for_events(tmp_path):
     with pytest.raises(ValueError, match="a pattern reads a file of text"):
         read(write_events(tmp_path / "events", [1]), pattern="(?P<loss>.+)")
+
+
+@pytest.mark.parametrize("stored", [{"half_val": [0x4020]}, {"tensor_content": b"\x20\x40"}])
+def test_a_bfloat16_scalar_is_read(tmp_path, stored):
+    value = {"tag": "loss", "tensor": {"dtype": "DT_BFLOAT16", **stored}}
+    path = write(tmp_path / "events", [Event(wall_time=1, step=7, summary={"value": [value]})])
+    assert lists(read(path).series("loss")) == [[7], [2.5]]

@@ -18,10 +18,17 @@ def table(**lengths):
         ({"lm loss": 9, "loss scale": 9, "z loss": 9}, "lm loss"),
         ({"a/ctc_loss": 9, "valLoss": 9, "best_loss": 9}, "a/ctc_loss"),
         ({"valence_loss": 9, "acc": 9}, "valence_loss"),
-        ({"error": 9}, "error"),
-        ({"box_loss": 9, "cls_loss": 9}, None),
+        ({"value": 9, "time": 9}, "value"),
+        ({"value": 9, "line": 9}, None),
+        ({"train_nll": 9, "acc": 9}, "train_nll"),
+        ({"box_loss": 9, "cls_loss": 9}, "box_loss + cls_loss"),
+        ({"box_loss": 9, "cls_loss": 8}, None),
+        ({"loss_D": 9, "loss_G": 9}, None),
+        ({"policy_loss": 9, "value_loss": 9}, None),
+        ({"ctc_loss": 9, "avg_ctc_loss": 9}, None),
+        ({"a/box_loss": 9, "b/cls_loss": 9}, None),
         ({"a/loss": 9, "b/loss": 9}, None),
-        *(({name: 9}, None) for name in ["val_loss", "lr", "epoch", "iter", "tokens", "time"]),
+        *(({name: 9}, None) for name in ["val_loss", "lr", "epoch", "tokens", "error", "glossary"]),
     ],
 )
 def test_the_training_loss_is_found_or_left_open(log, lengths, expected):
@@ -44,7 +51,7 @@ def test_validation_metrics_come_with_the_most_telling_first(log):
 
 @pytest.mark.parametrize(
     ("names", "expected"),
-    [(["base_lr", "lr"], "lr"), (["lr-Adam"], "lr-Adam"), (["lr/pg0", "lr/pg1"], None)],
+    [(["base_lr", "lr"], "lr"), (["lr-Adam"], "lr-Adam"), (["lr/pg0", "lr/pg1"], "lr/pg0")],
 )
 def test_the_rate_is_found_or_left_open(log, names, expected):
     assert log(table(**dict.fromkeys(names, 2))).rate == expected
@@ -60,6 +67,13 @@ def test_a_series_says_what_its_steps_count(log, header, unit):
 def test_the_last_words_of_a_name_will_do_unless_they_mislead(log):
     found = log("step,lm loss,val/loss,val/acc,a/x,b/x\n1,2,3,4,5,6\n")
     assert found.series("loss")[1].tolist() == [2]
-    for name in "acc", "x":
-        with pytest.raises(KeyError, match="It has: lm loss, val/loss"):
-            found.series(name)
+    assert found.series("acc")[1].tolist() == [4]
+    with pytest.raises(KeyError, match=r"which 'x' is meant\? Give one of: a/x, b/x"):
+        found.series("x")
+    with pytest.raises(KeyError, match="no series 'loss'"):
+        log("step,val/loss\n1,2\n").series("loss")
+
+
+def test_a_validation_metric_needs_a_name_that_says_which_way_is_better(log):
+    names = ["eval_gen_len", "eval_logps", "test images", "val/fps", "val_recall", "val_mae"]
+    assert log(table(**dict.fromkeys(names, 3))).validation_metrics == ["val_mae", "val_recall"]

@@ -56,3 +56,14 @@ def test_a_torn_last_line_is_dropped_with_a_warning(log):
 def test_a_bad_pattern_is_refused(log, pattern, error, message):
     with pytest.raises(error, match=message):
         log("1: 2\n", pattern=pattern)
+
+
+def test_a_pattern_that_would_never_end_is_stopped(log, monkeypatch):
+    monkeypatch.setattr("paceline.logs._readers.pattern._SECONDS", 0.1)
+    with pytest.raises(ValueError, match="takes too long on line 2"):
+        log("loss 1\n" + "a " * 50_000 + "loss \n", pattern=r"(.*\s)*loss (?P<loss>\S+)")
+
+
+def test_a_compiled_pattern_keeps_its_flags(log):
+    pattern = re.compile(r"loss \s (?P<loss>\S+)  # A remark.", re.IGNORECASE | re.VERBOSE)
+    assert log("LOSS 2\n", pattern=pattern).series("loss")[1].tolist() == [2]

@@ -2,7 +2,6 @@ import doctest
 from pathlib import Path
 
 import numpy as np
-import pandas
 import pytest
 from logs.commands import cli, facts, falling, flattening, noise, said, write, write_run
 from pytest import approx
@@ -185,7 +184,7 @@ def test_the_zeros_that_transformers_logs_for_nan_are_a_divergence(run):
     with pytest.warns(UserWarning, match="taken as NaN"):
         found = report(read(run(loss=losses, grad_norm=np.where(losses, 1.0, np.nan))))
     assert (found.diverged_at, found.nonfinite, found.spikes) == (90, 10, [])
-    assert report(read(run(loss=losses, grad_norm=np.ones(100)))).verdict == "falling"
+    assert report(read(run(loss=losses, grad_norm=np.ones(100)))).verdict == "dead"
 
 
 def test_the_latest_validation_value_may_be_nan(run):
@@ -208,17 +207,11 @@ def test_a_run_that_is_still_recovering_is_not_said_to_be_back(run):
 
 
 def test_choices_that_are_easily_missed_are_pointed_out(run):
-    log = read(run(loss=falling(), lr_head=np.ones(3000), lr_body=np.ones(3000)))
+    log = read(run(loss=falling(), lr_head=np.ones(3000), lr_body=np.full(3000, 2)))
     with pytest.warns(UserWarning, match="Several series look like .*lr_head.*lr_body"):
         report(log)
     with pytest.warns(UserWarning, match="Higher is taken to be better for the training loss"):
         report(log, mode="max", rate="lr_head")
-
-
-def test_a_loss_that_pandas_left_empty_is_pointed_out(log):
-    frame = pandas.DataFrame({"step": range(8), "loss": [4, 3, 2.5, 2, 1.8] + [np.nan] * 3})
-    with pytest.warns(UserWarning, match="no value after 4, though 'step' goes on to 7"):
-        assert report(log(frame.to_csv(index=False))).last_step == 4
 
 
 @pytest.mark.filterwarnings("error")

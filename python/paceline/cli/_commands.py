@@ -25,7 +25,7 @@ from paceline.cli import (
 from paceline.cli._plans import Names, plan_from, schedule_from
 from paceline.cli._wording import printable
 from paceline.logs import Log
-from paceline.logs._analysis import check as _check, curves, replay as _replay
+from paceline.logs._analysis import check as _check, curves, endings, replay as _replay
 from paceline.logs._analysis.curves import Mode
 from paceline.logs._analysis.plan_replay import replay_plan
 from paceline.logs._log import Unit
@@ -59,6 +59,7 @@ paceline.add_command(_forecast.forecast)
 @_options.json_option
 @click.option("-o", "--output", type=_options.output_path, help="Plot the run, as .png or .svg.")
 @_options.pattern_option
+@_options.run_option
 def report(
     log: tuple[Path, ...],
     metric: str | None,
@@ -67,6 +68,7 @@ def report(
     as_json: bool,
     output: Path | None,
     pattern: str | None,
+    run_number: int | None,
 ) -> None:
     """Say whether a run is falling, flat or diverged, where it was best, and what its schedule was.
 
@@ -81,11 +83,12 @@ def report(
     for label, path in _labelled(log, whole_paths=as_json).items():
         if len(log) > 1:
             warnings.showwarning = partial(_options.show_warning, about=f"{inert(label, 200)}: ")
-        logged = _options.read_log(path, pattern)
+        logged = _options.read_log(path, pattern, run_number)
         try:
             reports[label] = logs.report(logged, metric=metric, mode=mode, rate=column)
         except ValueError as error:
-            raise ValueError(f"{path}: {error}") from None
+            error.args = (f"{path}: {error}",)
+            raise
     if output is not None:
         _report_pictures.save(reports, output)
     click.echo(printable((_report_output.as_json if as_json else _report_output.as_text)(reports)))
@@ -144,6 +147,7 @@ def show(
 @_options.json_option
 @click.option("-o", "--output", type=_options.output_path, help="Plot the curve, as .png or .svg.")
 @_options.pattern_option
+@_options.run_option
 def replay(
     log: Path,
     metric: str | None,
@@ -156,6 +160,7 @@ def replay(
     as_json: bool,
     output: Path | None,
     pattern: str | None,
+    run_number: int | None,
 ) -> None:
     """Show when a plan's rules would have fired on a log, or suggest a window for a Trend.
 
@@ -167,9 +172,11 @@ def replay(
       paceline replay runs/today --metric val_loss --window 5 10 -o replay.png
       paceline replay train.log --plan "Controller(0.1, Rule(Plateau(), Cut(0.1)))"
     """
-    logged = _options.read_log(log, pattern)
-    name = curves.choose(logged, metric, logged.training_loss, "the training loss", "--metric")
+    logged = _options.read_log(log, pattern, run_number)
+    name = curves.choose_metric(logged, metric)
     curve, rate = curves.curve_of(logged, name, mode), curves.rate_curve(logged)
+    if (ending := endings.ending_of(logged, curve)) is not None:
+        warnings.warn(endings.described(curve, ending), stacklevel=1)
     sizes = windows or _replay.default_windows(len(curve.values))
     result = _replay.replay(curve, sizes, curves.rates_along(logged, rate, curve))
     planned = None
@@ -197,6 +204,7 @@ def replay(
 @_options.logged_lr_option
 @_options.json_option
 @_options.pattern_option
+@_options.run_option
 def check(
     log: Path,
     schedule: str,
@@ -206,6 +214,7 @@ def check(
     lr: float | None,
     as_json: bool,
     pattern: str | None,
+    run_number: int | None,
 ) -> None:
     """Compare the logged learning rate with a schedule, at step offsets of 0, -1 and +1.
 
@@ -215,8 +224,8 @@ def check(
     Example:
       paceline check trainer_state.json "linear(5e-5, 0, 12078)"
     """
-    logged = _options.read_log(log, pattern)
-    name = curves.choose(logged, column, logged.rate, "the learning rate", "--column")
+    logged = _options.read_log(log, pattern, run_number)
+    name = curves.choose_rate(logged, column)
     rates = logged._find(name)
     known = _logged_names(logged, rates.unit, curves.rate_curve(logged, name))
     verdict = _check.check(rates, schedule_from(schedule, Names(total, epoch, lr).otherwise(known)))

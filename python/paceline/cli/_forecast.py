@@ -47,6 +47,7 @@ _USUAL_COOLDOWNS = (0.1, 0.2)  # Of the steps so far.
 @_options.json_option
 @click.option("-o", "--output", type=_options.output_path, help="Plot it, as .png or .svg.")
 @_options.pattern_option
+@_options.run_option
 def forecast(
     log: Path,
     total: float | None,
@@ -59,6 +60,7 @@ def forecast(
     as_json: bool,
     output: Path | None,
     pattern: str | None,
+    run_number: int | None,
 ) -> None:
     """Say where a run's loss will end: as it is going, under other plans, or after a cooldown.
 
@@ -69,7 +71,7 @@ def forecast(
       paceline forecast train.log --total 30000 --plan "cosine(lr, 0, total, warmup=700)"
     """
     total = None if total is None else checked_total(total)
-    logged = _options.read_log(log, pattern)
+    logged = _options.read_log(log, pattern, run_number)
     rate = curves.rate_curve(logged, column)
     if used is None:
         run = LoggedRun(logged, metric, rate)

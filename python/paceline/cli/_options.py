@@ -1,5 +1,6 @@
 """What the commands share: their common options, reading a log, and showing a mistake."""
 
+import shlex
 import warnings
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,11 @@ import click
 
 from paceline._support.text import inert
 from paceline.logs import Log, read
+from paceline.logs._analysis.curves import UnclearSeriesError
 from paceline.logs._readers.formats import files_at
 
 _LONG_FILE_BYTES = 5_000_000
+_TYPED = "paceline.typed"
 
 
 class _BadInput(click.ClickException):
@@ -21,6 +24,7 @@ class Command(click.Command):
     """Shows a user's mistakes and warnings as one line each, and takes `--window 500 1000`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[_TYPED] = ["paceline", str(self.name), *args]
         spread: list[str] = []
         for argument in args:
             follows_window = spread[-2:-1] == ["--window"] or "".join(spread[-1:]).startswith(
@@ -39,6 +43,11 @@ class Command(click.Command):
                 return super().invoke(ctx)
             except BrokenPipeError:
                 raise
+            except UnclearSeriesError as error:
+                typed = ctx.meta[_TYPED]
+                command = shlex.join([*typed[:2], error.option, error.likeliest or "", *typed[2:]])
+                advice = f", as in:\n  {inert(command, 5000)}" if error.likeliest else ""
+                raise _BadInput(inert(error, 5000) + advice) from None
             except (ValueError, OSError, ImportError) as error:
                 raise _BadInput(inert(error, 5000)) from None
 
@@ -55,9 +64,16 @@ pattern_option = click.option(
     help="For lines that do not name their numbers: a regular expression whose named groups are "
     "the series, such as '(?P<step>[0-9]+): (?P<loss>[^ ,]+)'.",
 )
+run_option = click.option(
+    "--run",
+    "run_number",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Which of several runs in one file to read, from 1. Default: the longest.",
+)
 output_path = click.Path(dir_okay=False, path_type=Path)
 metric_option = click.option(
-    "--metric", metavar="NAME", help="The series to watch. Default: the training loss."
+    "--metric", metavar="NAME", help="The series to watch. Default: the reward, or else the loss."
 )
 mode_option = click.option(
     "--mode",
@@ -78,13 +94,15 @@ logged_lr_option = click.option(
 )
 
 
-def read_log(path: Path, pattern: str | None) -> Log:
+def read_log(path: Path, pattern: str | None, run: int | None) -> Log:
     if (size := sum(file.stat().st_size for file in files_at(path))) < _LONG_FILE_BYTES:
-        return read(path, pattern=pattern)
+        return read(path, pattern=pattern, run=run)
     from rich.console import Console
     from rich.progress import Progress
 
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Reading", total=size)
-        return read(path, pattern=pattern, progress=lambda done: bar.update(task, completed=done))
+        return read(
+            path, pattern=pattern, run=run, progress=lambda done: bar.update(task, completed=done)
+        )

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 
-from paceline._support.text import inert
+from paceline._support.text import inert, listing
 from paceline.cli._forecast_output import spelled
 from paceline.cli._wording import (
     noun,
@@ -17,7 +17,8 @@ from paceline.cli._wording import (
 )
 from paceline.logs import Report
 from paceline.logs._analysis.curves import DECAYED
-from paceline.logs._analysis.progress import lost_level
+from paceline.logs._analysis.endings import described
+from paceline.logs._analysis.progress import has_learned, lost_level
 from paceline.logs._analysis.recognition import ROUGHLY
 
 _INDENT = 12
@@ -54,6 +55,8 @@ def as_text(reports: dict[str, Report]) -> str:
 
 
 def _verdict(found: Report) -> str:
+    if found.ending is not None:
+        return f"Dead: {described(found._curve, found.ending)}."
     if found.diverged_at is not None or (pace := found.pace) is None:
         onset, found_at, _ = found.divergences[-1]
         return (
@@ -81,8 +84,11 @@ def _verdict(found: Report) -> str:
                 f" The rate has decayed to {percent(found.rate_share)} of its peak, so any "
                 "levelling off at the end may only reflect the schedule."
             )
-        return text
+        return text + " The rate is still warming up." * found.is_warming_up
     is_worsening = pace.is_clear and (pace.change > 0) == (found.mode == "min")
+    if found.verdict == "warming up":
+        trend = f"Its trend has {moved}." if is_worsening else "It is too early to call it flat."
+        return f"Still warming up, at {level}: the rate has only risen so far. {trend}"
     text = (
         f"No longer improving, at {level}: its trend has {moved}."
         if is_worsening
@@ -92,14 +98,28 @@ def _verdict(found: Report) -> str:
         text += f" Plateau() fires at {place(found.plateau_at, found.unit)}."
     elif not is_worsening:
         text += f" No trend stands out from the noise since {since}, but Plateau() is not yet sure."
-    if found.rate_share is not None and not is_worsening:
-        share = percent(found.rate_share)
-        text += (
-            f" The schedule explains this: the rate had already decayed to {share} of its peak."
-            if found.schedule_explains_plateau
-            else f" The rate was still {share} of its peak, so a lower one may gain more."
+    return text if is_worsening else text + _remark_on_flat(found)
+
+
+def _remark_on_flat(found: Report) -> str:
+    """A lower rate is advised only for a loss that has fallen, and whose rate has not yet."""
+    values, share = found._curve.finite().values, found.rate_share
+    if found.mode == "max":
+        fifth = max(len(values) // 5, 1)
+        first, last = values[:fifth].mean(), values[-fifth:].mean()
+        return f" Its mean was {first:.3g} over the first fifth, and {last:.3g} over the last."
+    if not has_learned(values):
+        return " It has not improved since the start."
+    if share is None or found._rate is None:
+        return ""
+    if found.schedule_explains_plateau:
+        return (
+            f" The schedule explains this: the rate had already decayed to {percent(share)} of its "
+            "peak."
         )
-    return text
+    if found._rate.values[-1] < share / 2 * found._rate.values.max():
+        return ""
+    return f" The rate was still {percent(share)} of its peak, so a lower one may gain more."
 
 
 def _spikes(found: Report) -> str:
@@ -115,12 +135,18 @@ def _spikes(found: Report) -> str:
 
 
 def _nonfinite(found: Report) -> str:
-    if found.first_nonfinite is None:
-        return "None."
-    where = place(found.first_nonfinite, found.unit)
-    return (
-        f"One, at {where}." if found.nonfinite == 1 else f"{found.nonfinite:,}, first at {where}."
-    )
+    text, others = "None", found.nonfinite_elsewhere
+    if found.first_nonfinite is not None:
+        where = place(found.first_nonfinite, found.unit)
+        text = (
+            f"One, at {where}" if found.nonfinite == 1 else f"{found.nonfinite:,}, first at {where}"
+        )
+    if not others:
+        return f"{text}."
+    (name, step, unit), rest = others[0], [each.metric for each in others[1:]]
+    text = "" if found.first_nonfinite is None else f"{text}. "
+    text += f"{inert(name)!r} is NaN or infinite at {place(step, unit)}."
+    return text + f" So are values of {listing(rest, 3)}." * bool(rest)
 
 
 def _validation(found: Report) -> str:
@@ -132,7 +158,7 @@ def _validation(found: Report) -> str:
     text += f". The latest is {best.last:.5g}"
     if found.overfitted:
         return f"{text}, so the run has overfitted since."
-    is_broken = found.verdict == "diverged" or not math.isfinite(best.last)
+    is_broken = found.pace is None or not math.isfinite(best.last)
     return f"{text}." if is_broken else f"{text}: no clear overfitting."
 
 
@@ -144,7 +170,7 @@ def _schedule(found: Report) -> list[str]:
     """A recipe has a line to itself and is never wrapped, so that it can be copied."""
     label, indent = "Schedule".ljust(_INDENT), " " * _INDENT
     if found._rate is None:
-        return [paragraph("No single rate was found. If one is logged, give --column.", label)]
+        return [paragraph("No single series is named like the learning rate.", label)]
     unit = found._rate.unit
     note = [] if unit == "steps" else [f"{indent}Its steps are {unit}, as in the log."]
     if found.schedule is not None:
@@ -197,7 +223,7 @@ def _comparison(reports: dict[str, Report]) -> str:
             inert(found.metric, 30),
             f"{found.last_value:.4g}",
             f"{len(found.spikes):,}",
-            f"{found.nonfinite:,}",
+            f"{found.nonfinite:,}" + " (some elsewhere)" * bool(found.nonfinite_elsewhere),
             _brief_best(found),
         ]
         for log, found in reports.items()
@@ -224,6 +250,8 @@ def _comparison(reports: dict[str, Report]) -> str:
 def _brief_verdict(found: Report) -> str:
     if found.verdict == "falling":
         return "falling" if found.mode == "min" else "rising"
+    if found.ending is not None or found.verdict == "warming up":
+        return found.verdict
     step = found.plateau_at if found.diverged_at is None else found.diverged_at
     text = found.verdict if step is None else f"{found.verdict} at {_brief_place(step, found.unit)}"
     return text + " (rate decayed)" * found.schedule_explains_plateau

@@ -7,8 +7,10 @@ from numpy.typing import NDArray
 
 from paceline._support.text import inert, listing
 from paceline.logs._names import (
+    are_parts,
     decision_key,
     is_held_out,
+    is_loss,
     losses_among,
     rates_among,
     validation_among,
@@ -49,19 +51,26 @@ class Log:
     """
 
     def __init__(self, series: dict[str, Series], step_name: str | None) -> None:
-        self._series, self._step_name = series, step_name
+        self._series, self._names = series, [name for name in series if name != step_name]
         self._hint = ""  # What to try when a series is not found.
         self._length: float | None = None  # The steps that the run was set to take.
+        self._shares_steps = True  # In TensorBoard's files, each series counts its own.
+        self._losses = losses_among({name: len(series[name].values) for name in self._names})
+        self._losses = self._summed(self._losses)
+        self._summed([name for name in validation_among(self._names) if is_loss(name)])
 
     @property
     def names(self) -> list[str]:
         """The series, in the file's order, without the one that gives the steps."""
-        return [name for name in self._series if name != self._step_name]
+        return list(self._names)
 
     @property
     def training_loss(self) -> str | None:
-        """The name of the training loss, or None unless exactly one series looks like it."""
-        return _only(losses_among({name: len(self._series[name].values) for name in self.names}))
+        """The name of the training loss, or None unless the names leave no doubt.
+
+        For a loss in parts with no total, it names their sum, such as "box_loss + cls_loss".
+        """
+        return _only(self._losses)
 
     @property
     def validation_metrics(self) -> list[str]:
@@ -72,7 +81,7 @@ class Log:
             steps = self._series[name].steps
             return bool(np.any(steps[1:] == steps[:-1])), -len(steps)
 
-        return validation_among(sorted(filter(is_held_out, self.names), key=preference))
+        return validation_among(sorted(filter(is_held_out, self._series), key=preference))
 
     @property
     def rate(self) -> str | None:
@@ -80,7 +89,9 @@ class Log:
 
         A bare column could be either, and is both this and the training loss.
         """
-        return _only(rates_among(self.names))
+        names = rates_among(self.names)
+        first, *others = [self._series[name].values for name in names] or [np.empty(0)]
+        return _only(names[:1] if all(np.array_equal(first, each) for each in others) else names)
 
     def series(self, name: str) -> tuple[Steps, NDArray[np.float64]]:
         """The steps and the values under `name`. Whole steps are int64.
@@ -108,14 +119,27 @@ class Log:
         alike = [own for own in self._series if own.casefold() == wanted]
         if not alike:
             endings = f" {wanted}", f"/{wanted}"
-            alike = [own for own in self._series if own.casefold().endswith(endings)]
+            alike = [own for own in self._names if own.casefold().endswith(endings)]
             alike = [own for own in alike if decision_key(wanted) or not decision_key(own)]
             # "loss" never stands for "val/loss", though "val_loss" does for "history/val_loss".
-            if not validation_among([wanted]):
-                alike = [own for own in alike if not validation_among([own])]
-        if len(alike) != 1:
+            if is_loss(wanted) and not is_held_out(wanted):
+                alike = [own for own in alike if not is_held_out(own)]
+        if len(alike) > 1:
+            raise UnknownNameError(f"which {inert(name)!r} is meant? Give one of: {listing(alike)}")
+        if not alike:
             raise UnknownNameError(f"the log has no series {inert(name)!r}. {self._choices()}")
         return alike[0]
+
+    def _summed(self, losses: list[str]) -> list[str]:
+        """If they are the parts of one loss, their sum becomes a series, which stands for them."""
+        parts = [self._series[name] for name in losses]
+        if not are_parts(losses) or not all(np.array_equal(p.steps, parts[0].steps) for p in parts):
+            return losses
+        with np.errstate(all="ignore"):
+            total = np.sum([each.values for each in parts], axis=0)
+        name, trouble = " + ".join(losses), max(each.trouble for each in parts)
+        self._series[name] = Series(parts[0].steps, total, None, parts[0].unit, trouble)
+        return [name]
 
     def _choices(self, opening: str = "It has") -> str:
         return f"{opening}: {listing(self.names)}" + (self._hint and f". {self._hint}")

@@ -6,16 +6,26 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from paceline._core import higher_is_better
 from paceline._support.arguments import one_of
-from paceline._support.text import inert
+from paceline._support.text import inert, listing
 from paceline.logs._log import Log, Unit
-from paceline.logs._names import decision_key, epochs_among
+from paceline.logs._names import (
+    by_likelihood,
+    decision_key,
+    epochs_among,
+    higher_is_better,
+    is_held_out,
+    is_loss,
+    is_metric,
+    rates_among,
+    rewards_among,
+)
 
 Mode = Literal["min", "max"]
 
 # A rate below this share of its peak has decayed. The usual floor, a tenth, is well within it.
 DECAYED = 0.15
+_MOST_CANDIDATES = 5
 
 
 class Curve(NamedTuple):
@@ -39,27 +49,65 @@ class Curve(NamedTuple):
         return self._replace(steps=self.steps[kept], values=self.values[kept])
 
 
-def choose(log: Log, given: str | None, likely: str | None, what: str, option: str) -> str:
+class UnclearSeriesError(ValueError):
+    """The names do not say which series is meant. `option` chooses one, such as `likeliest`."""
+
+    option = ""
+    likeliest: str | None = None
+
+
+def choose_metric(log: Log, given: str | None) -> str:
+    """The reward if there is one, or else the training loss, or else a validation metric."""
     if given is not None:
         return log._spelling_of(given)
-    if likely is None:
-        choices = log._choices(f"Choose one with {option}")
-        raise ValueError(f"cannot tell which series is {what}. {choices}")
-    return likely
+    found = rewards_among(log.names) or log._losses or log.validation_metrics[:1]
+    if len(found) == 1:
+        return found[0]
+    varying = [name for name in log.names if len(np.unique(log._series[name].values[:1000])) > 1]
+    varying.sort(key=lambda name: -len(log._series[name].values))
+    raise _unclear(log, "the loss", "--metric", len(found), found or by_likelihood(varying))
+
+
+def choose_rate(log: Log, given: str | None) -> str:
+    if (name := log.rate if given is None else log._spelling_of(given)) is not None:
+        return name
+    found = rates_among(log.names)
+    others = [name for name in by_likelihood(log.names) if not is_metric(name)]
+    raise _unclear(log, "the learning rate", "--column", len(found), found or others)
+
+
+def _unclear(log: Log, what: str, option: str, count: int, names: list[str]) -> ValueError:
+    text = f"{'several series are' if count else 'no series is'} named like {what}"
+    if names:
+        text += f". The likeliest are {listing(names, _MOST_CANDIDATES)}. Choose with {option}"
+    else:
+        text += f". The log has {listing(log.names, _MOST_CANDIDATES)}. {log._hint}"
+    error = UnclearSeriesError(text.rstrip(". "))
+    error.option, error.likeliest = option, next(iter(names), None)
+    return error
 
 
 def curve_of(log: Log, name: str, mode: Mode | None = None) -> Curve:
-    if mode is None:
-        mode = "max" if higher_is_better(name.encode(errors="replace").decode()) else "min"
+    mode = ("max" if higher_is_better(name) else "min") if mode is None else mode
     one_of("mode", mode, "min", "max")
-    if mode == "max" and name == log.training_loss and "loss" in name.casefold():
+    if mode == "max" and name == log.training_loss and is_loss(name):
         warnings.warn(
             f"Higher is taken to be better for the training loss, {inert(name)!r}. To look at "
             "another series, choose it with --metric or metric=",
             stacklevel=3,
         )
     curve = Curve(name, *log.series(name), log.unit(name), mode)
+    if is_held_out(name):
+        return _by_evaluation(curve)
     return _unmasked(log, curve) if name == log.training_loss else curve
+
+
+def _by_evaluation(curve: Curve) -> Curve:
+    """Where each step has several values, they are an evaluation's batches, and give their mean."""
+    steps, which, counts = np.unique(curve.steps, return_inverse=True, return_counts=True)
+    if not len(steps) or np.median(counts) < 3:
+        return curve
+    return curve._replace(steps=steps, values=np.bincount(which, curve.values) / counts)
 
 
 def _unmasked(log: Log, loss: Curve) -> Curve:
@@ -104,21 +152,6 @@ def last_step(log: Log, unit: Unit) -> float:
     """Of all the series in that unit, since a closing evaluation may follow the last loss."""
     ends = [each.steps[-1:] for each in log._series.values() if each.unit == unit]
     return float(np.concatenate(ends).max(initial=0))
-
-
-def warn_if_unfinished(log: Log, curve: Curve) -> None:
-    """If the log's own count goes on for more than twice the curve's longest gap."""
-    counter = log._series.get(log._step_name or "")
-    if counter is None or counter.unit != curve.unit or len(curve.steps) < 2:
-        return
-    end = counter.steps.max(initial=0).item()
-    if end > curve.step(-1) + 2 * np.diff(curve.steps).max():
-        warnings.warn(
-            f"{inert(curve.name)!r} has no value after {curve.step(-1):,}, though "
-            f"{inert(log._step_name)!r} goes on to {end:,}. It may have been NaN, which pandas "
-            "writes as an empty cell",
-            stacklevel=3,
-        )
 
 
 def warn_of_repeats(curve: Curve) -> None:

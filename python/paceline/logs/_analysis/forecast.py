@@ -12,7 +12,7 @@ from paceline._forecast.rates import Floats, RateAt
 from paceline._forecast.refusals import NoForecastError
 from paceline._support.text import inert
 from paceline.forecasting import Forecast
-from paceline.logs._analysis import curves, firings, validation
+from paceline.logs._analysis import curves, endings, firings, validation
 from paceline.logs._analysis.curves import Curve
 from paceline.logs._analysis.lengths import length_of
 from paceline.logs._analysis.recognition import continuation, recognise
@@ -91,7 +91,10 @@ class LoggedRun:
 
         self.now = self.curve.step(-1)
         if log.training_loss is not None:
-            self._follow_training(curves.curve_of(log, log.training_loss))
+            loss = curves.curve_of(log, log.training_loss)
+            if (ending := endings.ending_of(log, loss)) is not None:
+                raise NoForecastError(f"the run is dead. {endings.described(loss, ending)}")
+            self._follow_training(loss)
         if metric is None and (held_out := _validation_loss(log)) is not None:
             self._refuse_if_overfitting(held_out)
         self.forecaster = Forecaster(self.curve.steps, self.curve.values, self.used)
@@ -173,17 +176,19 @@ def _validation_loss(log: Log) -> Curve | None:
 
 
 def _chosen_curve(log: Log, metric: str | None, rate: Curve | None) -> Curve:
-    likely = log.training_loss
-    if metric is None and (held_out := _validation_loss(log)) is not None:
+    likely = curves.choose_metric(log, metric)
+    if (
+        metric is None
+        and likely == log.training_loss
+        and (held_out := _validation_loss(log)) is not None
+    ):
         if rate is None:  # The schedule that was given counts what the training loss does.
-            is_placed = likely is None or log.unit(likely) == held_out.unit
+            is_placed = log.unit(likely) == held_out.unit
         else:
             is_placed = curves.steps_beside(log, held_out, rate) is not None
         count = np.count_nonzero(held_out.steps >= SKIPPED * held_out.step(-1))
-        likely = held_out.name if likely is None or (is_placed and count >= FEWEST) else likely
-    curve = curves.curve_of(
-        log, curves.choose(log, metric, likely, "the loss", "--metric or metric=")
-    )
+        likely = held_out.name if is_placed and count >= FEWEST else likely
+    curve = curves.curve_of(log, likely)
     if curve.mode == "max":
         raise NoForecastError(
             f"the law is for a loss, and higher is better for {inert(curve.name)!r}"

@@ -74,6 +74,15 @@ def has_collapsed(curve: Curve) -> bool:
     return bool(values[-1] - values.min() >= _COLLAPSE * (values[0] - values.min()))
 
 
+def has_learned(values: NDArray[np.float64]) -> bool:
+    """Whether a loss ends lower than it began, by more than its noise."""
+    blocks = levels(values[len(values) // 2 :], 8)
+    opening = np.median(values[: len(values) // 100 + 1])
+    return bool(
+        opening - np.median(blocks) > max(_LEFT_PLATEAU * blocks.std(), _WORSE * abs(opening))
+    )
+
+
 def is_improving(curve: Curve, pace: Pace) -> bool:
     return pace.is_clear and curve.sign * pace.change < 0
 

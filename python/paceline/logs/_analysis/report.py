@@ -9,16 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paceline._support.text import inert, listing
-from paceline.logs._analysis import curves, firings, progress, validation
+from paceline.logs._analysis import curves, endings, firings, progress, validation
 from paceline.logs._analysis.curves import Curve, Mode
 from paceline.logs._analysis.decisions import Decision, decisions_in
+from paceline.logs._analysis.endings import Ending, NonFinite
 from paceline.logs._analysis.firings import Episode
 from paceline.logs._analysis.outlook import Outlook, outlook_of
 from paceline.logs._analysis.progress import Pace
 from paceline.logs._analysis.recognition import Resemblance, recognise
 from paceline.logs._analysis.validation import Best
 from paceline.logs._log import Log, Unit
-from paceline.logs._names import is_held_out, rates_among
+from paceline.logs._names import is_held_out, is_loss, rates_among, rewards_among
+
+Verdict = Literal["falling", "flat", "warming up", "diverged", "dead"]
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,12 @@ class Report:
     count: int
     last_step: float
     last_value: float  # The median of the last hundredth, or the last value if it blew up.
-    verdict: Literal["falling", "flat", "diverged"]
-    pace: Pace | None  # None for a run that diverged.
+    verdict: Verdict
+    pace: Pace | None  # None for a run that has diverged or is dead.
     nonfinite: int
     first_nonfinite: float | None
+    nonfinite_elsewhere: list[NonFinite]  # In the other series.
+    ending: Ending | None  # Where the loss of a dead run ended.
     spikes: list[float]  # Where `Spike` fires.
     diverged_at: float | None  # The onset of a divergence that lasts to the end.
     divergences: list[Episode]
@@ -54,6 +59,7 @@ class Report:
     plateaus: list[float]  # Where `Plateau` fires.
     rate_share: float | None  # Of its peak: over the level stretch, or else at the end.
     schedule_explains_plateau: bool
+    is_warming_up: bool  # Whether the rate has only risen, and still does.
     best: Best | None
     overfitted: bool
     schedule: str | None  # Text that `parse` reads, and that fits every logged rate.
@@ -70,9 +76,10 @@ def report(
 ) -> Report:
     """Say whether a run is falling, flat or diverged, where it was best, and what its schedule was.
 
-    `metric` defaults to the training loss, `mode` to what its name suggests, and `rate` to the
-    series that is named like a learning rate. Spikes, divergences and plateaus are those that
-    `Spike`, `Divergence` and `Plateau` find, each in a rule that is given the logged rates.
+    `metric` defaults to the reward, or else the training loss, or else a validation metric. `mode`
+    defaults to what its name suggests, and `rate` to the series that is named like a learning rate.
+    Spikes, divergences and plateaus are those that `Spike`, `Divergence` and `Plateau` find, each
+    in a rule that is given the logged rates.
 
     >>> from pathlib import Path
     >>> from tempfile import TemporaryDirectory
@@ -86,32 +93,34 @@ def report(
     """
     if not isinstance(log, Log):
         raise TypeError(f"report: expected a Log, as from read(path), got {type(log).__name__}")
-    name = curves.choose(log, metric, log.training_loss, "the training loss", "--metric or metric=")
+    name = curves.choose_metric(log, metric)
     curve, logged_rate = curves.curve_of(log, name, mode), curves.rate_curve(log, rate)
     finite, is_finite = curve.finite(), np.isfinite(curve.values)
     if len(finite.values) < 2 and is_finite[-1:].all():
         raise ValueError(
             f"a report needs at least 2 finite values of {inert(name)!r}, got {len(finite.values)}"
         )
-    if rate is None and len(choices := rates_among(log.names)) > 1:
+    if rate is None and log.rate is None and len(choices := rates_among(log.names)) > 1:
         warnings.warn(
             f"Several series look like the learning rate: {listing(choices)}. Choose one with "
             "--column or rate=",
             stacklevel=2,
         )
-    curves.warn_if_unfinished(log, curve)
     curves.warn_of_repeats(curve)
     rates = curves.rates_along(log, logged_rate, curve)
     episodes = firings.divergences_in(curve, rates)
     lasting = next((episode for episode in episodes if not episode.recovered), None)
     plateaus = firings.plateaus_in(curve, rates)
 
-    verdict: Literal["falling", "flat", "diverged"] = "diverged"
+    ending = endings.ending_of(log, curve) if lasting is None else None
+    is_warming_up = logged_rate is not None and _is_warming_up(logged_rate.values)
+
+    verdict: Verdict = "diverged" if ending is None else "dead"
     pace = plateau = share = None
-    if lasting is None:
+    if is_alive := lasting is None and ending is None:
         pace, plateau = progress.pace_of(finite), _standing(curve, plateaus)
         is_falling = plateau is None and progress.is_improving(curve, pace)
-        verdict = "falling" if is_falling else "flat"
+        verdict = "falling" if is_falling else "warming up" if is_warming_up else "flat"
         share = _rate_share(rates, plateau, is_falling)
 
     held_out = _held_out(log, curve)
@@ -119,7 +128,7 @@ def report(
     last_finite = finite.steps.max(initial=-1)  # What follows is the end of the run, and no spike.
     schedule, nearest = (None, None) if logged_rate is None else recognise(log, logged_rate)
     outlook = None
-    if lasting is None and logged_rate is not None:
+    if is_alive and logged_rate is not None:
         outlook = outlook_of(log, metric, logged_rate, schedule, nearest)
     return Report(
         metric=name,
@@ -132,6 +141,8 @@ def report(
         pace=pace,
         nonfinite=len(curve.values) - len(finite.values),
         first_nonfinite=None if is_finite.all() else curve.step(int(is_finite.argmin())),
+        nonfinite_elsewhere=endings.nonfinite_in(log, besides=name),
+        ending=ending,
         spikes=[step for step in firings.spikes_in(curve, rates) if step <= last_finite],
         diverged_at=None if lasting is None else lasting.onset,
         divergences=episodes,
@@ -141,8 +152,9 @@ def report(
         schedule_explains_plateau=(
             verdict == "flat" and share is not None and share < curves.DECAYED
         ),
+        is_warming_up=is_warming_up,
         best=None if held_out is None else validation.best_of(log, held_out),
-        overfitted=lasting is None and held_out is not None and _has_overfitted(log, held_out),
+        overfitted=is_alive and held_out is not None and _has_overfitted(log, held_out),
         schedule=schedule,
         nearest_schedule=nearest,
         events=decisions_in(log, name),
@@ -151,6 +163,10 @@ def report(
         _validation=held_out,
         _rate=logged_rate,
     )
+
+
+def _is_warming_up(rates: NDArray[np.float64]) -> bool:
+    return bool(np.all(np.diff(rates) >= 0) and rates[-1] > rates[-(len(rates) // 20 + 2) :][0])
 
 
 def _standing(curve: Curve, plateaus: list[int]) -> int | None:
@@ -178,29 +194,24 @@ def _held_out(log: Log, curve: Curve) -> Curve | None:
     if is_held_out(curve.name):
         return finite if len((finite := curve.finite()).values) else None
     names = log.validation_metrics
+    if " + " in curve.name:  # The parts of a validation loss need not be those of the training's.
+        names.sort(key=is_loss)
     if curve.name != log.training_loss:
         stem = re.sub(r"^train(ing)?[\W_]*", "", curve.name.casefold())
-        names = [name for name in names if name.casefold().endswith(stem)] or names
+        alike = [name for name in names if name.casefold().endswith(stem) and " + " not in name]
+        names = alike or rewards_among(names) * (curve.mode == "max") or names
     return curves.side_curve(log, next(iter(names), None))
 
 
-def _fellow_losses(log: Log, held_out: Curve) -> list[Curve]:
-    """A model with several losses may trade one for another, so one alone shows nothing."""
-    names = [name for name in log.validation_metrics if "loss" in name.casefold()]
-    if held_out.name not in names:
-        return []
-    fellows = filter(None, (curves.side_curve(log, name) for name in names))
-    return [each for each in fellows if np.array_equal(each.steps, held_out.steps)]
-
-
 def _has_overfitted(log: Log, held_out: Curve) -> bool:
-    """It has got worse while the training loss, if there is one, has got better."""
-    if not all(map(validation.has_worsened, [held_out, *_fellow_losses(log, held_out)])):
+    """It has got worse while the reward or the training loss, if there is one, has got better."""
+    if not validation.has_worsened(held_out):
         return False
-    if (loss := curves.side_curve(log, log.training_loss)) is None:
+    rewards = [name for name in rewards_among(log.names) if not is_held_out(name)]
+    if (loss := curves.side_curve(log, next(iter(rewards), log.training_loss))) is None:
         return True
     if (steps := curves.steps_beside(log, held_out, loss)) is None:
         steps = curves.spread_over(held_out, loss)
     best = int(np.argmin(held_out.sign * held_out.values))
     since = progress.levels(loss.values[curves.latest(loss.steps, steps[best]) :], 4)
-    return bool(since[-1] < since[0])
+    return bool(loss.sign * since[-1] < loss.sign * since[0])

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paceline.logs._analysis.curves import Curve
+from paceline.logs._analysis.curves import Curve, curve_of
 from paceline.logs._log import Log, Unit
 
 _LATEST = 3  # Evaluations that must all be worse, since one may be a fluke.
@@ -23,7 +23,7 @@ class Best(NamedTuple):
 def best_of(log: Log, curve: Curve) -> Best:
     """The curve holds only finite values, but the last that was logged need not be one."""
     index = int(np.argmin(curve.sign * curve.values))
-    value, last = curve.values[index].item(), log.series(curve.name)[1][-1].item()
+    value, last = curve.values[index].item(), curve_of(log, curve.name).values[-1].item()
     return Best(curve.name, curve.step(index), value, curve.unit, last)
 
 

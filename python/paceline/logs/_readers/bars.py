@@ -19,7 +19,8 @@ _TIME_LEFT = re.compile(r"ETA: \S+")
 class Drawing(NamedTuple):
     text: str  # Without the bar itself.
     # A "latest" value is that of one step. A "mean" runs over an epoch, so only its last counts.
-    shows: Literal["latest", "mean", None] = None
+    # A bar with no values shows only a "count".
+    shows: Literal["latest", "mean", "count", None] = None
     done: int = 0  # Of a count such as 1.2k, only its being 0 or not is kept.
     total: str = ""
     values: str = ""
@@ -35,9 +36,11 @@ def drawings_in(line: str) -> list[Drawing] | None:
     if ("/s" not in line and "s/" not in line) or not (bar := _TQDM.search(line, 0, 2000)):
         return None
     title, values, after = line[: bar.start()].rstrip(": "), bar["values"], line[bar.end() :]
+    done = int(re.sub(r"\D", "", bar["done"] or bar["count"])[:18] or 0)
     if not values and not re.search(r"\d\.\d", title):
+        if not title.strip() and f"{bar['done']}{bar['total']}".isdecimal():
+            return [Drawing("", "count", done, bar["total"]), Drawing(after)]
         return [Drawing(title if "epoch" in title.casefold() else ""), Drawing(after)]
     place = f"batch {bar['count']}" if bar["count"] else f"[{bar['done']}/{bar['total']}]"
-    done = int(re.sub(r"\D", "", bar["done"] or bar["count"])[:18] or 0)
     text = f"{place} | {title} | {values or ''} |"
     return [Drawing(text, "latest", done, bar["total"] or "", values or ""), Drawing(after)]

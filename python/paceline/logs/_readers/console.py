@@ -2,11 +2,14 @@
 
 import re
 
+from paceline._support.text import inert
 from paceline.logs._log import PATTERN_HINT
 from paceline.logs._readers.bars import Drawing, drawings_in
 from paceline.logs._readers.columns import Columns
 from paceline.logs._readers.fields import NUMBERS, Fields, fields_of, phase_announced_by
+from paceline.logs._readers.headings import Headings
 from paceline.logs._readers.lines import Progress, lines_of, looks_cut, warn_torn
+from paceline.logs._readers.printed_steps import Count
 from paceline.logs._readers.recurring import series_among
 from paceline.logs._readers.shapes import Shape
 
@@ -19,12 +22,14 @@ _EPOCH_BEGINS = re.compile(r"Epoch \d+(/\d+)?\s*$")
 
 
 def read_console(text: str, progress: Progress) -> Columns:
-    reader = _ConsoleReader()
+    reader, headings = _ConsoleReader(), Headings()
     unfinished = 0 if text.endswith("\n") else text.count("\n") + 1
     # Chinese text has a wide colon and a wide comma, which never marks decimals or thousands.
     text = text.replace("\uff1a", ":").replace("\uff0c", ";")
     for number, line in lines_of(text, progress):
-        if (drawings := drawings_in(line)) is not None:
+        if (row := headings.named(line)) is not None:
+            reader.take(number, row, "", "" if "%" in line else None)  # A bar draws it again.
+        elif (drawings := drawings_in(line)) is not None:
             for drawing in drawings:
                 reader.take_drawing(number, drawing)
         elif number == unfinished and reader.is_torn(line):
@@ -32,9 +37,12 @@ def read_console(text: str, progress: Progress) -> Columns:
         else:
             reader.take(number, line)
     reader.finish_bar()
-    if not (columns := series_among(list(filter(len, reader.shapes.values())))):
-        raise ValueError(f"the log holds no numbers with names. {PATTERN_HINT}")
-    return columns
+    if columns := series_among(list(filter(len, reader.shapes.values())), reader.counts):
+        return columns
+    if "Traceback (most recent call last)" in text:
+        last_line = text.rstrip().rpartition("\n")[2]
+        raise ValueError(f"the run failed before it logged anything: {inert(last_line, 200)}")
+    raise ValueError(f"the log holds no numbers with names. {PATTERN_HINT}")
 
 
 class _ConsoleReader:
@@ -42,6 +50,7 @@ class _ConsoleReader:
         self.shapes: dict[tuple[Fields, str | None], Shape] = {}
         # For the text between a line's numbers: its shape, and the phase that it announces.
         self._wordings: dict[tuple[object, ...], tuple[Shape | None, str]] = {}
+        self.counts: list[Count] = []
         self._announced = ""
         self._bar: tuple[int, Drawing, str] | None = None  # The latest drawing of a running mean.
         self._epoch_total: str | None = None  # The length of the first bar under an epoch's line.
@@ -72,6 +81,8 @@ class _ConsoleReader:
     def take_drawing(self, number: int, drawing: Drawing) -> None:
         if drawing.shows is None:
             self.take(number, drawing.text)
+        elif drawing.shows == "count":
+            self.counts.append((number, drawing.done, int(drawing.total[:18])))
         elif drawing.shows == "latest":
             # A bar that is reset for a new epoch is first drawn with its old title and values.
             if drawing.done or not drawing.values or drawing.values != self._drawn:

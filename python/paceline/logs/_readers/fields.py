@@ -32,6 +32,8 @@ _PHASE = re.compile(r"(?<![\w./-])[A-Za-z]+(?![\w/-]|\.\w)")
 _HEADING = re.compile(r"\W{0,40}([A-Za-z]+)[A-Za-z ]{0,20}:")
 _WORDED = re.compile(r"(\w+) ?[:=] ?([^\s,|]+)")
 _LOOSE_ENDS = {"from", "to", "at", "of", "in", "on", "by", "for", "with", "after", "than", "and"}
+_LOOSE_ENDS |= {"every", "line", "lineno"}
+_SOURCE_LINE = re.compile(r"\| [\w.]+:[\w<>]+:$")  # As loguru prints it: "module:function:".
 _NOT_A_COUNT = {"per", "of", "every", "each", "max", "best", "last", "save", "warmup", "decay"}
 _BATCHES = {"batch", "batchidx", "batchid", "minibatch"}
 
@@ -45,6 +47,7 @@ class Fields(NamedTuple):
     counters: tuple[tuple[Role, int], ...]  # `batch` is the place in an epoch of `total` batches.
     label: str  # With the roles of the counters, this tells one kind of line from another.
     is_held_out: bool
+    shows_means: bool  # Whether its values are running means over an evaluation's batches.
     worded: tuple[tuple[str, str], ...]  # Names that are followed by a word, and that word.
 
 
@@ -83,11 +86,15 @@ def fields_of(texts: tuple[str, ...], is_number: list[bool], phase: str = "") ->
             is_marked = not phase or is_held_out(phrase.name) or rates_among([phrase.name])
             values.append((phrase.name if is_marked else f"{phase}/{phrase.name}", i))
     roles, label = _roles_of(counters, fractions, texts)
+    # "Test: [1/2] Loss 3.6 (3.3)" has the batch's value, and then the mean so far.
+    means = {i for _, i in values if phase and "total" in roles and _is_bracketed(texts, i + 1)}
+    values = [(name, i + (i in means)) for name, i in values]
     return Fields(
         tuple(values),
         tuple(roles.items()),
         label if roles else "".join(name for name, _ in values[:1]),
         bool(phase) and all(is_held_out(name) or rates_among([name]) for name, _ in values),
+        bool(means),
         tuple(pair for text in texts for pair in _WORDED.findall(text[:_MAX_PHRASE]) if roles),
     )
 
@@ -98,6 +105,10 @@ def phase_announced_by(line: str) -> str:
     return _phase_after(heading[1], "") if heading else ""
 
 
+def _is_bracketed(texts: tuple[str, ...], place: int) -> bool:
+    return texts[place].strip() == "(" and "".join(texts[place + 1 : place + 2])[:1] == ")"
+
+
 def _is_over(text: str) -> bool:
     return text.strip() in ("/", "of")
 
@@ -105,6 +116,7 @@ def _is_over(text: str) -> bool:
 @functools.lru_cache(4096)
 def _phrase_of(text: str, *, follows_number: bool) -> _Phrase:
     text = _UNIT.sub("", text) if follows_number else text
+    text = text.replace("'s ", " ")  # "valid_1's auc"
     lead_in = _LEAD_IN.search(text)
     assert lead_in is not None
     before, aside = text[: lead_in.start()], lead_in["aside"] or ""
@@ -112,7 +124,8 @@ def _phrase_of(text: str, *, follows_number: bool) -> _Phrase:
     name = " ".join(name.split()[-_MAX_WORDS:])
     words = name.casefold().split()
     rest = before[: len(before) - len(name)] + aside
-    if not words or words[-1] in _LOOSE_ENDS or re.search(r"\.(py|cc|cpp)$|[-/.]$", name):
+    is_source = _SOURCE_LINE.search(text) or re.search(r"\.(py|cc|cpp)$|[-/.]$", name)
+    if not words or words[-1] in _LOOSE_ENDS or is_source:
         return _Phrase("", "", text)
     if counter := _counter_in(words) if not aside or _PHASE.search(aside) else "":
         return _Phrase(name, counter, rest)
@@ -132,7 +145,8 @@ def _counter_in(words: list[str]) -> str:
 
 @functools.lru_cache(4096)
 def _phase_after(text: str, phase: str) -> str:
-    for word in _PHASE.findall(text.casefold()):
+    # PaddleOCR reports an evaluation as its "cur metric".
+    for word in _PHASE.findall(text.casefold().replace("cur metric", "val")):
         if word in ("train", "training"):
             phase = ""
         elif word.startswith(("val", "eval", "test")) and is_held_out(word):
@@ -154,6 +168,8 @@ def _roles_of(
     label = next((counters[names[0]][1] for names in named.values() if names), "")
     if len(texts) > 2 and not roles and [text.strip()[:1] for text in texts[:3]] == ["[", ",", "]"]:
         roles = {"epoch": 0, "batch": 1}
+    if not roles and "".join(texts[:2]).lstrip().startswith("[]\t"):  # A boosting round.
+        roles = {"step": 0}
     if len(fractions) > 1 and not roles:  # "[3/25][50/1583]"
         roles["epoch"] = fractions.pop(0)
     if fractions and "step" not in roles:

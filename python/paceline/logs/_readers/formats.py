@@ -9,6 +9,7 @@ from collections.abc import Callable
 from io import BufferedIOBase, BufferedReader
 from pathlib import Path
 
+from paceline._support.arguments import whole
 from paceline._support.text import inert
 from paceline.logs._log import PATTERN_HINT, Log
 from paceline.logs._readers.columns import Columns
@@ -29,6 +30,7 @@ _OTHER_FILES = {
 }
 _CONTROL_CODES = re.compile("[\x01-\x06\x0e-\x1a]")  # They are 7% of random bytes.
 _NAMED_NUMBER = re.compile(r"""[^\W\d][\w@]{0,3}["')]?(?: ?[:=]\s*["'\[]?| +\[?)[-+]?\.?\d""")
+_NO_TABLE = re.compile(r"\d(it/s|s/it)\b|^\| \w+/ +\| +\|$")  # A progress bar, or a box's section.
 _QUOTED_CELL = re.compile(r'(?:^|(?<=[,;\t])) *"([^"]*)" *(?=[,;\t]|$)')
 
 
@@ -36,12 +38,14 @@ def read(
     path: str | os.PathLike[str],
     *,
     pattern: str | re.Pattern[str] | None = None,
+    run: int | None = None,
     progress: Progress | None = None,
 ) -> Log:
     """Read a training log: what a run printed, a table, JSON, or TensorBoard's files or folder.
 
     `pattern` is for lines that do not name their numbers. It is a regular expression whose named
     groups are the series, with `step` as the step: `(?P<step>[0-9]+): (?P<loss>[^ ,]+)`.
+    `run` chooses among several runs in one file, from 1. The default is the longest.
     `progress` is told now and then how many bytes have been read.
 
     A damaged or ambiguous file raises ValueError, and what is dropped gives a warning. Where the
@@ -53,12 +57,13 @@ def read(
     (array([10, 20]), array([2.5, 2.1]))
     """
     expression = None if pattern is None else compiled(pattern)
+    run = None if run is None else whole("run", run, 1)
     try:
         columns, hint = _columns_at(Path(path), expression, progress or (lambda done: None))
-        log = to_log(columns)
+        log = to_log(columns, run)
     except ValueError as error:
         raise ValueError(f"{inert(path, 200)}: {error}") from None
-    log._hint, log._length = hint, columns.length
+    log._hint = hint
     return log
 
 
@@ -174,6 +179,8 @@ def _reader_of(text: str) -> _Reader:
     starts = {0, *(line_end(text, place) for place in places)}
     lines = [line for start in starts for line in lines_from(text, start, 25)]
     votes = Counter(map(_vote_of, lines))
+    if any(map(_NO_TABLE.search, lines)):
+        votes[read_console] += votes.pop(read_table, 0)
     readers: list[_Reader] = [read_table, read_json_lines, read_console]
     return max(readers, key=votes.__getitem__) if any(votes) else read_console
 

@@ -57,6 +57,11 @@ def read_document(text: str) -> Columns | None:
         return None
     if not _NOTHING_MORE.match(text, end):
         return None
+    if isinstance(document, dict) and "nbformat" in document:
+        raise ValueError(
+            "this is a notebook. Copy what the run printed into a text file, or give the "
+            "trainer's own log, such as trainer_state.json"
+        )
     if isinstance(document, dict) and "log_history" not in document:
         return _from_lists(document)
     records = document["log_history"] if isinstance(document, dict) else document

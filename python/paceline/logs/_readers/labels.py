@@ -35,7 +35,7 @@ class Labels:
         if len(self._codes) <= _MAX_LABELS:
             self._rows.add(row, self._codes.setdefault(label, len(self._codes)))
 
-    def extend(self, rows: Rows, labels: list[str], places: NDArray[np.int32]) -> None:
+    def extend(self, rows: Rows, labels: list[str], places: NDArray[np.int32 | np.intp]) -> None:
         """Each row has the label at its place."""
         if len(self._codes) <= _MAX_LABELS:
             codes = [self._codes.setdefault(label, len(self._codes)) for label in labels]

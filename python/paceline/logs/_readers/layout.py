@@ -76,6 +76,8 @@ def layout_of(sample: list[str]) -> Layout:
             f"names them all. Add one, such as 'step,loss'. {PATTERN_HINT}"
         )
     line, names = header or (0, [BARE_NAME])
+    if delimiter == SPACES and len(names) > width:  # "Training Loss  Validation Loss"
+        names = re.split(r"\s{2,}", sample[line - 1].strip()) if "  " in sample[line - 1] else names
     if earlier := _earlier_header(rows, line, names):
         line, names, width = earlier
     check_names(names, line)

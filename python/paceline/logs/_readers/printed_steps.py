@@ -11,6 +11,8 @@ from paceline.logs._readers.fields import Role
 from paceline.logs._readers.shapes import Shape
 from paceline.logs._readers.steps import latest, run_on
 
+Count = tuple[int, int, int]  # The line of a bar with no values, its count, and its total.
+
 
 class Marks(NamedTuple):
     lines: Rows
@@ -36,7 +38,7 @@ def gathered(shapes: list[Shape], numbers: list[Floats]) -> tuple[Rows, Floats]:
 class Timeline:
     """Places each kind of line, where a kind is the shapes that one print statement gives."""
 
-    def __init__(self, kinds: list[list[Shape]]) -> None:
+    def __init__(self, kinds: list[list[Shape]], counts: list[Count]) -> None:
         training = [
             kind
             for kind in kinds
@@ -45,25 +47,40 @@ class Timeline:
         with_epochs = [kind for kind in training if any("epoch" in shape.roles for shape in kind)]
         self._epochs = Marks(*_counts(_longest(with_epochs), "epoch"), "epochs")
         counting = _longest([kind for kind in training if counted_by(kind[0]) in ("step", "batch")])
-        self._sources = [self._own(counting), self._epochs] if counting else [self._epochs]
+        self._bar = None if counting else _bar_beside(self._epochs, counts)
+        steps = self._own(counting) if counting else self._bar
+        self._sources = [self._epochs] if steps is None else [steps, self._epochs]
 
     def marks_of(self, kind: list[Shape]) -> Marks | None:
         """None if nothing in the log says where these lines stand."""
-        if counted_by(kind[0]) is not None:
-            return self._own(kind)
+        fields, role = kind[0].fields, counted_by(kind[0])
         lines = np.sort(np.concatenate([shape.lines for shape in kind]))
-        fields = kind[0].fields
+        if role == "epoch" and (bar := self._bar) is not None:
+            return Marks(lines, latest(bar.lines, bar.steps, lines, 0), "steps")
+        if role is not None:
+            own = self._own(kind)
+            if not (fields.is_held_out and self._counts_batches(own)):
+                return own
         is_test = fields.is_held_out or all(is_held_out(name) for name, _ in fields.values)
         for source in self._sources:
             if not len(source.lines):
                 continue
-            if len(source.lines) == len(lines) and np.all(lines < source.lines):
+            if (
+                source is not self._bar
+                and len(source.lines) == len(lines)
+                and np.all(lines < source.lines)
+            ):
                 return source._replace(lines=lines)  # The step is printed after its values.
             steps = latest(source.lines, source.steps, lines, 0)
             changes = np.count_nonzero(np.diff(steps))
             if is_test or changes >= 0.7 * (len(lines) - 1):
                 return Marks(lines, steps, source.unit)
         return None
+
+    def _counts_batches(self, evaluation: Marks) -> bool:
+        """In "Eval step 3/50", the step goes back to its start while training goes on."""
+        rewinds = [np.count_nonzero(np.diff(e.steps) < 0) for e in (evaluation, self._sources[0])]
+        return len(self._sources[0].lines) > 0 and bool(rewinds[0] > rewinds[1] + 1)
 
     def _own(self, kind: list[Shape]) -> Marks:
         role = counted_by(kind[0])
@@ -83,6 +100,26 @@ class Timeline:
         elif role == "batch":
             epochs = _implied_epochs(steps, total)
         return Marks(lines, run_on(steps, epochs, total) if len(epochs) else steps, "steps")
+
+
+def _bar_beside(epochs: Marks, counts: list[Count]) -> Marks | None:
+    """transformers prints fractions of an epoch, and leaves the step to its progress bar."""
+    if not counts or not np.any(epochs.steps % 1):
+        return None
+    lines, done, totals = np.array(counts).T
+    before = np.maximum(np.searchsorted(lines, epochs.lines, "right") - 1, 0)
+    # A bar may lag. Where it was wiped for the line, it is drawn again below, and up to date.
+    after = np.minimum(before + 1, len(lines) - 1)
+    is_redrawn = (lines[before] < epochs.lines - 1) & (lines[after] <= epochs.lines + 2)
+    shown = np.where(is_redrawn, after, before)
+    # An evaluation has a bar of its own, which stands at its end when the result is printed.
+    own = np.isin(totals, totals[shown][done[shown] < totals[shown]])
+    steps = np.where(own[shown], done[shown], latest(lines[own], done[own], epochs.lines, 0))
+    if np.any((np.diff(epochs.steps) > 0) & (np.diff(steps) <= 0)):  # The lines came in bursts.
+        return None
+    marked, marks = np.append(lines[own], epochs.lines), np.append(done[own], steps).astype(float)
+    by_line = np.argsort(marked, kind="stable")
+    return Marks(marked[by_line], marks[by_line], "steps")
 
 
 def _longest(kinds: list[list[Shape]]) -> list[Shape]:

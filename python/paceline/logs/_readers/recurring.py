@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from paceline._support.text import inert
-from paceline.logs._names import is_held_out, validation_among
+from paceline.logs._names import is_held_out, is_loss, is_metric, validation_among
 from paceline.logs._readers.columns import (
     MAX_COLUMNS,
     Column,
@@ -17,9 +17,9 @@ from paceline.logs._readers.columns import (
 )
 from paceline.logs._readers.fields import Role
 from paceline.logs._readers.json_logs import SUMMARY_KEY
-from paceline.logs._readers.printed_steps import Marks, Timeline, counted_by, gathered
+from paceline.logs._readers.printed_steps import Count, Marks, Timeline, counted_by, gathered
 from paceline.logs._readers.shapes import Shape
-from paceline.logs._readers.steps import warn_stepless
+from paceline.logs._readers.steps import latest, warn_stepless
 
 _MAX_RESTARTS = 5
 _MAX_SERIES = MAX_COLUMNS - 1  # The epochs are a column too.
@@ -35,7 +35,7 @@ class _Candidate:
     def __init__(self, name: str, kind: _Kind, places: dict[Shape, int]) -> None:
         self.name, self.kind, self.places = name, kind, places
         self.is_counted = kind[0] is not None
-        self.is_metric = "loss" in name.casefold() or is_held_out(name)
+        self.is_metric = is_metric(name)
         self.lines, self.values = gathered([*places], [s.numbers(i) for s, i in places.items()])
         self.varies = bool(np.any(self.values[1:] != self.values[0]))
 
@@ -45,7 +45,7 @@ class _Candidate:
         return _Candidate("", self.kind, places)
 
 
-def series_among(shapes: list[Shape]) -> Columns:
+def series_among(shapes: list[Shape], counts: list[Count]) -> Columns:
     kinds = _kinds_of(shapes)
     places: defaultdict[tuple[str, _Kind], dict[Shape, int]] = defaultdict(dict)
     for kind, alike in kinds.items():
@@ -60,15 +60,15 @@ def series_among(shapes: list[Shape]) -> Columns:
     chosen = [each for each in candidates if each is main or _is_series(each, main)]
     if len(chosen) > _MAX_SERIES:  # Printed samples of text can name a number anything.
         chosen = sorted(chosen, key=lambda each: -len(each.lines))[:_MAX_SERIES]
-    timeline = Timeline(list(kinds.values()))
+    timeline = Timeline(list(kinds.values()), counts)
     marks = {kind: timeline.marks_of(kinds[kind]) for kind in {each.kind for each in chosen}}
     for name, each in _named(chosen):
         _fill(columns[name], each, marks[each.kind])
     _warn_of_words(chosen, kinds)
     _warn_of_strays(main, candidates)
-    role, fields = main.kind[0], kinds[main.kind][0].fields
-    if "epoch" in dict(fields.counters) and role != "epoch" and "epoch" not in columns:
-        _fill(columns["epoch"], main.epochs(), marks[main.kind])
+    own, has_epochs = marks[main.kind], "epoch" in kinds[main.kind][0].roles
+    if has_epochs and own is not None and own.unit != "epochs" and "epoch" not in columns:
+        _fill(columns["epoch"], main.epochs(), own)
     return columns
 
 
@@ -124,7 +124,7 @@ def _is_series(candidate: _Candidate, main: _Candidate) -> bool:
     if len(candidate.lines) == 1:
         is_validation = bool(validation_among([candidate.name]))
         if is_early:
-            is_first_test = is_validation and "loss" in candidate.name.casefold()
+            is_first_test = is_validation and is_loss(candidate.name)
             return is_first_test or (candidate.is_counted and candidate.is_metric)
         return candidate.is_counted or is_validation
     if not is_early or (candidate.is_metric and candidate.varies):
@@ -170,8 +170,23 @@ def _fill(column: Column, candidate: _Candidate, marks: Marks | None) -> None:
         if is_held_out(candidate.name) and not candidate.kind[1]:  # It stays until the next test.
             kept = kept[np.append(True, values[kept[1:]] != values[kept[:-1]])]
         lines, steps, values = lines[kept], steps[kept], values[kept]
+    elif len(lines) and candidate.kind[1] and all("total" in s.roles for s in candidate.places):
+        lines, steps, values = _evaluations(candidate, lines, steps, values)
     column.steps, column.unit = steps, marks.unit
     return column.extend(lines, values)
+
+
+def _evaluations(
+    candidate: _Candidate, lines: Rows, steps: Floats, values: Floats
+) -> tuple[Rows, Floats, Floats]:
+    """One value for each pass over the held-out data: its last running mean, or else its mean."""
+    shapes = [*candidate.places]
+    batches = latest(*gathered(shapes, [s.numbers(s.roles["total"] - 1) for s in shapes]), lines, 0)
+    is_first = np.append(True, (np.diff(steps) != 0) | (np.diff(batches) <= 0))
+    firsts, lasts = np.flatnonzero(is_first), np.flatnonzero(np.roll(is_first, -1))
+    if any(shape.fields.shows_means for shape in shapes):
+        return lines[lasts], steps[lasts], values[lasts]
+    return lines[lasts], steps[lasts], np.add.reduceat(values, firsts) / (lasts + 1 - firsts)
 
 
 def _last_drawings(steps: Floats, values: Floats) -> Rows:

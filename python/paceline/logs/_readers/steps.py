@@ -5,10 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from paceline._support.text import inert
-from paceline.logs._log import PATTERN_HINT, Log, Series, Steps, Unit
-from paceline.logs._names import counters_among, epochs_among, losses_among
+from paceline.logs._log import Log, Series, Steps, Unit
+from paceline.logs._names import (
+    counters_among,
+    epochs_among,
+    is_held_out,
+    is_loss,
+    losses_among,
+    rewards_among,
+    validation_among,
+)
 from paceline.logs._readers.columns import Column, Columns, Floats, Rows, places_among, warn
 from paceline.logs._readers.resumes import Resumes
+from paceline.logs._readers.stages import Placed, one_run
 
 
 class _Counter(NamedTuple):
@@ -17,7 +26,7 @@ class _Counter(NamedTuple):
     unit: Unit
 
 
-def to_log(found: Columns) -> Log:
+def to_log(found: Columns, run: int | None = None) -> Log:
     """This empties the columns."""
     columns = found.numeric()
     names = counters_among(name for name in columns if columns[name].steps is None)
@@ -27,19 +36,18 @@ def to_log(found: Columns) -> Log:
     step_name = names[0] if names and len(columns) > 1 else None
     others = [column for name, column in columns.items() if name not in names]
     if not columns or (others and all(column.trouble for column in others)):
-        raise ValueError(
-            others[0].trouble if others else f"the log holds no numbers. {PATTERN_HINT}"
-        )
+        raise ValueError(others[0].trouble if others else "the log holds no numbers")
     counters = [_counter(columns, name) for name in names]
+    placed = {name: _placed(name, column, counters) for name, column in columns.items()}
+    placed = one_run(placed, _trained_by(placed) if found.is_one_run else [], run)
+    loss = next(iter(_trained_by(placed)), None) if found.is_one_run else None
     series: dict[str, Series] = {}
-    losses = losses_among({name: len(each) for name, each in columns.items()})
-    loss = losses[0] if losses and found.is_one_run else None
     resumes = Resumes(found.restarts, loss, names)
     # Counters come last, and rewind only with the rest: a row for the best checkpoint, as
     # Lightning adds after a test, has an earlier step and is not a resume.
-    for name in sorted(columns, key=lambda name: (name in names, name != loss)):
+    for name in sorted(placed, key=lambda name: (name in names, name != loss)):
         column = columns[name]
-        rows, steps, values, unit = _placed(name, column, counters)
+        rows, steps, values, unit = placed.pop(name)
         if len(rows) and not column.trouble and (name not in names or resumes.dropped):
             kept = resumes.surviving(name, rows, steps, unit)
             steps, values = steps[kept], values[kept]
@@ -47,7 +55,16 @@ def to_log(found: Columns) -> Log:
                 column.refuse(f"{inert(name)!r} has values only where a resume went back over them")
         series[name] = Series(_whole(steps), values, column.spellings, unit, column.trouble)
     resumes.warn()
-    return Log({name: series[name] for name in columns}, step_name)
+    log = Log({name: series[name] for name in columns if name in series}, step_name)
+    log._length, log._shares_steps = found.length, found.is_one_run
+    return log
+
+
+def _trained_by(placed: dict[str, Placed]) -> list[str]:
+    """The series that show how training went on, with the main one first."""
+    main = losses_among({name: len(each.rows) for name, each in placed.items()})
+    others = [name for name in placed if is_loss(name) and not is_held_out(name)]
+    return [*main, *others] or rewards_among(placed) or validation_among(placed)[:1]
 
 
 def warn_stepless(line: int, name: str) -> None:
@@ -93,22 +110,21 @@ def _counter(columns: dict[str, Column], name: str) -> _Counter:
     return _Counter(rows, _whole(steps), "steps")
 
 
-def _placed(
-    name: str, column: Column, counters: list[_Counter]
-) -> tuple[Rows, Steps, Floats, Unit]:
+def _placed(name: str, column: Column, counters: list[_Counter]) -> Placed:
     """By the best counter that shares the column's rows."""
     rows, values = column.taken()
     if column.steps is not None:
-        return rows, column.steps, values, column.unit
+        return Placed(rows, column.steps, values, column.unit)
     for counter in counters:
         if np.array_equal(counter.rows, rows):
-            return counter.rows, counter.steps, values, counter.unit
+            return Placed(counter.rows, counter.steps, values, counter.unit)
         nearest, shared = places_among(counter.rows, rows)
         if 2 * np.count_nonzero(shared) >= len(rows):
             if not shared.all() and not counters_among([name]):
                 warn_stepless(rows[~shared][0], name)
-            return rows[shared], counter.steps[nearest[shared]], values[shared], counter.unit
-    return rows, np.arange(len(rows), dtype=np.int64), values, "positions"
+            steps = counter.steps[nearest[shared]]
+            return Placed(rows[shared], steps, values[shared], counter.unit)
+    return Placed(rows, np.arange(len(rows), dtype=np.int64), values, "positions")
 
 
 def _whole(steps: Steps) -> Steps:
