@@ -188,7 +188,7 @@ def test_what_is_printed_after_a_bar_is_a_line_of_its_own(log):
 
 
 @pytest.mark.parametrize(
-    "text", ["1: 3.5, 3.6 avg\n2: 3.1, 3.2 avg\n", "1 3.5\n2 3.1\n", "hello\n"]
+    "text", ["1: 3.5, 3.6 avg\n2: 3.1, 3.2 avg\n", "1 3.5\n2 3.1\n", "hello (3)\n"]
 )
 def test_a_refusal_points_to_the_pattern(log, text):
     with pytest.raises(ValueError, match="give a pattern"):

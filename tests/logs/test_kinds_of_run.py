@@ -105,6 +105,12 @@ def test_the_series_that_is_judged(run, names, expected):
     assert report(read(run(**dict.fromkeys(names, (3, 2, 1))))).metric == expected
 
 
+def test_a_sum_is_taken_only_where_every_part_was_logged(log):
+    found = log("step,a_loss,b_loss\n1,4,40\n2,,30\n3,2,20\n4,1,10\n")
+    assert lists(found.series(found.training_loss)) == [[1, 3, 4], [44, 22, 11]]
+    assert log("step,a_loss,b_loss\n1,4,\n2,3,\n3,,2\n4,,1\n").training_loss is None
+
+
 def test_the_length_of_an_episode_is_not_its_step(log):
     found = log("".join(f"Episode {i}, steps {7 * i % 5 + 9}, reward {i}.5\n" for i in range(6)))
     assert found.series("reward")[0].tolist() == list(range(6))

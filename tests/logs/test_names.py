@@ -22,7 +22,7 @@ def table(**lengths):
         ({"value": 9, "line": 9}, None),
         ({"train_nll": 9, "acc": 9}, "train_nll"),
         ({"box_loss": 9, "cls_loss": 9}, "box_loss + cls_loss"),
-        ({"box_loss": 9, "cls_loss": 8}, None),
+        ({"box_loss": 9, "cls_loss": 8}, "box_loss + cls_loss"),
         ({"loss_D": 9, "loss_G": 9}, None),
         ({"policy_loss": 9, "value_loss": 9}, None),
         ({"ctc_loss": 9, "avg_ctc_loss": 9}, None),

@@ -1,5 +1,6 @@
 """What a log holds, once it is read."""
 
+import functools
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -132,13 +133,21 @@ class Log:
 
     def _summed(self, losses: list[str]) -> list[str]:
         """If they are the parts of one loss, their sum becomes a series, which stands for them."""
-        parts = [self._series[name] for name in losses]
-        if not are_parts(losses) or not all(np.array_equal(p.steps, parts[0].steps) for p in parts):
+        if not are_parts(losses):
             return losses
+        parts = [self._series[name] for name in losses]
+        steps, terms = parts[0].steps, [each.values for each in parts]
+        if not all(np.array_equal(each.steps, steps) for each in parts):  # Some cells are empty.
+            steps = functools.reduce(np.intersect1d, (each.steps for each in parts))
+            if 4 * len(steps) < 3 * max(map(len, terms)):
+                return losses
+            terms = [
+                p.values[np.intersect1d(p.steps, steps, return_indices=True)[1]] for p in parts
+            ]
         with np.errstate(all="ignore"):
-            total = np.sum([each.values for each in parts], axis=0)
+            total = np.sum(terms, axis=0)
         name, trouble = " + ".join(losses), max(each.trouble for each in parts)
-        self._series[name] = Series(parts[0].steps, total, None, parts[0].unit, trouble)
+        self._series[name] = Series(steps, total, None, parts[0].unit, trouble)
         return [name]
 
     def _choices(self, opening: str = "It has") -> str:

@@ -42,6 +42,8 @@ def read_console(text: str, progress: Progress) -> Columns:
     if "Traceback (most recent call last)" in text:
         last_line = text.rstrip().rpartition("\n")[2]
         raise ValueError(f"the run failed before it logged anything: {inert(last_line, 200)}")
+    if not NUMBERS.search(text):
+        raise ValueError("the log holds no numbers")
     raise ValueError(f"the log holds no numbers with names. {PATTERN_HINT}")
 
 
