@@ -111,6 +111,16 @@ def test_a_sum_is_taken_only_where_every_part_was_logged(log):
     assert log("step,a_loss,b_loss\n1,4,\n2,3,\n3,,2\n4,,1\n").training_loss is None
 
 
+def test_a_reward_of_0_or_1_is_seen_to_rise(run):
+    rewards = np.random.default_rng(0).random(4000) < np.linspace(0, 0.4, 4000)
+    assert report(read(run(reward=rewards * 1))).pace.change > 0
+
+
+def test_two_stray_numbers_get_no_verdict(log):
+    with pytest.raises(ValueError, match="at least 3 finite values of 'loss', got 2"):
+        report(log("loss = 0\nfor batch in data:\n    loss = 1\n"))
+
+
 def test_the_length_of_an_episode_is_not_its_step(log):
     found = log("".join(f"Episode {i}, steps {7 * i % 5 + 9}, reward {i}.5\n" for i in range(6)))
     assert found.series("reward")[0].tolist() == list(range(6))

@@ -137,6 +137,15 @@ def test_a_table_reads_alike_wherever_its_blocks_end(log, monkeypatch, kinds, si
     assert lists(log(text).series("loss")) == [steps, [step + 0.5 for step in steps]]
 
 
+def test_a_long_column_of_text_hides_no_comment_or_header(log, monkeypatch):
+    use_blocks_of(monkeypatch, 2000)
+    rows = [f"day {i},{i},{i}.5\n" for i in range(3000)]
+    rows[2000:2000] = ["# note,5,6\n"]
+    rows[2500:2500] = ["date,step,loss\n"]
+    found = log("date,step,loss\n" + "".join(rows))
+    assert (found.names, found.series("loss")[0].tolist()) == (["loss"], list(range(3000)))
+
+
 def test_a_very_wide_table_is_read_in_pieces(log, monkeypatch):
     monkeypatch.setattr("paceline.logs._readers.table._MAX_RESERVED", 30)
     found = log("step,loss,note\n" + "".join(f"{i},{i}.5,a\n" for i in range(20)))

@@ -45,7 +45,7 @@ _HELD_OUT = re.compile(
     r"(^|[^a-z])(val(i|id|idation|idate|idating)?|eval(uation|uate|uating)?|test(ing)?|dev)"
     r"($|[^a-z]|loss|acc|err)|^tel$|^metrics/(?!train)"
 )
-_DERIVED = re.compile(r"__m(in|ax)$|scale|weight$|(^|[^a-z])best")
+_DERIVED = re.compile(r"__m(in|ax)$|scale|weights?$|(^|[^a-z])best")
 _HALF_A_METRIC = _any_word("precision recall sensitivity specificity p r")
 _REWARD = _any_word(r"rewards? rew eprewmean (?<=[_ ])returns? returns?(?=[_ ])")
 # All that may stand beside it in the name of the whole reward, and not of a part or a spread.

@@ -1,5 +1,6 @@
 """How fast a curve is improving, and what it has gained or lost. Its values must be finite."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,10 +38,12 @@ def final_level(values: NDArray[np.float64]) -> float:
     return float(np.median(values[-(len(values) // 100 + 1) :]))
 
 
-def levels(values: NDArray[Any], blocks: int = _BLOCKS) -> NDArray[np.float64]:
-    """The medians of that many equal parts, bounded so that their differences cannot overflow."""
+def levels(
+    values: NDArray[Any], blocks: int = _BLOCKS, centre: Callable[[Any], Any] = np.median
+) -> NDArray[np.float64]:
+    """The centres of that many equal parts, bounded so that their differences cannot overflow."""
     parts = np.array_split(np.clip(values, -1e150, 1e150), min(blocks, len(values)))
-    return np.array([np.median(part) for part in parts])
+    return np.array([centre(part) for part in parts])
 
 
 def has_improved_since(curve: Curve, index: int) -> bool:
@@ -90,7 +93,8 @@ def is_improving(curve: Curve, pace: Pace) -> bool:
 def _pace_over(curve: Curve, count: int) -> Pace:
     """Theil and Sen's slope through the blocks, judged by Mann and Kendall's test."""
     start = max(len(curve.values) - max(count, _FEWEST), 0)
-    blocks = levels(curve.values[start:])
+    # A reward is often 0 or 1, and its median then hides its trend.
+    blocks = levels(curve.values[start:], centre=np.median if curve.mode == "min" else np.mean)
     centres = levels(np.linspace(0, 1, len(curve.values) - start))
     with needs_extra("logs"):
         from scipy import stats  # It is slow to import.

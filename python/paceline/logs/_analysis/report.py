@@ -96,9 +96,10 @@ def report(
     name = curves.choose_metric(log, metric)
     curve, logged_rate = curves.curve_of(log, name, mode), curves.rate_curve(log, rate)
     finite, is_finite = curve.finite(), np.isfinite(curve.values)
-    if len(finite.values) < 2 and is_finite[-1:].all():
+    fewest = 3 if curve.unit == "positions" else 2  # Two stray numbers can look like a series.
+    if (count := len(finite.values)) < fewest and is_finite[-1:].all():
         raise ValueError(
-            f"a report needs at least 2 finite values of {inert(name)!r}, got {len(finite.values)}"
+            f"a report needs at least {fewest} finite values of {inert(name)!r}, got {count}"
         )
     if rate is None and log.rate is None and len(choices := rates_among(log.names)) > 1:
         warnings.warn(

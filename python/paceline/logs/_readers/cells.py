@@ -101,6 +101,10 @@ def distinct(column: Any) -> tuple[list[str], NDArray[np.int32]]:
     return texts, viewed(encoded.indices, np.int32)
 
 
+def has_comments(column: Any) -> bool:
+    return bool(pc.any(pc.starts_with(column, "#")).as_py())
+
+
 def filled_in(column: Any) -> Mask:
     return viewed(column.is_valid().cast(pa.uint8()), np.bool_)
 

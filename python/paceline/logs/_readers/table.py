@@ -84,7 +84,7 @@ class _Cells(NamedTuple):
 
     kinds: NDArray[Any]
     values: Floats  # Where the kind is _NUMBER.
-    texts: list[str]  # The distinct cells, or only the first few where all are plain numbers.
+    texts: list[str]  # The distinct cells, or at most a few where `places` is None.
     places: NDArray[np.int32] | None  # Of each cell among them.
 
 
@@ -151,6 +151,10 @@ class _TableReader:
             labels.regroup(self.columns)
 
     def _parsed(self, name: str, column: Any) -> _Cells:
+        known = self.columns.get(name)
+        is_text = known is not None and known.words > _SAMPLE_LINES and not len(known)
+        if is_text and not (Labels.may_be_in(name) or arrow.has_comments(column)):  # Such as dates.
+            return _Cells(arrow.filled_in(column) * _WORD, np.zeros(len(column)), [], None)
         if "," in self._layout.marks or (values := arrow.as_floats(column)) is None:
             return self._read(name, *arrow.distinct(column))
         texts = column.drop_null().slice(0, 50).to_pylist()
