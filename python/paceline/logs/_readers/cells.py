@@ -33,6 +33,7 @@ class Block(NamedTuple):
     lines: Rows  # Of the rows that have the expected width.
     columns: list[Any]  # Their cells, as Arrow's strings. A missing one is null.
     misfits: list[Row]
+    last_line: int
 
 
 def split(text: str, delimiter: str, width: int, first_line: int) -> Block:
@@ -61,7 +62,7 @@ def split(text: str, delimiter: str, width: int, first_line: int) -> Block:
     for own_width, rows in by_width.items():
         own, _ = _columns_of("".join(rows.values()), delimiter, own_width)
         others += zip(rows, cells_of(own), strict=False)
-    return Block(lines[fits], columns, others)
+    return Block(lines[fits], columns, others, int(lines[-1]))
 
 
 def rows_of(lines: list[str], delimiter: str) -> list[Row]:
@@ -143,7 +144,7 @@ def _columns_of(
         ),
         memory_pool=pa.system_memory_pool(),  # Arrow's own keeps what it frees from NumPy.
     )
-    columns = [pa.concat_arrays([pa.nulls(0, pa.string()), *each.chunks]) for each in table]
+    columns = [each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table]
     if any(each in text and each != delimiter for each in ' \t"'):
         columns = [pc.ascii_trim(each, ' \t"') for each in columns]
     return columns, misfits

@@ -45,11 +45,10 @@ def read_table(text: str, progress: Progress) -> Columns:
     while start < stop:
         size = min(2 * size, BLOCK, _MAX_RESERVED // reader.width)
         rows = text[start : min(_block_end(text, start + size, start), stop)]
-        header_line = reader.take(arrow.split(rows, layout.delimiter, reader.width, line))
-        if header_line is not None:  # The rest is split again, which a small size keeps cheap.
+        block = arrow.split(rows, layout.delimiter, reader.width, line)
+        if header_line := reader.take(block):  # The rest is split again, in a block as small.
             rows = "".join(lines_from(rows, 0, header_line - line + 1))
-        start, size = start + len(rows), len(rows)
-        line += rows.count("\n")
+        start, size, line = start + len(rows), len(rows), (header_line or block.last_line) + 1
         progress(start)
     reader.finish()
     if stop < len(text):
