@@ -17,7 +17,6 @@ from types import FrameType
 import numpy as np
 
 from paceline._core import Controller
-from paceline._support.decoding import text_of
 from paceline.cli._tune_scores import Scorer
 from paceline.tuning._trials import Outcome, trial_in, warmup_of
 
@@ -123,6 +122,6 @@ def _end_group_of(process: "subprocess.Popen[bytes]") -> None:
 def _end_of(path: Path) -> str:
     with path.open("rb") as file:
         file.seek(max(path.stat().st_size - _BYTES_SHOWN, 0))
-        lines = text_of(file.read()).splitlines()[-_LINES_SHOWN:]
+        lines = file.read().decode(errors="replace").splitlines()[-_LINES_SHOWN:]
     shown = "".join(f"\n  {line.expandtabs()}" for line in lines)
     return f"The end of its output:{shown}" if lines else "It printed nothing."

@@ -229,7 +229,7 @@ def _restore_buffers(module: Any, copy: DictCopy) -> None:
 
 
 def _reshard(modules: list[Any]) -> None:
-    """After a forward pass with no backward, FSDP's root keeps its gathered weights for the next."""
+    """After a forward pass with no backward, FSDP's root keeps its gathered weights."""
     if (fsdp := sys.modules.get("torch.distributed.fsdp")) is None:
         return
     version_2: Any = getattr(fsdp, "FSDPModule", ())
