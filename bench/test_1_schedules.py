@@ -101,3 +101,11 @@ def test_arrays_beside_numpy(race, work, peer, s, theirs, faster, dtype):
     np.testing.assert_allclose(s(names["t"]), theirs(names["t"]), atol=1e-14)
     sides = ("s(t)", 3, 1), ("theirs(t)", 3, 1)
     race(f"{work} over 10^6 steps, {dtype}", peer, *sides, names, faster=faster)
+
+
+def test_a_cosine_beside_a_plain_conversion_of_its_array(race):
+    """Reading the steps and writing as many floats is the least that any schedule must do."""
+    names = {"s": pace.cosine(0.1, 0, 1e6), "t": np.arange(10**6)}
+    assert names["s"](names["t"]).shape == names["t"].astype(float).shape
+    sides = ("s(t)", 3, 1), ("t.astype(float)", 3, 1)
+    race("Cosine over 10^6 steps, int64", "astype(float)", *sides, names)

@@ -44,8 +44,18 @@ def test_a_step_with_no_loss_beside_torchs(race, groups, label):
     assert ours.optimizer.param_groups[-1]["lr"] == approx(theirs.get_last_lr()[-1])
 
 
-def watching(**options):
-    return Scheduler(sgd(1), PLAN, **options)
+@pytest.fixture(params=[False, True], ids=["Trend", "guarded"])
+def is_guarded(request):
+    return request.param
+
+
+def watching(is_guarded, folder, **options):
+    """The scheduler, and the words that its rows end with."""
+    if not is_guarded:
+        return Scheduler(sgd(1), PLAN, **options), ""
+    options |= {"rules": "Rule(Divergence(), Rollback())", "model": torch.nn.Module()}
+    options |= {"deadline": pace.Deadline(3600), "control_file": folder / "control.txt"}
+    return Scheduler(sgd(1), PLAN, **options), ", with Rollback, a deadline and a control file"
 
 
 def falling_losses():
@@ -55,14 +65,15 @@ def falling_losses():
     return [losses[start : start + STEPS] for start in range(0, len(losses), STEPS)]
 
 
-def test_a_step_with_a_loss_beside_torchs_two_schedulers(race):
+def test_a_step_with_a_loss_beside_torchs_two_schedulers(race, is_guarded, tmp_path):
     optimizer, rounds = sgd(1), falling_losses()
+    scheduler, guards = watching(is_guarded, tmp_path)
     cosine, plateau = (
         CosineAnnealingLR(optimizer, 10**6),
         ReduceLROnPlateau(optimizer, patience=10**6),
     )
     names = {
-        "ours": watching(),
+        "ours": scheduler,
         "cosine": cosine,
         "plateau": plateau,
         "a": iter(rounds),
@@ -71,35 +82,42 @@ def test_a_step_with_a_loss_beside_torchs_two_schedulers(race):
     ours = "for loss in next(a): ours.step(loss)", 1, STEPS
     theirs = "for loss in next(b): cosine.step(); plateau.step(loss.item())", 1, STEPS
     race(
-        "torch step(loss), read at once",
+        f"torch step(loss), read at once{guards}",
         "a cosine and ReduceLROnPlateau",
         ours,
         theirs,
         names,
-        faster=3.5,
+        faster=3 if is_guarded else 3.5,
     )
     assert names["ours"].get_last_lr() == approx(cosine.get_last_lr())
 
 
-def test_a_deferred_step_beside_a_bare_copy(race, note):
-    scheduler, rounds = watching(sync_every=32), falling_losses()
+def test_a_deferred_step_beside_a_bare_copy(race, note, is_guarded, tmp_path):
+    (scheduler, guards), rounds = watching(is_guarded, tmp_path, sync_every=32), falling_losses()
     names = {"ours": scheduler, "slot": torch.zeros(()), "a": iter(rounds), "b": iter(rounds)}
     ours = "for loss in next(a): ours.step(loss)", 1, STEPS
     theirs = "for loss in next(b): slot.copy_(loss.detach())", 1, STEPS
     race(
-        "torch step(loss), sync_every=32",
+        f"torch step(loss), sync_every=32{guards}",
         "slot.copy_(loss.detach())",
         ours,
         theirs,
         names,
-        at_most=1.6,
+        at_most=1.8 if is_guarded else 1.6,
     )
     assert len(scheduler.controller.rules[0].detector) == 501
     with Operations() as seen:
         for loss in rounds[-1]:
             scheduler.step(loss)
     each = len(seen.names) / STEPS
-    note("Tensor operations per deferred step", "one copy", f"{each:.2f}", "1", each, at_most=1.25)
+    note(
+        f"Tensor operations per deferred step{guards}",
+        "one copy",
+        f"{each:.2f}",
+        "1",
+        each,
+        at_most=1.25,
+    )
 
 
 def hooks_of_a_real_run(train):
@@ -179,11 +197,20 @@ def test_the_transformers_callback_beside_the_trainers_own_scheduler(
     callback = paceline.transformers.Scheduler(PLAN, sync_every=sync_every)
     trainer, other = trainer_of(callback), trainer_of(None)
     rounds = [[loss.detach() for loss in each] for each in falling_losses()]
-    names = {"ours": callback, "t": trainer, "other": other, "a": iter(rounds), "b": iter(rounds)}
+    last = trainer.callback_handler.callbacks[-1]  # The callback's own, behind all the others.
+    names = {
+        "ours": callback,
+        "last": last,
+        "t": trainer,
+        "other": other,
+        "a": iter(rounds),
+        "b": iter(rounds),
+    }
     ours = """for loss in next(a):
         ours.on_step_begin(t.args, t.state, t.control)
         t.training_step(loss); t.lr_scheduler.get_last_lr(); t.lr_scheduler.step()
-        ours.on_step_end(t.args, t.state, t.control)"""
+        ours.on_step_end(t.args, t.state, t.control)
+        last.on_step_end(t.args, t.state, t.control)"""
     theirs = """for loss in next(b):
         other.training_step(loss); other.lr_scheduler.get_last_lr(); other.lr_scheduler.step()"""
     work = f"The transformers callback, {label}"

@@ -69,3 +69,13 @@ def test_a_rule_gets_each_updates_own_value_of_what_the_step_logs(metric):
 def test_a_stopped_run_is_not_updated_by_another_fit():
     model, callback = probe(), Scheduler("Controller(0.1, Rule(Trend(3), Stop()))")
     assert [sum(fit(model, [1] * 5, callback)) for _ in range(2)] == pytest.approx([0.3, 0])
+
+
+def test_rules_alone_are_refused_where_they_would_silence_another_callback():
+    with pytest.raises(ValueError, match="ReduceLROnPlateau would have no effect"):
+        fit(
+            probe(),
+            [1],
+            Scheduler(rules="Rule(NonFinite(), Stop())"),
+            keras.callbacks.ReduceLROnPlateau(),
+        )

@@ -199,3 +199,10 @@ def test_python_runs_only_when_a_hook_is_due_under_any_plan(sync_every, most, tm
     counts = [lines_run_by(lambda loss=loss: scheduler.step(loss)) for loss in losses[10:]]
     # On a slow machine, the control file and the deadline may be due by the clock.
     assert sum(count > 8 for count in counts) <= most + 3
+
+
+def test_rules_alone_are_refused_where_they_would_silence_another_scheduler():
+    scheduler = Scheduler(optimizer := sgd(), rules="Rule(NonFinite(), Stop())")
+    torch.optim.lr_scheduler.StepLR(optimizer, 30)
+    with pytest.raises(ValueError, match="Write that schedule as the plan"):
+        train(optimizer, scheduler, [1.0])

@@ -3,6 +3,7 @@
 import logging
 import math
 import warnings
+from typing import NoReturn
 
 from paceline._core import Controller, ControllerHandle, Patience
 from paceline._driver.host import Host
@@ -84,4 +85,12 @@ def warn_of_external_write(step: int) -> None:
         "Something else has written the optimizer's rate, such as another scheduler or callback. "
         f"From step {step} on, the plan's rate replaces it. Put that change in the plan, or use "
         "controller.pin"
+    )
+
+
+def refuse_other_schedule(name: str) -> NoReturn:
+    """For a scheduler that was given rules and no plan, beside another that sets the rate."""
+    raise ValueError(
+        f"with no plan, paceline would hold the rate constant, and {name} would have no effect. "
+        'Write that schedule as the plan, as in "cosine(lr, 0, total)", and leave the other out'
     )

@@ -18,6 +18,7 @@ from paceline._driver import (
     migrations,
 )
 from paceline._driver.dashboards import plan_config
+from paceline._driver.diagnostics import refuse_other_schedule
 from paceline._driver.held_saves import HeldSaves
 from paceline._driver.lengths import EvenEpochs
 from paceline._driver.rate_variable import RateRecord, RateVariable
@@ -106,6 +107,8 @@ class Scheduler(EpochAdapter, keras.callbacks.Callback):
                 "this optimizer's learning rate cannot be set: build it with a number as its "
                 "learning_rate, not a schedule (and K-FAC without adaptive=True)"
             )
+        if not self._driver.has_plan and (setters := self._others.rate_setters()):
+            refuse_other_schedule(type(setters[0]).__name__)
         self._backend = backend_for(self._fitted)
         self._updates, self._first_rate = None, self._backend.read_rate()
         self._loaded_rate = self._slot.loaded_rate

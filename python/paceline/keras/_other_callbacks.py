@@ -15,6 +15,9 @@ class OtherCallbacks:
     def boards(self) -> list[Any]:
         return self._of("TensorBoard")
 
+    def rate_setters(self) -> list[Any]:
+        return self._of("LearningRateScheduler", "ReduceLROnPlateau")
+
     def modes(self) -> dict[str, str]:
         monitors = self._of("EarlyStopping", "ModelCheckpoint")
         return {m.monitor: m.mode for m in monitors if getattr(m, "mode", None) in ("min", "max")}

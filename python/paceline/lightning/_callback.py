@@ -10,6 +10,7 @@ from torch import Tensor
 
 from paceline._driver import HostState, migrations, warn
 from paceline._driver.dashboards import plan_config, telling
+from paceline._driver.diagnostics import refuse_other_schedule
 from paceline._driver.host import Decision
 from paceline._driver.losses import DeferredLosses
 from paceline.lightning import _checkpoints
@@ -200,11 +201,7 @@ class Scheduler(TrainerCallbackBase, Callback):
 
 def _check_own_schedulers(has_plan: bool) -> None:
     if not has_plan:
-        raise ValueError(
-            "with no plan, paceline would hold the rate constant, and the scheduler from "
-            "configure_optimizers would have no effect. Write that schedule as the plan, as in "
-            'Scheduler("cosine(lr, 0, total)", rules=...), and return no scheduler'
-        )
+        refuse_other_schedule("the scheduler from configure_optimizers")
     warn("paceline sets the rate, so the scheduler from configure_optimizers has no effect")
 
 

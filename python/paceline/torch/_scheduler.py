@@ -22,7 +22,7 @@ from paceline._driver import (
     to_controller,
     warn,
 )
-from paceline._driver.diagnostics import warn_if_patience_is_short
+from paceline._driver.diagnostics import refuse_other_schedule, warn_if_patience_is_short
 from paceline._driver.losses import DeferredLosses
 from paceline._driver.state import OPTIONAL_NUMBER, field
 from paceline._support.weak import weakly
@@ -278,6 +278,9 @@ class Scheduler(LoopAdapter, LRScheduler):
                 "plan would start again. Load the scheduler's state too, or set "
                 f"scheduler.last_epoch to {done} to join the run, or to 0 to start afresh"
             )
+        optimizers = self._groups.innermost()
+        if self._plan is None and any(hasattr(o.step, "_wrapped_by_lr_sched") for o in optimizers):
+            refuse_other_schedule("the optimizer's other scheduler")
         self._first_buffers.mend()
         self._driver.begin()
         self._has_begun = True
