@@ -293,7 +293,7 @@ class Scheduler(LoopAdapter, LRScheduler):
             repeats, scaler = _wrappers.step_once_per_update(wrapper)
             self._host.scaler = self._host.scaler or scaler
             self._skips = self._skips or Skips.if_scaled(self._groups.optimizers, scaler)
-        elif self._skips and _wrappers.is_called_by_deepspeed():
+        elif _wrappers.is_called_by_deepspeed_under_fp16():
             self._refuse_unseen_skips()
         self._driver.step(loss, by, skipped)
         step = self._driver.step if self._skips is None else _with_skips(self._driver, self._skips)

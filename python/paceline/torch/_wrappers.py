@@ -25,6 +25,7 @@ def step_once_per_update(wrapper: Any) -> tuple[int, Any]:
     return repeats, scaler
 
 
-def is_called_by_deepspeed() -> bool:
+def is_called_by_deepspeed_under_fp16() -> bool:
     module = sys.modules.get("deepspeed.runtime.engine")
-    return module is not None and calling_instance(module.DeepSpeedEngine, within=6) is not None
+    engine = module and calling_instance(module.DeepSpeedEngine, within=6)
+    return bool(engine and engine.fp16_enabled())
