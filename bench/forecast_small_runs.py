@@ -10,7 +10,7 @@ from decisions.training import Planned, held_out_loss, train
 
 import paceline as pace
 
-# In the order of TASKS, from the table in docs/auto.md.
+# In the order of TASKS, from the table in docs/evaluation.md.
 TUNED_PEAKS = (0.004, 0.08, 0.064, 0.08, 0.0008, 0.016, 0.004, 0.0008, 0.016, 0.032, 0.04, 0.016)
 EVALUATIONS = 50
 VALIDATION_ROWS = 1000

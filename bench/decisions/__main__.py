@@ -1,4 +1,4 @@
-"""Print the tables of docs/auto.md. From bench/, run `python -m decisions`."""
+"""Print the tables on `auto` in docs/evaluation.md. From bench/, run `python -m decisions`."""
 
 import argparse
 

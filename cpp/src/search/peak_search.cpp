@@ -50,7 +50,8 @@ constexpr double kWarmup = 0.05;  // Of the horizon, up to a peak that is above 
 constexpr std::int64_t kLeastSearches = 3;    // The shortest wait for a plateau, in searches.
 constexpr std::int64_t kNonFiniteInARow = 3;  // Fewer are odd batches.
 
-// As shares of the run.
+// As shares of the run. The peak is found once: a later climb ends worse than holding it, and
+// runs that want a higher rate and runs that want a lower one answer a dip alike.
 constexpr double kHoldUntil = 0.6;  // A search must end by then too.
 constexpr double kCostlyLag = 1.0 / 30, kLongestLag = 0.1;
 constexpr double kLeastLosses = 200;

@@ -21,7 +21,8 @@ constexpr double kUndone = 0.5;
 constexpr double kLeastRise = 0.1;
 
 // The loss is level when, over the last kWindow decades and allowing kDoubt standard errors, its
-// logarithm falls by less than kSlowFall a decade, and by less than half its mean pace.
+// logarithm falls by less than kSlowFall a decade, and by less than half its mean pace. To wait for
+// a clear rise, or for the level to be confirmed, would climb on into rates that do lasting harm.
 constexpr double kWindow = 0.25;
 constexpr double kDoubt = 1.25;
 constexpr double kSlowFall = 0.2;
@@ -30,7 +31,7 @@ constexpr double kLeastPace = 0.02;  // Of the mean pace.
 
 // A bottom is often flat for a decade, and the rates at its far end do harm that shows only later.
 // So the knee is where the log loss first comes within kNear of its best, or within kNearErrors
-// standard errors.
+// standard errors. A bottom is not symmetric, so a parabola through it would lie far too low.
 constexpr double kNear = 0.015, kNearErrors = 2;
 constexpr double kBandwidth = 0.2;  // Of the smoothing, in decades.
 
