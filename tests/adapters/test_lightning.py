@@ -474,7 +474,7 @@ def test_a_rollback_on_a_logged_metric_goes_back_to_before_its_last_sound_value(
     callback = Scheduler(plan, snapshots=pace.Snapshots(20, every=4))
     fit(callback, [1] * 32, tmp_path, model=Model(), logger=logger)
     with open(f"{logger.log_dir}/metrics.csv") as file:
-        assert {row["paceline/rollback/back_to"] for row in csv.DictReader(file)} - {""} == {"16.0"}
+        assert {row["paceline/rollback_back_to"] for row in csv.DictReader(file)} - {""} == {"16.0"}
 
 
 def test_a_rule_with_no_mode_takes_that_of_the_trainers_own_monitor(tmp_path):

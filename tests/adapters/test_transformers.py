@@ -204,7 +204,7 @@ def test_a_run_that_ends_between_saves_is_saved_and_evaluated(tmp_path, action, 
     saved = json.loads((tmp_path / f"checkpoint-{len(rates)}" / "trainer_state.json").read_text())
     assert [row["step"] for row in saved["log_history"] if "eval_loss" in row] == [len(rates)]
     history = trainer.state.log_history
-    assert [row["paceline/stop/step"] for row in history if "paceline/stop" in row] == [len(rates)]
+    assert [row["paceline/stop_step"] for row in history if "paceline/stop" in row] == [len(rates)]
     assert [row["step"] for row in history if "loss" in row] == [*range(1, len(rates) + 1)]
     assert f"paceline: step {len(rates)}: stop" in capsys.readouterr().out
 

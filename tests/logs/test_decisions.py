@@ -9,12 +9,12 @@ from paceline.logs import read, report
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
-ROLLBACK = {"": 0.5, "/step": 23, "/loss": 9.75, "/back_to": 16}
+ROLLBACK = {"": 0.5, "_step": 23, "_loss": 9.75, "_back_to": 16}
 DECISIONS = {
     30: {f"paceline/rollback{key}": value for key, value in ROLLBACK.items()},
-    50: {"paceline/cut": 0.25, "paceline/cut/step": 50, "paceline/cut/eval_loss": 2.5},
-    70: {"paceline/cut": 0.125, "paceline/cut/step": 64, "paceline/cut/rewards/lr": 4},
-    80: {"paceline/anneal": 0.125, "paceline/anneal/step": 71},
+    50: {"paceline/cut": 0.25, "paceline/cut_step": 50, "paceline/cut_eval_loss": 2.5},
+    70: {"paceline/cut": 0.125, "paceline/cut_step": 64, "paceline/cut_rewards/lr": 4},
+    80: {"paceline/anneal": 0.125, "paceline/anneal_step": 71},
 }
 KEYS = "step", "kind", "new_rate", "metric", "value", "back_to"
 EXPECTED = [
@@ -89,7 +89,7 @@ def test_a_decision_on_the_closing_summary_counts_and_its_mean_loss_does_not(tmp
 
 def test_a_nan_that_set_a_decision_off_is_null(tmp_path):
     path = trainer_state(
-        tmp_path, rows({40: {"paceline/stop": 0, "paceline/stop/loss": float("nan")}})
+        tmp_path, rows({40: {"paceline/stop": 0, "paceline/stop_loss": float("nan")}})
     )
     [event] = facts("report", path)["events"]
     assert (event["metric"], event["value"]) == ("loss", None)

@@ -81,13 +81,16 @@ class Decision(NamedTuple):
     back_to: int | None  # For a rollback, the updates that the restored weights had made.
 
     def as_metrics(self) -> dict[str, float]:
-        """For a trainer's loggers, which take only numbers. `paceline report` reads these."""
+        """For a trainer's loggers, which take only numbers. `paceline report` reads these.
+
+        No name is the folder of another, since MLflow may store each metric as a file.
+        """
         event, name = self.event, f"paceline/{self.event.kind}"
-        metrics = {name: event.new_rate, f"{name}/step": float(event.step)}
+        metrics = {name: event.new_rate, f"{name}_step": float(event.step)}
         if event.metric is not None and event.value is not None:
-            metrics[f"{name}/{event.metric}"] = event.value
+            metrics[f"{name}_{event.metric}"] = event.value
         if self.back_to is not None:
-            metrics[f"{name}/back_to"] = float(self.back_to)
+            metrics[f"{name}_back_to"] = float(self.back_to)
         return metrics
 
 

@@ -63,11 +63,11 @@ _BOOKKEEPING = _any_word(
     r"count index idx batch(es)? samples tokens updates? steps? iter(ation)?s? epochs? rank data$"
 )
 _COPY = re.compile(r" \(\d+\)$")
-_DECISION = re.compile(r"(.*/|)paceline/([a-z]+)(?:/(.+))?")
+_DECISION = re.compile(r"(.*/|)paceline/([a-z]+)(?:_(.+))?")
 
 
 class DecisionKey(NamedTuple):
-    """The parts of a name such as `train/paceline/cut/eval_loss`."""
+    """The parts of a name such as `train/paceline/cut_eval_loss`."""
 
     prefix: str
     kind: str
