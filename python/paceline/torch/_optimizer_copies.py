@@ -9,12 +9,8 @@ from torch import Tensor
 from paceline.torch._copies import Copier, DictCopy, holds_tensors, put_back
 from paceline.torch._optimizers import arguments_of
 
-_NOT_STATE = {
-    "state",
-    "param_groups",
-    "defaults",
-    "_all_state_dicts",
-}  # The last is ZeRO's, to save.
+# ZeRO gathers `_all_state_dicts` to save it, and a scaler lends the last two for one update.
+_NOT_STATE = {"state", "param_groups", "defaults", "_all_state_dicts", "grad_scale", "found_inf"}
 _NOT_GROUP_STATE = {"params", "param_names", "lr", "initial_lr"}
 
 
