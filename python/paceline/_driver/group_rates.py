@@ -94,11 +94,13 @@ class GroupRates:
 
     def check_peak(self, controller: Controller, given: float | None = None) -> None:
         """Refuse a plan that repeats the optimizer's rate where some groups have a higher one."""
-        meant = given or next((each.default for each in self.groups), None) or 0
         shared = [each.initial for each in self.groups if each.schedule is None]
-        if "lr" in self._run.used or not any(is_close(meant, rate) for rate in shared):
+        # A trainer that was handed its optimizer may have a default that no group has.
+        named = filter(None, [given, next((each.default for each in self.groups), None)])
+        meant = next((one for one in named if any(is_close(one, rate) for rate in shared)), None)
+        if "lr" in self._run.used or meant is None:
             return
-        ratio = self.reference / meant if meant else 1
+        ratio = self.reference / meant
         if ratio > 1.05 and math.isclose(peak_of(controller, self._run), meant, rel_tol=0.01):
             raise ValueError(
                 f"a plan gives the rate of the fastest group, which has {self.reference:g}. This "
