@@ -5,6 +5,13 @@ from hypothesis import HealthCheck, settings
 from support import ROOT
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Trackers stay offline, and no library reports its use.
+os.environ.update(
+    HF_HUB_DISABLE_TELEMETRY="1",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    WANDB_ERROR_REPORTING="false",
+    WANDB_MODE="offline",
+)
 
 settings.register_profile(
     "seeded",
