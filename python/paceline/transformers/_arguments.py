@@ -9,7 +9,7 @@ from transformers.trainer_utils import has_length
 from paceline._core import Controller, ControllerHandle
 from paceline._driver import RunInfo, warn
 from paceline._driver.diagnostics import warn_if_peak_differs
-from paceline.transformers._own_schedule import own_schedule
+from paceline.transformers._own_schedule import follows_a_metric, own_schedule
 
 
 def run_of(trainer: Any, loader: Any) -> RunInfo:
@@ -47,7 +47,7 @@ def check_against_arguments(controller: Controller, run: RunInfo, trainer: Any) 
         or schedule(1) > schedule(0)
         or schedule(warmup) > schedule(0)
     )
-    if trainer.state.global_step < warmup and not rises:
+    if trainer.state.global_step < warmup and not (rises or follows_a_metric(trainer.lr_scheduler)):
         raise ValueError(
             f"the arguments ask for a warm-up of {warmup} steps, and the plan, which replaces "
             "their schedule, has none. Write it in the plan, as in "

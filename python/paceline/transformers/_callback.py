@@ -1,5 +1,6 @@
 """A transformers callback that drives the optimizer's rate from a plan."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +19,7 @@ from paceline._support.callers import calling_instance
 from paceline.torch._callback_base import TrainerCallbackBase, modules_held_by
 from paceline.torch._groups import Groups
 from paceline.transformers import _arguments
-from paceline.transformers._dashboards import log_plan, take_a_row
+from paceline.transformers._dashboards import log_plan, name_the_plan_in_mlflow, take_a_row
 
 
 class _First(TrainerCallback):
@@ -29,6 +30,9 @@ class _First(TrainerCallback):
 
     def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._scheduler._take_row(state, control, kwargs["logs"])
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._scheduler._finish(args, state)  # Before the loggers close their runs.
 
 
 class _PacelineState(TrainerCallback, ExportableState):
@@ -88,6 +92,10 @@ class Scheduler(TrainerCallbackBase, TrainerCallback):
     _trainer: Any = None
     _has_evaluated = False
 
+    def on_init_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if self._driver.has_plan and (trainer := calling_instance(Trainer, within=12)) is not None:
+            name_the_plan_in_mlflow(trainer.callback_handler, self)
+
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._leave_trainer()
         # Callbacks are told neither the loss nor the trainer, and the loss is needed at each step.
@@ -121,9 +129,12 @@ class Scheduler(TrainerCallbackBase, TrainerCallback):
         epoch = _arguments.updates_per_epoch(trainer, loader)
         self._is_at_epoch_end = bool(saved and epoch and state.global_step % epoch == 0)
         self._enter_trainer(trainer, groups)
-        log_plan(trainer, plan_config(self._driver), replaces_schedule=self._driver.has_plan)
+        self._unlogged_config: dict[str, str] | None = plan_config(self._driver)
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if self._unlogged_config:  # By now every logger has started its run, whatever its place.
+            log_plan(self._trainer, self._unlogged_config, replaces_schedule=self._driver.has_plan)
+            self._unlogged_config = None
         # A checkpoint that was saved by its step comes before the evaluation of its epoch.
         is_due = (
             self._is_at_epoch_end
@@ -161,7 +172,7 @@ class Scheduler(TrainerCallbackBase, TrainerCallback):
         if args.save_strategy == "best":  # The trainer decides on that save after its callbacks.
             self._driver.hook(DeferredLosses).share()
 
-    def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def _finish(self, args: Any, state: Any) -> None:
         if not (args.load_best_model_at_end and state.best_model_checkpoint):
             self._driver.finish()
         trainer, self._has_logged = self._trainer, True
@@ -185,7 +196,7 @@ class Scheduler(TrainerCallbackBase, TrainerCallback):
         """An extra `log()` would take TRL's metrics off the loss's row, so decisions ride on it."""
         if "loss" in row:
             self._has_logged, was_stopped = True, self.controller.stopped
-            self._take_logged(row)
+            self._take_logged(self._without_overflow(row))
             if self.controller.stopped and not was_stopped:
                 self._end_as_at_max_steps(self._trainer.args, state, control)
             if self._metrics.watched:
@@ -193,6 +204,13 @@ class Scheduler(TrainerCallbackBase, TrainerCallback):
         if "loss" in row or "train_runtime" in row:
             row.update(decisions := take_a_row(self._decisions))
             state.log_history[-1].update(decisions)
+
+    def _without_overflow(self, row: dict[str, Any]) -> dict[str, Any]:
+        """Under fp16 the scaler overflows the gradients on purpose, to find its largest scale."""
+        scaler, norm = self._trainer.accelerator.scaler, row.get("grad_norm") or 0
+        if scaler is None or "grad_norm" not in self._metrics.watched or math.isfinite(norm):
+            return row
+        return row | {"grad_norm": None} if scaler.get_scale() > 1 else row
 
     def _before_saving(self, args: Any, control: Any) -> None:
         if self._is_halted:

@@ -1,8 +1,30 @@
 """Telling a trainer's loggers of the plan and of its decisions."""
 
+import copy
 from typing import Any
 
 from paceline._driver.dashboards import telling
+
+_SCHEDULER_TYPE = "paceline"  # What is logged as `lr_scheduler_type` when a plan replaces that.
+
+
+def name_the_plan_in_mlflow(handler: Any, scheduler: Any) -> None:
+    """MLflow never changes a parameter, so it must get the true one when its callback sets up."""
+
+    def correct(callback: Any) -> None:
+        setup = callback.setup
+
+        def setup_with_true_arguments(args: Any, *others: Any, **options: Any) -> None:
+            if scheduler in handler.callbacks:
+                args = copy.copy(args)
+                args.lr_scheduler_type = _SCHEDULER_TYPE
+            setup(args, *others, **options)
+
+        callback.setup = setup_with_true_arguments
+
+    for callback in handler.callbacks:
+        if hasattr(callback, "_ml_flow"):
+            correct(callback)
 
 
 def log_plan(trainer: Any, config: dict[str, str], *, replaces_schedule: bool) -> None:
@@ -20,7 +42,7 @@ def log_plan(trainer: Any, config: dict[str, str], *, replaces_schedule: bool) -
             elif tracker := next(
                 filter(None, map(held.get, ("_wandb", "_trackio", "_swanlab"))), None
             ):
-                replaced = {"lr_scheduler_type": "paceline"} if replaces_schedule else {}
+                replaced = {"lr_scheduler_type": _SCHEDULER_TYPE} if replaces_schedule else {}
                 tracker.config.update(config | replaced, allow_val_change=True)
 
 

@@ -1,7 +1,7 @@
 """The schedule that a trainer's arguments describe, as the text of a plan."""
 
 import math
-from collections.abc import Callable
+import re
 from typing import Any
 
 from paceline.parsing import parse
@@ -11,25 +11,36 @@ _SHAPES = {"linear": "linear", "cosine": "cosine", "1-sqrt": "sqrt"}
 
 def own_schedule(args: Any, scheduler: Any, total: int, warmup: int) -> str:
     """It raises ValueError if the trainer's scheduler is not that function of the step."""
-    kind, options = (
-        getattr(args.lr_scheduler_type, "value", args.lr_scheduler_type),
-        args.lr_scheduler_kwargs,
-    )
-    writer: Callable[[], str] | None = getattr(
-        _Writer(options or {}, args.learning_rate, total, warmup), kind, None
-    )
-    if writer is None:
+    scheduler = getattr(scheduler, "scheduler", scheduler)  # accelerate may have wrapped it.
+    name = type(scheduler).__name__
+    if follows_a_metric(scheduler):
+        which = "Its plan" if name != "GreedyLR" else "The nearest plan, which only cuts,"
         raise ValueError(
-            f"lr_scheduler_type={kind!r} is no function of the step, so paceline cannot follow it. "
-            f'Give the plan instead: Scheduler("{_plateau_plan(args)}", rules=...)'
+            f"{name} is no function of the step, so paceline cannot add rules to it. {which} is "
+            f'Scheduler("{_plateau_plan(args, scheduler)}", rules=...)'
         )
-    text = writer()
-    if not _agrees(scheduler, text, total, warmup):
-        raise ValueError(
-            "this trainer has a scheduler of its own, which its arguments do not describe. Give "
-            f'that schedule as the plan, as in Scheduler("{text}", rules=...)'
+    # transformers turns `min_lr` and `lr_end` into shares of this rate.
+    defaults = getattr(getattr(scheduler, "optimizer", None), "defaults", {})
+    rate = float(defaults.get("lr") or args.learning_rate)
+    kind = getattr(args.lr_scheduler_type, "value", args.lr_scheduler_type)
+    if kind in _KINDS:
+        text: str = getattr(_Writer(args.lr_scheduler_kwargs or {}, rate, total, warmup), kind)()
+        # The arguments have built each layer's scheduler, which the dummy does not show.
+        if name == "LayerWiseDummyScheduler" or _agrees(scheduler, text, total, warmup):
+            return text
+    if plan := _plan_of(scheduler, rate, total):
+        advice = f'Its plan is Scheduler("{plan}", rules=...)'
+    else:
+        advice = (
+            'Write it as the plan, as in Scheduler("cosine(lr, 0, total)", rules=...). '
+            "docs/migrating.md has the plan of each of torch's schedulers"
         )
-    return text
+    raise ValueError(f"this trainer has a {name} that its arguments do not describe. {advice}")
+
+
+def follows_a_metric(scheduler: Any) -> bool:
+    """As ReduceLROnPlateau and GreedyLR do. They ignore the arguments' warm-up."""
+    return hasattr(getattr(scheduler, "scheduler", scheduler), "threshold_mode")
 
 
 class _Writer:
@@ -107,6 +118,8 @@ class _Writer:
         """So many whole cosines, from `lr` to `low` and back, in `length` steps."""
         if (cycles := self._number("num_cycles", 0.5)) == 0.5:
             return f"cosine(lr, {low}, {length})"
+        if cycles == 0:
+            return "constant(lr)"
         period = f"({length}) / {cycles!r}"
         knots = f"[(0, lr), ({period} / 2, {low}), ({period}, lr)]"
         return f"repeat(piecewise({knots}, 'cosine'), {period})"
@@ -119,23 +132,42 @@ class _Writer:
         return float(default if self._options.get(name) is None else self._options[name])
 
 
-def _plateau_plan(args: Any) -> str:
-    options, name = args.lr_scheduler_kwargs or {}, args.metric_for_best_model or "loss"
-    patience, factor = int(options.get("patience", 10)) + 1, float(options.get("factor", 0.1))
-    detector = f"Patience({patience}, rtol={float(options.get('threshold', 1e-4))!r})"
+_KINDS = [name for name in vars(_Writer) if not name.startswith("_")]
+
+
+def _plan_of(scheduler: Any, rate: float, total: int) -> str | None:
+    """For a scheduler that the program has made with one of transformers' own functions."""
+    options = getattr(getattr(scheduler, "lr_lambdas", [None])[0], "keywords", {})
+    length, warmup = options.get("num_training_steps", total), options.get("num_warmup_steps", 0)
+    for kind in _KINDS:
+        if kind == "warmup_stable_decay" and "num_decay_steps" not in options:
+            continue
+        text = getattr(_Writer(options, rate, length, warmup), kind)()
+        text = re.sub(r"\bwarmup\b(?![(=])", str(warmup), text).replace("total", str(length))
+        if _agrees(scheduler, text, total, warmup):
+            return text
+    return None
+
+
+def _plateau_plan(args: Any, scheduler: Any) -> str:
+    name = args.metric_for_best_model or "loss"
     metric = name if name.startswith("eval_") else f"eval_{name}"
-    return f"Controller(lr, Rule({detector}, Cut({factor!r}), metric={metric!r}))"
+    margin = f"{'rtol' if scheduler.threshold_mode == 'rel' else 'atol'}={scheduler.threshold!r}"
+    detector = f"Patience({scheduler.patience + 1}, {margin}, mode={scheduler.mode!r})"
+    floor = f", floor={least!r}" if (least := max(scheduler.min_lrs)) else ""
+    cooldown = f", cooldown={scheduler.cooldown}" if scheduler.cooldown else ""
+    cut = f"Cut({scheduler.factor!r}{floor})"
+    return f"Controller(lr, Rule({detector}, {cut}, metric={metric!r}{cooldown}))"
 
 
 def _agrees(scheduler: Any, text: str, total: int, warmup: int) -> bool:
-    if type(scheduler).__name__ == "LayerWiseDummyScheduler":  # Its arguments built each layer's.
-        return True
-    if not (factors := getattr(getattr(scheduler, "scheduler", scheduler), "lr_lambdas", None)):
+    if not (factors := getattr(scheduler, "lr_lambdas", None)):
         return False
     ours = parse(text, lr=1, total=total, warmup=warmup)
     steps = {total * i // 1009 for i in range(1009)}
     # At a restart, rounding may put theirs a step late.
     return all(
-        any(math.isclose(ours(step), factors[0](step + lag), abs_tol=1e-9) for lag in (0, 1e-7))
+        any(math.isclose(ours(step), factor(step + lag), abs_tol=1e-9) for lag in (0, 1e-7))
+        for factor in set(factors)
         for step in steps
     )

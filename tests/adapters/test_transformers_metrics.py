@@ -1,0 +1,166 @@
+"""Rules on what a transformers trainer logs, and its fp16."""
+
+import math
+import random
+
+import pytest
+import torch
+from pytest import approx
+from test_transformers import InOrder, Probe, build
+from torch_support import HALVING, Operations
+from transformers import TrainingArguments
+
+import paceline as pace
+from paceline.transformers import Scheduler
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning:paceline")
+
+RUINED = 1000.0
+
+
+class Fragile(torch.nn.Module):
+    """`age` counts its updates. A label of 1 ruins it, which its loss never shows."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.zeros(1))
+        self.register_buffer("age", torch.zeros(()))
+        self.register_buffer("harm", torch.zeros(()))
+        self.noise, self.seen = random.Random(0), []
+
+    def forward(self, labels):
+        noise, harm = self.noise.gauss(1, 0.02), self.harm.item()
+        self.seen.append({"reward": noise - harm, "entropy": noise * (1 + harm)})
+        self.age += 1
+        self.harm += RUINED * labels.sum()
+        return {"loss": (self.weight - self.weight.detach()).sum() * noise * (1 + harm) + 1}
+
+
+class Averaging(InOrder):
+    """As TRL's trainers do, it adds the means since the last row to the next."""
+
+    def log(self, logs, *others):
+        seen, self.model.seen = self.model.seen, []
+        for name in ("reward", "entropy") if seen else ():
+            logs[name] = sum(each[name] for each in seen) / len(seen)
+        super().log(logs, *others)
+
+
+class Restorations:
+    def __init__(self, model):
+        self.model, self.seen = model, []
+
+    def __call__(self, event):
+        if event.kind == "rollback":
+            self.seen.append((event.metric, self.model.age.item(), self.model.harm.item()))
+
+
+@pytest.mark.parametrize(("every", "ruining"), [(1, 100), (7, 281), (7, 287), (10, 305)])
+@pytest.mark.parametrize("metric", ["grad_norm", "reward", "entropy"])
+def test_a_rollback_on_a_logged_metric_precedes_the_harm(metric, every, ruining, tmp_path):
+    """The harm is done by the first, the last or a middle update of a row."""
+    model, total = Fragile(), ruining + 25 * every
+    callback = Scheduler(
+        rules=f"Rule(Divergence(), Rollback(), metric={metric!r})",
+        snapshots=pace.Snapshots(total, every=1),  # So that a late onset cannot be hidden.
+        on_event=(restorations := Restorations(model)),
+    )
+    options = {"save_strategy": "no", "report_to": "none", "use_cpu": True, "disable_tqdm": True}
+    args = TrainingArguments(
+        str(tmp_path), 1, num_train_epochs=1, logging_steps=every, optim="sgd", **options
+    )
+    data = [{"labels": float(update == ruining)} for update in range(1, total + 1)]
+    trainer = Averaging(model, args, train_dataset=data, callbacks=[callback])
+    trainer.train()
+    ((reason, age, harm),) = restorations.seen
+    assert (reason, harm) == (metric, 0)
+    assert ruining - 8 * every <= age < ruining
+    history = trainer.state.log_history
+    assert [row["paceline/rollback_back_to"] for row in history if "paceline/rollback" in row] == [
+        age
+    ]
+
+
+def test_a_rule_gets_each_logged_value_at_its_update(tmp_path):
+    callback = Scheduler(rules="Rule(LastK(1), metric='grad_norm')")
+    _, trainer = build(callback, [0] * 10, tmp_path, model=Fragile(), logging_steps=3)
+    trainer.train()
+    logged = [(row["step"], row["grad_norm"]) for row in trainer.state.log_history[:-1]]
+    assert [(event.step, event.value) for event in callback.controller.events] == logged != []
+
+
+def test_a_metric_that_is_never_logged_warns(tmp_path):
+    _, trainer = build(Scheduler(rules="Rule(Spike(), metric='reward')"), [1] * 3, tmp_path)
+    with pytest.warns(UserWarning, match="'reward', which the trainer does not log.*grad_norm"):
+        trainer.train()
+
+
+@pytest.mark.parametrize(
+    ("name", "greater_is_better", "mode", "cuts"),
+    [
+        ("quality", True, "", 0),
+        ("quality", False, "", 3),
+        ("quality", True, ", mode='min'", 3),
+        ("score", False, "", 3),
+        ("score", None, "", 0),
+    ],
+)
+def test_a_rule_with_no_mode_takes_greater_is_better(name, greater_is_better, mode, cuts, tmp_path):
+    callback = Scheduler(rules=f"Rule(Patience(1{mode}), Cut(0.5), metric='eval_{name}')")
+    options = {"eval_strategy": "steps", "eval_steps": 1, "metric_for_best_model": name}
+    _, trainer = build(callback, [1] * 4, tmp_path, greater_is_better=greater_is_better, **options)
+    trainer.compute_metrics = lambda _: {name: trainer.state.global_step}
+    trainer.model.register_forward_hook(lambda _, __, out: out | {"logits": torch.ones(1)})
+    trainer.train()
+    assert len(callback.controller.events) == cuts
+
+
+class Overflows(Probe):
+    """Its loss is 1, and its gradient the label."""
+
+    def forward(self, labels):
+        return {"loss": _Slope.apply(self.weight, labels)}
+
+
+class _Slope(torch.autograd.Function):
+    @staticmethod
+    def forward(context, weight, labels):
+        context.slope = labels
+        return torch.ones(())
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient * context.slope, None
+
+
+def in_fp16(callback, gradients, folder, **options):
+    rates, trainer = build(callback, gradients, folder, model=Overflows(), **options)
+    # The trainer makes a scaler only on a GPU.
+    trainer.accelerator.scaler, trainer.accelerator.native_amp = torch.amp.GradScaler("cpu"), True
+    with Operations() as seen:
+        trainer.train()
+    return rates, seen.names.count("_local_scalar_dense")
+
+
+def test_a_fused_optimizers_skip_is_as_an_unfused_ones(tmp_path):
+    gradients = [1, math.inf, 1, math.inf, math.inf, 1, 1]
+    fused, _ = in_fp16(Scheduler(HALVING), gradients, tmp_path, optim="adamw_torch_fused")
+    unfused, _ = in_fp16(Scheduler(HALVING), gradients, tmp_path, optim="adamw_torch")
+    assert fused == approx(unfused) == [0.1, 0, 0.05, 0, 0, 0.025, 0.0125]
+
+
+def test_a_skip_on_a_device_is_known_a_period_late_with_no_more_reads(tmp_path):
+    """`sync_every` treats the CPU as a device."""
+    gradients, options = [1, math.inf, *[1] * 14], {"optim": "adamw_torch_fused"}
+    callback = Scheduler(HALVING, rules="Rule(Trend(100), Cut(0.5))", sync_every=4)
+    rates, reads = in_fp16(callback, gradients, tmp_path, **options)
+    assert rates[8:] == approx(HALVING(range(7, 15)), rel=1e-4)
+    assert callback.controller.step == 15
+    assert reads == in_fp16(None, gradients, tmp_path, **options)[1]
+
+
+@pytest.mark.parametrize(("overflows", "kinds"), [(8, []), (30, ["stop"])])
+def test_a_scalers_search_for_its_scale_is_no_blow_up_of_grad_norm(overflows, kinds, tmp_path):
+    callback = Scheduler(rules="Rule(Divergence(), Stop(), metric='grad_norm')")
+    in_fp16(callback, [math.inf] * overflows + [1] * 5, tmp_path)
+    assert [event.kind for event in callback.controller.events] == kinds
