@@ -1,4 +1,4 @@
-"""What only a GPU can show. `make gpu` runs these."""
+"""What only a GPU can show. `python3 tests/gpu.py` runs these."""
 
 import contextlib
 import math
@@ -59,19 +59,79 @@ def test_losses_arrive_whole_when_the_host_is_far_ahead_of_the_device():
     assert [event.value for event in plan.events] == list(range(40))
 
 
-def test_snapshots_do_not_wait_and_a_rollback_restores_one():
-    parameter, history = torch.nn.Parameter(torch.zeros(10**6, device="cuda")), []
-    optimizer = torch.optim.AdamW([parameter], fused=True)
+def guarded(size, snapshots, **options):
+    """A weight of this size under Rollback, its scheduler, and a function that makes an update."""
+    model = torch.nn.ParameterList([torch.zeros(size, device="cuda")])
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     plan = "Controller(0.1, Rule(NonFinite(2), Rollback(0.5)))"
-    scheduler = Scheduler(optimizer, plan, sync_every=8, snapshots=pace.Snapshots(9, every=4))
-    with no_wait():
-        for step in range(24):
-            history.append(parameter.detach().clone())
-            optimizer.zero_grad()
-            (loss := parameter.sum() * (math.nan if step == 9 else 1)).backward()
-            optimizer.step()
-            scheduler.step(loss)
+    scheduler = Scheduler(optimizer, plan, model=model, snapshots=snapshots, **options)
+
+    def update(factor=1.0):
+        optimizer.zero_grad()
+        (loss := model[0].sum() * factor).backward()
+        optimizer.step()
+        scheduler.step(loss)
+
+    return model[0], scheduler, update
+
+
+def test_snapshots_do_not_wait_and_a_rollback_restores_one():
+    parameter, _, update = guarded(10**6, pace.Snapshots(9, every=4), sync_every=8)
+    history = []
+    for step in range(24):
+        history.append(parameter.detach().clone())
+        # The first update reads the weights' norm, and so does the rollback, in the last.
+        with no_wait() if 0 < step < 23 else contextlib.nullcontext():
+            update(math.nan if step == 9 else 1.0)
     assert torch.equal(parameter, history[8])
+
+
+def test_a_snapshot_does_not_stall_the_host_behind_a_busy_device():
+    parameter, scheduler, update = guarded(10**6, pace.Snapshots(3, every=4), sync_every=32)
+    for _ in range(15):  # From the fourth on, a snapshot takes the pinned memory of an older one.
+        update()
+    torch.cuda._sleep(4 * 10**9)  # In clock cycles: about two seconds.
+    asleep = torch.cuda.current_stream().record_event()
+    update()
+    assert not asleep.query()
+    after_16 = parameter.detach().clone()
+    for factor in 1.0, math.nan, math.nan:
+        update(factor)
+    scheduler.flush()
+    assert torch.equal(parameter, after_16)
+
+
+def pinned_bytes():
+    stats = torch.cuda.host_memory_stats()
+    return max(stats.get(f"{name}_bytes.current", 0) for name in ("allocated", "reserved"))
+
+
+@pytest.mark.skipif(not hasattr(torch.cuda, "host_memory_stats"), reason="needs a newer torch")
+def test_pinned_memory_stays_within_its_bound():
+    """Each tensor of 34 MiB takes 64 when pinned, so two snapshots fit where four seem to."""
+    bound = 500 * 2**20
+    _, _, update = guarded(9 * 10**6, pace.Snapshots(5, every=4, max_bytes=bound))
+    before = pinned_bytes()
+    with pytest.warns(UserWarning, match="only 2 of 5 are kept"):
+        for _ in range(700):  # The oldest is replaced twice.
+            update()
+    assert bound / 2 < pinned_bytes() - before <= bound
+
+
+def test_under_fp16_a_fused_optimizers_skips_are_counted_with_no_wait():
+    parameter = torch.nn.Parameter(torch.zeros(1, device="cuda"))
+    optimizer = torch.optim.Adam([parameter], fused=True)
+    scaler = torch.amp.GradScaler("cuda")
+    scheduler = Scheduler(optimizer, cutting(pace.linear(1, 0, 200), window=500), scaler=scaler)
+    for step in range(100):
+        with no_wait() if step else contextlib.nullcontext():
+            optimizer.zero_grad()
+            scaler.scale(loss := parameter.sum() * (math.inf if step in (5, 40) else 1)).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            scheduler.step(loss)
+    assert scheduler.controller.step == optimizer.state[parameter]["step"].item() == 98
+    assert optimizer.param_groups[0]["lr"] == pytest.approx(1 - 98 / 200)
 
 
 def test_under_fp16_lightning_waits_no_more_with_the_callback(tmp_path, recwarn):
@@ -93,10 +153,11 @@ def test_under_fp16_lightning_waits_no_more_with_the_callback(tmp_path, recwarn)
         return sum("synchroniz" in str(each.message) for each in recwarn)
 
     warnings.simplefilter("always")
+    waits(None)  # Whatever is set up only once.
     assert waits(cutting()) <= waits(None) != 0
 
 
-def test_jax_reads_a_loss_only_once_a_period():
+def test_jax_works_where_reads_are_forbidden_and_the_loss_is_donated():
     jax = pytest.importorskip("jax")
 
     import paceline.jax
@@ -104,27 +165,57 @@ def test_jax_reads_a_loss_only_once_a_period():
     if jax.default_backend() != "gpu":
         pytest.skip("needs a JAX that sees the GPU")
     scheduler, loss = paceline.jax.Scheduler(cutting()), jax.numpy.ones(())
-    for step in range(1, 129):
-        with jax.transfer_guard_device_to_host("allow" if step % 32 == 0 else "disallow"):
-            scheduler.step(loss * 2)
+    update = jax.jit(lambda loss: 2 - loss, donate_argnums=0)
+    with jax.transfer_guard_device_to_host("disallow"):
+        for _ in range(128):
+            scheduler.step(loss := update(loss))
     assert [event.step for event in scheduler.controller.events] == [64, 128]
 
 
-def test_a_captured_graph_follows_the_schedule():
-    parameter = torch.nn.Parameter(torch.zeros(1, device="cuda"))
-    parameter.grad = torch.ones_like(parameter)
-    optimizer = torch.optim.Adam([parameter], lr=torch.tensor(0.1, device="cuda"), capturable=True)
-    scheduler = Scheduler(optimizer, HALVING)
+def captured(update):
+    """A function that replays `update`. It has run once, since a capture must not create state."""
     side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
-        optimizer.step()  # Creates Adam's state, which a capture must not.
+        update()
     torch.cuda.current_stream().wait_stream(side)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        optimizer.step()
+        update()
+    return graph.replay
+
+
+def capturable_adam():
+    model = torch.nn.ParameterList([torch.zeros(1, device="cuda")])
+    model[0].grad = torch.ones(1, device="cuda")
+    rate = torch.tensor(0.1, device="cuda")
+    return model, torch.optim.Adam(model.parameters(), lr=rate, capturable=True)
+
+
+def test_a_captured_graph_follows_the_schedule():
+    model, optimizer = capturable_adam()
+    scheduler, replay = Scheduler(optimizer, HALVING), captured(optimizer.step)
     for step in range(5):
-        parameter.data.zero_()
-        graph.replay()
+        model[0].data.zero_()
+        replay()
         scheduler.step()
-        assert -parameter.item() == pytest.approx(HALVING(step), rel=1e-3)
+        assert -model[0].item() == pytest.approx(HALVING(step), rel=1e-3)
+
+
+@pytest.mark.parametrize(("every", "back_to"), [(4, 8), (64, 0)])
+def test_a_captured_graph_trains_on_after_a_rollback(every, back_to):
+    """The first snapshot is older than Adam's state, whose tensors the graph has captured."""
+    model, optimizer = capturable_adam()
+    plan = "Controller(0.1, Rule(NonFinite(), Rollback(0.5)))"
+    snapshots = pace.Snapshots(9, every=every)
+    scheduler = Scheduler(optimizer, plan, model=model, snapshots=snapshots, sync_every=8)
+    loss, replay = torch.ones((), device="cuda"), captured(optimizer.step)
+    scheduler.step(loss)
+    for step in range(1, 30):
+        for each in loss, model[0].grad:
+            each.fill_(math.nan if step == 10 else 1)
+        replay()
+        scheduler.step(loss)
+    # It goes back at step 24. With a constant gradient, each of Adam's updates is the rate.
+    assert optimizer.state[model[0]]["step"].item() == back_to + 6
+    assert -model[0].item() == pytest.approx(0.1 * back_to + 0.05 * 6, rel=1e-3)
