@@ -73,20 +73,13 @@ floors: .venv/dev.stamp
 
 # `make wheels` needs the network, and `make gpu` then does not. $(PYTHON) brings torch for CUDA.
 wheels:
-	$(PYTHON) -m pip download --quiet --dest build/wheels $(GPU_TOOLS)
+	$(PYTHON) tests/gpu.py wheels
 
-GPU_TOOLS := scikit-build-core pybind11 cmake ninja numpy pytest pytest-benchmark hypothesis
-GPU_PATH := $(CURDIR)/build/gpu
-gpu:
-	$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch sees no GPU")'
-	$(MAKE) offline-build
-	PYTHONPATH=$(GPU_PATH) XLA_PYTHON_CLIENT_PREALLOCATE=false $(PYTHON) -m pytest -q -p no:cacheprovider \
-		--benchmark-quiet tests/adapters/test_torch_gpu.py bench/test_7_gpu.py
-
-OFFLINE := $(PYTHON) -m pip install --quiet --no-index --find-links build/wheels --upgrade --target $(GPU_PATH)
 offline-build:
-	$(OFFLINE) pytest pytest-benchmark hypothesis
-	$(OFFLINE) --no-deps .
+	$(PYTHON) tests/gpu.py build
+
+gpu:
+	$(PYTHON) tests/gpu.py
 
 .venv/decisions.stamp: .venv/dev.stamp
 	$(BIN)/pip install --quiet --no-warn-conflicts --group decisions
