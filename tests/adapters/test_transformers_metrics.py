@@ -59,26 +59,46 @@ class Restorations:
 @pytest.mark.parametrize("metric", ["grad_norm", "reward", "entropy"])
 def test_a_rollback_on_a_logged_metric_precedes_the_harm(metric, every, ruining, tmp_path):
     """The harm is done by the first, the last or a middle update of a row."""
-    model, total = Fragile(), ruining + 25 * every
-    callback = Scheduler(
-        rules=f"Rule(Divergence(), Rollback(), metric={metric!r})",
-        snapshots=pace.Snapshots(total, every=1),  # So that a late onset cannot be hidden.
-        on_event=(restorations := Restorations(model)),
-    )
-    options = {"save_strategy": "no", "report_to": "none", "use_cpu": True, "disable_tqdm": True}
+    rule = f"Rule(Divergence(), Rollback(), metric={metric!r})"
+    back_to = rolled_back(rule, ruining, ruining + 25 * every, tmp_path, logging_steps=every)
+    assert ruining - 8 * every <= back_to < ruining
+
+
+@pytest.mark.parametrize(
+    ("options", "ruining", "back_to"),
+    [
+        ({"logging_steps": 50}, 51, 49),
+        ({"logging_steps": 50}, 99, 49),
+        ({"logging_steps": 50}, 100, 99),  # The gradient of update 100 was still sound.
+        ({"logging_steps": 50}, 20, 0),
+        ({"logging_steps": 50, "logging_first_step": True}, 60, 49),
+        ({"logging_steps": 0.25, "gradient_accumulation_steps": 2}, 2 * 30, 19),
+    ],
+)
+def test_a_nan_in_grad_norm_undoes_all_since_the_last_sound_row(
+    options, ruining, back_to, tmp_path
+):
+    rule = "Rule(NonFinite(), Rollback(), metric='grad_norm')"
+    assert rolled_back(rule, ruining, 160, tmp_path, math.nan, **options) == back_to
+
+
+def rolled_back(rule, ruining, batches, folder, label=1.0, **options):
+    """The updates that the one rollback of this run went back to. It must have undone the harm."""
+    restorations = Restorations(model := Fragile())
+    snapshots = pace.Snapshots(batches, every=1)  # So that a late onset cannot be hidden.
+    callback = Scheduler(rules=rule, snapshots=snapshots, on_event=restorations)
+    options |= {"save_strategy": "no", "report_to": "none", "use_cpu": True, "disable_tqdm": True}
     args = TrainingArguments(
-        str(tmp_path), 1, num_train_epochs=1, logging_steps=every, optim="sgd", **options
+        str(folder), per_device_train_batch_size=1, num_train_epochs=1, optim="sgd", **options
     )
-    data = [{"labels": float(update == ruining)} for update in range(1, total + 1)]
+    data = [{"labels": label if batch == ruining else 0.0} for batch in range(1, batches + 1)]
     trainer = Averaging(model, args, train_dataset=data, callbacks=[callback])
     trainer.train()
     ((reason, age, harm),) = restorations.seen
-    assert (reason, harm) == (metric, 0)
-    assert ruining - 8 * every <= age < ruining
-    history = trainer.state.log_history
-    assert [row["paceline/rollback_back_to"] for row in history if "paceline/rollback" in row] == [
-        age
-    ]
+    (row,) = (row for row in trainer.state.log_history if "paceline/rollback" in row)
+    assert (reason in rule, f"paceline/rollback_{reason}" in row, harm) == (True, True, 0)
+    assert row["paceline/rollback_back_to"] == age / args.gradient_accumulation_steps
+    return row["paceline/rollback_back_to"]
 
 
 def test_a_rule_gets_each_logged_value_at_its_update(tmp_path):
@@ -133,13 +153,23 @@ class _Slope(torch.autograd.Function):
         return gradient * context.slope, None
 
 
+class Lists(torch.overrides.TorchFunctionMode):
+    """Counts the reads that on a CPU are no operation."""
+
+    count = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        self.count += function in (torch.Tensor.tolist, torch.Tensor.cpu)
+        return function(*args, **(kwargs or {}))
+
+
 def in_fp16(callback, gradients, folder, **options):
     rates, trainer = build(callback, gradients, folder, model=Overflows(), **options)
     # The trainer makes a scaler only on a GPU.
     trainer.accelerator.scaler, trainer.accelerator.native_amp = torch.amp.GradScaler("cpu"), True
-    with Operations() as seen:
+    with Operations() as seen, Lists() as lists:
         trainer.train()
-    return rates, seen.names.count("_local_scalar_dense")
+    return rates, seen.names.count("_local_scalar_dense") + lists.count
 
 
 def test_a_fused_optimizers_skip_is_as_an_unfused_ones(tmp_path):
