@@ -9,7 +9,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --disable-warnings -p no:cacheprovi
 KERAS_TESTS := $(wildcard tests/adapters/test_keras_*.py)
 CHECKS := test-adapters test-project test-sanitized test-keras test-core lint
 
-.PHONY: demo test bench decisions floors wheels gpu offline-build format $(CHECKS)
+.PHONY: demo test docs bench decisions floors wheels gpu offline-build format $(CHECKS)
 
 demo: .venv/demo.stamp .venv/built.stamp
 	$(BIN)/python examples/digits.py
@@ -55,6 +55,9 @@ test-sanitized:
 		$(BIN)/python -S -m pytest -q --capture=sys -p no:cacheprovider tests/core \
 		-k 'not (every_window or ten_million or limits_are_exactly or 1.000001)'
 
+docs: .venv/dev.stamp .venv/built.stamp
+	KERAS_BACKEND=tensorflow $(BIN)/sphinx-build --quiet --fail-on-warning docs build/site
+
 bench:
 	$(BIN)/pytest -q --disable-warnings --benchmark-quiet bench
 
@@ -66,6 +69,7 @@ decisions: .venv/decisions.stamp
 		--task "signal MLP" --task "code MLP" --task "cut MLP"
 	cd bench && $(BIN)/python -m decisions.rescues
 	cd bench && $(BIN)/python -m decisions.tuning
+	$(BIN)/python bench/forecasts.py
 
 # Each adapter at the oldest versions that pyproject.toml allows. It downloads several GB.
 floors: .venv/dev.stamp

@@ -9,6 +9,7 @@ import warnings
 
 import pytest
 from click.testing import CliRunner
+from sphinx.cmd.build import build_main
 from support import ROOT, run_python
 
 import paceline as pace
@@ -40,10 +41,10 @@ def test_the_commands_in_the_docs_succeed(tmp_path, monkeypatch):
     assert [each for each in commands if CliRunner().invoke(command_line, each).exit_code] == []
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_a_pages_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!http)([^)#]+)", PAGES[page].read_text("utf-8"))
-    assert [link for link in links if not (PAGES[page].parent / link).exists()] == []
+def test_the_site_builds_and_each_link_and_anchor_leads_somewhere(tmp_path):
+    assert build_main(["--quiet", "--fail-on-warning", str(ROOT / "docs"), str(tmp_path)]) == 0
+    api = (tmp_path / "api.html").read_text("utf-8")
+    assert [name for name in PUBLIC if f'id="{name}"' not in api] == []
 
 
 PARTS = ["logs", "torch", "lightning", "transformers", "keras", "tf1", "jax", "tensorpack"]
