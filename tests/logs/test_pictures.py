@@ -6,6 +6,8 @@ from logs.commands import cli, falling, flattening, write, write_run
 from matplotlib.figure import Figure
 
 import paceline as pace
+from paceline.cli._figures import draw_curve
+from paceline.logs._analysis.curves import Curve
 
 
 @pytest.fixture
@@ -82,3 +84,13 @@ def test_no_legend_covers_a_curve(drawn, tmp_path):
     axes = pace.plot(["linear(1, 0, total)"], 10)
     axes.figure.draw_without_rendering()
     assert legend_of(axes.figure) == ["linear(1, 0, total)"]
+
+
+def test_a_short_curve_gets_a_mean_only_if_its_noise_hides_its_trend():
+    steps = np.arange(250)
+    wins = (np.random.default_rng(0).random(250) < steps / 250).astype(float)
+    noisy, calm = Figure().subplots(2)
+    draw_curve(noisy, Curve("reward", steps, wins, "steps", "max"), "C0")
+    draw_curve(calm, Curve("reward", steps, steps / 250, "steps", "max"), "C0")
+    centres, means = noisy.lines[1].get_data()
+    assert np.abs(means - centres / 250).mean() < 0.15 and len(calm.lines) == 1

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 ENDINGS = (".png", ".svg")
 _MOST_UNSMOOTHED = 400
+_NOISY = 0.15  # The usual move from one value to the next, as a share of their range.
 _LARGEST = 1e100  # matplotlib overflows near the largest floats.
 
 
@@ -41,15 +42,18 @@ def drawing(path: Path, height: float) -> Iterator["Figure"]:
 
 
 def draw_curve(axes: "Axes", curve: Curve, colour: str, label: str | None = None) -> None:
-    """A long curve is drawn faintly, under its mean."""
+    """A long or noisy curve is drawn faintly, under its mean."""
     _, steps, values, *_ = curve.finite()
     values = values.clip(-_LARGEST, _LARGEST)
-    if len(values) <= _MOST_UNSMOOTHED:
+    is_noisy = len(values) >= 100 and abs(values[1:] - values[:-1]).mean() > _NOISY * (
+        values.max() - values.min()
+    )
+    if len(values) <= _MOST_UNSMOOTHED and not is_noisy:
         marker = "." if len(values) < 40 else ""
         axes.plot(steps, values, color=colour, linewidth=1.2, marker=marker, label=label)
         return
     axes.plot(steps, values, color=colour, alpha=0.25, linewidth=0.5, rasterized=True)
-    span = len(values) // 100
+    span = len(values) // (10 if is_noisy else 100)
     # The steps are averaged too, so that the mean does not lag.
     centres, means = (trailing_mean(each, span) for each in (steps.astype(float), values))
     axes.plot(centres, means, color=colour, linewidth=1.2, label=label)
