@@ -73,7 +73,7 @@ def test_a_constant_rate_gets_two_cooldowns_and_a_dip_that_a_control_file_takes(
     text = cli("forecast", run()).stdout
     assert "ask again after 500 steps" in " ".join(text.split())
     assert len(text.splitlines()) <= 24
-    (tmp_path / "control").write_text(text.splitlines()[-1])
+    (tmp_path / "control").write_text(text.splitlines(keepends=True)[-1])
     plan = pace.Controller(1)
     pace.ControlFile(tmp_path / "control").apply(plan)
     assert plan.rate == 0.3
@@ -157,6 +157,46 @@ def test_a_trainers_state_gives_the_runs_length(tmp_path):
     path.write_text(json.dumps({"log_history": history, "max_steps": 25_000}))
     assert logs.report(logs.read(path)).forecast.total == 25_000
     assert logs.forecast(logs.read(path)) == pace.forecast(STEPS, LOSSES, 3e-4, total=25_000)
+
+
+def test_python_asks_about_a_cooldown_and_chooses_the_rate_as_the_command_does(run):
+    path = run(None, lr_body=CONSTANT(STEPS), lr_head=COSINE(STEPS))
+    assert "paceline forecast --column lr_body" in cli("forecast", path, status=2).stderr
+    answer = facts("forecast", path, "--column", "lr_body", "--cooldown", 500)["forecasts"][-1]
+    assert logs.forecast(logs.read(path), cooldown=500, rate="lr_body")[:3] == numbers(answer)
+    with pytest.raises(ValueError, match="give it alone"):
+        logs.forecast(logs.read(path), cooldown=500, total=20_000)
+
+
+def test_an_end_that_is_too_far_off_does_not_cost_the_other_answers(run):
+    result = cli("forecast", run(pace.linear(3e-4, 0, 200_000)), "--cooldown", 500, "--json")
+    assert [each["plan"] for each in json.loads(result.stdout)["forecasts"]] == ["Anneal(500)"]
+    assert "own schedule is left out" in result.stderr
+
+
+def test_it_says_when_the_run_or_its_decay_is_already_over(run):
+    assert "already reaches step 10,000" in said("forecast", run(pace.cosine(3e-4, 0, 10_000)))
+    assert "0 well before step 40,000" in said("forecast", run(COSINE), "--total", 40_000)
+    assert len(cli("forecast", run(COSINE)).stdout.split("\n\n")) == 2
+
+
+@pytest.mark.parametrize(
+    ("counter", "total"),
+    [
+        (lambda i: f"step {i}/150", 150),
+        (lambda i: f"Epoch {i}/150", 150),
+        (lambda i: f"epoch {(i + 24) // 25}/6, step {i}/150", 150),
+        (lambda i: f"epoch {(i + 24) // 25}/6, step {(i - 1) % 25 + 1}/25", 150),
+        (lambda i: f"Epoch [{(i + 24) // 25}/6][{(i - 1) % 25 + 1}/25]", 150),
+        (lambda i: f"epoch {(i + 24) // 25}, step {(i - 1) % 25 + 1}/25", None),
+        (lambda i: f"epoch 1/6, step {i}/150", None),
+        (lambda i: f"step {i}/{150 if i < 50 else 300}", None),
+    ],
+)
+def test_a_printed_total_gives_the_runs_length(log, counter, total):
+    lines = (f"{counter(i)} loss {loss:.4f} lr 0.001\n" for i, loss in enumerate(LOSSES, 1))
+    outlook = logs.report(log("".join(lines))).forecast
+    assert (outlook and outlook.total) == total
 
 
 @pytest.mark.parametrize(

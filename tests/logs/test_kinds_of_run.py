@@ -285,3 +285,51 @@ def test_a_log_with_no_named_loss_gets_its_candidates_and_a_command_that_works(t
     message, command = cli("report", path, "--json", status=2).stderr.splitlines()
     assert "The likeliest are it's mse; x, a, b, c, d and 3 more." in message
     assert json.loads(cli(*shlex.split(command)[1:]).stdout)["metric"] == "it's mse; x"
+
+
+def test_a_reward_that_rose_and_then_levelled_off_is_not_just_called_flat(tmp_path):
+    rose = write_run(tmp_path / "rose.csv", reward=4 - flattening())
+    assert "Rose, and then levelled off" in said("report", rose)
+    assert "Flat: its mean" in said("report", write_run(tmp_path / "flat.csv", reward=noise(3000)))
+
+
+def traceback_of(error, prefix=""):
+    lines = ["Traceback (most recent call last):", '  File "a.py", line 7, in f', "    f()", error]
+    return "".join(f"{prefix}{line}\n" for line in lines)
+
+
+@pytest.mark.parametrize("prefix", ["", "[rank0]: "])
+def test_a_traceback_that_ends_the_log_is_reported_and_one_that_it_outlived_is_not(
+    tmp_path, prefix
+):
+    lines = [f"step {step}: loss {loss:.4f}\n" for step, loss in enumerate(falling(100))]
+    crash = traceback_of("RuntimeError: out of memory", prefix) + traceback_of("ChildFailedError:")
+    (path := tmp_path / "train.log").write_text("".join([*lines, crash]))
+    assert facts("report", path)["failure"] == "RuntimeError: out of memory"
+    assert "Failure The log ends in a traceback: RuntimeError: out of" in said("report", path)
+    (resumed := tmp_path / "resumed.log").write_text("".join([*lines[:50], crash, *lines[50:]]))
+    assert facts("report", resumed)["failure"] is None
+    assert said("report", path, resumed).count("then failed") == 1
+
+
+def test_a_bar_that_is_drawn_once_more_does_not_hide_the_traceback(log):
+    with tqdm(total=100, file=(screen := io.StringIO()), mininterval=0) as bar:
+        for loss in falling(50):
+            bar.update()
+            bar.set_postfix(loss=loss)
+        screen.write(traceback_of("KeyboardInterrupt"))
+    assert report(log(screen.getvalue())).failure == "KeyboardInterrupt"
+
+
+def test_a_folder_with_no_event_files_names_the_logs_in_it(tmp_path):
+    (tmp_path / "version_0").mkdir()
+    path = write_run(tmp_path / "version_0" / "metrics.csv", loss=falling(10))
+    assert str(path) in cli("report", tmp_path, status=2).stderr
+
+
+def test_check_takes_the_stated_length_of_an_unfinished_run_and_says_what_it_took(tmp_path):
+    lines = (f"step {t}/100 loss 2.5 lr {1 - t / 100:.4f}\n" for t in range(10, 60))
+    (path := tmp_path / "train.log").write_text("".join(lines))
+    cli("check", path, "linear(1, 0, total)")
+    warned = cli("check", path, "linear(lr, 0, 100)", status=1).stderr
+    assert "'lr' was taken from the log, as 0.9" in warned and "total" not in warned

@@ -1,6 +1,7 @@
 """The commands and their arguments."""
 
 import itertools
+import re
 import warnings
 from functools import partial
 from pathlib import Path
@@ -233,12 +234,20 @@ def check(
     text = _check_output.as_json(*facts) if as_json else _check_output.as_text(*facts, rates.unit)
     click.echo(printable(text))
     if verdict.first_difference is not None:
+        for word, given in ("total", total), ("lr", lr):
+            if (
+                given is None
+                and (value := getattr(known, word))
+                and re.search(rf"\b{word}\b(?! *=)", schedule)
+            ):
+                advice = f"{word!r} was taken from the log, as {value:.12g}. Set it with --{word}"
+                warnings.warn(advice, stacklevel=1)
         raise SystemExit(1)
 
 
 def _logged_names(log: Log, unit: Unit, rate: curves.Curve | None) -> Names:
     return Names(
-        total=curves.last_step(log, unit) or None,
+        total=max(log._lengths.get(unit, 0), curves.last_step(log, unit)) or None,
         epoch=1 if unit == "epochs" else None,
         lr=None if rate is None else float(rate.values.max()),
     )

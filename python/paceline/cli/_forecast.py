@@ -99,12 +99,14 @@ def _carried_on(run: LoggedRun, total: float | None, asked: list[Question]) -> l
     """With no length of its own, it goes as far as the longest other question."""
     furthest = max((each.total for each in asked), default=None)
     try:
-        return [run.carried_on(total or run.length or furthest)]
+        question = run.carried_on(total or run.length or furthest)
+        run.forecaster.forecast(question.rate_at, question.total)  # Its end may be too far off.
     except ValueError as error:
         if not asked:
             raise
-        warnings.warn(str(error), stacklevel=1)
+        warnings.warn(f"the run's own schedule is left out: {error}", stacklevel=1)
         return []
+    return [question]
 
 
 def _one_line(text: str) -> str:

@@ -45,6 +45,8 @@ def as_text(log: str, run: LoggedRun, answers: list[Answer]) -> str:
     width = max(map(len, lines))
     lines = [f"{line.ljust(width)}  {plan}" for line, plan in zip(lines, plans, strict=True)]
     parts = [paragraph(opening), "\n".join(lines)]
+    if remark := _remark(run, answers[0][0]):
+        parts.append(paragraph(remark))
     if len(answers) > 1:
         parts.append(paragraph(_comparison([found for _, found in answers])))
     if any(found.is_guess for _, found in answers):
@@ -62,6 +64,21 @@ def spelled(loss: float, low: float, high: float) -> tuple[str, str]:
 def described(run: LoggedRun, question: Question) -> str:
     text = inert(question.plan, 1000)
     return f"{text} from {number(run.now)}" if text.startswith("Anneal(") else text
+
+
+def _remark(run: LoggedRun, first: Question) -> str:
+    """Where the run's own schedule, carried on, does not answer what it may seem to."""
+    if first.rate_at is not run.used:
+        return ""
+    end = place(first.total, run.curve.unit)
+    if first.total <= run.now + 1:
+        return f"The log already reaches {end}, so plan 1 is a fit to it, and not a forecast."
+    if not run.used(np.array([0.95, 1]) * first.total).any():
+        return (
+            f"Under plan 1 the rate is 0 well before {end}, and the rest gains nothing. To ask "
+            "about a longer decay, give it with --plan."
+        )
+    return ""
 
 
 def _comparison(found: list[Forecast]) -> str:
@@ -83,7 +100,7 @@ def _dip(run: LoggedRun) -> str:
     length = math.ceil(max(_DIP_SHARE * run.now, _DIP_LOSSES * gap))
     advice = (
         "A guess lowers the rate by far more than this run has, so it rests on other runs. A short "
-        f"dip would settle it. Put this line in the run's control file, ask again after {length:,} "
-        f"{run.curve.unit}, and then remove it:"
+        f"dip would settle it: train at {_DIP_SCALE} times the rate, ask again after {length:,} "
+        f"{run.curve.unit}, and then restore it. If the run has a control file, the line is:"
     )
     return f"{paragraph(advice)}\n\n    scale: {_DIP_SCALE}"

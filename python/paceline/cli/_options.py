@@ -84,7 +84,10 @@ column_option = click.option(
     "--column", metavar="NAME", help="The logged rate. Default: found by its name."
 )
 total_option = click.option(
-    "--total", type=float, metavar="N", help="A plan's `total`. Default: the log's last step."
+    "--total",
+    type=float,
+    metavar="N",
+    help="A plan's `total`. Default: the run's length, or else its last step.",
 )
 epoch_option = click.option(
     "--epoch", type=float, metavar="N", help="A plan's `epoch`: the steps in an epoch."

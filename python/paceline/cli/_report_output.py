@@ -40,6 +40,7 @@ def as_text(reports: dict[str, Report]) -> str:
     [(log, found)] = reports.items()
     answers = {
         "Verdict": _verdict(found),
+        "Failure": found.failure and f"The log ends in a traceback: {inert(found.failure, 200)}",
         "Spikes": _spikes(found),
         "Non-finite": _nonfinite(found),
         "Validation": _validation(found),
@@ -48,7 +49,7 @@ def as_text(reports: dict[str, Report]) -> str:
         f"{inert(log, 200)}: {found.count:,} values of {inert(found.metric)!r}, up to "
         f"{place(found.last_step, found.unit)}." + " Higher is better." * (found.mode == "max")
     )
-    lines = [paragraph(text, label.ljust(_INDENT)) for label, text in answers.items()]
+    lines = [paragraph(text, label.ljust(_INDENT)) for label, text in answers.items() if text]
     return "\n".join(
         [paragraph(opening), "", *lines, *_schedule(found), *_forecast(found), *_decisions(found)]
     )
@@ -69,13 +70,15 @@ def _verdict(found: Report) -> str:
             )
         )
     level, since = f"{found.last_value:.4g}", place(pace.since, found.unit)
-    moved = f"{'risen' if pace.change > 0 else 'fallen'} by {abs(pace.change):.2g} since {since}"
+    moved = (
+        f"{'risen' if pace.change > 0 else 'fallen'} by {_two_digits(pace.change)} since {since}"
+    )
     if found.verdict == "falling":
         span = 10 ** max(len(f"{found.last_step - pace.since:.0f}") - 1, 0)
         each = f"every {span:,} {found.unit}" if span > 1 else f"each {noun(found.unit)}"
         text = (
             f"Still {'falling' if found.mode == 'min' else 'rising'}, at {level}. Its trend has "
-            f"{moved}, or {abs(pace.per_step) * span:.2g} {each}."
+            f"{moved}, or {_two_digits(pace.per_step * span)} {each}."
         )
         if found.plateaus:
             text += f" Plateau() fires at {places(found.plateaus, found.unit)}, but it improved."
@@ -89,25 +92,36 @@ def _verdict(found: Report) -> str:
     if found.verdict == "warming up":
         trend = f"Its trend has {moved}." if is_worsening else "It is too early to call it flat."
         return f"Still warming up, at {level}: the rate has only risen so far. {trend}"
-    text = (
-        f"No longer improving, at {level}: its trend has {moved}."
-        if is_worsening
-        else f"Flat, at {level}."
-    )
+    if is_worsening:
+        text = f"No longer improving, at {level}: its trend has {moved}."
+    else:
+        text = _flat_score(found) if found.mode == "max" else f"Flat, at {level}."
     if found.plateau_at is not None:
         text += f" Plateau() fires at {place(found.plateau_at, found.unit)}."
     elif not is_worsening:
         text += f" No trend stands out from the noise since {since}, but Plateau() is not yet sure."
-    return text if is_worsening else text + _remark_on_flat(found)
+    return text if is_worsening or found.mode == "max" else text + _remark_on_flat(found)
+
+
+def _two_digits(change: float) -> str:
+    return f"{float(f'{abs(change):.2g}'):,g}"
+
+
+def _flat_score(found: Report) -> str:
+    """A reward is too noisy for its last values to give its level, so this compares means."""
+    values = found._curve.finite().values.clip(-1e150, 1e150)
+    fifth = max(len(values) // 5, 1)
+    first, last = values[:fifth], values[-fifth:]
+    has_risen = last.mean() - first.mean() > 3 * math.sqrt((first.var() + last.var()) / fifth)
+    return (
+        f"{'Rose, and then levelled off' if has_risen and fifth > 2 else 'Flat'}: its mean was "
+        f"{first.mean():.3g} over the first fifth, and {last.mean():.3g} over the last."
+    )
 
 
 def _remark_on_flat(found: Report) -> str:
     """A lower rate is advised only for a loss that has fallen, and whose rate has not yet."""
     values, share = found._curve.finite().values, found.rate_share
-    if found.mode == "max":
-        fifth = max(len(values) // 5, 1)
-        first, last = values[:fifth].mean(), values[-fifth:].mean()
-        return f" Its mean was {first:.3g} over the first fifth, and {last:.3g} over the last."
     if not has_learned(values):
         return " It has not improved since the start."
     if share is None or found._rate is None:
@@ -219,7 +233,7 @@ def _comparison(reports: dict[str, Report]) -> str:
     rows = [
         [
             inert(log, 200),
-            _brief_verdict(found),
+            _brief_verdict(found) + ", then failed" * bool(found.failure),
             inert(found.metric, 30),
             f"{found.last_value:.4g}",
             f"{len(found.spikes):,}",

@@ -54,7 +54,8 @@ class Log:
     def __init__(self, series: dict[str, Series], step_name: str | None) -> None:
         self._series, self._names = series, [name for name in series if name != step_name]
         self._hint = ""  # What to try when a series is not found.
-        self._length: float | None = None  # The steps that the run was set to take.
+        self._lengths: dict[Unit, float] = {}  # What the run was set to take.
+        self._failure: str | None = None  # The error of a traceback that ends the log.
         self._shares_steps = True  # In TensorBoard's files, each series counts its own.
         self._losses = losses_among({name: len(series[name].values) for name in self._names})
         self._losses = self._summed(self._losses)
@@ -128,7 +129,8 @@ class Log:
         if len(alike) > 1:
             raise UnknownNameError(f"which {inert(name)!r} is meant? Give one of: {listing(alike)}")
         if not alike:
-            raise UnknownNameError(f"the log has no series {inert(name)!r}. {self._choices()}")
+            names = listing(self.names) + (self._hint and f". {self._hint}")
+            raise UnknownNameError(f"the log has no series {inert(name)!r}. It has: {names}")
         return alike[0]
 
     def _summed(self, losses: list[str]) -> list[str]:
@@ -149,9 +151,6 @@ class Log:
         name, trouble = " + ".join(losses), max(each.trouble for each in parts)
         self._series[name] = Series(steps, total, None, parts[0].unit, trouble)
         return [name]
-
-    def _choices(self, opening: str = "It has") -> str:
-        return f"{opening}: {listing(self.names)}" + (self._hint and f". {self._hint}")
 
     def __repr__(self) -> str:
         return f"<Log of {listing(self.names)}>"

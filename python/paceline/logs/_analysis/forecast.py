@@ -10,6 +10,7 @@ from paceline._forecast.bins import FEWEST, SKIPPED
 from paceline._forecast.forecaster import Forecaster
 from paceline._forecast.rates import Floats, RateAt
 from paceline._forecast.refusals import NoForecastError
+from paceline._support.arguments import positive
 from paceline._support.text import inert
 from paceline.forecasting import Forecast
 from paceline.logs._analysis import curves, endings, firings, validation
@@ -17,7 +18,7 @@ from paceline.logs._analysis.curves import Curve
 from paceline.logs._analysis.lengths import length_of
 from paceline.logs._analysis.recognition import continuation, recognise
 from paceline.logs._log import Log
-from paceline.logs._names import is_loss
+from paceline.logs._names import is_loss, rates_among
 from paceline.parsing import parse
 
 PlanLike = Schedule | Controller | str | float
@@ -34,14 +35,17 @@ def forecast(
     plan: PlanLike | None = None,
     *,
     total: float | None = None,
+    cooldown: float | None = None,
     metric: str | None = None,
+    rate: str | None = None,
     used: PlanLike | None = None,
 ) -> Forecast:
     """The loss at step `total` under `plan`, which is by default the logged schedule carried on.
 
+    `total` defaults to the step at which the plan's decay ends, or else to the run's length if the
+    log shows it. `cooldown` asks instead about that many steps down to 0 from the log's last step.
     `metric` defaults to the validation loss if that was logged often enough, or else to the
-    training loss. `used` stands in for the logged rate. `total` defaults to the step at which the
-    plan's decay ends, or else to the run's length if the log shows it.
+    training loss. `rate` names the logged rate, and `used` stands in for it.
 
     >>> with open("train.log", "w") as file:
     ...     for t in range(100, 10_001, 100):
@@ -51,10 +55,14 @@ def forecast(
     """
     if not isinstance(log, Log):
         raise TypeError(f"forecast: expected a Log, as from read(path), got {type(log).__name__}")
+    if cooldown is not None and (plan is not None or total is not None):
+        raise ValueError("forecast: a cooldown has its own plan and total, so give it alone")
     total = None if total is None else checked_total(total)
     given = None if used is None else schedule_of("used", used, total)
-    run = LoggedRun(log, metric, curves.rate_curve(log) if given is None else None, given)
-    if plan is None:
+    run = LoggedRun(log, metric, curves.rate_curve(log, rate) if given is None else None, given)
+    if cooldown is not None:
+        question = run.cooldown(positive("cooldown", cooldown))
+    elif plan is None:
         question = run.carried_on(total or run.length)
     else:
         schedule = schedule_of("plan", plan, total or run.length, run.peak)
@@ -80,9 +88,11 @@ class LoggedRun:
         if used is not None:
             self.used = used
         elif rate is None:
+            if len(rates_among(log.names)) > 1:
+                curves.choose_rate(log, None)  # It refuses, and lists them.
             raise ValueError(
-                "cannot tell which series is the learning rate. Give the schedule that the run "
-                f"used, with --used or used=. {log._choices('The log has')}"
+                "no series is named like the learning rate. Give the run's rate or schedule with "
+                '--used or used=, such as 3e-4 or "cosine(3e-4, 0, 10000)"'
             )
         else:
             self._text = text or continuation(rate, *recognise(log, rate)) or ""
@@ -162,8 +172,8 @@ class LoggedRun:
 
 def known_length(log: Log, curve: Curve, schedule: Schedule | None) -> float | None:
     """What the trainer recorded, or else where the schedule's decay ends."""
-    if log._length is not None and curve.unit == "steps":
-        return log._length
+    if (stated := log._lengths.get(curve.unit)) and stated >= curve.step(-1) - 1:
+        return stated
     return None if schedule is None else length_of(schedule)
 
 

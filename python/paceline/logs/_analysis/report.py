@@ -52,6 +52,7 @@ class Report:
     first_nonfinite: float | None
     nonfinite_elsewhere: list[NonFinite]  # In the other series.
     ending: Ending | None  # Where the loss of a dead run ended.
+    failure: str | None  # The error of a traceback that ends the log.
     spikes: list[float]  # Where `Spike` fires.
     diverged_at: float | None  # The onset of a divergence that lasts to the end.
     divergences: list[Episode]
@@ -144,6 +145,7 @@ def report(
         first_nonfinite=None if is_finite.all() else curve.step(int(is_finite.argmin())),
         nonfinite_elsewhere=endings.nonfinite_in(log, besides=name),
         ending=ending,
+        failure=log._failure,
         spikes=[step for step in firings.spikes_in(curve, rates) if step <= last_finite],
         diverged_at=None if lasting is None else lasting.onset,
         divergences=episodes,

@@ -79,7 +79,8 @@ class Columns(dict[str, Column]):
         super().__init__()
         self.restarts: list[int] = []  # The rows where a header was repeated, or a file began.
         self.is_one_run = True  # Then a resume in the training loss is one in every series.
-        self.length: float | None = None  # The steps that the run was set to take.
+        self.lengths: dict[Unit, float] = {}  # What the run was set to take.
+        self.failure: str | None = None  # The error of a traceback that ends the log.
 
     def __missing__(self, name: str) -> Column:
         if len(self) >= MAX_COLUMNS:

@@ -4,6 +4,7 @@ import re
 
 from paceline._support.text import inert
 from paceline.logs._log import PATTERN_HINT
+from paceline.logs._names import is_metric
 from paceline.logs._readers.bars import Drawing, drawings_in
 from paceline.logs._readers.columns import Columns
 from paceline.logs._readers.fields import NUMBERS, Fields, fields_of, phase_announced_by
@@ -17,7 +18,7 @@ _MAX_REMEMBERED = 20_000  # Wordings. Printed samples of text make a new one on 
 _MAX_SHAPES = 100_000
 _MAX_NUMBERS = 20_000  # On a line. One with more is a dump of an array.
 
-
+_ERROR = re.compile(r"\b\w*(?:Error|Exception|Interrupt)(?::.*)?$")
 _EPOCH_BEGINS = re.compile(r"Epoch \d+(/\d+)?\s*$")
 
 
@@ -26,7 +27,13 @@ def read_console(text: str, progress: Progress) -> Columns:
     unfinished = 0 if text.endswith("\n") else text.count("\n") + 1
     # Chinese text has a wide colon and a wide comma, which never marks decimals or thousands.
     text = text.replace("\uff1a", ":").replace("\uff0c", ";")
+    errors: dict[int, str] = {}  # By the line on which each one's traceback starts.
+    traceback = 0
     for number, line in lines_of(text, progress):
+        if "Traceback (most recent call last)" in line:
+            traceback, errors[number] = number, "an error"
+        elif traceback and (error := _ERROR.search(line[:1000].rstrip())):
+            errors[traceback], traceback = error[0], 0
         if (row := headings.named(line)) is not None:
             reader.take(number, row, "", "" if "%" in line else None)  # A bar draws it again.
         elif (drawings := drawings_in(line)) is not None:
@@ -38,13 +45,20 @@ def read_console(text: str, progress: Progress) -> Columns:
             reader.take(number, line)
     reader.finish_bar()
     if columns := series_among(list(filter(len, reader.shapes.values())), reader.counts):
+        columns.failure = _closing_error(errors, columns)
         return columns
-    if "Traceback (most recent call last)" in text:
-        last_line = text.rstrip().rpartition("\n")[2]
-        raise ValueError(f"the run failed before it logged anything: {inert(last_line, 200)}")
+    for cause in errors.values():
+        raise ValueError(f"the run failed before it logged anything: {inert(cause, 200)}")
     if not NUMBERS.search(text):
         raise ValueError("the log holds no numbers")
     raise ValueError(f"the log holds no numbers with names. {PATTERN_HINT}")
+
+
+def _closing_error(errors: dict[int, str], columns: Columns) -> str | None:
+    """The first that the run did not outlive. A bar is drawn once more as its process ends."""
+    rows = [each.arrays()[0] for name, each in columns.items() if errors and is_metric(name)]
+    end = max((each[-2:][0] for each in rows if len(each)), default=0)
+    return next((error for line, error in errors.items() if line >= end), None)
 
 
 class _ConsoleReader:

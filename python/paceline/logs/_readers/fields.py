@@ -37,14 +37,15 @@ _SOURCE_LINE = re.compile(r"\| [\w.]+:[\w<>]+:$")  # As loguru prints it: "modul
 _NOT_A_COUNT = {"per", "of", "every", "each", "max", "best", "last", "save", "warmup", "decay"}
 _BATCHES = {"batch", "batchidx", "batchid", "minibatch"}
 
-Role = Literal["step", "epoch", "batch", "total"]
+Role = Literal["step", "epoch", "batch", "total", "epochs"]
 
 
 class Fields(NamedTuple):
     """The shape of a line. Each int is the place of a number among those on the line."""
 
     values: tuple[tuple[str, int], ...]
-    counters: tuple[tuple[Role, int], ...]  # `batch` is the place in an epoch of `total` batches.
+    # `total` is what a step or a batch is counted out of, and `epochs` what an epoch is.
+    counters: tuple[tuple[Role, int], ...]
     label: str  # With the roles of the counters, this tells one kind of line from another.
     is_held_out: bool
     shows_means: bool  # Whether its values are running means over an evaluation's batches.
@@ -174,7 +175,11 @@ def _roles_of(
         roles["epoch"] = fractions.pop(0)
     if fractions and "step" not in roles:
         roles.setdefault("batch", fractions[0])
-    place = roles.get("step", roles.get("batch"))
-    if place is not None and place + 2 < len(texts) and _is_over(texts[place + 1]):
-        roles["total"] = place + 1
+    counts: dict[Role, int | None] = {
+        "total": roles.get("step", roles.get("batch")),
+        "epochs": roles.get("epoch"),
+    }
+    for role, place in counts.items():
+        if place is not None and place + 2 < len(texts) and _is_over(texts[place + 1]):
+            roles[role] = place + 1
     return roles, label + "/" * bool(fractions)

@@ -70,7 +70,7 @@ def read_document(text: str) -> Columns | None:
     columns = _from_records(records)
     length = document.get("max_steps") if isinstance(document, dict) else None
     if isinstance(length, float) and 0 < length <= 2**53:
-        columns.length = int(length)
+        columns.lengths["steps"] = int(length)
     return columns
 
 

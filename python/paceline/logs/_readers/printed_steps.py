@@ -47,9 +47,21 @@ class Timeline:
         with_epochs = [kind for kind in training if any("epoch" in shape.roles for shape in kind)]
         self._epochs = Marks(*_counts(_longest(with_epochs), "epoch"), "epochs")
         counting = _longest([kind for kind in training if counted_by(kind[0]) in ("step", "batch")])
-        self._bar = None if counting else _bar_beside(self._epochs, counts)
+        beside = None if counting else _bar_beside(self._epochs, counts)
+        self._bar: Marks | None = None if beside is None else beside[0]
         steps = self._own(counting) if counting else self._bar
         self._sources = [self._epochs] if steps is None else [steps, self._epochs]
+        epochs = _counts(_longest(with_epochs), "epochs")[1]
+        stated: dict[Unit, Floats] = {
+            "steps": self._step_totals(counting, epochs) if beside is None else beside[1],
+            "epochs": epochs,
+        }
+        # What the run was set to take. Totals that change belong to several stages.
+        self.lengths = {
+            unit: float(each[0])
+            for unit, each in stated.items()
+            if len(each) and each.min() == each.max() > 0
+        }
 
     def marks_of(self, kind: list[Shape]) -> Marks | None:
         """None if nothing in the log says where these lines stand."""
@@ -77,6 +89,17 @@ class Timeline:
                 return Marks(lines, steps, source.unit)
         return None
 
+    def _step_totals(self, counting: list[Shape], epochs: Floats) -> Floats:
+        """In "epoch 1/3, step 5/90", only a second epoch shows what the 90 is the length of."""
+        totals, own = _counts(counting, "total")[1], _counts(counting, "step")[1]
+        lines, steps, _ = self._sources[0]
+        seen = np.unique(latest(self._epochs.lines, self._epochs.steps, lines, -1))
+        if len(self._epochs.lines) and len(seen) == 1:
+            return totals[:0]
+        if np.array_equal(own, steps):
+            return totals
+        return totals * epochs[0] if len(np.unique(epochs)) == 1 else totals[:0]
+
     def _counts_batches(self, evaluation: Marks) -> bool:
         """In "Eval step 3/50", the step goes back to its start while training goes on."""
         rewinds = [np.count_nonzero(np.diff(e.steps) < 0) for e in (evaluation, self._sources[0])]
@@ -102,8 +125,8 @@ class Timeline:
         return Marks(lines, run_on(steps, epochs, total) if len(epochs) else steps, "steps")
 
 
-def _bar_beside(epochs: Marks, counts: list[Count]) -> Marks | None:
-    """transformers prints fractions of an epoch, and leaves the step to its progress bar."""
+def _bar_beside(epochs: Marks, counts: list[Count]) -> tuple[Marks, Floats] | None:
+    """transformers prints fractions of an epoch, and leaves the step and the total to its bar."""
     if not counts or not np.any(epochs.steps % 1):
         return None
     lines, done, totals = np.array(counts).T
@@ -119,7 +142,7 @@ def _bar_beside(epochs: Marks, counts: list[Count]) -> Marks | None:
         return None
     marked, marks = np.append(lines[own], epochs.lines), np.append(done[own], steps).astype(float)
     by_line = np.argsort(marked, kind="stable")
-    return Marks(marked[by_line], marks[by_line], "steps")
+    return Marks(marked[by_line], marks[by_line], "steps"), totals[own]
 
 
 def _longest(kinds: list[list[Shape]]) -> list[Shape]:

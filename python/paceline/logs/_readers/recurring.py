@@ -61,6 +61,7 @@ def series_among(shapes: list[Shape], counts: list[Count]) -> Columns:
     if len(chosen) > _MAX_SERIES:  # Printed samples of text can name a number anything.
         chosen = sorted(chosen, key=lambda each: -len(each.lines))[:_MAX_SERIES]
     timeline = Timeline(list(kinds.values()), counts)
+    columns.lengths = timeline.lengths
     marks = {kind: timeline.marks_of(kinds[kind]) for kind in {each.kind for each in chosen}}
     for name, each in _named(chosen):
         _fill(columns[name], each, marks[each.kind])

@@ -17,7 +17,7 @@ class Shape:
         self.fields = fields
         self.bar_total = bar_total  # None unless the lines are the drawings of a bar.
         self.roles = dict(fields.counters)
-        self.is_heading = not fields.values and [*self.roles] == ["epoch"]
+        self.is_heading = not fields.values and self.roles.keys() - {"epochs"} == {"epoch"}
         self.lines = array("i")
         self._places = [place for _, place in (*fields.values, *fields.counters)]
         self._indexes = [2 * place + 1 for place in self._places]  # Among a line's parts.

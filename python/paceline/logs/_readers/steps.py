@@ -56,7 +56,7 @@ def to_log(found: Columns, run: int | None = None) -> Log:
         series[name] = Series(_whole(steps), values, column.spellings, unit, column.trouble)
     resumes.warn()
     log = Log({name: series[name] for name in columns if name in series}, step_name)
-    log._length, log._shares_steps = found.length, found.is_one_run
+    log._lengths, log._failure, log._shares_steps = found.lengths, found.failure, found.is_one_run
     return log
 
 
