@@ -254,6 +254,18 @@ def test_grpo_gets_its_reward_back_and_its_loss_fires_nothing(decoder, tmp_path)
     assert rewards[120] > 0.8 * rewards[65] > 2 * rewards[66]
 
 
+@pytest.mark.parametrize(("action", "steps"), [("rollback", 5), ("stop", 3)])
+def test_grpo_never_samples_from_nan_weights(action, steps, decoder, tmp_path):
+    class RuinsAnUpdate(TrainerCallback):
+        def on_optimizer_step(self, args, state, control, model, **kwargs):
+            if state.global_step == 2:
+                next(each for each in model.parameters() if each.requires_grad).data.fill_(math.nan)
+
+    callback = Scheduler(rules=f"Rule(Divergence(), {action.title()}(), metric='reward')")
+    (trainer := grpo(decoder, tmp_path, [callback, RuinsAnUpdate()], max_steps=5)).train()
+    assert (decisions(callback), trainer.state.global_step) == ([(action, "weights")], steps)
+
+
 def embedding_trainer(model, folder, callbacks, **options):
     """Two data sets, whose losses differ in size. Texts are alike if they share their letters."""
     draw = random.Random(0)

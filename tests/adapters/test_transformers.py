@@ -6,7 +6,7 @@ import torch
 from accelerate import Accelerator
 from pytest import approx
 from torch_support import HALVING, Operations, sgd, used_rates
-from transformers import EarlyStoppingCallback, Trainer, TrainerCallback, TrainingArguments
+from transformers import Trainer, TrainerCallback, TrainingArguments
 
 import paceline as pace
 import paceline.torch
@@ -318,6 +318,9 @@ def test_an_early_stop_with_a_nan_among_the_pending_losses_returns_the_best_mode
         def on_optimizer_step(self, args, state, control, model, **kwargs):
             model.weight.data.mul_(math.nan if state.global_step == 25 else 1)
 
+        def on_evaluate(self, args, state, control, **kwargs):
+            control.should_training_stop |= state.global_step == 30
+
     callback = Scheduler("Controller(0.1, Rule(Divergence(), Rollback()))", sync_every=32)
     options = {
         "eval_strategy": "steps",
@@ -326,7 +329,7 @@ def test_an_early_stop_with_a_nan_among_the_pending_losses_returns_the_best_mode
         "save_steps": 10,
     }
     options |= {"load_best_model_at_end": True, "save_total_limit": 1, "model": (model := Fits())}
-    _, trainer = build(callback, [1] * 99, tmp_path, [Ruins(), EarlyStoppingCallback()], **options)
+    _, trainer = build(callback, [1] * 99, tmp_path, [Ruins()], **options)
     trainer.remove_callback(Moves)
     trainer.train()
     assert model.weight.item() == approx(1 - 0.8**20)

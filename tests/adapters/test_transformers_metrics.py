@@ -115,6 +115,14 @@ def test_a_metric_that_is_never_logged_warns(tmp_path):
         trainer.train()
 
 
+@pytest.mark.parametrize("options", [{"logging_steps": 500}, {"logging_strategy": "no"}])
+def test_a_run_that_logs_no_row_warns(options, tmp_path):
+    callback = Scheduler(rules="Rule(Divergence(), Rollback(), metric='grad_norm')")
+    _, trainer = build(callback, [1] * 3, tmp_path, **options)
+    with pytest.warns(UserWarning, match="'grad_norm', but .* 3 steps.*logging_steps"):
+        trainer.train()
+
+
 @pytest.mark.parametrize(
     ("name", "greater_is_better", "mode", "cuts"),
     [

@@ -60,9 +60,16 @@ def check_against_arguments(controller: Controller, run: RunInfo, trainer: Any) 
         warn_if_peak_differs(run, controller, "learning_rate", args.learning_rate)
 
 
-def warn_if_never_evaluated(watched: list[str], args: Any) -> None:
+def warn_if_never_logged(watched: list[str], args: Any, state: Any) -> None:
     if args.eval_strategy == "no" and (names := [n for n in watched if n.startswith("eval_")]):
         warn(
             f"A rule watches {names[0]!r}, but this trainer never evaluates. Set eval_strategy, or "
             "watch the training loss as metric='loss'"
+        )
+    is_too_rare = args.logging_strategy == "steps" and state.logging_steps > state.max_steps
+    names = [name for name in watched if not name.startswith("eval_")]
+    if names and (is_too_rare or args.logging_strategy == "no"):
+        warn(
+            f"A rule watches {names[0]!r}, but this trainer will not log it in its "
+            f"{state.max_steps} steps. Set logging_strategy='steps' and a small logging_steps"
         )

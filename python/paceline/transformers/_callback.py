@@ -19,6 +19,7 @@ from paceline._support.callers import calling_instance
 from paceline.torch._callback_base import TrainerCallbackBase, modules_held_by
 from paceline.torch._groups import Groups
 from paceline.transformers import _arguments
+from paceline.transformers._best_model import beats_the_best, excuse_lost_updates
 from paceline.transformers._dashboards import log_plan, name_the_plan_in_mlflow, take_a_row
 
 
@@ -52,7 +53,7 @@ class _PacelineState(TrainerCallback, ExportableState):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if self._scheduler is not None:
-            self._scheduler._before_saving(args, control)
+            self._scheduler._before_saving(args, control, kwargs.get("metrics"))
 
     on_evaluate = on_epoch_end = on_step_end
 
@@ -91,6 +92,7 @@ class Scheduler(TrainerCallbackBase, TrainerCallback):
 
     _trainer: Any = None
     _has_evaluated = False
+    _held_at = -1  # The step whose checkpoint was held back, until another is saved.
 
     def on_init_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if self._driver.has_plan and (trainer := calling_instance(Trainer, within=12)) is not None:
@@ -125,7 +127,7 @@ class Scheduler(TrainerCallbackBase, TrainerCallback):
         self._start(groups, host, known, _arguments.modes_in(args), args.learning_rate)
         if self._driver.has_plan:
             _arguments.check_against_arguments(self.controller, run, trainer)
-        _arguments.warn_if_never_evaluated(self._metrics.watched, args)
+        _arguments.warn_if_never_logged(self._metrics.watched, args, state)
         epoch = _arguments.updates_per_epoch(trainer, loader)
         self._is_at_epoch_end = bool(saved and epoch and state.global_step % epoch == 0)
         self._enter_trainer(trainer, groups)
@@ -154,11 +156,19 @@ class Scheduler(TrainerCallbackBase, TrainerCallback):
             self._has_evaluated = False
             self._warn_of_missing_metrics()
         self._driver.stepper.write()
+        if args.load_best_model_at_end and state.best_global_step == self._held_at:
+            # The first evaluation has no checkpoint, and would keep later ones from being the best.
+            state.best_metric = state.best_global_step = None
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._finish_update()  # training_step has already divided by the accumulation.
+        if self._generates and self._held_saves.can_hold:
+            self.safe_to_save()  # Sampling from NaN weights raises, before any loss can show them.
         if self._driver.controller.stopped:
             self._end_as_at_max_steps(args, state, control)
+
+    def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._held_at = -1
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if self._trainer is None:
@@ -212,7 +222,7 @@ class Scheduler(TrainerCallbackBase, TrainerCallback):
             return row
         return row | {"grad_norm": None} if scaler.get_scale() > 1 else row
 
-    def _before_saving(self, args: Any, control: Any) -> None:
+    def _before_saving(self, args: Any, control: Any, metrics: Any = None) -> None:
         if self._is_halted:
             control.should_save = control.should_evaluate = False
             return
@@ -220,10 +230,16 @@ class Scheduler(TrainerCallbackBase, TrainerCallback):
             self._driver.finish()
             if self._driver.options.deadline is not None and control.should_evaluate:
                 control.should_evaluate = self._driver.hook(DeadlineHook).has_time_to_evaluate()
+        state = self._trainer.state
         if control.should_save:
             control.should_save = self._held_saves.allows(Trainer, self._ask_for_a_save)
+            if not control.should_save:
+                self._held_at = state.global_step
         elif self._held_saves.can_hold:
             self._held_saves.catch_up()
+        if metrics and args.load_best_model_at_end and self._held_at == state.global_step:
+            # They are not ruined, and the trainer will look for its best model at this very step.
+            control.should_save |= beats_the_best(args, state, metrics)
 
     def _ask_for_a_save(self) -> None:
         self._trainer.control.should_save = True
@@ -243,12 +259,16 @@ class Scheduler(TrainerCallbackBase, TrainerCallback):
 
     def _announce(self, decision: Decision) -> None:
         self._decisions.append(decision.as_metrics())
+        if decision.back_to is not None and self._trainer is not None:
+            excuse_lost_updates(self._trainer, decision.back_to)
         if decision.line is not None and self._prints:
             tqdm.write(decision.line)
 
     def _enter_trainer(self, trainer: Any, groups: Groups) -> None:
         self._trainer, self._replaced = trainer, dict[str, Any]()
         self._has_evaluated = self._has_ever_evaluated = self._has_logged = self._is_halted = False
+        self._held_at = -1
+        self._generates = hasattr(trainer, "generation_config") or hasattr(trainer, "use_vllm")
         training_step = trainer.training_step
         is_alone = trainer.args.gradient_accumulation_steps == 1
 
