@@ -78,6 +78,14 @@ def test_a_model_with_no_room_for_one_snapshot_is_refused_before_its_first_updat
         scheduler.optimizer.step()
 
 
+@pytest.mark.parametrize(("total", "back_to"), [(100, 39), (512, 0), (None, 0)])
+def test_a_short_run_does_not_go_back_to_its_start(total, back_to):
+    scheduler = guarded(10, total=total)
+    for update in range(46):
+        scheduler.step(float("nan") if update == 45 else 1.0)
+    assert scheduler._driver.hook(RollbackHook)._context.restoration.back_to == back_to
+
+
 @pytest.mark.parametrize(("size", "spacing"), [(10, 64), (10**6, 512)])
 def test_by_default_copying_takes_about_a_hundredth_of_the_run(size, spacing, monkeypatch):
     scheduler = guarded(size)

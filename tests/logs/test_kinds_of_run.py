@@ -333,3 +333,8 @@ def test_check_takes_the_stated_length_of_an_unfinished_run_and_says_what_it_too
     cli("check", path, "linear(1, 0, total)")
     warned = cli("check", path, "linear(lr, 0, 100)", status=1).stderr
     assert "'lr' was taken from the log, as 0.9" in warned and "total" not in warned
+
+
+def test_a_run_that_learned_again_after_a_rollback_has_improved(run):
+    losses = [4.25, 2.17, 0.8, 0.25, 0.14, 3.31, 1.84, 0.72, 0.31, 0.4]
+    assert "has not improved" not in said("report", run(loss=losses))

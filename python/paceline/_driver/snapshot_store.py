@@ -11,6 +11,7 @@ from paceline._driver.ranks import all_gather, any_over
 from paceline.snapshots import Snapshots
 
 _CLOSEST, _WIDEST, _PER_RUN = 64, 1000, 16  # The default spacing.
+_LEAST_IN_A_RUN = 8  # A short run's are closer, or a rollback would undo most of it.
 _LEAST_REACH = 256  # In updates, besides two periods of late losses.
 _COPY_BYTES_PER_SECOND = 1e10  # About what PCIe 3 or a core's memcpy gives.
 _COPY_SHARE = 0.01  # Of the run's time.
@@ -23,8 +24,9 @@ class _Kept(NamedTuple):
 
 
 class SnapshotStore:
-    def __init__(self, host: Host, weights: Weights, settings: Snapshots) -> None:
+    def __init__(self, host: Host, weights: Weights, settings: Snapshots, total: float) -> None:
         self._host, self._weights, self._settings = host, weights, settings
+        self._closest = math.ceil(min(_CLOSEST, total / _LEAST_IN_A_RUN))
         self._kept: list[_Kept] = []
         self._count, self._sized_for, self._least_spacing = settings.count, 0, 0
 
@@ -121,7 +123,7 @@ class SnapshotStore:
         self._least_spacing = 2 ** math.ceil(math.log2(max(*all_gather(ranks, spacing), 1)))
 
     def _spacing(self, updates: int) -> int:
-        by_length = min(max((updates - self._start) // _PER_RUN, _CLOSEST), _WIDEST)
+        by_length = min(max((updates - self._start) // _PER_RUN, self._closest), _WIDEST)
         return self._settings.every or max(by_length, self._least_spacing)
 
     def _least_useful(self, now: int, period: int) -> int | None:

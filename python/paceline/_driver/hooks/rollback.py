@@ -62,7 +62,8 @@ class RollbackHook(Hook):
 
     def _take_first(self) -> None:
         self._must_begin, self._store = False, None
-        store = SnapshotStore(self._host, self._host.weights(self._settings.also), self._settings)
+        weights, total = self._host.weights(self._settings.also), self._context.run.known_total
+        store = SnapshotStore(self._host, weights, self._settings, total)
         if (no_room := store.take_first(self._controller.updates)) is None:
             self._store = store
             self._tell_search(can_restore=True)

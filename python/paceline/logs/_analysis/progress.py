@@ -81,9 +81,9 @@ def has_learned(values: NDArray[np.float64]) -> bool:
     """Whether a loss ends lower than it began, by more than its noise."""
     blocks = levels(values[len(values) // 2 :], 8)
     opening = np.median(values[: len(values) // 100 + 1])
-    return bool(
-        opening - np.median(blocks) > max(_LEFT_PLATEAU * blocks.std(), _WORSE * abs(opening))
-    )
+    level = np.median(blocks)
+    noise = 1.48 * np.median(abs(blocks - level))  # A deviation that one bad stretch leaves alone.
+    return bool(opening - level > max(_LEFT_PLATEAU * noise, _WORSE * abs(opening)))
 
 
 def is_improving(curve: Curve, pace: Pace) -> bool:
