@@ -168,6 +168,15 @@ def test_a_setting_that_the_program_has_changed_stays():
     assert run.train([None, None]).optimizer.param_groups[0]["weight_decay"] == 0.5
 
 
+@pytest.mark.parametrize(
+    ("make", "key"), [(torch.optim.AdamW, "lr_scale"), (Soapy, "swa_lr")], ids=["own", "SWALR's"]
+)
+def test_a_key_that_the_program_has_added_to_a_group_stays(make, key):
+    run = Run(make).train(range(1, 6))
+    run.optimizer.param_groups[0][key] = 0.5
+    assert run.train([None, None]).optimizer.param_groups[0][key] == 0.5
+
+
 def ema_of(model):
     return AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(0.5)).requires_grad_(False)
 

@@ -11,7 +11,7 @@ from paceline.torch._optimizers import arguments_of
 
 # ZeRO gathers `_all_state_dicts` to save it, and a scaler lends the last two for one update.
 _NOT_STATE = {"state", "param_groups", "defaults", "_all_state_dicts", "grad_scale", "found_inf"}
-_NOT_GROUP_STATE = {"params", "param_names", "lr", "initial_lr"}
+_NOT_GROUP_STATE = {"params", "param_names", "lr", "initial_lr", "swa_lr"}  # SWALR adds the last.
 
 
 class OptimizerCopy(NamedTuple):
@@ -82,6 +82,8 @@ def _name_of(group: dict[str, Any]) -> int:
 
 def _state_in(optimizer: Any, group: dict[str, Any]) -> dict[str, Any]:
     """What the constructor takes is a setting, which the program may have changed on purpose."""
+    if type(optimizer).__module__.startswith("torch.optim."):
+        return {}  # These keep no running values in a group, so any other key is the program's.
     settings = arguments_of(optimizer)
     return {k: v for k, v in group.items() if k not in settings and k not in _NOT_GROUP_STATE}
 
