@@ -24,6 +24,7 @@ from paceline.lightning._packages import (
     remove_callers,
 )
 from paceline.lightning._progress import Progress
+from paceline.lightning._swa import SwaCount
 from paceline.torch._callback_base import TrainerCallbackBase, modules_held_by
 from paceline.torch._groups import own_rate
 
@@ -86,12 +87,16 @@ class Scheduler(TrainerCallbackBase, Callback):
         if trainer.lr_scheduler_configs:
             _check_own_schedulers(self._driver.has_plan)
             groups.ignore_external_writes = True
+        averagers = callbacks_of(trainer, "StochasticWeightAveraging")
+        if averagers and not self._driver.has_plan:
+            refuse_other_schedule("the swa_lrs of StochasticWeightAveraging")
         self._loaded, self._own_rates = None, ()
         models = [pl_module, *modules_held_by(trainer.callbacks, torch.nn.Module)]
         scaler = getattr(trainer.precision_plugin, "scaler", None)
         self._host = self._new_host(
             models, scaler, functools.partial(_announce, trainer, pl_module)
         )
+        self._host.also = [SwaCount(each, pl_module) for each in averagers]
         self._start(groups, self._host, HostState(progress.updates_done, saved), _modes_in(trainer))
         self._global_step, self._logged = trainer.global_step, LoggedMetrics(self._metrics)
         self._is_training, self._is_after_batch, self._batches_without_loss = True, False, 0
@@ -155,15 +160,18 @@ class Scheduler(TrainerCallbackBase, Callback):
         self._leave(trainer)
 
     def _join_callbacks(self, trainer: Any) -> None:
-        """The run must end before a callback copies an average of the weights over the model."""
+        """The first ones act before a callback copies an average of the weights over the model."""
         remove_callers(trainer)
+        first = [Caller(on_train_end=self._finish)]
         last: list[Caller] = []
         if self._held_saves.can_hold:
             _checkpoints.hold_saves(trainer, self._held_saves)
+            # A rollback comes before the validation, or `EarlyStopping` would end the run on a NaN.
+            first.append(Caller(on_validation_start=lambda _: self.safe_to_save()))
             last.append(Caller(on_train_batch_end=lambda _: self._held_saves.catch_up()))
         if self._metrics.watched:
             last.append(LateCaller(on_train_epoch_end=self._after_the_modules_epoch_end))
-        add_callers(trainer, [Caller(on_train_end=self._finish)], last)
+        add_callers(trainer, first, last)
 
     def _make_up_for_validation(self, trainer: Any) -> None:
         if self._owes_validation and trainer.enable_validation:
@@ -191,6 +199,8 @@ class Scheduler(TrainerCallbackBase, Callback):
     def _finish(self, trainer: Any) -> None:
         self._driver.finish()
         self._held_saves.catch_up()
+        if self.controller.stopped and self._driver.has_updated:
+            _checkpoints.save_at_stop(trainer)
 
     def _leave(self, trainer: Any) -> None:
         self._is_training = False

@@ -14,12 +14,27 @@ def hold_saves(trainer: Any, held: HeldSaves) -> None:
     """These two methods each save, and then delete the checkpoint before."""
     for saver in callbacks_of(trainer, "ModelCheckpoint"):
         _hold(saver, trainer, held)
+    for saver in callbacks_of(trainer, "Checkpoint"):
+        is_only_for_that = saver in callbacks_of(trainer, "OnExceptionCheckpoint")
+        # After an exception, one rank cannot ask the others whether the run is sound.
+        if trainer.world_size == 1 and (is_only_for_that or getattr(saver, "save_on_exception", 0)):
+            _hold_on_exception(saver, held)
 
 
 def release_saves(trainer: Any) -> None:
-    for saver in callbacks_of(trainer, "ModelCheckpoint"):
-        for name in _SAVES:
+    for saver in callbacks_of(trainer, "Checkpoint"):
+        for name in (*_SAVES, "on_exception"):
             vars(saver).pop(name, None)
+
+
+def save_at_stop(trainer: Any) -> None:
+    """A plan stops at any step, and so seldom at one that a periodic save falls on."""
+    for saver in callbacks_of(trainer, "ModelCheckpoint"):
+        if not saver._should_skip_saving_checkpoint(trainer):
+            metrics = saver._monitor_candidates(trainer)
+            if saver.monitor is None:
+                saver._save_topk_checkpoint(trainer, metrics)
+            saver._save_last_checkpoint(trainer, metrics)
 
 
 def are_all_ranks_saving(trainer: Any) -> bool:
@@ -39,6 +54,16 @@ def validate_now(trainer: Any) -> None:
     trainer.validating, loop.restarting = True, False
     loop.run()
     trainer.training = True
+
+
+def _hold_on_exception(saver: Any, held: HeldSaves) -> None:
+    save = saver.on_exception
+
+    def save_if_sound(*arguments: Any) -> None:
+        if held.allows(saver, lambda: None):
+            save(*arguments)
+
+    vars(saver)["on_exception"] = save_if_sound
 
 
 def _hold(saver: Any, trainer: Any, held: HeldSaves) -> None:

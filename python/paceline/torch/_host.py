@@ -32,6 +32,7 @@ class TorchHost(Host):
         """`models` has the model, and other modules that its trainer keeps, such as averages."""
         self.process_group, self.models, self.scaler = process_group, list(models), scaler
         self.optimizers: list[Any] = []
+        self.also: Sequence[Any] = ()  # What the trainer adds to `Snapshots.also`.
         self._announce = announce
         self._ranks: Ranks | None = None
         self._weights: TorchWeights | None = None
@@ -62,6 +63,7 @@ class TorchHost(Host):
 
     def weights(self, also: Sequence[Any] = ()) -> TorchWeights:
         if self._weights is None or self._weights.optimizers is not self.optimizers:
+            also = [*also, *self.also]
             self._weights = TorchWeights(self.optimizers, self.models, also, self.scaler)
         return self._weights
 
