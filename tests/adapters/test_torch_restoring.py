@@ -177,6 +177,21 @@ def test_a_key_that_the_program_has_added_to_a_group_stays(make, key):
     assert run.train([None, None]).optimizer.param_groups[0][key] == 0.5
 
 
+def test_a_loop_that_trains_on_past_the_limit_of_rollbacks_ends_on_sound_weights():
+    model = nn.Linear(1, 1, bias=False)
+    optimizer, first = torch.optim.SGD(model.parameters()), model.weight.item()
+    rules = "Rule(Divergence(), Rollback(limit=1))"
+    scheduler = Scheduler(optimizer, rules=rules, total=33, model=model)
+    with pytest.warns(UserWarning, match="limit of 1"):
+        for _ in range(33):
+            loss = model(torch.full((1,), math.nan)).sum()
+            loss.backward()
+            optimizer.step()
+            scheduler.step(loss)
+    assert scheduler.stopped
+    assert model.weight.item() == first
+
+
 def ema_of(model):
     return AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(0.5)).requires_grad_(False)
 

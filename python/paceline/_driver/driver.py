@@ -25,7 +25,9 @@ _H = TypeVar("_H", bound=Hook)
 class Driver:
     """An adapter tells it what the trainer knows, and then calls `step` after each update."""
 
-    _is_finished: bool  # Whether the run was at its end when the hooks last ran.
+    # Whether the run had stopped, and had reached `total`, when the hooks last ran. It finishes at
+    # each, since a loop that does not look at `stopped` trains on.
+    _ends: tuple[bool, bool]
 
     def __init__(self, plan: Plan | None, host_kind: type[Host] = Host, **options: Any) -> None:
         self.options, self._host_kind = Options(**options), host_kind
@@ -125,10 +127,12 @@ class Driver:
         for hook in self._hooks:
             hook.step()
             due, due_time = min(due, hook.due), min(due_time, hook.due_time)
-        was_finished, self._is_finished = self._is_finished, self._is_at_end()
-        if self._is_finished and not was_finished:
+        was_stopped, was_at_total = self._ends
+        is_stopped, is_at_total = self.controller.stopped, self.controller.step >= self._end
+        self._ends = is_stopped, is_at_total
+        if not was_at_total and (is_at_total or (is_stopped and not was_stopped)):
             return self.finish()
-        end = math.inf if self._is_finished else self._end
+        end = math.inf if is_at_total else self._end
         self.stepper.wake_at(due, end, due_time - time.monotonic())
         return self.stepper.write()
 
@@ -195,7 +199,7 @@ class Driver:
         self._context, self._hooks, self._first_tick = context, hooks, self._handle.ticks
         self.stepper, self.step = context.stepper, context.stepper.step
         self._handle.on_manual_change(weakly(self._after_manual_change))
-        self._end, self._is_finished = context.run.known_total, True
+        self._end, self._ends = context.run.known_total, (True, True)
         self._call_each("start")
         if self.controller.stopped and self.controller.updates:
             step = self.controller.step
@@ -205,9 +209,6 @@ class Driver:
         for hook in self._hooks:
             getattr(hook, method)()
         self.run_hooks()
-
-    def _is_at_end(self) -> bool:
-        return self.controller.stopped or self.controller.step >= self._end
 
     def _after_manual_change(self, is_replaced: bool) -> None:
         for hook in self._hooks if is_replaced else ():
