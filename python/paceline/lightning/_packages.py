@@ -30,7 +30,7 @@ else:
 class Caller(Callback):
     """Calls functions of the trainer at another place among the callbacks than the scheduler's."""
 
-    def __init__(self, **hooks: Callable[[Any], None]) -> None:
+    def __init__(self, **hooks: Callable[[Any], object]) -> None:
         for name, function in hooks.items():
             setattr(self, name, lambda trainer, *_, call=function, **__: call(trainer))
 
