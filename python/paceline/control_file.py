@@ -262,6 +262,8 @@ def _parse(text: str) -> _Values:
             value = math.nan
         if not name or not math.isfinite(value):
             raise ValueError(f"line {number} must read like 'name: 0.001', got {inert(line)!r}")
+        if name in ("anneal", "rewarm") and re.fullmatch(r"[1-9]\d{0,2}\.000", word):
+            raise ValueError(f"line {number}: {word} may mean {value:.0f} or {1000 * value:.0f}")
         values[name] = value
     within("learning_rate", values.get("learning_rate", 0), 0)
     whole("anneal", values.get("anneal", 0), 0)

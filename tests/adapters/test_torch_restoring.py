@@ -335,3 +335,18 @@ def test_when_auto_finds_no_fall_the_weights_go_back_and_train_at_the_optimizers
             scheduler.step(5 + 0.1 * torch.randn(()))
     assert [(e.kind, e.new_rate) for e in scheduler.controller.events] == [("rollback", 2e-5)]
     assert (model.weight - first).abs().max() < 1000 * 2e-5
+
+
+def test_an_optimizer_that_trains_the_rest_of_the_model_is_restored_too():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1))
+    given, other = (torch.optim.Adam(layer.parameters()) for layer in model)
+    scheduler = Scheduler(given, rules="Rule(NonFinite(), Rollback())", model=model, total=40)
+    for update in range(40):
+        loss = model(torch.ones(2)).sum() * (float("nan") if update == 22 else 1)
+        model.zero_grad()
+        loss.backward()
+        given.step()
+        other.step()
+        scheduler.step(loss)
+    assert [event.kind for event in scheduler.controller.events].count("rollback") == 1
+    assert all(weight.isfinite().all() for weight in model.parameters())

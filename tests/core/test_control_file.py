@@ -77,6 +77,7 @@ def test_stop_ends_the_run(path):
         (b"learning_rate: nan", "line 1"),
         (b"learning_rate: -1", "learning_rate must be at least 0"),
         (b"anneal: 2.5", "anneal must be a whole number"),
+        (b"anneal: 2.000", "2.000 may mean 2 or 2000"),
         (b"anneal: 1e300", "anneal must be at most"),
         (b"stop: 2", "stop must be 0 or 1"),
         (b"\x1b[2J\xff\x00", "line 1"),

@@ -1,11 +1,13 @@
 """Looking into optimizers and the wrappers round them, by what they hold."""
 
 import functools
+import gc
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from torch import Tensor
+from torch.optim import Optimizer
 
 
 def is_optimizer(thing: object) -> bool:
@@ -42,6 +44,18 @@ def with_nested(optimizer: Any, seen: set[int] | None = None) -> Iterator[Any]:
         for each in () if name in ("state", "param_groups") else many:
             if not isinstance(each, Tensor) and is_optimizer(each):
                 yield from with_nested(each, seen)
+
+
+def others_that_train(models: Sequence[Any], given: Sequence[Any]) -> list[Any]:
+    """The optimizers of the weights that `given` leaves out. No weight names its optimizer."""
+
+    def held_by(optimizer: Any) -> set[int]:
+        return {id(w) for group in getattr(optimizer, "param_groups", ()) for w in group["params"]}
+
+    rest = {id(w) for model in models for w in model.parameters() if w.requires_grad}
+    rest = rest.difference(*map(held_by, given))
+    everything = gc.get_objects() if rest else []
+    return [o for o in everything if issubclass(type(o), Optimizer) and rest & held_by(o)]
 
 
 def hookable(optimizer: Any) -> list[Any]:

@@ -18,7 +18,7 @@ from paceline.torch._optimizer_copies import (
     copy_optimizer,
     restore_optimizer,
 )
-from paceline.torch._optimizers import hookable, unwrapped, with_nested
+from paceline.torch._optimizers import hookable, others_that_train, unwrapped, with_nested
 from paceline.torch._tensors import local
 
 
@@ -47,6 +47,8 @@ class TorchWeights:
         self._models = [*models, *self._named_models]
         self._named_tensors = [each for each in also if isinstance(each, Tensor)]
         self._others = [each for each in also if not isinstance(each, torch.nn.Module | Tensor)]
+        self._not_given: list[Any] = []
+        self._not_given = others_that_train(models, [*self._all_optimizers(), *self._others])
         self._tracked: dict[int, Tensor] = {}
         self._frozen: list[Tensor] = []  # In an optimizer, and so may yet be trained.
         self._hooks: list[Any] = []
@@ -161,7 +163,8 @@ class TorchWeights:
 
     def _all_optimizers(self) -> list[Any]:
         seen: set[int] = set()
-        return [each for one in self.optimizers for each in with_nested(unwrapped(one), seen)]
+        outer = [*self.optimizers, *self._not_given]
+        return [each for one in outer for each in with_nested(unwrapped(one), seen)]
 
     def _modules(self) -> list[Any]:
         return list({id(each): each for model in self._models for each in model.modules()}.values())
