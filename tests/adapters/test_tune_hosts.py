@@ -22,7 +22,6 @@ def test_a_trial_ends_exactly_though_its_losses_are_late_or_absent(gives_losses)
     scheduler = Scheduler(torch.optim.SGD([torch.zeros(1)]), plan, sync_every=32)
     while not scheduler.stopped:
         scheduler.step(torch.tensor(float(plan.step)) if gives_losses else None)
-    scheduler.flush()
     assert plan.step == 150
     assert trial_in(plan).final_loss == (pytest.approx(134.5) if gives_losses else None)
 

@@ -27,7 +27,6 @@ def train(plan):
         loss.backward()
         optimizer.step()
         scheduler.step(loss)
-    scheduler.flush()
 
 
 tuning = pace.tune(train, 400, start=1)
