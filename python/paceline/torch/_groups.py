@@ -94,6 +94,12 @@ class Groups:
         for optimizer in self.innermost() if self._is_following() else ():
             _FOLLOWERS[optimizer] = 0
 
+    def drive_with(self, driver: Driver) -> None:
+        """The rates are this driver's from now on. It has been started."""
+        self._driver = driver
+        self._install_writer()
+        driver.stepper.write()
+
     def last_rates(self) -> list[float]:
         self._driver.stepper.write()
         return self.writer.rates
@@ -168,6 +174,18 @@ class Groups:
     def _after_change(self) -> None:
         if self._is_following():
             self._driver.stepper.write()
+
+
+def remembering_followers(optimizer: Any) -> Callable[[], None]:
+    """Gives a function that forgets each scheduler that has met this optimizer since."""
+    tables: tuple[Any, ...] = _KNOWN, _FOLLOWERS
+    entries = [(table, table.get(optimizer)) for table in tables]
+
+    def forget() -> None:
+        for table, entry in entries:
+            table.pop(optimizer, None) if entry is None else table.update({optimizer: entry})
+
+    return forget
 
 
 def own_rate(group: Group) -> Any:
