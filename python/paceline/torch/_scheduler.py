@@ -1,6 +1,7 @@
 """An LRScheduler that a paceline plan drives."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, SupportsFloat
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from paceline._core import ControllerHandle
+from paceline._core import Controller, ControllerHandle
 from paceline._driver import (
     ControlPath,
     Driver,
@@ -30,6 +31,7 @@ from paceline.control_file import ControlFile
 from paceline.deadline import Deadline
 from paceline.snapshots import Snapshots
 from paceline.torch import _wrappers
+from paceline.torch._branch import BranchAction, branch
 from paceline.torch._checkpoint import is_in_a_save_by_all
 from paceline.torch._groups import Groups
 from paceline.torch._host import LoopHost
@@ -66,7 +68,7 @@ class Scheduler(LoopAdapter, LRScheduler):
         schedules: A schedule of its own for a group, by its index across the optimizers.
         rewarm: The steps of a `Rewarm`, if a resume finds that the plan has raised the rate.
         deadline: A `Deadline`, by which the run is to have cooled down and stopped.
-        model: The module that is trained, which a `Rollback` needs.
+        model: The module that is trained, which a `Rollback` and `branch` need.
         snapshots: How many `Snapshots` to keep for a `Rollback`, and how far apart.
         on_event: A function that is called with each `Event`, on the first rank.
     """
@@ -119,7 +121,7 @@ class Scheduler(LoopAdapter, LRScheduler):
             warn_if_patience_is_short(self.controller)
         self._follow(groups)
 
-    _is_unpickling = False
+    _is_unpickling = _is_in_branch = False
 
     def step(self, loss: Tensor | SupportsFloat | None = None, *, by: int = 1) -> None:
         """Say that one update is done, with this loss, and set the rates for the next.
@@ -130,7 +132,17 @@ class Scheduler(LoopAdapter, LRScheduler):
 
     def observe(self, metric: str, value: Tensor | SupportsFloat | None) -> None:
         """Feed the rules on `metric` now. Every rank must call this: their values are averaged."""
-        self._observe(metric, value)
+        if not self._is_in_branch:
+            self._observe(metric, value)
+
+    def branch(self, *actions: BranchAction) -> AbstractContextManager[Controller]:
+        """Train under these actions in a `with` block, and then go on as if that had not been.
+
+        In the block, `stopped` turns true at their end, and no rule sees a loss or a metric. On
+        leaving, after an error too, the weights, the optimizers, the scaler, the plan and the
+        random state are as they were. Every rank must enter it. It gives the branch's controller.
+        """
+        return branch(self, actions)
 
     def get_last_lr(self) -> list[float | Tensor]:
         """Each group's rate, across all the optimizers, as floats and without a host read."""
@@ -147,6 +159,7 @@ class Scheduler(LoopAdapter, LRScheduler):
 
     def attach(self, optimizer: Optimizer | Sequence[Optimizer]) -> None:
         """Move to other optimizers. The step, the cuts and the rules carry on."""
+        self._refuse_in_branch("attach")
         groups = Groups(optimizer, self._driver, self._run, self._options)
         groups.rates.build_schedules()
         before, self._host.optimizers = self._host.optimizers, groups.optimizers
@@ -195,6 +208,7 @@ class Scheduler(LoopAdapter, LRScheduler):
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Restore all of the state and set the rates, or raise ValueError and change nothing."""
+        self._refuse_in_branch("load_state_dict")
         state = migrations.upgraded(state_dict)
         field(state, "loss_scale", *OPTIONAL_NUMBER)
         self._groups.load_state_dict(state)
@@ -224,6 +238,14 @@ class Scheduler(LoopAdapter, LRScheduler):
         self._skips = Skips.if_scaled(groups.optimizers, self._host.scaler)
         self._await_first_update()
 
+    def _drive_with(self, driver: Driver) -> None:
+        self._driver = driver
+        self._groups.drive_with(driver)
+
+    def _refuse_in_branch(self, method: str) -> None:
+        if self._is_in_branch:
+            raise RuntimeError(f"{method} cannot be undone, so call it outside the branch")
+
     def _recover_own_rates(self, step: int) -> None:
         def rate_if_lr_were(lr: float) -> float:
             return to_controller(self._plan, self._run.with_lr(lr)).schedule(step)
@@ -234,7 +256,7 @@ class Scheduler(LoopAdapter, LRScheduler):
             self._groups.follow(self._host)
 
     def _note_load(self, changed_rates: bool) -> None:
-        if not self._driver.has_updated:
+        if not (self._driver.has_updated or self._is_in_branch):
             self._rates_were_loaded |= changed_rates
             self._await_first_update()
 
