@@ -1,7 +1,7 @@
 """A tiny GPT on Python's own sources: Muon and AdamW, a plan in tokens, a deadline and a branch.
 
-The main run holds its rate for as long as it likes. To see how good the model is at some point, a
-branch resumes from that checkpoint and cools down, which leaves the main run as it was.
+The main run holds its rate for as long as it likes. Halfway, it asks what a cooldown would give: a
+forecast answers from the losses so far, and a branch measures it, and leaves the run as it was.
 
 Usage: python examples/language_model.py [FOLDER]
 """
@@ -19,6 +19,7 @@ from paceline.torch import Scheduler
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 CONTEXT, WIDTH, TOKENS = 64, 64, 500_000
+COOLDOWN = TOKENS // 10
 BATCH_SIZE = pace.linear(8, 32, TOKENS / 2)  # A schedule can drive other things than a rate.
 
 # Steps are tokens here. `lr` is AdamW's own rate in the plan, and Muon's in Muon's schedule.
@@ -66,12 +67,14 @@ class Job:
             deadline=deadline,
             model=self.model,
         )
-        self.plan = self.scheduler.controller
+
+    @property
+    def tokens(self) -> int:
+        return self.scheduler.controller.step
 
     def train(self, until: float = TOKENS) -> None:
-        while self.plan.step < until and not self.scheduler.stopped:
-            torch.manual_seed(self.plan.updates)  # So that a resumed run sees the same data.
-            size = round(BATCH_SIZE(self.plan.step))
+        while self.tokens < until and not self.scheduler.stopped:
+            size = round(BATCH_SIZE(self.tokens))
             loss = self.model(self.text[torch.randint(100, len(self.text), (size,))])
             self.model.zero_grad()
             loss.backward()
@@ -79,21 +82,12 @@ class Job:
                 optimizer.step()
             self.scheduler.step(loss, by=size * CONTEXT)
 
-    def report(self, name: str) -> None:
+    def held_out_loss(self) -> float:
         with torch.no_grad():
-            loss = self.model(self.text[:100]).item()  # These are never trained on.
-        print(f"{name}: held-out loss {loss:.3f} after {self.plan.step:,} tokens")
+            return float(self.model(self.text[:100]))  # These are never trained on.
 
-    def save(self, path: Path) -> None:
-        states = [self.model.state_dict(), self.scheduler.state_dict()]
-        torch.save(states + [optimizer.state_dict() for optimizer in self.optimizers], path)
-
-    def load(self, path: Path) -> None:
-        weights, scheduler, *optimizers = torch.load(path, weights_only=True)
-        self.model.load_state_dict(weights)
-        self.scheduler.load_state_dict(scheduler)
-        for optimizer, state in zip(self.optimizers, optimizers, strict=True):
-            optimizer.load_state_dict(state)
+    def report(self, name: str) -> None:
+        print(f"{name}: held-out loss {self.held_out_loss():.3f} after {self.tokens:,} tokens")
 
 
 def pythons_sources() -> Tensor:
@@ -110,20 +104,26 @@ def main(folder: str = ".") -> None:
     # Make it first thing, with a little less than the job's limit. On a machine too slow to finish
     # the plan, the run then still cools down, and stops in time.
     deadline = pace.Deadline(15 * 60)
-    text, checkpoint = pythons_sources(), Path(folder) / "halfway.pt"
-
-    job = Job(text, deadline)
-    job.train(until=TOKENS / 2)
+    job, rates, losses = Job(pythons_sources(), deadline), {0: 0.0}, {}
+    plan = job.scheduler.controller
+    for until in range(TOKENS // 50, TOKENS // 2 + 1, TOKENS // 50):
+        job.train(until)
+        rates[plan.updates], losses[plan.updates] = plan.rate, job.held_out_loss()
     job.report("Halfway")
-    job.save(checkpoint)
+
+    # A forecast counts updates, not tokens.
+    end = plan.updates + round(COOLDOWN / (BATCH_SIZE(job.tokens) * CONTEXT))
+    used, cooled = pace.piecewise(rates.items()), pace.piecewise([*rates.items(), (end, 0)])
+    told = pace.forecast(list(losses), list(losses.values()), used, cooled, total=end)
+    print(f"The forecast of a cooldown: {told.loss:.3f}, from {told.low:.3f} to {told.high:.3f}")
+
+    with job.scheduler.branch(pace.Anneal(COOLDOWN)):
+        job.train()
+        job.report("Cooled down from halfway")
+        torch.save(job.model.state_dict(), Path(folder) / "cooled.pt")
+
     job.train()
     job.report("The main run")
-
-    branch = Job(text, deadline)
-    branch.load(checkpoint)
-    branch.plan.apply(pace.Anneal(TOKENS // 10))
-    branch.train()
-    branch.report("Cooled down from halfway")
 
 
 if __name__ == "__main__":
