@@ -78,5 +78,7 @@ def test_the_demo_learns_under_each_plan_and_draws(tmp_path):
 
 def test_the_language_model_learns_and_its_branch_cools_down(tmp_path):
     printed = run_python(ROOT / "examples" / "language_model.py", tmp_path)
-    halfway, main, branch = map(float, re.findall(r"held-out loss ([\d.]+)", printed))
+    halfway, branch, main = map(float, re.findall(r"held-out loss ([\d.]+)", printed))
+    low, high = map(float, re.search(r"from ([\d.]+) to ([\d.]+)", printed).groups())
+    assert 1 < low < branch < high < 3
     assert main < branch < halfway < 3
