@@ -1,0 +1,33 @@
+"""One of two DDP ranks on gloo. It tunes a trainer, and compares its run with an untuned one."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+folder, framework = Path(sys.argv[1]), sys.argv[2]
+
+if framework == "transformers":
+    from test_transformers_tune import Scheduler, build, outcome, tune
+
+    def run(plan=None):
+        trainer = build(folder / "output", ddp_backend="gloo")
+        tuning = None if plan else tune(trainer, start=0.01)
+        trainer.add_callback(Scheduler(plan or tuning.plan))
+        result = outcome(trainer)
+        assert type(trainer.model_wrapped).__name__ == "DistributedDataParallel"
+        return tuning, result
+
+else:
+    from test_lightning_tune import Scheduler, build, outcome, tune
+
+    def run(plan=None):
+        trainer, model, *data = job = build(folder / "output", strategy="ddp", devices=2)
+        tuning = None if plan else tune(trainer, model, *data)
+        trainer.callbacks.append(Scheduler(plan or tuning.plan))
+        return tuning, outcome(*job)
+
+
+tuning, tuned = run()
+result = [tuned == run(tuning.plan)[1], tuning.rate, tuning.trials]
+(folder / f"{os.environ['RANK']}.json").write_text(json.dumps(result))

@@ -1,0 +1,265 @@
+"""`paceline.lightning.tune`. The peer of each tuned run is an untuned one with the same plan."""
+
+import signal
+
+import lightning.pytorch as pl
+import pytest
+import pytorch_lightning
+import torch
+import torchmetrics
+from lightning.pytorch import callbacks
+from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.plugins import MixedPrecision
+from ranks import agreed_by
+from torch.utils.data import DataLoader, TensorDataset, random_split
+from trials_support import draws, examples, files_in, network, seed, weights_of
+
+from paceline.lightning import Scheduler, tune
+
+pytestmark = pytest.mark.filterwarnings("error:(tune. the trials|A rule|Something else)")
+
+QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+
+
+class Steps:
+    def __init__(self, watch=lambda module, labels: None):
+        super().__init__()
+        self.network, self.watch, self.losses = network(), watch, []
+        self.error, self.count = torchmetrics.MeanAbsoluteError(), torch.zeros(())
+
+    def training_step(self, batch, index):
+        self.watch(self, batch[1])
+        loss = (self.network(batch[0]) - batch[1]).square().mean()
+        self.losses.append(loss.item())
+        self.count += 1
+        self.log("train_loss", loss, on_epoch=True)
+        return loss
+
+    def validation_step(self, batch, index):
+        self.watch(self, batch[1])
+        self.error(outputs := self.network(batch[0]), batch[1])
+        self.log_dict({"val_loss": (outputs - batch[1]).square().mean(), "val_mae": self.error})
+
+    def configure_optimizers(self):
+        return torch.optim.AdamW([w for w in self.parameters() if w.requires_grad], lr=0.01)
+
+
+class Module(Steps, pl.LightningModule):
+    pass
+
+
+class OldModule(Steps, pytorch_lightning.LightningModule):
+    pass
+
+
+class BuiltLate(Module):
+    def __init__(self):
+        super().__init__()
+        self.network = None
+
+    def configure_model(self):
+        self.network = self.network or network()
+
+
+class WithOwnScheduler(Module):
+    def configure_optimizers(self):
+        optimizer = super().configure_optimizers()
+        scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer)
+        return {"optimizer": optimizer, "lr_scheduler": scheduler, "monitor": "val_loss"}
+
+
+class Manual(Module):
+    def __init__(self):
+        super().__init__()
+        self.automatic_optimization = False
+        self.kept = super().configure_optimizers()
+
+    def training_step(self, batch, index):
+        self.optimizers().zero_grad()
+        self.manual_backward(loss := super().training_step(batch, index))
+        self.optimizers().step()
+        return loss
+
+    def configure_optimizers(self):
+        return self.kept
+
+
+class Data(pl.LightningDataModule):
+    parts = None
+
+    def setup(self, stage):
+        self.parts = self.parts or random_split(TensorDataset(*examples(240, 0)), [200, 40])
+
+    def train_dataloader(self):
+        return DataLoader(self.parts[0], 8, shuffle=True)
+
+    def val_dataloader(self):
+        return DataLoader(self.parts[1], 20)
+
+
+class Unfreezing(callbacks.BaseFinetuning):
+    def freeze_before_training(self, module):
+        self.freeze(module.network[0])
+
+    def finetune_function(self, module, epoch, optimizer):
+        if epoch == 2:
+            self.unfreeze_and_add_param_group(module.network[0], optimizer)
+
+
+def loaders(held_out=40):
+    generator = torch.Generator().manual_seed(0)
+    train = DataLoader(TensorDataset(*examples(200, 0)), 8, shuffle=True, generator=generator)
+    return train, DataLoader(TensorDataset(*examples(held_out, 1)), 16) if held_out else None
+
+
+def build(folder, module=Module, data=loaders, package=pl, **options):
+    seed()
+    options = QUIET | {"max_epochs": 6, "enable_model_summary": False} | options
+    return package.Trainer(accelerator="cpu", default_root_dir=folder, **options), module(), *data()
+
+
+def outcome(trainer, model, *data):
+    trainer.fit(model, *data)
+    metrics = {name: value.item() for name, value in trainer.callback_metrics.items()}
+    return weights_of(model), model.losses, model.count.item(), metrics, draws()
+
+
+def scaled():
+    return [MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", 4, growth_interval=9))]
+
+
+SET_UPS = {
+    "accumulation": lambda: {"accumulate_grad_batches": 2, "max_epochs": 8, "min_epochs": 8},
+    "built late": lambda: {"module": BuiltLate, "data": lambda: [Data()]},
+    "own scheduler": lambda: {"module": WithOwnScheduler, "max_epochs": -1, "max_steps": 120},
+    "manual": lambda: {"module": Manual, "data": lambda: loaders(0)},
+    "unfreezing": lambda: {"callbacks": [Unfreezing()], "precision": "64-true"},
+    "scaler": lambda: {"plugins": scaled()},
+    "old package": lambda: {"module": OldModule, "package": pytorch_lightning},
+}
+
+
+@pytest.mark.parametrize("name", SET_UPS)
+def test_the_run_that_follows_equals_an_untuned_one(name, tmp_path, capsys):
+    trainer, *_ = job = build(tmp_path, **SET_UPS[name]())
+    capsys.readouterr()
+    tuning = tune(*job)
+    assert capsys.readouterr().out == ""
+    trainer.callbacks.append(Scheduler(tuning.plan))
+    tuned = outcome(*job)
+    (peer := build(tmp_path, **SET_UPS[name]()))[0].callbacks.append(Scheduler(tuning.plan))
+    assert tuned == outcome(*peer)
+    assert 0.003 < tuning.rate < 1 and 0.3 < tuning.cost <= 1
+
+
+def test_callbacks_loggers_checkpoints_and_a_control_file_see_only_the_run(tmp_path):
+    class Saving(Module):
+        def configure_callbacks(self):
+            return callbacks.ModelCheckpoint(every_n_train_steps=5)
+
+        def configure_optimizers(self):
+            return torch.optim.AdamW(self.parameters(), lr=getattr(self, "lr", 0.01))
+
+        def on_validation_epoch_end(self):
+            self.logger.log_metrics({"own": 1.0}, self.global_step)
+
+    def busy(name):
+        (folder := tmp_path / name).mkdir()
+        (folder / "orders").write_text("scale: 0.5\n")
+        own = Scheduler("cosine(lr, 0, total)", control_file=folder / "orders")
+        others = [callbacks.EarlyStopping("val_loss", patience=2), callbacks.EMAWeightAveraging()]
+        options = {"logger": CSVLogger(folder), "enable_checkpointing": True, "profiler": "simple"}
+        return build(folder, Saving, callbacks=[own, *others], val_check_interval=5, **options)
+
+    def logged(name):
+        return (tmp_path / name / "lightning_logs" / "version_0" / "metrics.csv").read_text()
+
+    trainer, model, *_ = job = busy("tuned")
+    before = files_in(tmp_path), list(trainer.callbacks)
+    model.lr = tune(*job).rate
+    assert (files_in(tmp_path), trainer.callbacks) == before
+    tuned = outcome(*job)
+    (peer := busy("peer"))[1].lr = model.lr
+    assert (tuned, logged("tuned")) == (outcome(*peer), logged("peer"))
+    assert files_in(tmp_path / "tuned") == files_in(tmp_path / "peer")
+
+
+@pytest.mark.parametrize(("error", "in_training"), [(KeyError, False), (KeyboardInterrupt, True)])
+def test_an_error_or_ctrl_c_leaves_all_as_it_was(error, in_training, tmp_path):
+    calls, handler = [], signal.getsignal(signal.SIGINT)
+
+    def fail(module, labels):
+        calls.extend([1] * (module.training == in_training))
+        if len(calls) == (22 if in_training else 5):
+            calls.append(1)
+            raise error
+
+    job = build(tmp_path, lambda: Module(fail))
+    with pytest.raises(error):
+        tune(*job)
+    assert signal.getsignal(signal.SIGINT) == handler and not job[0].interrupted
+    assert outcome(*job) == outcome(*build(tmp_path))
+
+
+def test_a_trial_is_judged_once_on_a_small_part_from_all_over_the_held_out_data(tmp_path):
+    seen = []
+
+    def note(module, labels):
+        seen.extend([] if module.training else labels.tolist())
+
+    job = build(tmp_path, lambda: Module(note), lambda: loaders(8000), val_check_interval=3)
+    tuning = tune(*job, start=0.001)
+    assert seen == examples(8000, 1)[1][::100].tolist() * len(tuning.trials)
+
+
+def test_a_frozen_layer_stays_frozen_in_the_trials(tmp_path):
+    seen = set()
+
+    def note(module, labels):
+        seen.add(module.network[0].weight.requires_grad)
+
+    job = build(tmp_path, lambda: Module(note), callbacks=[Unfreezing()])
+    tune(*job)
+    assert seen == {False} and job[1].network[0].weight.requires_grad
+
+
+def test_the_metric_may_be_named(tmp_path):
+    job = build(tmp_path)
+    by_loss, by_error, by_training = (
+        tune(*job, metric=name, budget=0.4).trials[0].score for name in (None, "val_mae", "loss")
+    )
+    assert by_error**2 < by_loss and len({by_loss, by_error, by_training}) == 3
+    with pytest.raises(ValueError, match=r"no 'val_acc'. It gave: .*val_mae"):
+        tune(*job, metric="val_acc")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"strategy": "ddp_spawn", "devices": 2}, "spawns or forks"),
+        ({"strategy": pl.strategies.ModelParallelStrategy()}, "ModelParallelStrategy changes"),
+        ({"data": lambda: [iter(loaders()[0])]}, "train_dataloaders is an iterator"),
+        ({"max_epochs": -1}, "Set the Trainer's max_steps"),
+        ({"fast_dev_run": True}, "no fast_dev_run"),
+    ],
+)
+def test_what_cannot_be_put_back_is_refused(options, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        tune(*build(tmp_path, **options))
+
+
+def test_lazy_weights_and_a_trainer_that_has_trained_are_refused(tmp_path):
+    job = build(tmp_path, max_epochs=1)
+    job[1].head = torch.nn.LazyLinear(1)
+    with pytest.raises(ValueError, match="lazy weights"):
+        tune(*job)
+    del job[1].head
+    outcome(*job)
+    with pytest.raises(ValueError, match="has not yet trained"):
+        tune(*job)
+
+
+def test_two_ranks_agree_and_only_the_first_shows_a_bar(tmp_path):
+    is_equal, rate, trials = agreed_by("tune_trainers.py", tmp_path, "lightning")
+    assert is_equal and 0.003 < rate < 1 and len(trials) > 3
+    assert ["Tuning" in (tmp_path / f"{rank}.log").read_text() for rank in (0, 1)] == [True, False]
