@@ -115,7 +115,7 @@ class Scheduler(EpochAdapter, keras.callbacks.Callback):
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         if self._updates is None:  # Not in on_train_begin, where a backup may yet be restored.
-            self._updates = Updates(self._backend, self._on_update)
+            self._updates = self._new_updates()
             self._start(epoch, self._updates)
         else:
             self._variable.check_written(self.controller, self._backend.read_rate)
@@ -163,6 +163,9 @@ class Scheduler(EpochAdapter, keras.callbacks.Callback):
         updates.stop()
         self._updates = None
         self._others.release_saves()
+
+    def _new_updates(self) -> Updates:
+        return Updates(self._backend, self._on_update)
 
     def _start(self, epoch: int, updates: Updates) -> None:
         applied, epochs, live = updates.batches_applied(), self.params["epochs"], self._slot.live
