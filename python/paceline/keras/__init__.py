@@ -8,6 +8,7 @@ with needs_extra("keras"):
     from paceline.keras._loading import load_model
     from paceline.keras._optimizer_state import load_optimizer_weights
     from paceline.keras._schedules import CosineLRSchedule, LearningRateSchedule
+    from paceline.keras._tune import tune
 
 __all__ = [
     "CosineLRSchedule",
@@ -16,4 +17,5 @@ __all__ = [
     "contain_tf_gpu_mem_usage",
     "load_model",
     "load_optimizer_weights",
+    "tune",
 ]
