@@ -1,7 +1,7 @@
-"""How well `forecast` foretells real runs: the tables of docs/forecast.md.
+"""How well `forecast` foretells real runs: its tables in docs/evaluation.md.
 
 It reads ../shared/data. The first call trains the small tasks, which takes about three minutes.
-Given a path, it draws that page's picture there.
+Given a path, it draws the picture of docs/forecast.md there.
 """
 
 import sys
