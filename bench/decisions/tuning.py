@@ -1,4 +1,4 @@
-"""Print the tables on `tune` in docs/evaluation.md. From bench/, run `python -m decisions.tuning`."""
+"""Print `tune`'s tables in docs/evaluation.md. From bench/, run `python -m decisions.tuning`."""
 
 import argparse
 import dataclasses
