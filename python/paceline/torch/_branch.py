@@ -34,8 +34,8 @@ _MODULE_FLAGS = "training", "require_forward_param_sync"
 def branch(scheduler: "Scheduler", actions: Sequence[BranchAction]) -> Iterator[Controller]:
     main, host = scheduler._driver, scheduler._host
     _check(main.controller, host, actions)
-    scheduler._begin()  # A run that has yet to make an update takes its first snapshot now.
-    scheduler._remove_hooks()
+    scheduler._first.begin()  # A run that has made no update takes its first snapshot now.
+    scheduler._first.remove_hooks()
     saved = _TrainingState(host, (main.options.snapshots or Snapshots()).also)
     step, was_in_branch = scheduler._step, scheduler._is_in_branch
     try:

@@ -23,7 +23,7 @@ from paceline._driver import (
     to_controller,
     warn,
 )
-from paceline._driver.diagnostics import refuse_other_schedule, warn_if_patience_is_short
+from paceline._driver.diagnostics import warn_if_patience_is_short
 from paceline._driver.losses import DeferredLosses
 from paceline._driver.state import OPTIONAL_NUMBER, field
 from paceline._support.weak import weakly
@@ -33,12 +33,12 @@ from paceline.snapshots import Snapshots
 from paceline.torch import _wrappers
 from paceline.torch._branch import BranchAction, branch
 from paceline.torch._checkpoint import is_in_a_save_by_all
+from paceline.torch._first_update import FirstUpdate
 from paceline.torch._groups import Groups
 from paceline.torch._host import LoopHost
-from paceline.torch._optimizers import hookable, looks_loaded, updates_made
+from paceline.torch._optimizers import updates_made
 from paceline.torch._own_rates import rates_before_load
 from paceline.torch._skips import Skips
-from paceline.torch._weights import FirstBuffers
 
 
 class Scheduler(LoopAdapter, LRScheduler):
@@ -111,9 +111,7 @@ class Scheduler(LoopAdapter, LRScheduler):
         self._options |= {"extra": dict(extra or {}), "schedules": dict(schedules or {})}
         self._run = RunInfo.from_arguments(total=total, epoch=epoch)
         self._step_count = 0  # accelerate adds to this; nothing reads it.
-        self._hooks: list[Any] = []
-        # Whether the program has said where the run is, and whether a load changed the rates.
-        self._is_placed = self._rates_were_loaded = False
+        self._first = FirstUpdate(self._host, has_plan=plan is not None)
         groups = Groups(optimizer, self._driver, self._run, self._options)
         groups.start(self._host, HostState(None if groups.were_driven else 0))
         if not self._is_unpickling:
@@ -168,7 +166,7 @@ class Scheduler(LoopAdapter, LRScheduler):
         except ValueError:
             self._host.optimizers = before
             raise
-        self._is_placed = True
+        self._first.is_placed = True
         self._follow(groups)
 
     def get_lr(self) -> list[float | torch.Tensor]:
@@ -187,11 +185,11 @@ class Scheduler(LoopAdapter, LRScheduler):
                 "a paceline Scheduler cannot be part of SequentialLR. Join the stages in one plan "
                 "with paceline.chain"
             )
-        is_new = not (self._is_placed or self._driver.has_updated or self._groups.were_driven)
-        if is_new and "lr" in self._run.used and not self._rates_were_loaded:
+        is_new = not (self._first.is_placed or self._driver.has_updated or self._groups.were_driven)
+        if is_new and "lr" in self._run.used and not self._first.rates_were_loaded:
             self._recover_own_rates(step)
         self.controller.seek(step)
-        self._is_placed = True
+        self._first.is_placed = True
         if not self._driver.has_updated:
             self._await_first_update()
 
@@ -212,7 +210,7 @@ class Scheduler(LoopAdapter, LRScheduler):
         state = migrations.upgraded(state_dict)
         field(state, "loss_scale", *OPTIONAL_NUMBER)
         self._groups.load_state_dict(state)
-        self._is_placed = True
+        self._first.is_placed = True
         self._await_first_update()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -257,59 +255,16 @@ class Scheduler(LoopAdapter, LRScheduler):
 
     def _note_load(self, changed_rates: bool) -> None:
         if not (self._driver.has_updated or self._is_in_branch):
-            self._rates_were_loaded |= changed_rates
+            self._first.rates_were_loaded |= changed_rates
             self._await_first_update()
 
     def _await_first_update(self) -> None:
-        """Until then the model, the optimizers and this scheduler may be loaded, in any order."""
         self._step: Callable[[Any, int], None] | None = None
-        self._has_begun = False
-        self._remove_hooks()
-        self._looks_loaded = not self._is_placed and any(
-            map(looks_loaded, self._groups.innermost())
-        )
-        handle = ControllerHandle(self.controller)
-        self._first_buffers = FirstBuffers(self._host.models if handle.rolls_back else [])
-        is_guarded = handle.rolls_back or handle.is_searching or handle.watches_for_trouble
-        if is_guarded or self._has_lost_its_place():
-            begin = torch.compiler.disable(weakly(self._begin))
-            optimizers = [each for one in self._groups.optimizers for each in hookable(one)]
-            self._hooks = [each.register_step_pre_hook(begin) for each in optimizers]
-
-    def _remove_hooks(self) -> None:
-        while self._hooks:
-            self._hooks.pop().remove()
-
-    def _has_lost_its_place(self) -> bool:
-        controller = self.controller
-        if (
-            self._is_placed
-            or controller.step
-            or repr(controller).startswith("Controller(constant(")
-        ):
-            return False
-        return self._rates_were_loaded or self._looks_loaded
-
-    def _begin(self, *_: object) -> None:
-        if self._has_begun:
-            return
-        if self._has_lost_its_place():
-            done = updates_made(self._groups.innermost()[0]) or "the number of updates done"
-            raise ValueError(
-                "the optimizer was loaded from a checkpoint and this scheduler was not, so the "
-                "plan would start again. Load the scheduler's state too, or set "
-                f"scheduler.last_epoch to {done} to join the run, or to 0 to start afresh"
-            )
-        optimizers = self._groups.innermost()
-        if self._plan is None and any(hasattr(o.step, "_wrapped_by_lr_sched") for o in optimizers):
-            refuse_other_schedule("the optimizer's other scheduler")
-        self._first_buffers.mend()
-        self._driver.begin()
-        self._has_begun = True
+        self._first.expect(self._driver, self._groups)
 
     def _first_step(self, loss: Any, by: int) -> None:
-        self._begin()
-        self._remove_hooks()
+        self._first.begin()
+        self._first.remove_hooks()
         repeats, skipped = 0, self._skips is not None and self._skips.take()
         if (wrapper := _wrappers.calling_wrapper()) is not None:
             repeats, scaler = _wrappers.step_once_per_update(wrapper)
