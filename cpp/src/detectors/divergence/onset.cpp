@@ -16,7 +16,7 @@ std::size_t before_any_plunge(const History& history, std::size_t block) {
   if (block < span || history[block - span].first.index < history.resumed().index) return block;
   const std::size_t begin = block - span;
   const auto median_of = [&](std::size_t count) {
-    std::array<double, History::kBlocks> levels;
+    std::array<double, History::kBlocks> levels{};
     for (std::size_t i = 0; i < count; ++i) levels[i] = history[begin + i].level;
     return detail::median(levels.data(), count);
   };
