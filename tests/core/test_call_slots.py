@@ -3,22 +3,40 @@
 import contextlib
 import itertools
 import math
+import re
 import threading
 
 import numpy as np
 import pytest
 
 import paceline as pace
+from paceline import _core
 from paceline._core import ControllerHandle, RateWriter, Stepper
 
 EXPECTED = (TypeError, ValueError, AttributeError)
 
 
+def example(kind):
+    """One of this kind, with its defaults, or else with the first number that it accepts."""
+    for arguments in (), (5,):
+        with contextlib.suppress(TypeError, ValueError):
+            return kind(*arguments)
+    return kind(0.5)
+
+
+def kinds_of(part):
+    """Every detector or action: a rule's refusal names them all, from the core's own list."""
+    with pytest.raises(TypeError, match=f"Rule: {part}") as refusal:
+        pace.Rule(**{"detector": pace.Plateau(), part: 1})
+    return [getattr(pace, name) for name in re.findall(r"\b[A-Z]\w+", str(refusal.value))[1:]]
+
+
+DETECTORS, ACTIONS = kinds_of("detector"), kinds_of("action")
+
+
 def instances():
     rule = pace.Rule(pace.Trend(5), pace.Cut(0.5))
-    detectors = [pace.Trend(5), pace.Patience(2), pace.LastK(2), pace.Tiered(), pace.NonFinite()]
-    actions = [pace.Cut(0.5), pace.Anneal(5), pace.Stop()]
-    return [pace.sgdr(1, 0, 5), *detectors, *actions, rule, pace.Controller(1, rule)]
+    return [pace.sgdr(1, 0, 5), *map(example, DETECTORS + ACTIONS), rule, pace.Controller(1, rule)]
 
 
 class Hostile:
@@ -34,6 +52,24 @@ class Hostile:
 
 ODD = [None, True, -1, 2**53, 10**400, math.nan, "", "\ud800", b"x", [], [[1, 2]], {}, Hostile()]
 ODD += [np.zeros((2, 2)), np.array(None), np.array("1"), 1j, object, pace.step, pace.Stop()]
+
+
+def test_no_type_that_the_core_exports_is_left_out():
+    tried = {type(owner).__name__ for owner in instances()}
+    assert set(_core.__all__) - tried == {"Event", "auto"}  # A named tuple and a function.
+
+
+@pytest.mark.parametrize("detector", DETECTORS)
+@pytest.mark.parametrize("action", ACTIONS)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_every_rule_survives_extreme_losses_and_can_be_stored(detector, action):
+    rule = pace.Rule(example(detector), example(action))
+    c, resumed = pace.Controller(0.1, rule), pace.Controller(0.1, rule)
+    extremes = [0, 1, 5e-324, 1.7e308, -1.7e308, math.inf, -math.inf, math.nan]
+    for loss in np.random.default_rng(0).choice(extremes, 100).repeat(4):
+        assert 0 <= c.advance(loss) <= 0.1
+    resumed.load_state_dict(c.state_dict())
+    assert resumed.state_dict() == c.state_dict()
 
 
 @pytest.mark.parametrize("owner", instances(), ids=lambda owner: type(owner).__name__)
