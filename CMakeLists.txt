@@ -56,10 +56,11 @@ if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
     set_target_properties(paceline _core PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
   endif()
   install(TARGETS _core LIBRARY DESTINATION paceline)
-else()
-  include(GNUInstallDirs)
-  install(TARGETS paceline EXPORT paceline)
-  install(DIRECTORY cpp/include/ DESTINATION include)
-  install(EXPORT paceline FILE paceline-config.cmake NAMESPACE paceline::
-          DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/paceline)
+  set(not_in_wheels EXCLUDE_FROM_ALL)
 endif()
+
+include(GNUInstallDirs)
+install(TARGETS paceline EXPORT paceline COMPONENT core ${not_in_wheels})
+install(DIRECTORY cpp/include/ DESTINATION include COMPONENT core ${not_in_wheels})
+install(EXPORT paceline FILE paceline-config.cmake NAMESPACE paceline::
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/paceline COMPONENT core ${not_in_wheels})

@@ -1,28 +1,26 @@
-"""Each way of installing works in a clean environment, outside the checkout."""
+"""Each way of installing works in a clean environment, outside the checkout.
+
+They share one build of the C++: that of the sdist's files, for the oldest Python on this machine.
+"""
 
 import re
 import shutil
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
+import tomllib
 from support import ROOT, run, run_python
 
-BUILD = {"CMAKE_BUILD_PARALLEL_LEVEL": "2"}
-# The wheel is built as a user's is. Optimising the other builds would double their time.
-QUICK_BUILD = BUILD | {
-    "SKBUILD_CMAKE_BUILD_TYPE": "None",
-    "SKBUILD_CMAKE_DEFINE": "CMAKE_INTERPROCEDURAL_OPTIMIZATION=OFF",
-}
 EXTRAS = {"tf1": "tensorflow"} | {
     name: name for name in ["torch", "lightning", "transformers", "keras", "tensorpack", "jax"]
 }
 
 
 @pytest.fixture(scope="module")
-def pythons():
-    """The supported Pythons on this machine, oldest first."""
+def oldest_python():
     candidates = [sys.executable, *(shutil.which(f"python3.{minor}") for minor in range(10, 20))]
     if shutil.which("pyenv"):
         candidates += Path(run("pyenv", "root").strip()).glob("versions/3.1[0-9].*/bin/python")
@@ -31,51 +29,100 @@ def pythons():
         probe = [python, "-c", "import ensurepip, sys; print(sys.version_info.minor)"]
         if (done := subprocess.run(probe, capture_output=True)).returncode == 0:
             found.setdefault(int(done.stdout), python)
-    return [found[minor] for minor in sorted(found)]
+    return found[min(found)]
+
+
+class SharedBuild:
+    """An environment whose pip takes the compiled part of any source from one CMake build."""
+
+    def __init__(self, python, folder):
+        run_python("-m", "build", "--sdist", "--no-isolation", "--outdir", folder, ROOT)
+        (self.sdist,) = folder.glob("*.tar.gz")
+        with tarfile.open(self.sdist) as archive:
+            archive.extractall(folder, filter="data")
+        self.source = folder / self.sdist.name.removesuffix(".tar.gz")
+        self.build, self.scripts = folder / "build", new_environment(python, folder)
+        project = tomllib.loads((self.source / "pyproject.toml").read_text("utf-8"))
+        self.pip("install", "--no-compile", *project["build-system"]["requires"], "cmake", "ninja")
+        self.pip("wheel", "--no-deps", "--wheel-dir", folder, self.sdist)
+        (self.wheel,) = folder.glob("*.whl")
+
+    def pip(self, command, *arguments):
+        settings = {
+            "CMAKE_BUILD_PARALLEL_LEVEL": "2",
+            "SKBUILD_BUILD_DIR": str(self.build),
+            "SKBUILD_CMAKE_SOURCE_DIR": str(self.source),
+            # The other tests run an optimised build, and optimising this would double its time.
+            "SKBUILD_CMAKE_BUILD_TYPE": "None",
+            "SKBUILD_CMAKE_DEFINE": "CMAKE_INTERPROCEDURAL_OPTIMIZATION=OFF",
+        }
+        pip = [self.scripts / "pip", command, "--no-build-isolation"]
+        run(*pip, *arguments, env=settings, cwd=self.build.parent, timeout=1800)
+
+    def install(self, file_or_url, *others):
+        run(self.scripts / "pip", "uninstall", "--yes", "paceline")
+        self.pip("install", "--no-compile", f"paceline[cli] @ {file_or_url}", *others)
+        return self.scripts
+
+    def compile_times(self):
+        return {path: path.stat().st_mtime_ns for path in self.build.rglob("*.o")}
 
 
 @pytest.fixture(scope="module")
-def sdist(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("dist")
-    run_python("-m", "build", "--sdist", "--no-isolation", "--outdir", folder, ROOT)
-    return next(folder.glob("*.tar.gz"))
+def shared(oldest_python, tmp_path_factory):
+    return SharedBuild(oldest_python, tmp_path_factory.mktemp("shared"))
 
 
-def install(python, folder, *requirements):
-    if not (folder / "env").exists():
-        run(python, "-m", "venv", folder / "env")
-    pip = [folder / "env/bin/python", "-m", "pip", "install", "--no-compile"]
-    run(*pip, *requirements, env=QUICK_BUILD, cwd=folder, timeout=1800)
+def new_environment(python, folder):
+    run(python, "-m", "venv", folder / "env")
     return folder / "env/bin"
 
 
-def check_the_readme_and_the_command(scripts, folder):
+@pytest.mark.parametrize("way", ["wheel", "sdist", "git URL"])
+def test_it_installs_and_runs_the_readmes_first_example_and_the_command(way, shared, tmp_path):
+    address = {
+        "wheel": shared.wheel.as_uri(),
+        "sdist": shared.sdist.as_uri(),
+        "git URL": f"git+{ROOT.as_uri()}",  # It installs what is committed.
+    }[way]
+    compiled = shared.compile_times()
+    scripts = shared.install(address)
+    assert shared.compile_times() == compiled != {}
+
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[1]
-    assert "stop" in run(scripts / "python", "-c", example, cwd=folder)
-    run(scripts / "paceline", "show", "linear(1, 0, 9)", "--steps", 9, "-o", "a.csv", cwd=folder)
-    assert "Match" in run(scripts / "paceline", "check", "a.csv", "linear(1, 0, 9)", cwd=folder)
-    assert "┤" in run(scripts / "paceline", "show", "step", "--steps", 9, env={"PYTHONUTF8": "1"})
+    program = f"{example}\nimport paceline; print(paceline.__file__)"
+    assert str(scripts.parent) in run(scripts / "python", "-c", program, cwd=tmp_path)
+    paceline, line = scripts / "paceline", "linear(1, 0, 9)"
+    run(paceline, "show", line, "--steps", 9, "-o", "a.csv", cwd=tmp_path)
+    assert "Match" in run(paceline, "check", "a.csv", line, cwd=tmp_path)
+    assert "┤" in run(paceline, "show", "step", "--steps", 9, env={"PYTHONUTF8": "1"})
 
 
-def check_the_core(scripts, folder):
-    """The parts that depend on Python's version: the calling conventions, `ast` and pickles."""
+def test_git_has_every_file_that_the_shared_build_compiles(shared):
+    files = [path for path in (shared.source / "cpp").rglob("*") if path.is_file()]
+    tracked = run("git", "ls-files", "cpp", cwd=ROOT).splitlines()
+    assert {path.relative_to(shared.source).as_posix() for path in files} == set(tracked)
+
+
+def test_what_depends_on_pythons_version_works_on_the_oldest(shared, tmp_path):
+    """That is the calling conventions, `ast` and pickles."""
+    scripts = shared.install(shared.wheel.as_uri(), "pytest", "hypothesis")
     names = "call_slots", "parsing", "parse_plan", "state", "control_file", "life_of_a_run"
     tests = [*(ROOT / f"tests/core/test_{name}.py" for name in names), "-p", "no:cacheprovider"]
-    assert " passed" in run(scripts / "pytest", *tests, cwd=folder, env={"PACELINE_EXAMPLES": "30"})
+    printed = run(scripts / "pytest", *tests, cwd=tmp_path, env={"PACELINE_EXAMPLES": "30"})
+    assert " passed" in printed
 
 
-def test_a_wheel_needs_no_framework_and_names_each_missing_extra(sdist, tmp_path):
-    run_python(
-        "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", sdist, cwd=tmp_path, env=BUILD
-    )
-    (wheel,) = tmp_path.glob("*.whl")
-    scripts = install(sys.executable, tmp_path, wheel)
+def test_a_wheel_needs_no_framework_and_names_each_missing_extra(shared, oldest_python, tmp_path):
+    scripts = new_environment(oldest_python, tmp_path)
+    run(scripts / "pip", "install", "--no-compile", shared.wheel)
     installed = run(scripts / "pip", "freeze").splitlines()
     assert [re.match(r"\w+", line)[0] for line in installed] == [
         "beautifulsoup4",
         "numpy",
         "paceline",
         "soupsieve",
+        "tqdm",
         "typing_extensions",
     ]
     assert len([*tmp_path.rglob("paceline/py.typed"), *tmp_path.rglob("paceline/_core.pyi")]) >= 2
@@ -87,27 +134,12 @@ def test_a_wheel_needs_no_framework_and_names_each_missing_extra(sdist, tmp_path
     for code, extra in attempts.items():
         with pytest.raises(AssertionError, match=rf"Error: .* install paceline\[{extra}\]"):
             run(scripts / "python", "-c", code, cwd=tmp_path)
-    check_the_readme_and_the_command(install(sys.executable, tmp_path, f"{wheel}[cli]"), tmp_path)
 
 
-def test_the_sdist_on_the_oldest_python(sdist, pythons, tmp_path):
-    scripts = install(pythons[0], tmp_path, f"{sdist}[cli]", "pytest", "hypothesis")
-    check_the_readme_and_the_command(scripts, tmp_path)
-    check_the_core(scripts, tmp_path)
-
-
-def test_a_git_url_on_the_newest_python(pythons, tmp_path):
-    url = f"paceline[cli] @ git+{ROOT.as_uri()}"  # It installs what is committed.
-    scripts = install(pythons[-1], tmp_path, url, "pytest", "hypothesis")
-    check_the_readme_and_the_command(scripts, tmp_path)
-    check_the_core(scripts, tmp_path)
-
-
-def test_a_cpp_program_uses_the_installed_core_through_cmake(tmp_path):
-    cmake, prefix = Path(sys.executable).with_name("cmake"), tmp_path / "prefix"
-    run(cmake, "-S", ROOT, "-B", tmp_path / "core", "-DCMAKE_BUILD_TYPE=None")
-    run(cmake, "--build", tmp_path / "core", env=BUILD)
-    run(cmake, "--install", tmp_path / "core", "--prefix", prefix)
+def test_a_cpp_program_uses_the_installed_core_through_cmake(shared, tmp_path):
+    cmake, prefix = shared.scripts / "cmake", tmp_path / "prefix"
+    run(cmake, "-S", shared.source, "-B", tmp_path / "without-python")
+    run(cmake, "--install", shared.build, "--component", "core", "--prefix", prefix)
     run(cmake, "-S", ROOT / "examples/cpp", "-B", tmp_path / "use", f"-DCMAKE_PREFIX_PATH={prefix}")
     run(cmake, "--build", tmp_path / "use")
     assert run(tmp_path / "use" / "train").splitlines() == [
