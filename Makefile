@@ -3,21 +3,35 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-CPP := $(shell find cpp examples -name '*.cpp' -o -name '*.hpp')
+CPP := $(shell find cpp examples tests -name '*.cpp' -o -name '*.hpp')
 INSTALL := $(BIN)/pip install --quiet --no-deps --no-build-isolation -Ccmake.define.PACELINE_WERROR=ON
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --disable-warnings -p no:cacheprovider
 KERAS_TESTS := $(wildcard tests/adapters/test_keras_*.py)
-CHECKS := test-adapters test-project test-sanitized test-keras test-core lint
+TESTS := test-adapters test-project test-sanitized test-keras test-core
+QUICK_TESTS := check-core check-torch
+IN_PARALLEL := -j2 $(if $(filter 3.%,$(MAKE_VERSION)),,--output-sync)
 
-.PHONY: demo test docs bench decisions floors wheels gpu offline-build format $(CHECKS)
+.PHONY: demo check test docs bench decisions floors platforms wheels gpu offline-build format lint
+.PHONY: $(TESTS) $(QUICK_TESTS)
 
 demo: .venv/demo.stamp .venv/built.stamp
 	$(BIN)/python examples/digits.py
 
 test: .venv/dev.stamp .venv/built.stamp
-	$(MAKE) -j2 $(if $(filter 3.%,$(MAKE_VERSION)),,--output-sync) $(CHECKS)
+	$(MAKE) $(IN_PARALLEL) $(TESTS) lint
 
-$(CHECKS) bench decisions format: .venv/dev.stamp .venv/built.stamp
+# The quick part of `make test`. It needs neither dlib nor TensorFlow.
+check: .venv/check.stamp .venv/built.stamp
+	$(MAKE) $(IN_PARALLEL) $(QUICK_TESTS) lint
+
+$(TESTS) bench decisions: .venv/dev.stamp .venv/built.stamp
+$(QUICK_TESTS) lint format: .venv/check.stamp .venv/built.stamp
+
+check-core:
+	PACELINE_EXAMPLES=30 $(PYTEST) tests/core --ignore tests/core/test_against_dlib.py
+
+check-torch:
+	$(PYTEST) $(patsubst %,tests/adapters/test_torch_%.py,groups losses resume rollback starts)
 
 lint:
 	$(BIN)/ruff check .
@@ -75,6 +89,10 @@ decisions: .venv/decisions.stamp
 floors: .venv/dev.stamp
 	$(BIN)/python tests/floors.py
 
+# aarch64 under qemu, and Clang with libc++ on Python 3.14. It installs Debian's packages for them.
+platforms:
+	tests/platforms/run.sh
+
 # `make wheels` needs the network, and `make gpu` then does not. $(PYTHON) brings torch for CUDA.
 wheels:
 	$(PYTHON) tests/gpu.py wheels
@@ -98,7 +116,11 @@ gpu:
 	$(BIN)/pip install --group demo
 	touch $@
 
-.venv/dev.stamp: pyproject.toml .venv/demo.stamp
+.venv/check.stamp: pyproject.toml .venv/demo.stamp
+	$(BIN)/pip install --quiet --no-warn-conflicts --group check
+	touch $@
+
+.venv/dev.stamp: pyproject.toml .venv/check.stamp
 	@echo "dlib, the tests' oracle, compiles for about 15 minutes the first time."
 	DS_ACCELERATOR=cpu $(BIN)/pip install --quiet --no-warn-conflicts --group dev
 	$(BIN)/pip install --quiet --no-deps --group peers
