@@ -120,13 +120,16 @@ void print_detectors(Kinds<D...>, std::uint32_t seed) {
 
 void print_statistics(std::uint32_t seed) {
   const std::vector<double> curve = losses(seed);
-  begin("dlib's statistics, curve " + std::to_string(seed));
+  std::vector<double> probabilities;
+  begin("dlib's counts, curve " + std::to_string(seed));
   for (auto first = curve.begin(); first < curve.begin() + 10'000; first += 20) {
     const std::vector<double> window(first, first + 200);
     put(static_cast<std::int64_t>(count_steps_without_decrease(window)));
     put(static_cast<std::int64_t>(count_steps_without_decrease_robust(window)));
-    put(probability_that_sequence_is_increasing(window));
+    probabilities.push_back(probability_that_sequence_is_increasing(window));
   }
+  begin("probabilities, curve " + std::to_string(seed));
+  put(probabilities);
 }
 
 void print_search(std::uint32_t seed) {
