@@ -46,6 +46,7 @@ class SharedBuild:
         self.pip("install", "--no-compile", *project["build-system"]["requires"], "cmake", "ninja")
         self.pip("wheel", "--no-deps", "--wheel-dir", folder, self.sdist)
         (self.wheel,) = folder.glob("*.whl")
+        self.pip("install", "--no-compile", f"{self.wheel}[cli]")
 
     def pip(self, command, *arguments):
         settings = {
@@ -61,11 +62,11 @@ class SharedBuild:
 
     def install(self, file_or_url, *others):
         run(self.scripts / "pip", "uninstall", "--yes", "paceline")
-        self.pip("install", "--no-compile", f"paceline[cli] @ {file_or_url}", *others)
+        self.pip("install", "--no-compile", file_or_url, *others)
         return self.scripts
 
     def compile_times(self):
-        return {path: path.stat().st_mtime_ns for path in self.build.rglob("*.o")}
+        return {path: path.stat().st_mtime_ns for path in self.build.glob("_core.*")}
 
 
 @pytest.fixture(scope="module")
@@ -81,8 +82,8 @@ def new_environment(python, folder):
 @pytest.mark.parametrize("way", ["wheel", "sdist", "git URL"])
 def test_it_installs_and_runs_the_readmes_first_example_and_the_command(way, shared, tmp_path):
     address = {
-        "wheel": shared.wheel.as_uri(),
-        "sdist": shared.sdist.as_uri(),
+        "wheel": shared.wheel,
+        "sdist": shared.sdist,
         "git URL": f"git+{ROOT.as_uri()}",  # It installs what is committed.
     }[way]
     compiled = shared.compile_times()
@@ -106,7 +107,7 @@ def test_git_has_every_file_that_the_shared_build_compiles(shared):
 
 def test_what_depends_on_pythons_version_works_on_the_oldest(shared, tmp_path):
     """That is the calling conventions, `ast` and pickles."""
-    scripts = shared.install(shared.wheel.as_uri(), "pytest", "hypothesis")
+    scripts = shared.install(shared.wheel, "pytest", "hypothesis")
     names = "call_slots", "parsing", "parse_plan", "state", "control_file", "life_of_a_run"
     tests = [*(ROOT / f"tests/core/test_{name}.py" for name in names), "-p", "no:cacheprovider"]
     printed = run(scripts / "pytest", *tests, cwd=tmp_path, env={"PACELINE_EXAMPLES": "30"})
