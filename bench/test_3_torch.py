@@ -3,11 +3,11 @@ import sys
 import time
 
 import lightning.pytorch as pl
+import lightning_support
 import numpy as np
 import pytest
-import test_lightning
-import test_transformers
 import torch
+import transformers_support
 from decisions.tasks import TASKS
 from measuring import allocated_bytes, curve, duration
 from pytest import approx
@@ -141,7 +141,7 @@ def hooks_of_a_real_run(train):
 def test_the_lightning_callback_beside_the_trainers_own_scheduler(
     race, tmp_path, sync_every, label
 ):
-    class Own(test_lightning.Probe):
+    class Own(lightning_support.Probe):
         def configure_optimizers(self):
             scheduler = CosineAnnealingLR(optimizer := sgd(1), 10**6)
             optimizer.param_groups[0]["params"] = [self.weight]
@@ -150,12 +150,12 @@ def test_the_lightning_callback_beside_the_trainers_own_scheduler(
     def trainer_of(callback, model):
         def train(stop):
             others = [pl.callbacks.LambdaCallback(on_train_batch_end=stop)]
-            test_lightning.fit(callback, [200] * 9, tmp_path, model=model, others=others)
+            lightning_support.fit(callback, [200] * 9, tmp_path, model=model, others=others)
 
         return hooks_of_a_real_run(train)[0]
 
     callback = paceline.lightning.Scheduler(PLAN, sync_every=sync_every)
-    trainer, other = trainer_of(callback, test_lightning.Probe()), trainer_of(None, Own())
+    trainer, other = trainer_of(callback, lightning_support.Probe()), trainer_of(None, Own())
     done = trainer.fit_loop.epoch_loop.automatic_optimization.optim_progress.optimizer.step.total
     rounds = [[{"loss": loss.detach()} for loss in each] for each in falling_losses()]
     names = {
@@ -186,7 +186,7 @@ def test_the_transformers_callback_beside_the_trainers_own_scheduler(
                 "Watcher", (TrainerCallback,), {"on_step_end": lambda *_, **__: stop(trainer)}
             )
             options = {"max_steps": 10**6, "lr_scheduler_type": "cosine", "learning_rate": 0.1}
-            _, trainer = test_transformers.build(callback, [1], tmp_path, [watcher()], **options)
+            _, trainer = transformers_support.build(callback, [1], tmp_path, [watcher()], **options)
             trainer.training_step = lambda loss, *_: (
                 loss if torch.is_tensor(loss) else torch.tensor(200.0)
             )

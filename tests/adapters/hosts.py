@@ -11,15 +11,15 @@ import json
 import jax
 import jax.numpy as jnp
 import keras_support
+import lightning_support
 import optax
 import tensorflow.compat.v1 as tf
 import tensorpack
 import tensorpack_support
-import test_lightning
-import test_tf1
-import test_transformers
+import tf1_support
 import torch
 import torch_support
+import transformers_support
 
 import paceline.jax
 import paceline.keras
@@ -78,7 +78,7 @@ def in_jax(plan, losses, folder, epoch=1, **options):
     return rates, scheduler
 
 
-class _Lightning(test_lightning.Probe):
+class _Lightning(lightning_support.Probe):
     def on_train_batch_end(self, *_):
         self.rates.append(-self.weight.item())
         self.weight.data.zero_()
@@ -99,7 +99,7 @@ class _SilentLightning(_Lightning):
 
 def in_lightning(plan, losses, folder, epoch=1, **options):
     callback = plan and paceline.lightning.Scheduler(plan, **options)
-    rates, trainer = test_lightning.fit(
+    rates, trainer = lightning_support.fit(
         callback,
         [loss or 0 for loss in losses],
         folder,
@@ -116,7 +116,7 @@ def in_transformers(plan, losses, folder, epoch=1, **options):
     settings = {"num_train_epochs": epoch, "save_strategy": "epoch", "learning_rate": OWN_RATE}
     if own_rate_for(plan) is None:
         del settings["learning_rate"]
-    return test_transformers.train(callback, losses, folder, epoch > 1 or None, **settings)[
+    return transformers_support.train(callback, losses, folder, epoch > 1 or None, **settings)[
         0
     ], callback
 
@@ -162,7 +162,7 @@ def in_tensorpack(plan, losses, folder, epoch=1, **options):
 
 def in_tf1(plan, losses, folder, epoch=1, **options):
     with tf.Graph().as_default():
-        probe, rates = test_tf1.Probe("variable"), []
+        probe, rates = tf1_support.Probe("variable"), []
         known = {"total": epoch * len(losses), "epoch": len(losses), "lr": own_rate_for(plan)}
         loss = None if None in losses else probe.loss
         hook = plan and paceline.tf1.SchedulerHook(probe.rate, plan, loss=loss, **known | options)

@@ -1,8 +1,8 @@
 """A whole plan is one entry in the real tools' files."""
 
 import hydra
+import lightning_support
 import pytest
-import test_lightning
 import torch_support
 from lightning.pytorch.cli import LightningCLI
 from support import ROOT
@@ -12,12 +12,12 @@ import paceline as pace
 CONFIGS = ROOT / "examples" / "configs"
 
 
-class Model(test_lightning.Probe):
+class Model(lightning_support.Probe):
     def train_dataloader(self):
-        return test_lightning.loader_of(5)
+        return lightning_support.loader_of(5)
 
     def val_dataloader(self):
-        return test_lightning.loader_of(1)
+        return lightning_support.loader_of(1)
 
 
 def test_a_lightning_cli_file_and_the_copy_that_it_saves(tmp_path, monkeypatch):

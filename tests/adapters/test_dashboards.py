@@ -4,11 +4,11 @@ import json
 import math
 
 import keras_support
+import lightning_support
 import mlflow
 import pytest
-import test_lightning
-import test_transformers
 import trackers
+import transformers_support
 import wandb
 from click.testing import CliRunner
 from lightning.pytorch import loggers
@@ -72,7 +72,7 @@ def test_transformers_tells_each_tracker(folder, offline_wandb):
     options = {"report_to": ["tensorboard", "mlflow", "wandb"], "learning_rate": 0.5}
     options |= {"logging_steps": 2, "save_strategy": "epoch"}
     callback = paceline.transformers.Scheduler(PLAN, **OPTIONS)
-    _, trainer = test_transformers.train(callback, LOSSES, folder, **options)
+    _, trainer = transformers_support.train(callback, LOSSES, folder, **options)
     wandb.finish()
     with_arguments = trackers.in_mlflow(folder), trackers.in_wandb(folder, "train/global_step")
     for stored in trackers.in_tensorboard(folder), *with_arguments:
@@ -85,7 +85,7 @@ def test_transformers_tells_each_tracker(folder, offline_wandb):
 
 def test_under_rules_alone_the_trainers_schedule_stays_in_the_config(folder):
     callback = paceline.transformers.Scheduler(rules="Rule(Divergence(), Stop())")
-    test_transformers.train(callback, [1] * 4, folder, report_to="mlflow", warmup_steps=2)
+    transformers_support.train(callback, [1] * 4, folder, report_to="mlflow", warmup_steps=2)
     config = trackers.in_mlflow(folder).config
     assert config["lr_scheduler_type"] == "linear"
     assert config["paceline_plan"] == (
@@ -95,14 +95,14 @@ def test_under_rules_alone_the_trainers_schedule_stays_in_the_config(folder):
 
 def test_a_logger_that_stands_behind_the_scheduler_is_told_too(folder):
     callback, others = paceline.transformers.Scheduler(PLAN, **OPTIONS), [TensorBoardCallback()]
-    test_transformers.train(callback, LOSSES, folder, others=others, learning_rate=0.5)
+    transformers_support.train(callback, LOSSES, folder, others=others, learning_rate=0.5)
     assert_shows_the_run(trackers.in_tensorboard(folder), 0.5, logged_at=11)
 
 
 def test_decisions_that_outnumber_the_rows_reach_the_same_run(folder):
     callback = paceline.transformers.Scheduler("Controller(lr, Rule(Trend(4), Cut(0.5)))")
     options = {"report_to": ["tensorboard", "mlflow"], "logging_steps": 10}
-    test_transformers.train(callback, [1] * 21, folder, **options)
+    transformers_support.train(callback, [1] * 21, folder, **options)
     steps = [event.step for event in callback.controller.events]
     assert len(steps) >= 5
     for stored in trackers.in_mlflow(folder), trackers.in_tensorboard(folder):
@@ -114,7 +114,7 @@ def test_a_decision_that_waits_for_its_row_survives_a_resume(folder):
     def rows(resume=None):
         callback = paceline.transformers.Scheduler(PLAN, **OPTIONS)
         options = {"logging_steps": 5, "save_strategy": "steps", "save_steps": 4}
-        _, trainer = test_transformers.train(callback, LOSSES, folder, resume, **options)
+        _, trainer = transformers_support.train(callback, LOSSES, folder, resume, **options)
         history = [row for row in trainer.state.log_history if "paceline/rollback" in row]
         return [(row["step"], row["paceline/rollback_step"]) for row in history]
 
@@ -125,7 +125,7 @@ def test_a_decision_that_waits_for_its_row_survives_a_resume(folder):
     ]
 
 
-class Logging(test_lightning.Probe):
+class Logging(lightning_support.Probe):
     def training_step(self, batch, index):
         self.log("train_loss", loss := super().training_step(batch, index))
         return loss
@@ -138,7 +138,9 @@ def test_lightning_tells_each_tracker(folder, offline_wandb):
         loggers.WandbLogger(save_dir=folder, offline=True),
     ]
     callback = paceline.lightning.Scheduler(PLAN, **OPTIONS)
-    test_lightning.fit(callback, LOSSES, folder, model=Logging(), logger=own, log_every_n_steps=1)
+    lightning_support.fit(
+        callback, LOSSES, folder, model=Logging(), logger=own, log_every_n_steps=1
+    )
     wandb.finish()
     in_wandb = trackers.in_wandb(folder, "trainer/global_step")
     for stored in trackers.in_tensorboard(folder), trackers.in_mlflow(folder), in_wandb:
@@ -159,6 +161,6 @@ def test_keras_tells_tensorboard(folder, update_freq):
 def test_a_tracker_that_refuses_an_entry_does_not_end_the_job(folder, caplog):
     with mlflow.start_run():
         mlflow.log_param("paceline_plan", "an earlier job's")
-        rates, _ = test_transformers.train("lr", [1] * 2, folder, report_to="mlflow")
+        rates, _ = transformers_support.train("lr", [1] * 2, folder, report_to="mlflow")
     assert len(rates) == 2
     assert "MLflowCallback did not take paceline's entry" in caplog.text

@@ -7,6 +7,7 @@ import pytest
 import pytorch_lightning
 import torch
 from lightning.pytorch.plugins import MixedPrecision
+from lightning_support import QUIET, Probe, fit, loader_of
 from pytest import approx
 from torch_support import HALVING, Operations
 
@@ -14,64 +15,6 @@ import paceline as pace
 from paceline.lightning import Scheduler
 
 pytestmark = pytest.mark.filterwarnings("error:(A rule|Something else)")
-
-
-class Probe(pl.LightningModule):
-    """Its loss is the batch's value, and its gradient 1, so an update moves it by the rate."""
-
-    def __init__(self):
-        super().__init__()
-        self.weight = torch.nn.Parameter(torch.zeros(()))
-        self.rates = []
-
-    def training_step(self, batch, index):
-        self.log("train_metric", 1.0, on_step=False, on_epoch=True)
-        slope = torch.where(batch.isinf().any(), torch.inf, 1.0)
-        return (self.weight - self.weight.detach()) * slope + batch.mean()
-
-    def on_train_batch_end(self, *_):
-        if self.weight != 0:
-            self.rates.append(-self.weight.item())
-            self.weight.data.zero_()
-
-    def validation_step(self, batch, index):
-        self.log("val_loss", 1.0)
-
-    def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), lr=3.0)
-
-
-def fit(
-    plan,
-    losses,
-    folder,
-    *,
-    validate=False,
-    resume=None,
-    model=None,
-    saver=None,
-    others=(),
-    **options,
-):
-    model = model or Probe()
-    callback = plan if plan is None or isinstance(plan, Scheduler) else Scheduler(plan)
-    trainer = pl.Trainer(
-        callbacks=[*filter(None, [callback, saver]), *others],
-        default_root_dir=folder,
-        enable_checkpointing=saver is not None,
-        enable_progress_bar=False,
-        enable_model_summary=False,
-        **{
-            "accelerator": "cpu",
-            "logger": False,
-            "max_epochs": 1,
-            "limit_val_batches": int(validate),
-            **options,
-        },
-    )
-    loader = torch.utils.data.DataLoader(torch.tensor(losses, dtype=torch.float32))
-    trainer.fit(model, loader, loader, ckpt_path=resume)
-    return model.rates, trainer
 
 
 def test_it_steps_once_per_update_and_not_per_epoch(tmp_path):
@@ -159,10 +102,6 @@ def test_a_control_file_stops_the_trainer(tmp_path):
     assert fit(callback, [1] * 9, tmp_path)[0] == approx([0.1, 0.05])
 
 
-def loader_of(size, **options):
-    return torch.utils.data.DataLoader(torch.ones(size), **options)
-
-
 def test_a_fresh_fit_after_validating_a_checkpoint_starts_from_step_zero(tmp_path):
     callback = Scheduler(HALVING)
     fit(HALVING, [1] * 3, tmp_path)[1].save_checkpoint(tmp_path / "saved.ckpt")
@@ -172,10 +111,6 @@ def test_a_fresh_fit_after_validating_a_checkpoint_starts_from_step_zero(tmp_pat
     )
     trainer.fit(model, loader_of(2))
     assert model.rates == approx([0.1, 0.05])
-
-
-QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-QUIET |= {"enable_model_summary": False, "accelerator": "cpu"}
 
 
 class Endless(torch.utils.data.IterableDataset):

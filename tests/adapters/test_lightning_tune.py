@@ -6,46 +6,17 @@ import lightning.pytorch as pl
 import pytest
 import pytorch_lightning
 import torch
-import torchmetrics
 from lightning.pytorch import callbacks
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins import MixedPrecision
+from lightning_tune_support import Module, Steps, build, loaders, outcome
 from ranks import agreed_by
 from torch.utils.data import DataLoader, TensorDataset, random_split
-from trials_support import draws, examples, files_in, network, seed, weights_of
+from trials_support import examples, files_in, network
 
 from paceline.lightning import Scheduler, tune
 
 pytestmark = pytest.mark.filterwarnings("error:(tune. the trials|A rule|Something else)")
-
-QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-
-
-class Steps:
-    def __init__(self, watch=lambda module, labels: None):
-        super().__init__()
-        self.network, self.watch, self.losses = network(), watch, []
-        self.error, self.count = torchmetrics.MeanAbsoluteError(), torch.zeros(())
-
-    def training_step(self, batch, index):
-        self.watch(self, batch[1])
-        loss = (self.network(batch[0]) - batch[1]).square().mean()
-        self.losses.append(loss.item())
-        self.count += 1
-        self.log("train_loss", loss, on_epoch=True)
-        return loss
-
-    def validation_step(self, batch, index):
-        self.watch(self, batch[1])
-        self.error(outputs := self.network(batch[0]), batch[1])
-        self.log_dict({"val_loss": (outputs - batch[1]).square().mean(), "val_mae": self.error})
-
-    def configure_optimizers(self):
-        return torch.optim.AdamW([w for w in self.parameters() if w.requires_grad], lr=0.01)
-
-
-class Module(Steps, pl.LightningModule):
-    pass
 
 
 class OldModule(Steps, pytorch_lightning.LightningModule):
@@ -104,24 +75,6 @@ class Unfreezing(callbacks.BaseFinetuning):
     def finetune_function(self, module, epoch, optimizer):
         if epoch == 2:
             self.unfreeze_and_add_param_group(module.network[0], optimizer)
-
-
-def loaders(held_out=40):
-    generator = torch.Generator().manual_seed(0)
-    train = DataLoader(TensorDataset(*examples(200, 0)), 8, shuffle=True, generator=generator)
-    return train, DataLoader(TensorDataset(*examples(held_out, 1)), 16) if held_out else None
-
-
-def build(folder, module=Module, data=loaders, package=pl, **options):
-    seed()
-    options = QUIET | {"max_epochs": 6, "enable_model_summary": False} | options
-    return package.Trainer(accelerator="cpu", default_root_dir=folder, **options), module(), *data()
-
-
-def outcome(trainer, model, *data):
-    trainer.fit(model, *data)
-    metrics = {name: value.item() for name, value in trainer.callback_metrics.items()}
-    return weights_of(model), model.losses, model.count.item(), metrics, draws()
 
 
 def scaled():

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 from pytest import approx
+from tf1_support import Probe
 
 import paceline as pace
 from paceline.tf1 import LearningRateHook, SchedulerHook
@@ -16,21 +17,6 @@ HALVING = 0.1 * 0.5**pace.step
 def graph():
     with tf.Graph().as_default():
         yield
-
-
-class Probe:
-    def __init__(self, target="placeholder", global_step=True):
-        self.weight = tf.Variable(np.float64(0))
-        self.rate = {
-            "placeholder": lambda: tf.placeholder(tf.float64, ()),
-            "variable": lambda: tf.Variable(np.float64(9), trainable=False, name="rate"),
-            "old variable": lambda: tf.Variable(np.float64(9), False, use_resource=False),
-        }[target]()
-        self.label = tf.placeholder(tf.float64, ())
-        once = self.weight.read_value()  # A second read could come after the update.
-        self.loss = tf.add(once - tf.stop_gradient(once), self.label, "loss")
-        step = tf.train.get_or_create_global_step() if global_step else None
-        self.train = tf.train.GradientDescentOptimizer(self.rate).minimize(self.loss, step)
 
 
 @pytest.mark.parametrize("target", ["placeholder", "variable", "old variable"])

@@ -136,9 +136,9 @@ def test_under_fp16_a_fused_optimizers_skips_are_counted_with_no_wait():
 
 def test_under_fp16_lightning_waits_no_more_with_the_callback(tmp_path, recwarn):
     pytest.importorskip("lightning")
-    import test_lightning
+    import lightning_support
 
-    class Quiet(test_lightning.Probe):
+    class Quiet(lightning_support.Probe):
         def on_train_batch_end(self, *_):
             """The probe's own reads its weight."""
 
@@ -147,7 +147,7 @@ def test_under_fp16_lightning_waits_no_more_with_the_callback(tmp_path, recwarn)
         torch.cuda.set_sync_debug_mode("warn")
         try:
             options = {"accelerator": "cuda", "devices": 1, "precision": "16-mixed"}
-            test_lightning.fit(plan, [1] * 100, tmp_path, model=Quiet(), **options)
+            lightning_support.fit(plan, [1] * 100, tmp_path, model=Quiet(), **options)
         finally:
             torch.cuda.set_sync_debug_mode("default")
         return sum("synchroniz" in str(each.message) for each in recwarn)

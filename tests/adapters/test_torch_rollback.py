@@ -2,10 +2,10 @@ import copy
 import math
 
 import lightning.pytorch as pl
+import lightning_support
 import pytest
-import test_lightning
-import test_transformers
 import torch
+import transformers_support
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
 
@@ -147,27 +147,29 @@ def test_under_a_scaler_the_scale_comes_back_too():
 
 
 def test_lightning_rolls_back(tmp_path):
-    class Model(test_lightning.Probe):
+    class Model(lightning_support.Probe):
         on_train_batch_end = pl.LightningModule.on_train_batch_end
 
         def training_step(self, batch, index):
             return (self.weight * batch).sum()
 
     callback = paceline.lightning.Scheduler(PLAN, snapshots=EVERY_FOUR)
-    test_lightning.fit(callback, [1] * 5 + [math.nan] + [1] * 4, tmp_path, model=(model := Model()))
+    lightning_support.fit(
+        callback, [1] * 5 + [math.nan] + [1] * 4, tmp_path, model=(model := Model())
+    )
     assert model.weight.item() == pytest.approx(-4 * 0.01 - 3 * 0.005)
 
 
 def test_transformers_rolls_back(tmp_path):
-    class Model(test_transformers.Probe):
+    class Model(transformers_support.Probe):
         def forward(self, labels):
             return {"loss": (self.weight * labels).sum()}
 
     callback, model = paceline.transformers.Scheduler(PLAN, snapshots=EVERY_FOUR), Model()
-    _, trainer = test_transformers.build(
+    _, trainer = transformers_support.build(
         callback, [1] * 5 + [math.nan] + [1] * 4, tmp_path, model=model
     )
-    trainer.remove_callback(test_transformers.Moves)
+    trainer.remove_callback(transformers_support.Moves)
     trainer.train()
     assert model.weight.item() == pytest.approx(-4 * 0.01 - 3 * 0.005)
 

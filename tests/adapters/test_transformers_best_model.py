@@ -5,8 +5,8 @@ import math
 import pytest
 import torch
 from pytest import approx
-from test_transformers import Moves, build
 from transformers import EarlyStoppingCallback, TrainerCallback
+from transformers_support import Moves, build
 
 from paceline.transformers import Scheduler
 

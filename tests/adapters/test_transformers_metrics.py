@@ -6,9 +6,9 @@ import random
 import pytest
 import torch
 from pytest import approx
-from test_transformers import InOrder, Probe, build
 from torch_support import HALVING, Operations
 from transformers import TrainingArguments
+from transformers_support import InOrder, Probe, build
 
 import paceline as pace
 from paceline.transformers import Scheduler

@@ -7,8 +7,8 @@ import pytest
 import torch
 import transformers
 from pytest import approx
-from test_transformers import Probe, build, train
 from transformers import SchedulerType, TrainingArguments, get_scheduler
+from transformers_support import Probe, build, train
 
 import paceline as pace
 from paceline.transformers import Scheduler

@@ -15,18 +15,15 @@ from transformers import (
     GPT2Config,
     GPT2LMHeadModel,
     PreTrainedTokenizerFast,
-    Trainer,
     TrainerCallback,
-    TrainingArguments,
 )
-from trials_support import draws, examples, files_in, network, seed, weights_of
+from transformers_tune_support import QUIET, Model, build, outcome, rows
+from trials_support import examples, files_in, seed
 from trl import SFTConfig, SFTTrainer
 
 from paceline.transformers import Scheduler, tune
 
 pytestmark = pytest.mark.filterwarnings("error:(tune. the trials|A rule|Something|learning_rate=)")
-
-QUIET = {"use_cpu": True, "report_to": "none", "disable_tqdm": True, "save_strategy": "no"}
 
 
 @pytest.fixture(autouse=True)
@@ -37,18 +34,6 @@ def quick_collections():
     gc.unfreeze()
 
 
-class Model(torch.nn.Module):
-    def __init__(self, failure=None):
-        super().__init__()
-        self.network, self.calls = network(), 0
-        self.failure = failure or (lambda model, labels: None)
-
-    def forward(self, x, labels):
-        self.calls += 1
-        self.failure(self, labels)
-        return {"loss": (self.network(x) - labels).square().mean(), "logits": self.network(x)}
-
-
 class Average(TrainerCallback):
     def __init__(self):
         self.mean, self.updates = 0, 0
@@ -56,29 +41,6 @@ class Average(TrainerCallback):
     def on_step_end(self, args, state, control, model, **kwargs):
         self.mean = 0.9 * self.mean + 0.1 * next(model.parameters()).sum().item()
         self.updates += 1
-
-
-def rows(count, seed):
-    return [{"x": x, "labels": y} for x, y in zip(*examples(count, seed), strict=True)]
-
-
-def build(folder, model=Model, trainer=None, held_out=40, **arguments):
-    seed()
-    defaults = {"max_steps": 80, "per_device_train_batch_size": 8, "per_device_eval_batch_size": 32}
-    arguments = TrainingArguments(str(folder), **QUIET | defaults | arguments)
-    model = model()
-    options = {"model": model, "eval_dataset": rows(held_out, 1) or None}
-    options |= trainer(model) if trainer else {}
-    return Trainer(args=arguments, train_dataset=rows(200, 0), **options)
-
-
-def outcome(trainer):
-    trainer.train()
-    history = [
-        {k: v for k, v in row.items() if not k.endswith(("runtime", "_second", "_time"))}
-        for row in trainer.state.log_history
-    ]
-    return weights_of(trainer.model), history, draws(), getattr(trainer.model, "calls", None)
 
 
 def own_optimizer(model):

@@ -9,14 +9,14 @@ import shutil
 
 import hosts
 import keras_support
+import lightning_support
 import pytest
 import tensorflow.compat.v1 as tf
 import tensorpack_support
-import test_lightning
-import test_transformers
 import torch
 import torch.distributed.checkpoint as dcp
 import torch_support
+import transformers_support
 from strategies import SHAPES
 from support import ROOT, rates_of
 
@@ -127,13 +127,15 @@ REST = pytest.approx(rates_of(plan(), LOSSES[:14] * 2)[14:], abs=1e-7)
 
 def test_a_lightning_checkpoint(frozen, tmp_path):
     resume = frozen / "lightning.ckpt"
-    assert test_lightning.fit(plan(), LOSSES[:14], tmp_path, resume=resume, max_epochs=2)[0] == REST
+    assert (
+        lightning_support.fit(plan(), LOSSES[:14], tmp_path, resume=resume, max_epochs=2)[0] == REST
+    )
 
 
 def test_a_transformers_checkpoint(frozen, tmp_path):
     resume = str(frozen / "transformers")
     assert (
-        test_transformers.train(plan(), LOSSES[:14], tmp_path, resume, num_train_epochs=2)[0]
+        transformers_support.train(plan(), LOSSES[:14], tmp_path, resume, num_train_epochs=2)[0]
         == REST
     )
 
@@ -218,7 +220,7 @@ def test_pickled_callbacks(tmp_path):
     late = torch_support.train(
         optimizer, paceline.torch.Scheduler(optimizer, plan(), sync_every=4), LOSSES
     )
-    assert test_lightning.fit(for_lightning, LOSSES, tmp_path)[0] == pytest.approx(late)
+    assert lightning_support.fit(for_lightning, LOSSES, tmp_path)[0] == pytest.approx(late)
     rates = keras_support.fit(keras_support.probe(), [1] * 2, for_keras, epochs=2)
     assert rates == pytest.approx([0.05, 0.05, 0.075, 0.075])
     orders.apply(controller := plan())

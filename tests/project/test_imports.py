@@ -54,3 +54,9 @@ def test_importing_paceline_loads_nothing_but_the_standard_library():
     code = "import sys; old = {*sys.modules}; import paceline; new = {*sys.modules} - old\n"
     code += "print({name.partition('.')[0] for name in new} - sys.stdlib_module_names)"
     assert run_python("-c", code) == "{'paceline'}\n"
+
+
+def test_shared_helpers_come_from_support_modules_and_not_from_other_tests():
+    paths = [*(ROOT / "tests").rglob("*.py"), *(ROOT / "bench").rglob("*.py")]
+    imported = [(path.name, name) for path in paths for name in imports_in(path)]
+    assert [pair for pair in imported if pair[1].startswith(("test_", "tests."))] == []

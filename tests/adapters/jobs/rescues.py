@@ -99,8 +99,8 @@ def one_ranks_nan_holds_every_ranks_save():
 def under_trainers():
     """Both save in mid-period, and resume."""
     import lightning.pytorch as pl
-    import test_lightning
-    import test_transformers
+    import lightning_support
+    import transformers_support
 
     import paceline.lightning
     import paceline.transformers
@@ -108,7 +108,7 @@ def under_trainers():
     losses, seen = [step + offset for step in range(12) for offset in (-1, 1)], []
     for resume in None, str(folder / "checkpoint-5"):
         callback = paceline.transformers.Scheduler("Controller(1, Rule(LastK(1)))", sync_every=8)
-        test_transformers.train(
+        transformers_support.train(
             callback, losses, folder, resume, save_strategy="steps", save_steps=5
         )
         dist.barrier()
@@ -123,7 +123,7 @@ def under_trainers():
             "max_epochs": 2,
         }
         own = [step + 2 * rank - 1 for step in range(6)]
-        test_lightning.fit(callback, own, folder, saver=saver, resume=resume, **options)
+        lightning_support.fit(callback, own, folder, saver=saver, resume=resume, **options)
     return [*seen, values_seen(callback)]
 
 

@@ -8,7 +8,9 @@ from pathlib import Path
 folder, framework = Path(sys.argv[1]), sys.argv[2]
 
 if framework == "transformers":
-    from test_transformers_tune import Scheduler, build, outcome, tune
+    from transformers_tune_support import build, outcome
+
+    from paceline.transformers import Scheduler, tune
 
     def run(plan=None):
         trainer = build(folder / "output", ddp_backend="gloo")
@@ -19,7 +21,9 @@ if framework == "transformers":
         return tuning, result
 
 else:
-    from test_lightning_tune import Scheduler, build, outcome, tune
+    from lightning_tune_support import build, outcome
+
+    from paceline.lightning import Scheduler, tune
 
     def run(plan=None):
         trainer, model, *data = job = build(folder / "output", strategy="ddp", devices=2)

@@ -194,8 +194,8 @@ def rolled_back(wrap):
 def totals():
     """What each trainer says that it will run, and what it then does, on 21 samples."""
     import lightning.pytorch as pl
-    import test_lightning
-    import test_transformers
+    import lightning_support
+    import transformers_support
 
     import paceline.lightning
 
@@ -205,12 +205,12 @@ def totals():
         return seen.append([run.total, run.epoch]) or run.lr
 
     options = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 4}
-    _, trainer = test_transformers.train(plan, [1] * 21, folder, num_train_epochs=3, **options)
+    _, trainer = transformers_support.train(plan, [1] * 21, folder, num_train_epochs=3, **options)
     seen.append(trainer.state.global_step)
     callbacks = [paceline.lightning.Scheduler(plan, process_group=dist.new_group([0, 1]))]
     options = {"devices": 2, "strategy": "ddp", "accumulate_grad_batches": 4, "max_epochs": 3}
-    trainer = pl.Trainer(callbacks=callbacks, **options, **test_lightning.QUIET)
-    trainer.fit(test_lightning.Probe(), test_lightning.loader_of(21, batch_size=2))
+    trainer = pl.Trainer(callbacks=callbacks, **options, **lightning_support.QUIET)
+    trainer.fit(lightning_support.Probe(), lightning_support.loader_of(21, batch_size=2))
     return [*seen, trainer.global_step]
 
 
