@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from paceline._core import Controller, Schedule
+from paceline._support.arguments import positive
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -35,12 +36,15 @@ def forecast(
     plan: Schedule | Controller | str | float | None = None,
     *,
     total: float,
+    by: float = 1,
 ) -> Forecast:
     """The loss at step `total` under `plan`, given the `losses` that `used` gave at those `steps`.
 
     `plan` counts from step 0, and is `used` by default. A text may name `total`, and a plan's text
     also `lr`, the peak of `used`. ValueError names the cause if the run is too short, has diverged,
     is overfitting or does not fall, or if the plan has another peak.
+
+    If the steps and the plans count tokens or samples, `by` is the mean number in one update.
 
     >>> steps = range(100, 10_001, 100)
     >>> losses = [2.5 + 30 / step**0.5 for step in steps]
@@ -56,6 +60,6 @@ def forecast(
 
     total = checked_total(total)
     used = schedule_of("used", used, total)
-    forecaster = Forecaster(steps, losses, used)
+    forecaster = Forecaster(steps, losses, used, positive("forecast: by", by))
     asked = used if plan is None else schedule_of("plan", plan, total, forecaster.peak)
     return forecaster.forecast(asked, total)

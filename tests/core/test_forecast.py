@@ -175,3 +175,23 @@ def test_real_runs_end_near_their_forecasts_and_within_the_intervals(questions, 
     assert np.median(abs(loss - ends)) < most
     assert np.mean((low <= ends) & (ends <= high)) >= 0.85
     assert np.median(high - low) / 2 < 3 * most
+
+
+def short_run_in_tokens(size, **options):
+    """A cooldown of a run of 240 updates, whose loss leaves a plateau."""
+    steps = np.arange(10, 241, 10)
+    losses = noisy(1.5 + 2 / (1 + (steps / 180) ** 4), 0.01)
+    cooled = pace.wsd(1e-3, 300 * size, warmup=0, decay=60 * size)
+    return pace.forecast(steps * size, losses, 1e-3, cooled, total=300 * size, **options)
+
+
+@pytest.mark.parametrize("size", [32, 65_536])
+def test_tokens_with_their_number_in_an_update_give_the_forecast_of_updates(size):
+    assert short_run_in_tokens(size, by=size) == approx(short_run_in_tokens(1), rel=1e-3)
+
+
+def test_tokens_that_would_give_a_useless_interval_are_refused():
+    with pytest.raises(ValueError, match=r"245,760 updates.*count tokens.*by="):
+        short_run_in_tokens(1024)
+    with pytest.raises(ValueError, match="forecast: by"):
+        short_run_in_tokens(1024, by=0)

@@ -8,7 +8,7 @@ import numpy as np
 from paceline._forecast.arguments import checked_curve
 from paceline._forecast.bins import binned, too_short
 from paceline._forecast.health import require_a_fall
-from paceline._forecast.law import Law
+from paceline._forecast.law import EVEN_ODDS, Law
 from paceline._forecast.rates import Floats, RateAt, Rates
 from paceline._forecast.refusals import NoForecastError
 from paceline.forecasting import Forecast
@@ -19,6 +19,7 @@ _BACKTESTS = (0.5, 0.7)  # The shares of the run from which its latest loss is f
 _AVERAGED = 0.05  # The interval is for the mean of the losses over this last share of the run.
 _SHOWN = 1 / 3  # Of a plan's drop: what the run must have shown, or the answer is a guess.
 _SLIGHT_DROP = 0.1  # Of the peak.
+_WIDEST = 10  # The factor between an interval's ends past which a long run is refused.
 _LARGEST = 1e100
 _DEVIATES = np.array([NormalDist().inv_cdf((i + 0.5) / 40) for i in range(40)])
 
@@ -31,7 +32,7 @@ class Band(NamedTuple):
 
 
 class Forecaster:
-    def __init__(self, steps: Any, losses: Any, used: RateAt) -> None:
+    def __init__(self, steps: Any, losses: Any, used: RateAt, by: float = 1) -> None:
         steps, losses = checked_curve(steps, losses)
         is_finite = np.abs(losses) < _LARGEST
         if not is_finite[-1:].all():
@@ -40,7 +41,7 @@ class Forecaster:
         if not steps.any():
             raise too_short(0)
         self._now = float(steps[-1])
-        self._used = Rates(used, self._now, "used")
+        self._used = Rates(used, self._now, "used", by)
         self.peak = self._used.peak
         bins = binned(steps, losses, self._used)
         require_a_fall(bins, self._used, float(np.median(losses[: len(losses) // 100 + 1])))
@@ -52,6 +53,12 @@ class Forecaster:
     def forecast(self, plan: RateAt, total: float) -> Forecast:
         rates = self._rates_of(plan, total)
         _, low, loss, high = (each.item() for each in self._band(rates, np.array([total], float)))
+        if high > _WIDEST * low and (updates := self._now / self._used.by) > EVEN_ODDS:
+            raise NoForecastError(
+                f"the losses are unlike those of a run of {updates:,.0f} updates, and the interval "
+                f"would be {low:.3g} to {high:.3g}. If the steps count tokens or samples, give "
+                "pace.forecast the number in one update as by=, or log the updates"
+            )
         shown = 1 - self._used.share(self._bins.steps).min()
         asked = 1 - rates.share(np.array(total))
         return Forecast(loss, low, high, bool(asked > max(shown / _SHOWN, shown + _SLIGHT_DROP)))
@@ -72,7 +79,7 @@ class Forecaster:
                 f"step {total:,.0f} is too early. A forecast reaches back to step "
                 f"{self._now / _FURTHEST:,.0f}"
             )
-        rates = Rates(plan, total, "plan")
+        rates = Rates(plan, total, "plan", self._used.by)
         if abs(rates.peak / self.peak - 1) > _SAME_PEAK:
             raise NoForecastError(
                 f"the plan has another peak rate, {rates.peak:.3g}, than the run so far, "

@@ -28,9 +28,9 @@ class Prior(NamedTuple):
 NARROW = Prior(Normal(-0.8, 0.3), Normal(0.045, 0.015), Normal(0.078, 0.02), (0.001,), 0.1)
 # Chosen on small tasks of many kinds.
 WIDE = Prior(Normal(-0.7, 0.8), Normal(0.05, 0.2), Normal(0.5, 0.6), (0.003, 0.012, 0.05, 0.2), 0.5)
-# The evidence weighs the two. A run of this many steps starts with even odds, since a short, noisy
-# run can look like a long one by chance.
-_EVEN_ODDS = 4000
+# The evidence weighs the two. A run of this many updates starts with even odds, since a short,
+# noisy run can look like a long one by chance.
+EVEN_ODDS = 4000
 _FLOOR = 0.001  # The least error of the law.
 _ALPHA_DEVIATES = np.linspace(-2.5, 2.5, 11)
 _DRAWS = 256
@@ -48,7 +48,7 @@ class Law:
     """The posterior, given one run's bins."""
 
     def __init__(self, bins: Bins, used: Rates) -> None:
-        odds = (bins.steps[-1] / _EVEN_ODDS) ** 2
+        odds = (bins.steps[-1] / used.by / EVEN_ODDS) ** 2
         seen = bins, used.progress(bins.steps), used.drop_effect(bins.steps)
         self._fits = [_Fit(NARROW, odds, *seen), _Fit(WIDE, 1, *seen)]
         log_weights = np.concatenate([fit.log_weights.ravel() for fit in self._fits])

@@ -19,9 +19,10 @@ _DROP_GROUPS = 256
 
 
 class Rates:
-    """A schedule over steps 0 to `end`, as shares of its peak."""
+    """A schedule over steps 0 to `end`, as shares of its peak. An update is `by` steps."""
 
-    def __init__(self, rate_at: RateAt, end: float, name: str) -> None:
+    def __init__(self, rate_at: RateAt, end: float, name: str, by: float = 1) -> None:
+        self.by = by
         self._steps = end * np.linspace(0, 1, _SAMPLES + 1) ** 2  # Close enough for a warm-up.
         rates = rate_at(self._steps)
         if (is_bad := ~(np.isfinite(rates) & (rates >= 0))).any():
@@ -37,7 +38,7 @@ class Rates:
         warm = int(np.argmax((self._shares >= 0.98) & (np.diff(self._shares, append=0) <= 0)))
         self.warmup = float(self._steps[warm])
         self._sums = [self._summed(self._shares**power) for power in PROGRESS_POWERS]
-        self._rate_sum = self._summed(self._shares)
+        self._rate_sum = self._summed(self._shares) / by  # The lags are in updates.
         self._drops, self._drop_places = self._grouped_drops(warm)
 
     def share(self, steps: Floats) -> Floats:
