@@ -3,6 +3,7 @@
 import logging
 import math
 import warnings
+from collections.abc import Iterable
 from typing import NoReturn
 
 from paceline._core import Controller, ControllerHandle, Patience
@@ -86,6 +87,15 @@ def warn_of_external_write(step: int) -> None:
         f"From step {step} on, the plan's rate replaces it. Put that change in the plan, or use "
         "controller.pin"
     )
+
+
+def check_is_only_scheduler(callbacks: Iterable[object], kind: type) -> None:
+    """Each would write its own rate over the other's."""
+    if sum(isinstance(each, kind) for each in callbacks) > 1:
+        raise ValueError(
+            "the callbacks hold more than one paceline Scheduler, and each would set the rate. "
+            "Keep one, and give it both the plan and the rules: Scheduler(plan, rules=...)"
+        )
 
 
 def refuse_other_schedule(name: str) -> NoReturn:

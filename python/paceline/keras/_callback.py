@@ -18,7 +18,7 @@ from paceline._driver import (
     migrations,
 )
 from paceline._driver.dashboards import plan_config
-from paceline._driver.diagnostics import refuse_other_schedule
+from paceline._driver.diagnostics import check_is_only_scheduler, refuse_other_schedule
 from paceline._driver.held_saves import HeldSaves
 from paceline._driver.lengths import EvenEpochs
 from paceline._driver.rate_variable import RateRecord, RateVariable
@@ -101,6 +101,7 @@ class Scheduler(EpochAdapter, keras.callbacks.Callback):
         self._others = OtherCallbacks(run_before_savers(self, keras_of(model)), keras_of(model))
 
     def on_train_begin(self, logs: Any = None) -> None:
+        check_is_only_scheduler(self._others.all(), Scheduler)
         self._fitted = self.model  # Unlike `model`, this does not sync JAX's state on each use.
         if not has_settable_rate(self._fitted.optimizer):
             raise TypeError(

@@ -12,6 +12,9 @@ class OtherCallbacks:
         """`owner` is the fit's `CallbackList`, or None."""
         self._owner, self._kinds = owner, keras.callbacks
 
+    def all(self) -> list[Any]:
+        return self._of("Callback")
+
     def boards(self) -> list[Any]:
         return self._of("TensorBoard")
 

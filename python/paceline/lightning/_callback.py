@@ -10,7 +10,7 @@ from torch import Tensor
 
 from paceline._driver import HostState, migrations, warn
 from paceline._driver.dashboards import plan_config, telling
-from paceline._driver.diagnostics import refuse_other_schedule
+from paceline._driver.diagnostics import check_is_only_scheduler, refuse_other_schedule
 from paceline._driver.host import Decision
 from paceline._driver.losses import DeferredLosses
 from paceline.lightning import _checkpoints
@@ -79,6 +79,7 @@ class Scheduler(TrainerCallbackBase, Callback):
             add_callers(trainer, [], [Caller(on_train_start=self._make_up_for_validation)])
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        check_is_only_scheduler(trainer.callbacks, Scheduler)
         saved = migrations.upgraded(self._loaded) if self._loaded else None
         self._progress = progress = Progress(trainer, saved, self._progress)
         groups = self._groups_of(trainer.optimizers, progress.run)

@@ -12,6 +12,7 @@ from transformers.trainer_callback import ExportableState
 
 from paceline._driver import HostState, migrations
 from paceline._driver.dashboards import plan_config
+from paceline._driver.diagnostics import check_is_only_scheduler
 from paceline._driver.hooks.deadline import DeadlineHook
 from paceline._driver.host import Decision
 from paceline._driver.losses import DeferredLosses
@@ -104,6 +105,7 @@ class Scheduler(TrainerCallbackBase, TrainerCallback):
         trainer = calling_instance(Trainer, within=12)
         if trainer is None:
             raise RuntimeError("this callback works only inside transformers.Trainer.train()")
+        check_is_only_scheduler(trainer.callback_handler.callbacks, Scheduler)
         optimizer, loader = kwargs["optimizer"], kwargs["train_dataloader"]
         # Layer-wise optimizers sit in a dummy, and each has a scheduler that a hook steps.
         layers = getattr(getattr(optimizer, "optimizer", optimizer), "optimizer_dict", None)
