@@ -3,13 +3,17 @@
 import dataclasses
 import math
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from transformers.trainer_utils import has_length
 
 from paceline._core import Controller, ControllerHandle
 from paceline._driver import RunInfo, warn
-from paceline._driver.diagnostics import warn_if_peak_differs
+from paceline._driver.diagnostics import peak_of, warn_if_peak_differs
 from paceline.transformers._own_schedule import follows_a_metric, own_schedule
+
+# What `tune` found for each trainer. A plan with that peak is meant to replace `learning_rate`.
+tuned_rates: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
 
 
 def run_of(trainer: Any, loader: Any) -> RunInfo:
@@ -56,7 +60,9 @@ def check_against_arguments(controller: Controller, run: RunInfo, trainer: Any) 
     default = next(
         each.default for each in dataclasses.fields(args) if each.name == "learning_rate"
     )
-    if args.learning_rate != default and not is_auto:
+    tuned = tuned_rates.get(trainer)
+    is_tuned = tuned is not None and math.isclose(tuned, peak_of(controller, run), rel_tol=0.05)
+    if args.learning_rate != default and not (is_auto or is_tuned):
         warn_if_peak_differs(run, controller, "learning_rate", args.learning_rate)
 
 
