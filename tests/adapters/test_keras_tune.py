@@ -165,3 +165,9 @@ def test_what_cannot_be_put_back_is_refused():
     model.compile(keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(0.1, 9)), "mse")
     with pytest.raises(TypeError, match="cannot be set"):
         tune(model, X, Y)
+
+
+def test_a_second_scheduler_beside_a_guard_is_refused():
+    guard = Scheduler(rules="Rule(Divergence(), Rollback())")
+    with pytest.raises(ValueError, match=r"more than one.*Scheduler\(plan, rules="):
+        build().fit(X, Y, callbacks=[guard, Scheduler(0.1)], verbose=0)

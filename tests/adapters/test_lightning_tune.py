@@ -216,3 +216,11 @@ def test_two_ranks_agree_and_only_the_first_shows_a_bar(tmp_path):
     is_equal, rate, trials = agreed_by("tune_trainers.py", tmp_path, "lightning")
     assert is_equal and 0.003 < rate < 1 and len(trials) > 3
     assert ["Tuning" in (tmp_path / f"{rank}.log").read_text() for rank in (0, 1)] == [True, False]
+
+
+def test_a_second_scheduler_beside_a_guard_is_refused():
+    guard = Scheduler(rules="Rule(Divergence(), Rollback())")
+    trainer = pl.Trainer(max_epochs=1, callbacks=[guard], **QUIET)
+    trainer.callbacks.append(Scheduler(0.1))
+    with pytest.raises(ValueError, match=r"more than one.*Scheduler\(plan, rules="):
+        trainer.fit(Module(), datamodule=Data())

@@ -180,3 +180,28 @@ def test_two_ranks_agree_and_only_the_first_shows_a_bar(tmp_path):
     is_equal, rate, trials = agreed_by("tune_trainers.py", tmp_path, "transformers")
     assert is_equal and 0.003 < rate < 1 and len(trials) > 3
     assert ["Tuning" in (tmp_path / f"{rank}.log").read_text() for rank in (0, 1)] == [True, False]
+
+
+@pytest.mark.parametrize("warmup", [0, 1, 0.5, 200])
+def test_the_tuned_plan_replaces_the_arguments_rate_and_warm_up_silently(warmup, tmp_path):
+    trainer = build(tmp_path, learning_rate=0.003, warmup_steps=warmup, logging_steps=1)
+    tuning = tune(trainer)
+    trainer.add_callback(Scheduler(tuning.plan))
+    trainer.train()
+    rates = [row["learning_rate"] for row in trainer.state.log_history if "loss" in row]
+    assert max(rates) == rates[4] == pytest.approx(tuning.rate)
+
+
+def test_another_plan_still_warns_after_tuning(tmp_path):
+    trainer = build(tmp_path, learning_rate=0.003)
+    trainer.add_callback(Scheduler(tune(trainer).rate / 2))
+    with pytest.warns(UserWarning, match=r"learning_rate=0\.003 has no effect"):
+        trainer.train()
+
+
+def test_a_second_scheduler_beside_a_guard_is_refused(tmp_path):
+    trainer = build(tmp_path)
+    trainer.add_callback(Scheduler(rules="Rule(Divergence(), Rollback())"))
+    trainer.add_callback(Scheduler(0.1))
+    with pytest.raises(ValueError, match=r"more than one.*Scheduler\(plan, rules="):
+        trainer.train()

@@ -11,6 +11,7 @@ from transformers.trainer_utils import IntervalStrategy, SaveStrategy
 
 from paceline.torch._before_trials import BeforeTrials, check_can_start_again
 from paceline.torch._ranks import Ranks, is_distributed
+from paceline.transformers._arguments import tuned_rates
 from paceline.transformers._callback import Scheduler
 from paceline.tuning import Tuning
 from paceline.tuning._trainers import Mode, PlanOfRun, TrainerTrials, spread
@@ -56,7 +57,9 @@ def tune(
         raise TypeError(f"tune: trainer must be a Trainer, got {type(trainer).__name__}")
     _check_can_be_put_back(trainer)
     with tempfile.TemporaryDirectory() as folder:
-        return _Trials(trainer, folder, metric).tune(start, budget, mode, progress)
+        tuning = _Trials(trainer, folder, metric).tune(start, budget, mode, progress)
+    tuned_rates[trainer] = tuning.rate
+    return tuning
 
 
 class _Trials(TrainerTrials):
