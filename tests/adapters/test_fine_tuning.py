@@ -336,5 +336,5 @@ def test_the_example_survives_its_blow_up(tmp_path, capsys):
     example["main"](saved(tmp_path / "model", string.printable, pretrained), str(tmp_path))
     printed = capsys.readouterr().out
     before, after = re.search(r"held-out loss (\S+) before, and (\S+) after", printed).groups()
-    assert "'paceline/rollback_back_to': '60'" in printed
+    assert re.search("'paceline/rollback_back_to': '(60|80)'", printed)  # It is scrambled at 85.
     assert float(after) < float(before)

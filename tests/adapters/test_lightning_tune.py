@@ -9,7 +9,7 @@ import torch
 from lightning.pytorch import callbacks
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins import MixedPrecision
-from lightning_tune_support import Module, Steps, build, loaders, outcome
+from lightning_tune_support import QUIET, Module, Steps, build, loaders, outcome
 from ranks import agreed_by
 from torch.utils.data import DataLoader, TensorDataset, random_split
 from trials_support import examples, files_in, network

@@ -176,7 +176,7 @@ def test_transformers_rolls_back(tmp_path):
 
 @pytest.mark.parametrize("total", [200, None])
 def test_a_blow_up_in_the_last_two_periods_is_seen_and_undone(total):
-    job = Job(sync_every=32, total=total).train(200, bad=[165])
+    job = Job(sync_every=32, total=total, snapshots=pace.Snapshots(every=64)).train(200, bad=[165])
     if total is None:
         assert job.events() == []
         job.scheduler.flush()

@@ -28,14 +28,14 @@ import paceline.torch
 from paceline.logs import CsvLog, last_logged
 
 FROZEN = ROOT / "tests" / "frozen" / "v1"
-V2 = FROZEN.with_name("v2")
+V2, V3 = FROZEN.with_name("v2"), FROZEN.with_name("v3")
 LOSSES = [float(5 - min(step, 3) + step % 2) for step in range(28)]
 SCHEDULE = pace.warmup(pace.sgdr(0.1, 0.01, 40, growth=1.5, peak_decay=0.9), 2, 0.05)
 
 pytestmark = pytest.mark.filterwarnings("error:The (saved plan|run resumes)")
 
 
-@pytest.fixture(params=[FROZEN, V2], ids=["v1", "v2"])
+@pytest.fixture(params=[FROZEN, V2, V3], ids=["v1", "v2", "v3"])
 def frozen(request):
     return request.param
 
@@ -183,12 +183,13 @@ def test_what_version_2_added():
     )
 
 
-def test_a_distributed_checkpoint_loads_in_place_and_jax_state_loads():
+@pytest.mark.parametrize("frozen", [V2, V3], ids=["v2", "v3"])
+def test_a_distributed_checkpoint_loads_in_place_and_jax_state_loads(frozen):
     optimizer, unbroken = torch_support.sgd(0.1, 0.2), torch_support.sgd(0.1, 0.2)
     scheduler, twin = (
         paceline.torch.Scheduler(o, plan(), sync_every=4) for o in (optimizer, unbroken)
     )
-    dcp.load({"scheduler": scheduler}, checkpoint_id=V2 / "dcp", no_dist=True)
+    dcp.load({"scheduler": scheduler}, checkpoint_id=frozen / "dcp", no_dist=True)
     expected = torch_support.train(unbroken, twin, LOSSES)[14:]
     assert torch_support.train(optimizer, scheduler, LOSSES[14:]) == pytest.approx(expected)
     for_jax = paceline.jax.Scheduler(plan(), sync_every=4)
@@ -196,6 +197,24 @@ def test_a_distributed_checkpoint_loads_in_place_and_jax_state_loads():
     for loss in LOSSES[14:]:
         for_jax.step(loss)
     assert for_jax.controller.events == twin.controller.events
+
+
+TROUBLED = [2 + 8 / (1 + step) for step in range(100)] + [30.0] * 60 + [2.1] * 40
+
+
+def guarded_plan():
+    rules = (
+        "Rule(Spike(), Rewarm(5)), Rule(Divergence(), Rollback()), Rule(Plateau(), Stop(after=9))"
+    )
+    return pace.parse_plan(f"Controller(0.1, {rules})")
+
+
+def test_a_run_that_version_3_saved_in_the_middle_of_trouble():
+    resumed, unbroken = guarded_plan(), guarded_plan()
+    resumed.load_state_dict(json.loads((V3 / "guarded.json").read_text()))
+    assert rates_of(resumed, TROUBLED[103:]) == rates_of(unbroken, TROUBLED)[103:]
+    assert resumed.events == unbroken.events
+    assert "rollback" in [event.kind for event in resumed.events]
 
 
 MORE = FROZEN.with_name("v1-more")  # Written by the same release.
@@ -227,8 +246,8 @@ def test_pickled_callbacks(tmp_path):
     assert controller.rate == 0.05
 
 
-def unpickled(name):
-    return pickle.loads((FROZEN.with_name("v2-more") / f"{name}.pickle").read_bytes())
+def unpickled(name, folder="v2-more"):
+    return pickle.loads((FROZEN.with_name(folder) / f"{name}.pickle").read_bytes())
 
 
 # The pickled plan is a line from 0.5 to 0 over 8 steps, which a flat loss halves at step 4.
@@ -236,8 +255,9 @@ HALVED = [0.5 * (1 - step / 8) / (1 + step // 4) for step in range(8)]
 
 
 @pytest.mark.parametrize("name", ["lightning", "transformers", "keras", "tensorpack"])
-def test_each_callback_that_version_2_pickled_still_trains(name, tmp_path, monkeypatch):
-    callback = unpickled(name)
+@pytest.mark.parametrize("folder", ["v2-more", "v3"])
+def test_each_pickled_callback_still_trains(name, folder, tmp_path, monkeypatch):
+    callback = unpickled(name, folder)
     monkeypatch.setattr(getattr(paceline, name), "Scheduler", lambda *_, **__: callback)
     rates, _ = getattr(hosts, f"in_{name}")("lr", [1.0] * 8, tmp_path)
     assert list(rates) == pytest.approx(HALVED, abs=1e-6)

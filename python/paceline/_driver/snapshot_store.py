@@ -12,7 +12,7 @@ from paceline.snapshots import Snapshots
 
 _CLOSEST, _WIDEST, _PER_RUN = 64, 1000, 16  # The default spacing.
 _LEAST_IN_A_RUN = 8  # A short run's are closer, or a rollback would undo most of it.
-_LEAST_REACH = 256  # In updates, besides two periods of late losses.
+_LEAST_REACH = 4  # In closest spacings, besides two periods of late losses.
 _COPY_BYTES_PER_SECOND = 1e10  # About what PCIe 3 or a core's memcpy gives.
 _COPY_SHARE = 0.01  # Of the run's time.
 
@@ -129,7 +129,7 @@ class SnapshotStore:
     def _least_useful(self, now: int, period: int) -> int | None:
         """The oldest once the next reaches far enough back, or else the one in the densest part."""
         ages = [now - each.updates for each in self._kept] + [0]
-        reach = max(_LEAST_REACH + 2 * period, (now - self._start) // 2)
+        reach = max(_LEAST_REACH * self._closest + 2 * period, (now - self._start) // 2)
         if len(self._kept) > 1 and ages[1] >= reach:
             return 0 if self._all_have(self._kept[1].content) else 1
         if len(self._kept) < 3:
