@@ -153,7 +153,7 @@ def test_lora_under_sft_survives_a_blow_up_on_the_trainers_schedule(decoder, tmp
 def test_a_snapshot_of_lora_leaves_the_frozen_model_out(decoder, tmp_path):
     model = get_peft_model(AutoModelForCausalLM.from_pretrained(decoder), lora())
     trained = sum(each.nbytes for each in model.parameters() if each.requires_grad)
-    callback = Scheduler(rules=GUARD, snapshots=pace.Snapshots(max_bytes=trained + 1000))
+    callback = Scheduler(rules=GUARD, snapshots=pace.Snapshots(every=64, max_bytes=trained + 1000))
     assert sum(each.nbytes for each in model.parameters()) > 2 * trained + 1000
     sft(model, tmp_path, [callback], max_steps=1, save_strategy="no").train()
 
@@ -304,7 +304,7 @@ def test_two_losses_are_no_blow_up_and_a_real_one_is_survived(encoder, tmp_path)
     before = held_out(build()[1])
     callback, trainer = run_and_resume(build, 170)
     assert decisions(callback) == [("rollback", "loss")]
-    assert logged(trainer, "paceline/rollback_back_to") == {155: 128}
+    assert logged(trainer, "paceline/rollback_back_to") == {155: 125}
     assert all(new < old for new, old in zip(held_out(trainer), before, strict=True))
 
 

@@ -8,6 +8,7 @@ from pytest import approx
 from transformers import EarlyStoppingCallback, TrainerCallback
 from transformers_support import Moves, build
 
+from paceline import Snapshots
 from paceline.transformers import Scheduler
 
 GUARD = "Rule(Divergence(), Rollback())"
@@ -59,5 +60,6 @@ def test_early_stopping_waits_for_a_rescued_run_to_catch_up(ruined_at, tmp_path)
             model.weight.data.mul_(math.nan if state.global_step == ruined_at else 1)
 
     model, others = Climbs(100.0, best=160), [Ruins(), EarlyStoppingCallback(1)]
-    trainer = climb(Scheduler(rules=GUARD), model, tmp_path, others, steps=200)
+    guard = Scheduler(rules=GUARD, snapshots=Snapshots(every=64))  # It goes back to the start.
+    trainer = climb(guard, model, tmp_path, others, steps=200)
     assert (model.weight.item(), trainer.state.global_step) == (approx(160, abs=5), 110)
