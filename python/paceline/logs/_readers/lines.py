@@ -8,7 +8,7 @@ from paceline.logs._readers.columns import warn
 from paceline.logs._readers.numbers import plain_number
 
 MAX_LINE = 1_000_000
-BLOCK = 2**19  # The characters that are worked on at once.
+BLOCK = 2**21  # The characters that are worked on at once.
 
 Progress = Callable[[int], None]  # Is told how much has been read.
 
