@@ -13,7 +13,7 @@ class OtherCallbacks:
         self._owner, self._kinds = owner, keras.callbacks
 
     def all(self) -> list[Any]:
-        return self._of("Callback")
+        return list(getattr(self._owner, "callbacks", ()))
 
     def boards(self) -> list[Any]:
         return self._of("TensorBoard")
@@ -46,4 +46,4 @@ class OtherCallbacks:
 
     def _of(self, *names: str) -> list[Any]:
         kinds = tuple(getattr(self._kinds, name) for name in names)
-        return [each for each in getattr(self._owner, "callbacks", ()) if isinstance(each, kinds)]
+        return [each for each in self.all() if isinstance(each, kinds)]
