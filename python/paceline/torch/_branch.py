@@ -89,7 +89,8 @@ def _check(plan: Controller, host: LoopHost, actions: Sequence[object]) -> None:
 def _driver_of_branch(main: Driver, actions: Sequence[BranchAction]) -> Driver:
     """Its plan has the run's schedule, step, cuts and orders, and none of its rules."""
     plan = Controller(main.controller.schedule)
-    own = {key: plan.state_dict()[key] for key in ("schedule", "rules", "search")}
+    fresh = plan.state_dict()
+    own = {key: fresh[key] for key in ("schedule", "rules", "search")}
     plan.load_state_dict(main.controller.state_dict() | own)
     if main.controller.rate < plan.rate:  # A deadline's cooldown is in no state.
         ControllerHandle(plan).cool_down(main.controller.rate / plan.rate)
