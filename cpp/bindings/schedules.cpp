@@ -144,6 +144,14 @@ void bind_schedules(py::module_& module) {
   module.def(
       "instruction_set", &instruction_set,
       "instruction_set()\n--\n\nWhat arrays are evaluated with: 'avx512', 'avx2' or 'portable'.");
+  module.def("with_mistake", [](py::handle schedule, py::handle note) {
+    return to_schedule(schedule, "schedule").with_mistake(to_text(note, "note"));
+  });
+  module.def("mistake_in", [](py::handle schedule) -> py::object {
+    const auto note = to_schedule(schedule, "schedule").mistake();
+    if (!note) return py::none();
+    return py::str(*note);
+  });
   module.def(
       "constant", [](py::handle v) { return constant(to_number(v, "constant: value")); }, "v"_a,
       "constant(v)\n--\n\nThe schedule that is `v` at every step.\n\n>>> constant(0.1)(1000)\n0.1");

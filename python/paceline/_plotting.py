@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from paceline._core import Schedule
 from paceline._driver import RunInfo, ScheduleLike, to_schedule
-from paceline._support.arguments import whole
+from paceline._support.arguments import checked_whole
 from paceline._support.extras import needs_extra
-from paceline._support.text import inert
+from paceline._support.text import escape_for_terminal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,7 +30,7 @@ def plot(
     2
     """
     advice = "A plot knows only its own length, as `total`: write the number"
-    run = RunInfo(total=whole("steps", steps, 1), epoch=advice, lr=advice)
+    run = RunInfo(total=checked_whole("steps", steps, 1), epoch=advice, lr=advice)
     if isinstance(schedules, Mapping):
         labelled = [(label, to_schedule(each, run)) for label, each in schedules.items()]
     else:
@@ -64,7 +64,7 @@ def plot(
 
 def plain(text: object, most: int = 70) -> str:
     """`text` as a label that matplotlib neither reads as a formula nor hides from a legend."""
-    shown = inert(text, most).replace("$", r"\$")
+    shown = escape_for_terminal(text, most).replace("$", r"\$")
     return f" {shown}" if shown.startswith("_") else shown
 
 
@@ -72,7 +72,7 @@ def outline(schedule: Schedule, steps: int, columns: int) -> tuple[list[float], 
     """Points that draw the schedule at this width: the ends and the extremes of each column."""
     import numpy as np  # `import paceline` does not load it.
 
-    count = whole("steps", steps, 1)
+    count = checked_whole("steps", steps, 1)
     places = np.floor(np.linspace(0, count - 1, min(count, _MAX_SAMPLES)) + 0.5)
     values = schedule(places)
     chosen = set()

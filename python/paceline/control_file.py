@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from paceline._core import Controller, ControllerHandle
-from paceline._support.arguments import positive, require, whole, within
-from paceline._support.text import inert, listing
+from paceline._support.arguments import checked_in_range, checked_positive, checked_whole, require
+from paceline._support.text import escape_for_terminal, list_names
 
 __all__ = ["ControlFile"]
 
@@ -124,7 +124,7 @@ class ControlFile:
     def _warn_of_stale_orders(self) -> None:
         if names := [name for name in self._stale if name in (self._values or ())]:
             self._warn_once(
-                f"ignoring {listing(names)}, which an earlier run obeyed. To order this run too, "
+                f"ignoring {list_names(names)}, which an earlier run obeyed. To order this run too, "
                 "save the file again"
             )
 
@@ -135,7 +135,7 @@ class ControlFile:
             return None
         if unknown := self._values.keys() - _ORDERS:
             self._warn_once(
-                f"ignoring {listing(sorted(unknown))}; the orders are {listing(_ORDERS)}"
+                f"ignoring {list_names(sorted(unknown))}; the orders are {list_names(_ORDERS)}"
             )
         orders, standing = _orders_in(self._values), Overrides(*handle.overrides)
         self._note_as_obeyed(orders)
@@ -184,7 +184,7 @@ class ControlFile:
                 text = _text_in(writing.content)
                 self._unsettled = _parse(text)
             except ValueError as error:
-                self._warn(f"{inert(error, 200)}; the last good orders stand")
+                self._warn(f"{escape_for_terminal(error, 200)}; the last good orders stand")
                 return
             if text.rstrip(" \t").endswith(("\n", "\r")) or (is_first and not text):
                 self._seen_since = -math.inf
@@ -225,7 +225,7 @@ class ControlFile:
             self._warn(problem)
 
     def _warn(self, problem: str) -> None:
-        message = f"control file {inert(self.path, 200)}: {problem}"
+        message = f"control file {escape_for_terminal(self.path, 200)}: {problem}"
         try:
             warnings.warn(message, stacklevel=4)
         except UserWarning:  # Even where warnings are errors, a typo must not end the job.
@@ -261,13 +261,15 @@ def _parse(text: str) -> _Values:
         except ValueError:
             value = math.nan
         if not name or not math.isfinite(value):
-            raise ValueError(f"line {number} must read like 'name: 0.001', got {inert(line)!r}")
+            raise ValueError(
+                f"line {number} must read like 'name: 0.001', got {escape_for_terminal(line)!r}"
+            )
         if name in ("anneal", "rewarm") and re.fullmatch(r"[1-9]\d{0,2}\.000", word):
             raise ValueError(f"line {number}: {word} may mean {value:.0f} or {1000 * value:.0f}")
         values[name] = value
-    within("learning_rate", values.get("learning_rate", 0), 0)
-    whole("anneal", values.get("anneal", 0), 0)
-    whole("rewarm", values.get("rewarm", 0), 0)
-    within("scale", positive("scale", values.get("scale", 1)), 0, 1e6)
+    checked_in_range("learning_rate", values.get("learning_rate", 0), 0)
+    checked_whole("anneal", values.get("anneal", 0), 0)
+    checked_whole("rewarm", values.get("rewarm", 0), 0)
+    checked_in_range("scale", checked_positive("scale", values.get("scale", 1)), 0, 1e6)
     require(values.get("stop", 0) in (0, 1), "stop", "be 0 or 1", values.get("stop"))
     return values

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from paceline._support.arguments import finite, positive, within
+from paceline._support.arguments import checked_finite, checked_in_range, checked_positive
 
 __all__ = ["Deadline"]
 
@@ -21,10 +21,10 @@ class Deadline:
     def __init__(
         self, seconds: float, cooldown: float = 0.2, *, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self.seconds = positive("Deadline: seconds", seconds)
-        self.cooldown = within("Deadline: cooldown", cooldown, 0, 1)
+        self.seconds = checked_positive("Deadline: seconds", seconds)
+        self.cooldown = checked_in_range("Deadline: cooldown", cooldown, 0, 1)
         self._clock = clock
-        self._start = finite("Deadline: what the clock gives", clock())
+        self._start = checked_finite("Deadline: what the clock gives", clock())
 
     @property
     def _has_system_clock(self) -> bool:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from paceline._core import Controller, Schedule
-from paceline._support.arguments import positive
+from paceline._support.arguments import checked_positive
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -60,6 +60,6 @@ def forecast(
 
     total = checked_total(total)
     used = schedule_of("used", used, total)
-    forecaster = Forecaster(steps, losses, used, positive("forecast: by", by))
+    forecaster = Forecaster(steps, losses, used, checked_positive("forecast: by", by))
     asked = used if plan is None else schedule_of("plan", plan, total, forecaster.peak)
     return forecaster.forecast(asked, total)

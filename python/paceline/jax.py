@@ -20,7 +20,7 @@ from paceline._driver.diagnostics import warn_if_lr_is_unused, warn_if_patience_
 from paceline._driver.host import LossBuffer
 from paceline._driver.ranks import Ranks
 from paceline._driver.tables import table_of, table_run
-from paceline._support.arguments import check_one_element, one_number
+from paceline._support.arguments import check_one_element, to_optional_float
 from paceline._support.extras import needs_extra
 from paceline.deadline import Deadline
 
@@ -124,7 +124,7 @@ class _JaxHost(Host):
             )
         check_one_element(name, getattr(value, "shape", ()))
         if not isinstance(value, jax.Array):
-            return one_number(name, value)
+            return to_optional_float(name, value)
         return value.reshape(()) if value.ndim else value
 
     def read(self, scalar: Any) -> float:

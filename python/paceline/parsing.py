@@ -6,7 +6,7 @@ import functools
 from paceline import _core
 from paceline._core import Controller, Schedule
 from paceline._parser.reader import PLAN_NAMES, RUN_NAMES, Names, read
-from paceline._support.arguments import finite
+from paceline._support.arguments import checked_finite
 
 __all__ = ["parse", "parse_plan"]
 
@@ -44,7 +44,7 @@ def _checked(function: str, text: object, names: dict[str, float | None]) -> Nam
     if taken := sorted(names.keys() & (PLAN_NAMES.keys() - RUN_NAMES)):
         raise ValueError(f"{function}: the name {taken[0]!r} already has a meaning in a plan")
     return {
-        name: functools.partial(float, finite(f"{function}: {name}", value))
+        name: functools.partial(float, checked_finite(f"{function}: {name}", value))
         for name, value in names.items()
         if value is not None
     }

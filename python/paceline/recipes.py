@@ -5,13 +5,29 @@ from 0, reaches its peak exactly at step `warmup`, and holds its last value for 
 """
 
 import math
+import warnings
 from collections.abc import Iterable
 from itertools import islice
 from typing import overload
 
-from paceline._core import MAX_KNOTS, Schedule, chain, constant, piecewise, repeat, step
-from paceline._support.arguments import Computed, finite, one_of, positive, require, within
-from paceline._support.shares import note_mistaken_share
+from paceline._core import (
+    MAX_KNOTS,
+    Schedule,
+    chain,
+    constant,
+    piecewise,
+    repeat,
+    step,
+    with_mistake,
+)
+from paceline._support.arguments import (
+    Computed,
+    checked_choice,
+    checked_finite,
+    checked_in_range,
+    checked_positive,
+    require,
+)
 
 __all__ = [
     "cosine",
@@ -35,9 +51,12 @@ def warmup(schedule: Schedule | float, steps: float, start: float = 0.0) -> Sche
     >>> warmup(1.0, 4)([0, 1, 4, 9]).tolist()
     [0.0, 0.25, 1.0, 1.0]
     """
-    steps, start = within("warmup: steps", steps, 0), finite("warmup: start", start)
+    steps, start = (
+        checked_in_range("warmup: steps", steps, 0),
+        checked_finite("warmup: start", start),
+    )
     if not isinstance(schedule, Schedule):
-        schedule = constant(finite("warmup: schedule", schedule))
+        schedule = constant(checked_finite("warmup: schedule", schedule))
     if steps == 0:
         return schedule
     ramped = chain([(0, piecewise([(0, start), (steps, schedule(0))])), (steps, schedule)])
@@ -51,7 +70,7 @@ def linear(start: float, end: float, steps: float, *, warmup: float = 0) -> Sche
     >>> linear(1, 0, 10, warmup=2)([1, 2, 6, 10, 99]).tolist()
     [0.5, 1.0, 0.5, 0.0, 0.0]
     """
-    start, end = finite("linear: start", start), finite("linear: end", end)
+    start, end = checked_finite("linear: start", start), checked_finite("linear: end", end)
     steps, ramp = _run("linear", steps, warmup)
     line = _from_zero([(ramp, start), (steps, end)], ["linear"])
     return _checked("linear", line, steps, warmup=warmup)
@@ -63,7 +82,7 @@ def cosine(high: float, low: float, steps: float, *, warmup: float = 0) -> Sched
     >>> cosine(1, 0, 100, warmup=20)([20, 60, 100, 200]).tolist()
     [1.0, 0.5, 0.0, 0.0]
     """
-    high, low = finite("cosine: high", high), finite("cosine: low", low)
+    high, low = checked_finite("cosine: high", high), checked_finite("cosine: low", low)
     steps, ramp = _run("cosine", steps, warmup)
     curve = _from_zero([(ramp, high), (steps, low)], ["cosine"])
     return _checked("cosine", curve, steps, warmup=warmup)
@@ -77,8 +96,8 @@ def polynomial(
     >>> polynomial(1, 0, 10, 2)(5)
     0.25
     """
-    start, end = finite("polynomial: start", start), finite("polynomial: end", end)
-    kept = step ** positive("polynomial: power", power)
+    start, end = checked_finite("polynomial: start", start), checked_finite("polynomial: end", end)
+    kept = step ** checked_positive("polynomial: power", power)
     curve = _decay(start, end, kept, *_run("polynomial", steps, warmup))
     return _checked("polynomial", curve, steps, warmup=warmup)
 
@@ -89,7 +108,7 @@ def rex(high: float, low: float, steps: float, *, warmup: float = 0) -> Schedule
     >>> rex(3, 0, 10)(5)
     2.0
     """
-    high, low = finite("rex: high", high), finite("rex: low", low)
+    high, low = checked_finite("rex: high", high), checked_finite("rex: low", low)
     curve = _decay(high, low, 2 * step / (1 + step), *_run("rex", steps, warmup))
     return _checked("rex", curve, steps, warmup=warmup)
 
@@ -108,12 +127,12 @@ def wsd(
     >>> wsd(1, 100, warmup=10, decay=20)([5, 10, 80, 90, 100]).tolist()
     [0.5, 1.0, 1.0, 0.5, 0.0]
     """
-    peak, low = finite("wsd: peak", peak), finite("wsd: low", low)
+    peak, low = checked_finite("wsd: peak", peak), checked_finite("wsd: low", low)
     steps, ramp = _run("wsd", steps, warmup)
-    fall = within("wsd: decay", decay, 0)
+    fall = checked_in_range("wsd: decay", decay, 0)
     # 0.2 * total and 0.8 * total may add up to a rounding more than the total.
     if fall > (steps - ramp) * (1 + 1e-12):
-        within("wsd: decay", fall, 0, steps - ramp)
+        checked_in_range("wsd: decay", fall, 0, steps - ramp)
     knots = [(ramp, peak), (max(ramp, steps - fall), peak), (steps, low)]
     return _checked("wsd", _from_zero(knots, ["linear", shape]), steps, warmup=warmup, decay=decay)
 
@@ -124,7 +143,10 @@ def inverse_sqrt(peak: float, warmup: float) -> Schedule:
     >>> inverse_sqrt(1, 100)([50, 100, 400]).tolist()
     [0.5, 1.0, 0.5]
     """
-    peak, warmup = finite("inverse_sqrt: peak", peak), positive("inverse_sqrt: warmup", warmup)
+    peak, warmup = (
+        checked_finite("inverse_sqrt: peak", peak),
+        checked_positive("inverse_sqrt: warmup", warmup),
+    )
     ramp = piecewise([(0, 0), (warmup, peak)])
     return chain([(0, ramp), (warmup, peak * (warmup / (step + warmup)) ** 0.5)])
 
@@ -137,8 +159,11 @@ def exponential(
     >>> exponential(1, 0.5, 10, staircase=True)([9, 10, 25]).tolist()
     [1.0, 0.5, 0.25]
     """
-    start, factor = finite("exponential: start", start), within("exponential: factor", factor, 0)
-    every = positive("exponential: every", every)
+    start, factor = (
+        checked_finite("exponential: start", start),
+        checked_in_range("exponential: factor", factor, 0),
+    )
+    every = checked_positive("exponential: every", every)
     require(staircase in (True, False), "exponential: staircase", "be True or False", staircase)
     return start * factor ** (step // every if staircase else step / every)
 
@@ -149,11 +174,11 @@ def multistep(start: float, milestones: Iterable[float], factor: float = 0.1) ->
     >>> multistep(1, [30, 60], 0.5)([29, 30, 60]).tolist()
     [1.0, 0.5, 0.25]
     """
-    knots = [(0.0, finite("multistep: start", start))]
-    factor = within("multistep: factor", factor, 0)
+    knots = [(0.0, checked_finite("multistep: start", start))]
+    factor = checked_in_range("multistep: factor", factor, 0)
     for given in islice(milestones, MAX_KNOTS):  # One more than fits, for piecewise to refuse.
         previous, value = knots[-1]
-        milestone = within("multistep: each of milestones", given, 0)
+        milestone = checked_in_range("multistep: each of milestones", given, 0)
         require(milestone >= previous, "multistep: milestones", "be in order", milestone)
         knots.append((milestone, value * factor))
     last = {"each of milestones": knots[-1][0]}
@@ -171,10 +196,10 @@ def cyclic(
     >>> cyclic(1, 3, 10, gain=0.5)([0, 10, 20, 30]).tolist()
     [1.0, 3.0, 1.0, 2.0]
     """
-    low, high = finite("cyclic: low", low), finite("cyclic: high", high)
-    up = positive("cyclic: up", up)
-    period = up + (up if down is None else within("cyclic: down", down, 0))
-    if within("cyclic: gain", gain, 0) == 1:
+    low, high = checked_finite("cyclic: low", low), checked_finite("cyclic: high", high)
+    up = checked_positive("cyclic: up", up)
+    period = up + (up if down is None else checked_in_range("cyclic: down", down, 0))
+    if checked_in_range("cyclic: gain", gain, 0) == 1:
         return repeat(piecewise([(0, low), (up, high), (period, low)]), period)
     return low + repeat(piecewise([(0, 0), (up, high - low), (period, 0)]), period, gain=gain)
 
@@ -196,10 +221,13 @@ def one_cycle(
     >>> one_cycle(1, 10)([0, 2, 9, 11]).tolist()
     [0.04, 1.0, 4e-06, 4e-06]
     """
-    peak, steps = finite("one_cycle: peak", peak), within("one_cycle: steps", steps, 1)
-    start = peak / 25 if start is None else finite("one_cycle: start", start)
-    end = peak / 25e4 if end is None else finite("one_cycle: end", end)
-    top = within("one_cycle: rise", rise, 0, 1) * steps - 1
+    peak, steps = (
+        checked_finite("one_cycle: peak", peak),
+        checked_in_range("one_cycle: steps", steps, 1),
+    )
+    start = peak / 25 if start is None else checked_finite("one_cycle: start", start)
+    end = peak / 25e4 if end is None else checked_finite("one_cycle: end", end)
+    top = checked_in_range("one_cycle: rise", rise, 0, 1) * steps - 1
     return piecewise([(min(top, 0), start), (top, peak), (steps - 1, end)], shape)
 
 
@@ -219,18 +247,23 @@ def scale_for_batch(
     >>> scale_for_batch(0.1, 1024)
     0.4
     """
-    ratio = positive("scale_for_batch: batch", batch) / positive(
+    ratio = checked_positive("scale_for_batch: batch", batch) / checked_positive(
         "scale_for_batch: reference", reference
     )
-    if one_of("scale_for_batch: rule", rule, "linear", "sqrt") == "sqrt":
+    if checked_choice("scale_for_batch: rule", rule, "linear", "sqrt") == "sqrt":
         ratio = math.sqrt(ratio)
     if isinstance(rate, Schedule):
         return rate * ratio
-    return finite("scale_for_batch: the result", finite("scale_for_batch: rate", rate) * ratio)
+    return checked_finite(
+        "scale_for_batch: the result", checked_finite("scale_for_batch: rate", rate) * ratio
+    )
 
 
 def _run(recipe: str, steps: float, warmup: float) -> tuple[float, float]:
-    steps, warmup = positive(f"{recipe}: steps", steps), within(f"{recipe}: warmup", warmup, 0)
+    steps, warmup = (
+        checked_positive(f"{recipe}: steps", steps),
+        checked_in_range(f"{recipe}: warmup", warmup, 0),
+    )
     rule = f"be no longer than the run ({steps:.16g} steps)"
     require(warmup <= steps, f"{recipe}: warmup", rule, warmup)
     return steps, warmup
@@ -240,7 +273,14 @@ def _checked(recipe: str, schedule: Schedule, run: float, /, **lengths: float) -
     """Note a length that is a share of the run. In a short run, a part of an epoch may be meant."""
     for name, length in lengths.items():
         if run >= 100 and 0 < float(length) < 1 and not isinstance(length, Computed):
-            note_mistaken_share(schedule, f"{recipe}: {name}", float(length))
+            # Only a warning, since a schedule's steps may be of any unit. A Scheduler knows that
+            # its steps are whole, and refuses a schedule that has this note.
+            note = (
+                f"{recipe}: {name} counts steps, so {float(length):g} is less than one. For that "
+                f"share of the run, write {float(length):g} * total"
+            )
+            warnings.warn(note, stacklevel=3)
+            schedule = with_mistake(schedule, note)
     return schedule
 
 

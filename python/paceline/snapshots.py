@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from paceline._support.arguments import whole
+from paceline._support.arguments import checked_whole
 
 __all__ = ["Snapshots"]
 
@@ -38,9 +38,11 @@ class Snapshots:
         if not isinstance(also, list | tuple):
             raise TypeError(f"Snapshots: also must be a list, got {type(also).__name__}")
         self.also = tuple(also)
-        self.count = whole("Snapshots: count", count, 2, 1000)
-        self.every = None if every is None else whole("Snapshots: every", every, 1)
-        self.max_bytes = None if max_bytes is None else whole("Snapshots: max_bytes", max_bytes, 1)
+        self.count = checked_whole("Snapshots: count", count, 2, 1000)
+        self.every = None if every is None else checked_whole("Snapshots: every", every, 1)
+        self.max_bytes = (
+            None if max_bytes is None else checked_whole("Snapshots: max_bytes", max_bytes, 1)
+        )
 
     def __repr__(self) -> str:
         return f"Snapshots({self.count}, every={self.every}, max_bytes={self.max_bytes})"

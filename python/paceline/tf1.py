@@ -20,9 +20,9 @@ from paceline._driver import (
 )
 from paceline._driver.diagnostics import warn_if_lr_is_unused
 from paceline._driver.rate_variable import RateVariable
-from paceline._support.arguments import whole
+from paceline._support.arguments import checked_whole
 from paceline._support.extras import needs_extra
-from paceline._support.text import inert, listing
+from paceline._support.text import escape_for_terminal, list_names
 from paceline.deadline import Deadline
 
 with needs_extra("tensorflow"):
@@ -187,9 +187,9 @@ class LearningRateHook(tf.train.SessionRunHook):
             raise TypeError(f"tensors must map tags to tensors, got {type(tensors).__name__}")
         if total_loss not in tensors:
             raise ValueError(
-                f"total_loss must be one of the tags ({listing(tensors)}), got {total_loss!r}"
+                f"total_loss must be one of the tags ({list_names(tensors)}), got {total_loss!r}"
             )
-        window = whole("threshold", threshold, 2, MAX_WINDOW - 1) + 1
+        window = checked_whole("threshold", threshold, 2, MAX_WINDOW - 1) + 1
         self._tensors, self._total_loss = dict(tensors), total_loss
         self._falling = {tag: Trend(window) for tag in tensors}
         self.name = name
@@ -215,7 +215,9 @@ class LearningRateHook(tf.train.SessionRunHook):
                 self._flatlined(tag, trend)
 
     def _flatlined(self, tag: str, trend: Trend) -> None:
-        logger.info("%s: %s has not fallen for %d steps", self.name, inert(tag), trend.window)
+        logger.info(
+            "%s: %s has not fallen for %d steps", self.name, escape_for_terminal(tag), trend.window
+        )
         # A new dict, because after_run is walking the old one.
         self._falling = {other: each for other, each in self._falling.items() if other != tag}
         self.run &= tag != self._total_loss
@@ -251,11 +253,13 @@ def _find_scalar(what: str, given: Any) -> Any:
         try:
             given = tf.get_default_graph().as_graph_element(given)
         except (KeyError, ValueError):
-            raise ValueError(f"{what}: the graph has nothing named {inert(given)!r}") from None
+            raise ValueError(
+                f"{what}: the graph has nothing named {escape_for_terminal(given)!r}"
+            ) from None
     _check_graph(what, given)
     if isinstance(given, tf.Operation):
         if len(given.outputs) != 1:
-            choices = listing(output.name for output in given.outputs)
+            choices = list_names(output.name for output in given.outputs)
             raise ValueError(
                 f"{what}: {given.name!r} is ambiguous. Name one of its outputs: {choices}"
             )

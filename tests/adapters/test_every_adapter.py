@@ -13,6 +13,7 @@ import pytest
 from support import rates_of
 
 import paceline as pace
+import paceline.jax
 from paceline import Anneal, Controller, Cut, NonFinite, Patience, Rule, Stop, Trend
 
 SCHEDULE = pace.warmup(pace.sgdr(0.1, 0.01, 8, peak_decay=0.9), 3, start=0.01)
@@ -190,6 +191,18 @@ def test_a_share_of_the_run_in_place_of_steps_is_refused(train, plan, share, mon
     monkeypatch.setattr(logging, "raiseExceptions", False)  # tensorpack logs the failure wrongly.
     with pytest.raises(ValueError, match=rf"write {share} \* total"):
         train(plan, FLAT)
+
+
+@pytest.mark.filterwarnings("ignore:.* counts steps")
+def test_that_refusal_does_not_depend_on_which_other_schedules_were_built():
+    mistaken = pace.cosine(1, 0, 100, warmup=0.1)
+    for steps in range(101, 200):
+        pace.cosine(1, 0, steps, warmup=0.1)
+    with pytest.raises(ValueError, match=r"write 0.1 \* total"):
+        paceline.jax.Scheduler(mistaken)
+    meant = pace.parse("cosine(1, 0, total, warmup=0.001 * total)", total=100)
+    assert meant == mistaken
+    assert paceline.jax.Scheduler(meant).rate == 0
 
 
 def test_rules_are_added_to_any_plan_and_each_event_reaches_on_event(train):

@@ -21,6 +21,7 @@ void Node::count_child(const Schedule& child) {
   check_size(depth_, kMaxDepth, " levels of nesting");
   check_size(nodes_, kMaxNodes, " nodes, counted with repeats");
   count_knots(child.node().knots_);
+  if (!mistake_) mistake_ = child.mistake();
 }
 
 void Node::count_knots(std::size_t knots) {

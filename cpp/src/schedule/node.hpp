@@ -38,6 +38,9 @@ class Node {
 
   std::size_t depth() const { return depth_; }
 
+  // The first child's Schedule::mistake() that is not null.
+  const std::shared_ptr<const std::string>& mistake() const { return mistake_; }
+
  protected:
   // Each adds to the size of this tree, and refuses one past the limits.
   void count_child(const Schedule& child);
@@ -47,6 +50,7 @@ class Node {
   std::size_t depth_ = 0;
   std::size_t nodes_ = 1;
   std::size_t knots_ = 0;
+  std::shared_ptr<const std::string> mistake_;
 };
 
 // Writes a schedule where a plain number may stand for a constant.

@@ -65,6 +65,16 @@ std::string Schedule::text() const {
   return text;
 }
 
+Schedule Schedule::with_mistake(std::string note) const {
+  Schedule noted = *this;
+  noted.mistake_ = std::make_shared<const std::string>(std::move(note));
+  return noted;
+}
+
+const std::shared_ptr<const std::string>& Schedule::mistake() const {
+  return mistake_ ? mistake_ : node_->mistake();
+}
+
 bool Schedule::operator==(const Schedule& other) const {
   return node_ == other.node_ || text() == other.text();
 }

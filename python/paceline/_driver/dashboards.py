@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from paceline._driver.diagnostics import logger
 from paceline._driver.driver import Driver
-from paceline._support.text import inert
+from paceline._support.text import escape_for_terminal
 
 _LONGEST_TEXT = 5000  # MLflow takes up to 6,000 characters.
 
@@ -26,5 +26,7 @@ def telling(tracker: object) -> Iterator[None]:
         yield
     except Exception as error:
         logger.warning(
-            "%s did not take paceline's entry: %s", type(tracker).__name__, inert(error, 300)
+            "%s did not take paceline's entry: %s",
+            type(tracker).__name__,
+            escape_for_terminal(error, 300),
         )

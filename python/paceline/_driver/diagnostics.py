@@ -6,10 +6,9 @@ import warnings
 from collections.abc import Iterable
 from typing import NoReturn
 
-from paceline._core import Controller, ControllerHandle, Patience
+from paceline._core import Controller, ControllerHandle, Patience, mistake_in
 from paceline._driver.host import Host
 from paceline._driver.plans import LOSS, RunInfo
-from paceline._support.shares import share_mistaken_in
 
 logger = logging.getLogger("paceline")
 
@@ -26,7 +25,7 @@ def check_plan(controller: Controller, host_kind: type[Host], unit: str) -> None
             "this adapter cannot restore weights, so it cannot run a plan with Rollback. Use "
             "Stop() there, and resume from a checkpoint"
         )
-    if mistake := share_mistaken_in(controller.schedule):
+    if mistake := mistake_in(controller.schedule):
         raise ValueError(mistake)
     if host_kind.steps_at_each_update and unit == "step" and (doubt := _short_patience(controller)):
         raise ValueError(doubt)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from paceline._core import Schedule
 from paceline._support.arguments import is_number
-from paceline._support.text import listing
+from paceline._support.text import list_names
 
 Group = dict[str, Any]
 
@@ -36,7 +36,9 @@ def read_extra(name: str, schedule: Schedule, groups: Iterable[Group]) -> ExtraK
         if ExtraKey(key, position, schedule).value_in(group) is not None
     }
     if name not in known:
-        raise ValueError(f"extra: no group has a number at {name!r}. Use: {listing(sorted(known))}")
+        raise ValueError(
+            f"extra: no group has a number at {name!r}. Use: {list_names(sorted(known))}"
+        )
     schedule(0)  # Fails now, before any group has changed.
     indexed = re.fullmatch(r"(\w+)\[(\d+)\]", name)
     return (

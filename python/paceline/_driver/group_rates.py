@@ -11,7 +11,7 @@ from paceline._driver.diagnostics import peak_of
 from paceline._driver.extra_keys import ExtraKey, Group, read_extra
 from paceline._driver.plans import Plan, RunInfo, to_schedule
 from paceline._driver.state import NUMBER, OPTIONAL_NUMBER, State
-from paceline._support.arguments import whole, within
+from paceline._support.arguments import checked_in_range, checked_whole
 
 
 @dataclass(eq=False)
@@ -55,7 +55,7 @@ class GroupRates:
     ) -> None:
         self.groups, self._run = groups, run
         self._plans: dict[int, Plan] = {
-            whole("schedules: each group's index", index, 0, len(groups) - 1): plan
+            checked_whole("schedules: each group's index", index, 0, len(groups) - 1): plan
             for index, plan in (options.get("schedules") or {}).items()
         }
         self._extra_plans: Mapping[str, Plan] = options.get("extra") or {}
@@ -158,7 +158,7 @@ class GroupRates:
     def _resumed(self, state: State) -> tuple[list[float], float]:
         """The rates that the program gave the groups, and the reference among them."""
         saved, rates = _groups_in(state), [each.initial for each in self.groups]
-        reference = within(
+        reference = checked_in_range(
             "state: reference_rate", stored.field(state, "reference_rate", *NUMBER), 0
         )
         pairs = list(zip(self.groups, saved, strict=False)) if len(saved) == len(rates) else []
@@ -199,5 +199,5 @@ def _groups_in(state: State) -> list[SavedGroup]:
     saved = [SavedGroup(*row) for row in rows]
     for each in saved:
         for number in each.initial, each.ratio:
-            within("state: each group's rate and ratio", number, 0)
+            checked_in_range("state: each group's rate and ratio", number, 0)
     return saved

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from paceline._core import Event, Stepper
 from paceline._driver.ranks import Ranks
-from paceline._support.arguments import one_number
+from paceline._support.arguments import to_optional_float
 
 
 class LossBuffer:
@@ -112,7 +112,7 @@ class Host:
 
     def to_scalar(self, name: str, value: Any) -> Any:
         """None, a float or an array with no dimensions. It raises for anything but one number."""
-        return one_number(name, value)
+        return to_optional_float(name, value)
 
     def read(self, scalar: Any) -> float:
         """The value of what `to_scalar` gave. It waits for the device."""

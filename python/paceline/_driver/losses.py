@@ -13,7 +13,7 @@ from paceline._driver.options import MAX_PERIOD
 from paceline._driver.plans import LOSS
 from paceline._driver.ranks import Ranks, check_steps, one_hot
 from paceline._driver.state import State, field
-from paceline._support.arguments import whole
+from paceline._support.arguments import checked_whole
 from paceline._support.weak import weakly
 
 _Read = Callable[[], Sequence[float | None]]
@@ -25,7 +25,7 @@ class DeferredLosses(Hook):
     def __init__(self, context: Context, saved: State) -> None:
         super().__init__(context, saved)
         period = field(saved, self.name, int) if self.name in saved else 0
-        self._saved_period = whole("state: period", period, 0, MAX_PERIOD)
+        self._saved_period = checked_whole("state: period", period, 0, MAX_PERIOD)
         self._watches_loss = LOSS in self._controller.metrics
         self._ranks: Ranks | None = None  # Those that the losses are averaged over.
         self._losses: LossBuffer | None = None

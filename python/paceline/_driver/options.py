@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from paceline._core import Event
 from paceline._driver.plans import Rules
-from paceline._support.arguments import one_of, whole
+from paceline._support.arguments import checked_choice, checked_whole
 from paceline.control_file import ControlFile
 from paceline.deadline import Deadline
 from paceline.snapshots import Snapshots
@@ -37,11 +37,11 @@ class Options:
                 raise TypeError(f"{name} must be a {kind.__name__}, got {type(given).__name__}")
         if not (self.on_event is None or callable(self.on_event)):
             raise TypeError(f"on_event must be a function, got {type(self.on_event).__name__}")
-        one_of("unit", self.unit, "step", "epoch")
+        checked_choice("unit", self.unit, "step", "epoch")
         if self.sync_every is not None:
-            self.sync_every = whole("sync_every", self.sync_every, 1, MAX_PERIOD)
+            self.sync_every = checked_whole("sync_every", self.sync_every, 1, MAX_PERIOD)
         if self.rewarm is not None:
-            self.rewarm = whole("rewarm", self.rewarm, 1)
+            self.rewarm = checked_whole("rewarm", self.rewarm, 1)
 
     def to_pickle(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "on_event"}

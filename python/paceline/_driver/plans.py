@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from paceline._core import Controller, Rule, Schedule, constant
 from paceline._parser.reader import RUN_NAMES, Names, read, read_rules, run_names_in
-from paceline._support.arguments import whole, within
+from paceline._support.arguments import checked_in_range, checked_whole
 
 LOSS = "loss"
 
@@ -40,7 +40,11 @@ class RunInfo:
         known: dict[str, _Given] = {name: f"Pass {name}= to the scheduler" for name in names}
         for name, value in given.items():
             if value is not None:
-                known[name] = within(name, value, 0) if name == "lr" else whole(name, value, 1)
+                known[name] = (
+                    checked_in_range(name, value, 0)
+                    if name == "lr"
+                    else checked_whole(name, value, 1)
+                )
         return cls(**known)
 
     @property

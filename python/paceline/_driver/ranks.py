@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from paceline._support.text import listing
+from paceline._support.text import list_names
 
 
 class Ranks(Protocol):
@@ -39,7 +39,7 @@ def broadcast(ranks: Ranks, values: list[float]) -> list[float]:
 def check_steps(steps: Sequence[float]) -> None:
     if len(set(steps)) > 1:
         first_at = {int(step): rank for rank, step in reversed(list(enumerate(steps)))}
-        places = listing(f"rank {first_at[step]} at step {step}" for step in sorted(first_at))
+        places = list_names(f"rank {first_at[step]} at step {step}" for step in sorted(first_at))
         raise RuntimeError(
             f"the ranks are at different steps: {places}. Load the scheduler's state on every "
             "rank, and step it on every rank with the same by="

@@ -6,7 +6,7 @@ import numpy as np
 
 from paceline._core import Controller, Schedule, constant
 from paceline._forecast.rates import Floats
-from paceline._support.arguments import is_number, positive, within
+from paceline._support.arguments import checked_in_range, checked_positive, is_number
 from paceline.parsing import parse_plan
 
 _MOST_LOSSES = 100_000  # A longer run is sampled evenly, so that the time has a bound.
@@ -14,7 +14,9 @@ _LAST_STEP = 2**53
 
 
 def checked_total(total: object) -> float:
-    return within("forecast: total", positive("forecast: total", total), 0, _LAST_STEP)
+    return checked_in_range(
+        "forecast: total", checked_positive("forecast: total", total), 0, _LAST_STEP
+    )
 
 
 def schedule_of(
@@ -33,7 +35,7 @@ def schedule_of(
     if isinstance(given, Schedule):
         return given
     if is_number(given) and np.ndim(given) == 0:  # type: ignore[arg-type]
-        return constant(positive(f"forecast: {name}", given))
+        return constant(checked_positive(f"forecast: {name}", given))
     raise TypeError(
         f"forecast: {name} must be a schedule, a plan, their text or a number, got "
         f"{type(given).__name__}. For logged rates, give piecewise(zip(steps, rates))"

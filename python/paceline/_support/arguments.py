@@ -16,7 +16,7 @@ def is_number(value: object) -> TypeGuard[SupportsFloat]:
     return hasattr(value, "__float__") and not isinstance(value, str | bytes | complex)
 
 
-def finite(what: str, value: object) -> float:
+def checked_finite(what: str, value: object) -> float:
     """Return `value` as a float. `what` reads "cosine: steps"."""
     if not is_number(value):
         raise TypeError(f"{what} must be a number, got {type(value).__name__}")
@@ -28,27 +28,27 @@ def finite(what: str, value: object) -> float:
     return number
 
 
-def positive(what: str, value: object) -> float:
-    number = finite(what, value)
+def checked_positive(what: str, value: object) -> float:
+    number = checked_finite(what, value)
     require(number > 0, what, "be positive", number)
     return number
 
 
-def within(what: str, value: object, least: float, most: float = math.inf) -> float:
-    number = finite(what, value)
+def checked_in_range(what: str, value: object, least: float, most: float = math.inf) -> float:
+    number = checked_finite(what, value)
     if not least <= number <= most:
         require(number >= least, what, f"be at least {least:.16g}", number)
         require(number <= most, what, f"be at most {most:.16g}", number)
     return number
 
 
-def whole(what: str, value: object, least: float, most: float = 2**53) -> int:
-    number = within(what, value, least, most)
+def checked_whole(what: str, value: object, least: float, most: float = 2**53) -> int:
+    number = checked_in_range(what, value, least, most)
     require(number.is_integer(), what, "be a whole number", number)
     return int(number)
 
 
-def one_number(what: str, value: object) -> float | None:
+def to_optional_float(what: str, value: object) -> float | None:
     """A loss or a metric that is on the host, or None if there is none."""
     if value is not None and not is_number(value):
         raise TypeError(
@@ -65,7 +65,7 @@ def check_one_element(what: str, shape: Sequence[int]) -> None:
         )
 
 
-def one_of(what: str, value: object, *choices: str) -> str:
+def checked_choice(what: str, value: object, *choices: str) -> str:
     known = isinstance(value, str) and value in choices
     require(known, what, f"be one of {', '.join(choices)}", value)
     return str(value)

@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 
 
-def inert(text: object, most: int = 80) -> str:
+def escape_for_terminal(text: object, most: int = 80) -> str:
     """`text`, shortened, with nothing in it that a terminal would act on."""
     whole = str(text)
     shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in whole[:most])
     return shown + "..." if len(whole) > most else shown
 
 
-def listing(names: Iterable[object], most: int = 40) -> str:
+def list_names(names: Iterable[object], most: int = 40) -> str:
     """Names, for a message."""
-    shown = [inert(name) for name in names]
+    shown = [escape_for_terminal(name) for name in names]
     more = f" and {len(shown) - most} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + more or "none"

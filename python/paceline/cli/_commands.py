@@ -10,8 +10,8 @@ import click
 
 from paceline import __version__, logs
 from paceline._core import MAX_WINDOW
-from paceline._support.arguments import positive, whole
-from paceline._support.text import inert
+from paceline._support.arguments import checked_positive, checked_whole
+from paceline._support.text import escape_for_terminal
 from paceline.cli import (
     _check_output,
     _forecast,
@@ -83,7 +83,9 @@ def report(
     reports = {}
     for label, path in _labelled(log, whole_paths=as_json).items():
         if len(log) > 1:
-            warnings.showwarning = partial(_options.show_warning, about=f"{inert(label, 200)}: ")
+            warnings.showwarning = partial(
+                _options.show_warning, about=f"{escape_for_terminal(label, 200)}: "
+            )
         logged = _options.read_log(path, pattern, run_number)
         try:
             reports[label] = logs.report(logged, metric=metric, mode=mode, rate=column)
@@ -121,7 +123,7 @@ def show(
       paceline show "cosine(3e-4, 0, total, warmup=500)" "linear(3e-4, 0, total)" --steps 10000
       paceline show "0.1 ** (1 + step // 30)" --steps 90 -o rates.csv
     """
-    names = Names(count := whole("steps", steps, 1), epoch, lr)
+    names = Names(count := checked_whole("steps", steps, 1), epoch, lr)
     schedules = [(" ".join(text.split()), schedule_from(text, names)) for text in schedule]
     if output is None:
         click.echo(_show_output.as_text(schedules, count))
@@ -183,7 +185,7 @@ def replay(
     planned = None
     if plan is not None:
         names = Names(total, epoch, lr).otherwise(_logged_names(logged, curve.unit, rate))
-        length = None if epoch is None else positive("--epoch", epoch)
+        length = None if epoch is None else checked_positive("--epoch", epoch)
         planned = replay_plan(logged, curve, plan_from(plan, names), length)
     if output is not None and planned is not None:
         _replay_pictures.save_plan(curve, result, planned, output)

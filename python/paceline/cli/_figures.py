@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from paceline._support.arguments import one_of
+from paceline._support.arguments import checked_choice
 from paceline._support.extras import needs_extra
 from paceline.cli._wording import noun
 from paceline.logs._analysis.curves import Curve
@@ -28,7 +28,7 @@ _LARGEST = 1e100  # matplotlib overflows near the largest floats.
 
 @contextlib.contextmanager
 def drawing(path: Path, height: float) -> Iterator["Figure"]:
-    ending = one_of("the output's ending", path.suffix.lower(), *ENDINGS)
+    ending = checked_choice("the output's ending", path.suffix.lower(), *ENDINGS)
     with needs_extra("cli"):
         from matplotlib.figure import Figure
 

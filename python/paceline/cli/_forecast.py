@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from paceline._forecast.arguments import checked_total
-from paceline._support.arguments import positive
+from paceline._support.arguments import checked_positive
 from paceline.cli import _forecast_output, _forecast_picture, _options
 from paceline.cli._plans import Names, schedule_from
 from paceline.cli._wording import printable
@@ -83,7 +83,7 @@ def forecast(
         cooldowns = tuple(dict.fromkeys(max(round(s * run.now), 1) for s in _USUAL_COOLDOWNS))
     names = Names(total or run.length, epoch, run.peak)
     asked = [run.under(_one_line(text), schedule_from(text, names), total) for text in plans]
-    asked += [run.cooldown(positive("--cooldown", steps)) for steps in cooldowns]
+    asked += [run.cooldown(checked_positive("--cooldown", steps)) for steps in cooldowns]
     questions = [*_carried_on(run, total, asked), *asked]
     answers = [(each, run.forecaster.forecast(each.rate_at, each.total)) for each in questions]
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from paceline._support.text import inert
+from paceline._support.text import escape_for_terminal
 from paceline.cli._wording import noun, number, paragraph, place, strict_json, table
 from paceline.forecasting import Forecast
 from paceline.logs._analysis.forecast import LoggedRun, Question
@@ -27,7 +27,7 @@ def as_json(run: LoggedRun, answers: list[Answer]) -> str:
 def as_text(log: str, run: LoggedRun, answers: list[Answer]) -> str:
     unit = run.curve.unit
     opening = (
-        f"{inert(log, 200)}: {inert(run.curve.name)!r} up to {place(run.now, unit)}, where the "
+        f"{escape_for_terminal(log, 200)}: {escape_for_terminal(run.curve.name)!r} up to {place(run.now, unit)}, where the "
         f"rate is {run.rate_now:.3g}."
     )
     rows = [
@@ -62,7 +62,7 @@ def spelled(loss: float, low: float, high: float) -> tuple[str, str]:
 
 
 def described(run: LoggedRun, question: Question) -> str:
-    text = inert(question.plan, 1000)
+    text = escape_for_terminal(question.plan, 1000)
     return f"{text} from {number(run.now)}" if text.startswith("Anneal(") else text
 
 

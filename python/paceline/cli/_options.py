@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from paceline._support.text import inert
+from paceline._support.text import escape_for_terminal
 from paceline.logs import Log, read
 from paceline.logs._analysis.curves import UnclearSeriesError
 from paceline.logs._readers.formats import files_at
@@ -46,14 +46,16 @@ class Command(click.Command):
             except UnclearSeriesError as error:
                 typed = ctx.meta[_TYPED]
                 command = shlex.join([*typed[:2], error.option, error.likeliest or "", *typed[2:]])
-                advice = f", as in:\n  {inert(command, 5000)}" if error.likeliest else ""
-                raise _BadInput(inert(error, 5000) + advice) from None
+                advice = (
+                    f", as in:\n  {escape_for_terminal(command, 5000)}" if error.likeliest else ""
+                )
+                raise _BadInput(escape_for_terminal(error, 5000) + advice) from None
             except (ValueError, OSError, ImportError) as error:
-                raise _BadInput(inert(error, 5000)) from None
+                raise _BadInput(escape_for_terminal(error, 5000)) from None
 
 
 def show_warning(message: Warning | str, *_: object, about: str = "", **__: object) -> None:
-    click.echo(f"Warning: {about}{inert(message, 5000)}", err=True)
+    click.echo(f"Warning: {about}{escape_for_terminal(message, 5000)}", err=True)
 
 
 log_argument = click.argument("log", type=click.Path(exists=True, path_type=Path))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from paceline._core import Controller, Schedule
 from paceline._parser import reader
-from paceline._support.arguments import positive, within
+from paceline._support.arguments import checked_in_range, checked_positive
 from paceline.logs._analysis.plan_replay import is_search
 
 
@@ -38,7 +38,11 @@ def _read(text: str, names: Names) -> Schedule | Controller:
     def value_of(name: str) -> float:
         if (value := getattr(names, name)) is None:
             raise ValueError(f"{name!r} has no value. Give it one with --{name}")
-        return within("--lr", value, 0) if name == "lr" else positive(f"--{name}", value)
+        return (
+            checked_in_range("--lr", value, 0)
+            if name == "lr"
+            else checked_positive(f"--{name}", value)
+        )
 
     given = {name: functools.partial(value_of, name) for name in names._fields}
     built: Schedule | Controller = reader.read(text, given, as_plan=True)

@@ -1,6 +1,6 @@
 """The results of `replay`, as text and as JSON."""
 
-from paceline._support.text import inert
+from paceline._support.text import escape_for_terminal
 from paceline.cli._wording import noun, number, paragraph, percent, place, strict_json, table
 from paceline.logs._analysis.curves import Curve
 from paceline.logs._analysis.plan_replay import Happening, PlanReplay
@@ -32,7 +32,7 @@ def as_json(curve: Curve, result: Replay, planned: PlanReplay | None) -> str:
 
 
 def as_text(curve: Curve, result: Replay, planned: PlanReplay | None, *, sweep: bool) -> str:
-    opening = f"Replaying {inert(curve.name)!r}: {len(curve.values):,} values"
+    opening = f"Replaying {escape_for_terminal(curve.name)!r}: {len(curve.values):,} values"
     opening += ", of which higher is better." if curve.mode == "max" else "."
     if sweep:
         moves = "falls" if curve.mode == "min" else "rises"
@@ -87,7 +87,7 @@ def _advice(curve: Curve, result: Replay) -> str:
 
 def _death(curve: Curve, onset: float, sweep: bool) -> str:
     if is_held_out(curve.name):  # If it loses its gains, the run may only have overfitted.
-        subject = repr(inert(curve.name))
+        subject = repr(escape_for_terminal(curve.name))
     else:
         subject = "The run died: it" if has_collapsed(curve) else "The run"
     return (
@@ -104,7 +104,7 @@ def _events(curve: Curve, events: list[Happening]) -> str:
     rows = [
         [
             kind,
-            inert(curve.name if metric == "loss" else metric or "", 24),
+            escape_for_terminal(curve.name if metric == "loss" else metric or "", 24),
             number(step),
             "" if value is None else f"{value:.4g}",
             f"{old:.3g}" if old == new else f"{old:.3g} -> {new:.3g}",

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 
-from paceline._support.text import inert, listing
+from paceline._support.text import escape_for_terminal, list_names
 from paceline.cli._forecast_output import spelled
 from paceline.cli._wording import (
     noun,
@@ -40,13 +40,14 @@ def as_text(reports: dict[str, Report]) -> str:
     [(log, found)] = reports.items()
     answers = {
         "Verdict": _verdict(found),
-        "Failure": found.failure and f"The log ends in a traceback: {inert(found.failure, 200)}",
+        "Failure": found.failure
+        and f"The log ends in a traceback: {escape_for_terminal(found.failure, 200)}",
         "Spikes": _spikes(found),
         "Non-finite": _nonfinite(found),
         "Validation": _validation(found),
     }
     opening = (
-        f"{inert(log, 200)}: {found.count:,} values of {inert(found.metric)!r}, up to "
+        f"{escape_for_terminal(log, 200)}: {found.count:,} values of {escape_for_terminal(found.metric)!r}, up to "
         f"{place(found.last_step, found.unit)}." + " Higher is better." * (found.mode == "max")
     )
     lines = [paragraph(text, label.ljust(_INDENT)) for label, text in answers.items() if text]
@@ -159,14 +160,14 @@ def _nonfinite(found: Report) -> str:
         return f"{text}."
     (name, step, unit), rest = others[0], [each.metric for each in others[1:]]
     text = "" if found.first_nonfinite is None else f"{text}. "
-    text += f"{inert(name)!r} is NaN or infinite at {place(step, unit)}."
-    return text + f" So are values of {listing(rest, 3)}." * bool(rest)
+    text += f"{escape_for_terminal(name)!r} is NaN or infinite at {place(step, unit)}."
+    return text + f" So are values of {list_names(rest, 3)}." * bool(rest)
 
 
 def _validation(found: Report) -> str:
     if (best := found.best) is None:
         return "None was found in the log."
-    text = f"The best {inert(best.metric)!r} is {best.value:.5g}, at {place(best.step, best.unit)}"
+    text = f"The best {escape_for_terminal(best.metric)!r} is {best.value:.5g}, at {place(best.step, best.unit)}"
     if best.last == best.value:
         return text + (". The latest equals it." if _was_earlier(found) else ", the latest.")
     text += f". The latest is {best.last:.5g}"
@@ -207,7 +208,7 @@ def _forecast(found: Report) -> list[str]:
         return []
     metric, total, loss, low, high, is_guess = found.forecast
     level, interval = spelled(loss, low, high)
-    text = f"{inert(metric)!r} ends at {level} ({interval}) at {place(total, found._rate.unit)}"
+    text = f"{escape_for_terminal(metric)!r} ends at {level} ({interval}) at {place(total, found._rate.unit)}"
     return [paragraph(text + (", as a guess." if is_guess else "."), "Forecast".ljust(_INDENT))]
 
 
@@ -215,9 +216,9 @@ def _decisions(found: Report) -> list[str]:
     texts = []
     for step, kind, rate, metric, value, back_to in found.events[:_MOST_DECISIONS]:
         texts.append(
-            f"At {place(step, found.unit)}: {inert(kind)}"
+            f"At {place(step, found.unit)}: {escape_for_terminal(kind)}"
             + ("" if back_to is None else f" to update {number(back_to)}")
-            + ("" if metric is None else f", as {inert(metric)!r} was {value:.4g}")
+            + ("" if metric is None else f", as {escape_for_terminal(metric)!r} was {value:.4g}")
             + f". The rate became {rate:.4g}."
         )
     if more := len(found.events) - len(texts):
@@ -232,9 +233,9 @@ def _comparison(reports: dict[str, Report]) -> str:
     headings = ["log", "verdict", "metric", "last", "spikes", "non-finite", "best validation"]
     rows = [
         [
-            inert(log, 200),
+            escape_for_terminal(log, 200),
             _brief_verdict(found) + ", then failed" * bool(found.failure),
-            inert(found.metric, 30),
+            escape_for_terminal(found.metric, 30),
             f"{found.last_value:.4g}",
             f"{len(found.spikes):,}",
             f"{found.nonfinite:,}" + " (some elsewhere)" * bool(found.nonfinite_elsewhere),

@@ -7,9 +7,9 @@ import numpy as np
 
 from paceline._core import Schedule
 from paceline._plotting import outline, plot
-from paceline._support.arguments import one_of, whole
+from paceline._support.arguments import checked_choice, checked_whole
 from paceline._support.extras import needs_extra
-from paceline._support.text import inert
+from paceline._support.text import escape_for_terminal
 from paceline.cli import _figures
 from paceline.cli._wording import printable
 
@@ -41,18 +41,21 @@ def as_text(schedules: Labelled, steps: int) -> str:
     figure.ruler("x").ticks(marks, [f"{mark:.7g}" for mark in marks])
     drawn = plotext.uncolorize(str(figure.build()))
     key = [
-        inert(label if len(schedules) == 1 else f"{marker} {label}", width - 3)
+        escape_for_terminal(label if len(schedules) == 1 else f"{marker} {label}", width - 3)
         for (label, _), marker in zip(schedules, markers, strict=False)
     ]
     return printable("\n".join([*key, *map(str.rstrip, drawn.splitlines())]))
 
 
 def save(schedules: Labelled, steps: int, path: Path) -> None:
-    if one_of("the output's ending", path.suffix.lower(), *_figures.ENDINGS, ".csv") != ".csv":
+    if (
+        checked_choice("the output's ending", path.suffix.lower(), *_figures.ENDINGS, ".csv")
+        != ".csv"
+    ):
         with _figures.drawing(path, 4.3 + 0.2 * len(schedules)) as figure:
             plot(dict(schedules), steps, ax=figure.add_subplot())
         return
-    places = np.arange(whole("the steps in a CSV file", steps, 1, _MAX_CSV_ROWS))
+    places = np.arange(checked_whole("the steps in a CSV file", steps, 1, _MAX_CSV_ROWS))
     columns = [schedule(places) for _, schedule in schedules]
     names = ["lr"] if len(columns) == 1 else [f"lr_{i + 1}" for i in range(len(columns))]
     with path.open("w", encoding="utf-8", newline="") as file:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
-from paceline._support.arguments import one_of, whole
-from paceline._support.text import inert
+from paceline._support.arguments import checked_choice, checked_whole
+from paceline._support.text import escape_for_terminal
 from paceline.cli._figures import ENDINGS, drawing
 from paceline.cli._tune_processes import Processes, filled
 from paceline.cli._tune_scores import Scorer
@@ -24,7 +24,9 @@ class _Failure(click.ClickException):
     exit_code = 2
 
     def __init__(self, error: Exception) -> None:
-        super().__init__("\n".join(inert(line, 1000) for line in str(error).split("\n")))
+        super().__init__(
+            "\n".join(escape_for_terminal(line, 1000) for line in str(error).split("\n"))
+        )
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -94,7 +96,9 @@ def tune(
             names = "rate", "plan", "trials", "cost"
             click.echo(strict_json({name: getattr(tuning, name) for name in names}))
         else:
-            click.echo(printable(_as_text(tuning, scorer, command, whole("total", total, 1))))
+            click.echo(
+                printable(_as_text(tuning, scorer, command, checked_whole("total", total, 1)))
+            )
         if output is not None:
             with drawing(output, 4.5) as figure:
                 tuning.plot(figure.add_subplot())
@@ -114,17 +118,17 @@ def _check(command: tuple[str, ...], output: Path | None) -> None:
             "length, as in: python train.py --lr {lr} --max-iters {steps}"
         )
     if output is not None:
-        one_of("the output's ending", output.suffix.lower(), *ENDINGS)
+        checked_choice("the output's ending", output.suffix.lower(), *ENDINGS)
         if not output.parent.is_dir():
             raise ValueError(f"the output's folder {output.parent} does not exist")
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    click.echo(f"\nWarning: {inert(message, 5000).removeprefix('tune: ')}", err=True)
+    click.echo(f"\nWarning: {escape_for_terminal(message, 5000).removeprefix('tune: ')}", err=True)
 
 
 def _as_text(tuning: Tuning, scorer: Scorer, command: tuple[str, ...], total: int) -> str:
     whole_run = filled(command, tuning.rate, total, round(WARMUP_SHARE * total), slot=0)
     direction = "lower" if scorer.mode() == "min" else "higher"
-    heading = f"The score is {inert(scorer.metric)!r}, and {direction} is better."
-    return f"{heading}\n\n{tuning}\n\n{inert(shlex.join(whole_run), 100_000)}"
+    heading = f"The score is {escape_for_terminal(scorer.metric)!r}, and {direction} is better."
+    return f"{heading}\n\n{tuning}\n\n{escape_for_terminal(shlex.join(whole_run), 100_000)}"

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from paceline._core import Trial, higher_is_better
-from paceline._support.text import inert, listing
+from paceline._support.text import escape_for_terminal, list_names
 from paceline.logs import Log, read
 from paceline.tuning._trials import Outcome
 
@@ -42,7 +42,7 @@ class Scorer:
         log = read(path, pattern=self._pattern)
         name = self.metric = self.metric or _default_metric(log)
         if not _reaches_second_half(log, name):
-            raise ValueError(f"a trial printed no {inert(name)!r} in its second half")
+            raise ValueError(f"a trial printed no {escape_for_terminal(name)!r} in its second half")
         values = log.series(name)[1].tolist()
         is_training_loss = np.array_equal(values, losses, equal_nan=True)  # Under any spelling.
         last = values[-max(len(values) // 5, 1) :] if is_training_loss else values[-1:]
@@ -71,7 +71,7 @@ def _default_metric(log: Log) -> str:
         if name is not None and _reaches_second_half(log, name):
             return name
     raise ValueError(
-        f"a trial printed no loss. Name its score with --metric. It has: {listing(log.names)}"
+        f"a trial printed no loss. Name its score with --metric. It has: {list_names(log.names)}"
     )
 
 

@@ -11,7 +11,7 @@ from types import TracebackType
 from typing import Any, BinaryIO
 
 from paceline._support.arguments import is_number
-from paceline._support.text import inert, listing
+from paceline._support.text import escape_for_terminal, list_names
 from paceline.logs._readers.columns import warn
 from paceline.logs._readers.lines import MAX_LINE
 
@@ -39,11 +39,11 @@ class CsvLog:
         self._columns = columns.split(",") if isinstance(columns, str) else list(columns)
         is_named = all(isinstance(name, str) and name.strip() for name in self._columns)
         if not self._columns or not is_named or len({*self._columns}) < len(self._columns):
-            raise ValueError(f"columns must be distinct names, got {listing(self._columns)}")
+            raise ValueError(f"columns must be distinct names, got {list_names(self._columns)}")
         opening = (b"" if title is None else _line([title])) + _line(self._columns)
         self._file = open(path, "a+b")  # noqa: SIM115
         try:
-            self._prepare(opening, inert(path, 200))
+            self._prepare(opening, escape_for_terminal(path, 200))
         except BaseException:
             self._file.close()
             raise
@@ -52,7 +52,7 @@ class CsvLog:
         """Append a row of numbers, tensors or text. A column that is not given is left empty."""
         if unknown := [name for name in row if name not in self._columns]:
             raise ValueError(
-                f"no column is named {listing(unknown)}; there are {listing(self._columns)}"
+                f"no column is named {list_names(unknown)}; there are {list_names(self._columns)}"
             )
         self._append(_line(row.get(name) for name in self._columns))
 
@@ -87,14 +87,14 @@ class CsvLog:
         found = next((i for i, cells in enumerate(rows) if cells == header), None)
         if found is None:
             raise ValueError(
-                f"{name} does not have the header {inert(','.join(self._columns), 300)!r}. "
-                f"It starts: {listing(lines[:2])}"
+                f"{name} does not have the header {escape_for_terminal(','.join(self._columns), 300)!r}. "
+                f"It starts: {list_names(lines[:2])}"
             )
         whole, tail = _split_off_tail(self._file)
         if tail and found == len(lines) - 1 and len(start) == whole + len(tail):
             self._append(b"\n")  # The header itself lacks only its newline.
         elif tail:
-            text = inert(tail.decode(errors="replace"), 300)
+            text = escape_for_terminal(tail.decode(errors="replace"), 300)
             warn(f"{name}: the last row is torn, and is removed: {text!r}")
             self._file.truncate(whole)
         return None
@@ -124,7 +124,7 @@ def cells_in(line: str, delimiter: str = ",") -> list[str]:
     try:
         return [*map(str.strip, *csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
     except csv.Error as error:
-        raise ValueError(f"{inert(line)!r} is not a row: {error}") from None
+        raise ValueError(f"{escape_for_terminal(line)!r} is not a row: {error}") from None
 
 
 def _line(values: Iterable[object]) -> bytes:
@@ -143,4 +143,4 @@ def _cell(value: Any) -> str:
     if is_number(value):
         return repr(float(value))
     # With its newlines escaped, a row is a line, and a torn one can be told.
-    return _FORMULA.sub(r"\1'", inert(value, MAX_LINE))
+    return _FORMULA.sub(r"\1'", escape_for_terminal(value, MAX_LINE))

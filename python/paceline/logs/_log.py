@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from paceline._support.text import inert, listing
+from paceline._support.text import escape_for_terminal, list_names
 from paceline.logs._names import (
     are_parts,
     decision_key,
@@ -127,10 +127,14 @@ class Log:
             if is_loss(wanted) and not is_held_out(wanted):
                 alike = [own for own in alike if not is_held_out(own)]
         if len(alike) > 1:
-            raise UnknownNameError(f"which {inert(name)!r} is meant? Give one of: {listing(alike)}")
+            raise UnknownNameError(
+                f"which {escape_for_terminal(name)!r} is meant? Give one of: {list_names(alike)}"
+            )
         if not alike:
-            names = listing(self.names) + (self._hint and f". {self._hint}")
-            raise UnknownNameError(f"the log has no series {inert(name)!r}. It has: {names}")
+            names = list_names(self.names) + (self._hint and f". {self._hint}")
+            raise UnknownNameError(
+                f"the log has no series {escape_for_terminal(name)!r}. It has: {names}"
+            )
         return alike[0]
 
     def _summed(self, losses: list[str]) -> list[str]:
@@ -153,7 +157,7 @@ class Log:
         return [name]
 
     def __repr__(self) -> str:
-        return f"<Log of {listing(self.names)}>"
+        return f"<Log of {list_names(self.names)}>"
 
 
 def _only(names: list[str]) -> str | None:

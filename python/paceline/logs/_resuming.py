@@ -2,7 +2,7 @@
 
 import os
 
-from paceline._support.text import inert, listing
+from paceline._support.text import escape_for_terminal, list_names
 from paceline.logs._csv_log import cells_in
 from paceline.logs._names import epochs_among, rates_among
 from paceline.logs._readers.formats import text_in
@@ -30,14 +30,16 @@ def last_logged(path: str | os.PathLike[str]) -> tuple[int, float]:
             if len(names) != 1 or names[0] not in filled:
                 raise ValueError(
                     f"line {line}, its last whole row, does not have exactly one {what}. "
-                    f"It has: {listing(filled)}"
+                    f"It has: {list_names(filled)}"
                 )
             value = to_number(cell := row[names[0]], set(), marks)
             if value is None or (what == "epoch" and not value.is_integer()):
-                raise ValueError(f"line {line} has {inert(cell)!r}, which cannot be the {what}")
+                raise ValueError(
+                    f"line {line} has {escape_for_terminal(cell)!r}, which cannot be the {what}"
+                )
             found.append(value)
     except ValueError as error:
-        raise ValueError(f"{inert(path, 200)}: {error}") from None
+        raise ValueError(f"{escape_for_terminal(path, 200)}: {error}") from None
     return int(found[0]), found[1]
 
 

@@ -16,8 +16,8 @@ from paceline._driver.diagnostics import warn_of_external_write
 from paceline._driver.extra_keys import Group
 from paceline._driver.group_rates import GroupRate, GroupRates, is_close
 from paceline._driver.state import State
-from paceline._support.arguments import is_number, within
-from paceline._support.text import listing
+from paceline._support.arguments import checked_in_range, is_number
+from paceline._support.text import list_names
 from paceline._support.weak import weakly
 from paceline.torch._host import TorchHost
 from paceline.torch._optimizers import finds_its_own_rate, layers_of
@@ -25,7 +25,9 @@ from paceline.torch._optimizers import finds_its_own_rate, layers_of
 
 class TorchGroup(GroupRate):
     def __init__(self, group: Group, optimizer: Any) -> None:
-        initial, seen = (within("each group's lr", r, 0) for r in (own_rate(group), group["lr"]))
+        initial, seen = (
+            checked_in_range("each group's lr", r, 0) for r in (own_rate(group), group["lr"])
+        )
         default = (getattr(optimizer, "defaults", None) or {}).get("lr")
         super().__init__(group, initial, seen, float(default) if is_number(default) else None)
         self.first_weight = next(iter(group["params"]), None)
@@ -49,7 +51,7 @@ class Groups:
             list(optimizer) if isinstance(optimizer, list | tuple) else [optimizer]
         )
         if not self.optimizers or not all(hasattr(o, "param_groups") for o in self.optimizers):
-            kinds = listing(type(o).__name__ for o in self.optimizers)
+            kinds = list_names(type(o).__name__ for o in self.optimizers)
             raise TypeError(f"optimizer must be an Optimizer or a list of them, got {kinds}")
         self.were_driven = all(each in _FOLLOWERS for each in self.innermost())
         self.groups = self._match([g for o in self.innermost() for g in _KNOWN.get(o, [])])

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from paceline._support.arguments import check_one_element, one_number
+from paceline._support.arguments import check_one_element, to_optional_float
 
 
 def local(tensor: Any) -> Tensor:
@@ -15,7 +15,7 @@ def local(tensor: Any) -> Tensor:
 
 def to_scalar(name: str, value: Any) -> Tensor | float | None:
     if not isinstance(value, Tensor):
-        return one_number(name, value)
+        return to_optional_float(name, value)
     check_one_element(name, value.shape)
     if value.is_complex():
         raise ValueError(f"{name} must be one real number, got a {value.dtype} tensor")

@@ -10,7 +10,7 @@ from paceline._core import Controller, higher_is_better
 from paceline._driver import LOSS, RunInfo
 from paceline._driver.ranks import Ranks, is_first, mean_over
 from paceline._support.muting import muted_events
-from paceline._support.text import listing
+from paceline._support.text import list_names
 from paceline.tuning._result import Tuning
 from paceline.tuning._search import SHORT_SHARE
 from paceline.tuning._trials import trial_in
@@ -111,7 +111,7 @@ class TrainerTrials(abc.ABC):
         name = self._metric or min((n for n in metrics if LOSS in n.lower()), key=len, default=LOSS)
         if name not in metrics:
             raise ValueError(
-                f"tune: the evaluation gave no {name!r}. It gave: {listing(sorted(metrics))}. Name "
+                f"tune: the evaluation gave no {name!r}. It gave: {list_names(sorted(metrics))}. Name "
                 "one of those as metric=, or pass metric='loss' to judge by the training loss"
             )
         return float(metrics[name])

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple, SupportsFloat
 
 from paceline._core import Controller, Rule, Stop, Trial
-from paceline._support.arguments import check_one_element, one_number
+from paceline._support.arguments import check_one_element, to_optional_float
 from paceline.recipes import linear
 
 WARMUP_SHARE = 0.15
@@ -43,7 +43,7 @@ def run_trial(train: Train, mode: str, plan: Controller) -> Outcome:
     except (FloatingPointError, OverflowError):  # Python's floats, and some trainers, blow up so.
         returned = math.nan
     check_one_element("tune: the score", getattr(returned, "shape", ()))
-    score, trial = one_number("tune: the score", returned), trial_in(plan)
+    score, trial = to_optional_float("tune: the score", returned), trial_in(plan)
     spent = plan.step or trial.steps  # `train` may have used only the plan's schedule.
     if spent > 2 * trial.steps:  # A trainer that makes several updates in a call may go a bit past.
         raise ValueError(

@@ -8,7 +8,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from paceline._core import Controller
-from paceline._support.arguments import one_of, positive, require, whole, within
+from paceline._support.arguments import (
+    checked_choice,
+    checked_in_range,
+    checked_positive,
+    checked_whole,
+    require,
+)
 from paceline.tuning._progress import Progress
 from paceline.tuning._result import TrialResult, Tuning, table_of
 from paceline.tuning._search import Choice, Search
@@ -59,7 +65,7 @@ def tune(
         raise TypeError(f"tune: train must be a function of a plan, got {type(train).__name__}")
     if executor is not None and not hasattr(executor, "submit"):
         raise TypeError(f"tune: executor must be an Executor, got {type(executor).__name__}")
-    run = partial(run_trial, train, one_of("tune: mode", mode, "min", "max"))
+    run = partial(run_trial, train, checked_choice("tune: mode", mode, "min", "max"))
     return tune_with(run, total, start, budget, executor, progress, lambda: mode)
 
 
@@ -73,9 +79,9 @@ def tune_with(
     mode: Callable[[], str],
 ) -> Tuning:
     """`run` makes one trial. `mode` is asked after each round: a command's output decides it."""
-    total = whole("tune: total", total, 1)
-    start = within("tune: start", positive("tune: start", start), 1e-100, 1e100)
-    budget = positive("tune: budget", budget)
+    total = checked_whole("tune: total", total, 1)
+    start = checked_in_range("tune: start", checked_positive("tune: start", start), 1e-100, 1e100)
+    budget = checked_positive("tune: budget", budget)
     require(budget <= 1000, "tune: budget", "be at most 1000, since it counts whole runs", budget)
     search = Search(total, start, budget)
     is_shown = os.environ.get("RANK", "0") == "0" if progress is None else progress

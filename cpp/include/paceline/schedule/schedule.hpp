@@ -39,10 +39,18 @@ class Schedule {
   std::string text() const;
   bool operator==(const Schedule& other) const;
 
+  // The same schedule, with a note that it was probably built by mistake. Every schedule that is
+  // built from it has the note too. The note is not part of the text, and changes no value.
+  Schedule with_mistake(std::string note) const;
+
+  // The note on this schedule or on one of its parts, or null.
+  const std::shared_ptr<const std::string>& mistake() const;
+
   const Node& node() const { return *node_; }
 
  private:
   std::shared_ptr<const Node> node_;
+  std::shared_ptr<const std::string> mistake_;
 };
 
 struct Knot {

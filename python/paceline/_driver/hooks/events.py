@@ -8,7 +8,7 @@ from paceline._driver.diagnostics import logger, warn
 from paceline._driver.hook import Hook
 from paceline._driver.host import Decision
 from paceline._driver.ranks import is_first
-from paceline._support.text import inert
+from paceline._support.text import escape_for_terminal
 
 _REMARKS = ("plateau", "nonfinite")  # The events that change nothing.
 _RESTORING = ("rollback", "stop")
@@ -47,7 +47,7 @@ class Events(Hook):
 def _describe(event: Event, back_to: int | None) -> str:
     text = f"step {event.step}: {event.kind}"
     if event.metric is not None and event.value is not None:
-        text += f" ({inert(event.metric)} = {event.value:.6g})"
+        text += f" ({escape_for_terminal(event.metric)} = {event.value:.6g})"
     elif event.kind == "peak" and event.value is not None:
         text += f" (found {event.value:.3g})"
     if back_to is not None:

@@ -9,7 +9,7 @@ from paceline._driver.hook import Context, Hook
 from paceline._driver.plans import LOSS
 from paceline._driver.ranks import mean_over
 from paceline._driver.state import State, rows_in
-from paceline._support.text import listing
+from paceline._support.text import list_names
 
 
 class Metrics(Hook):
@@ -30,7 +30,7 @@ class Metrics(Hook):
         """Every rank must call this, though only some need have a value."""
         if metric not in (known := self._controller.metrics):
             raise ValueError(
-                f"no rule watches {metric!r} (the rules watch: {listing(known)}). "
+                f"no rule watches {metric!r} (the rules watch: {list_names(known)}). "
                 f"Correct the name, or add Rule(..., metric={metric!r}) to the plan"
             )
         scalar = self._host.to_scalar(metric, value)
@@ -70,5 +70,5 @@ class Metrics(Hook):
         for name in self.never_fed():
             if name not in {*names, *but, *self._warned_of}:
                 self._warned_of.add(name)
-                has = listing(sorted(names))
+                has = list_names(sorted(names))
                 warn(f"A rule watches {name!r}, which the trainer does not log. It logs: {has}")

@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from paceline._support.arguments import one_of
-from paceline._support.text import inert, listing
+from paceline._support.arguments import checked_choice
+from paceline._support.text import escape_for_terminal, list_names
 from paceline.logs._log import Log, Unit
 from paceline.logs._names import (
     by_likelihood,
@@ -79,9 +79,9 @@ def choose_rate(log: Log, given: str | None) -> str:
 def _unclear(log: Log, what: str, option: str, count: int, names: list[str]) -> ValueError:
     text = f"{'several series are' if count else 'no series is'} named like {what}"
     if names:
-        text += f". The likeliest are {listing(names, _MOST_CANDIDATES)}. Choose with {option}"
+        text += f". The likeliest are {list_names(names, _MOST_CANDIDATES)}. Choose with {option}"
     else:
-        text += f". The log has {listing(log.names, _MOST_CANDIDATES)}. {log._hint}"
+        text += f". The log has {list_names(log.names, _MOST_CANDIDATES)}. {log._hint}"
     error = UnclearSeriesError(text.rstrip(". "))
     error.option, error.likeliest = option, next(iter(names), None)
     return error
@@ -89,10 +89,10 @@ def _unclear(log: Log, what: str, option: str, count: int, names: list[str]) -> 
 
 def curve_of(log: Log, name: str, mode: Mode | None = None) -> Curve:
     mode = ("max" if higher_is_better(name) else "min") if mode is None else mode
-    one_of("mode", mode, "min", "max")
+    checked_choice("mode", mode, "min", "max")
     if mode == "max" and name == log.training_loss and is_loss(name):
         warnings.warn(
-            f"Higher is taken to be better for the training loss, {inert(name)!r}. To look at "
+            f"Higher is taken to be better for the training loss, {escape_for_terminal(name)!r}. To look at "
             "another series, choose it with --metric or metric=",
             stacklevel=3,
         )
@@ -120,7 +120,7 @@ def _unmasked(log: Log, loss: Curve) -> Curve:
         was_finite = np.isfinite(other.values[:1]).any() and not decision_key(name)
         if other.unit == loss.unit and was_finite and len(since) and np.isnan(since).all():
             warnings.warn(
-                f"{inert(loss.name)!r} ends in zeros while {inert(name)!r} is NaN, so they are "
+                f"{escape_for_terminal(loss.name)!r} ends in zeros while {escape_for_terminal(name)!r} is NaN, so they are "
                 "taken as NaN: transformers logs a NaN loss as 0",
                 stacklevel=4,
             )
@@ -136,7 +136,7 @@ def side_curve(log: Log, name: str | None) -> Curve | None:
     try:
         curve = curve_of(log, name).finite()
     except ValueError as error:
-        warnings.warn(f"{inert(name)!r} is left out: {error}", stacklevel=3)
+        warnings.warn(f"{escape_for_terminal(name)!r} is left out: {error}", stacklevel=3)
         return None
     return curve if len(curve.values) else None
 
@@ -159,7 +159,7 @@ def warn_of_repeats(curve: Curve) -> None:
     repeats = np.flatnonzero(curve.steps[1:] == curve.steps[:-1])
     if 0 < 4 * len(repeats) < len(curve.steps) and not np.any(curve.steps % 1):
         warnings.warn(
-            f"{inert(curve.name)!r} is logged twice at {curve.step(int(repeats[0])):,}, and both "
+            f"{escape_for_terminal(curve.name)!r} is logged twice at {curve.step(int(repeats[0])):,}, and both "
             "values count. If the run was resumed there, remove the earlier line",
             stacklevel=3,
         )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from paceline._support.text import inert
+from paceline._support.text import escape_for_terminal
 from paceline.logs._analysis.curves import Curve
 from paceline.logs._log import Log, Unit
 from paceline.logs._names import decision_key, is_held_out, is_loss
@@ -51,14 +51,14 @@ def ending_of(log: Log, loss: Curve) -> Ending | None:
 
 def described(loss: Curve, ending: Ending) -> str:
     if ending.last_step is None:
-        return f"{inert(loss.name)!r} is 0 from the start, so nothing is learned"
+        return f"{escape_for_terminal(loss.name)!r} is 0 from the start, so nothing is learned"
     cause = (
         "It is exactly 0 from there to {}, which is how transformers logs a NaN"
         if ending.is_zero
         else "The run goes on to {} without it, as when a NaN is left out"
     )
     where = f"{loss.unit[:-1]} {ending.last_step:,.12g}"
-    return f"{inert(loss.name)!r} ended at {where}. " + cause.format(
+    return f"{escape_for_terminal(loss.name)!r} ended at {where}. " + cause.format(
         f"{ending.steps_go_on_to:,.12g}"
     )
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from paceline import recipes
 from paceline._core import Schedule, constant, sgdr
-from paceline._support.arguments import within
+from paceline._support.arguments import checked_in_range
 
 Numbers = dict[str, float]
 
@@ -162,7 +162,7 @@ def _decays(peak: float, low: float, last: float, held: float, ramp: float) -> I
 
 
 def _polynomial(peak: float, low: float, total: float, power: float, warmup: float) -> Schedule:
-    within("power", power, 0, _HIGHEST_POWER)
+    checked_in_range("power", power, 0, _HIGHEST_POWER)
     return recipes.polynomial(peak, low, total, power, warmup=warmup)
 
 

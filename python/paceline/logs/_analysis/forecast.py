@@ -10,8 +10,8 @@ from paceline._forecast.bins import FEWEST, SKIPPED
 from paceline._forecast.forecaster import Forecaster
 from paceline._forecast.rates import Floats, RateAt
 from paceline._forecast.refusals import NoForecastError
-from paceline._support.arguments import positive
-from paceline._support.text import inert
+from paceline._support.arguments import checked_positive
+from paceline._support.text import escape_for_terminal
 from paceline.forecasting import Forecast
 from paceline.logs._analysis import curves, endings, firings, validation
 from paceline.logs._analysis.curves import Curve
@@ -61,7 +61,7 @@ def forecast(
     given = None if used is None else schedule_of("used", used, total)
     run = LoggedRun(log, metric, curves.rate_curve(log, rate) if given is None else None, given)
     if cooldown is not None:
-        question = run.cooldown(positive("cooldown", cooldown))
+        question = run.cooldown(checked_positive("cooldown", cooldown))
     elif plan is None:
         question = run.carried_on(total or run.length)
     else:
@@ -155,7 +155,7 @@ class LoggedRun:
         for episode in firings.divergences_in(loss, shares):
             if not episode.recovered:
                 raise NoForecastError(
-                    f"the run has diverged. {inert(loss.name)!r} rose at {episode.onset:,}, and "
+                    f"the run has diverged. {escape_for_terminal(loss.name)!r} rose at {episode.onset:,}, and "
                     "has not come back"
                 )
 
@@ -166,7 +166,7 @@ class LoggedRun:
         rate_then, rate_now = self.used(np.array([best, held_out.step(-1)], float))
         if rate_then >= 0.9 * rate_now:  # Otherwise a lower rate explains its best.
             raise NoForecastError(
-                f"the run is overfitting. {inert(held_out.name)!r} was best at {best:,}"
+                f"the run is overfitting. {escape_for_terminal(held_out.name)!r} was best at {best:,}"
             )
 
 
@@ -201,10 +201,12 @@ def _chosen_curve(log: Log, metric: str | None, rate: Curve | None) -> Curve:
     curve = curves.curve_of(log, likely)
     if curve.mode == "max":
         raise NoForecastError(
-            f"the law is for a loss, and higher is better for {inert(curve.name)!r}"
+            f"the law is for a loss, and higher is better for {escape_for_terminal(curve.name)!r}"
         )
     if not len(curve.steps):
-        raise NoForecastError(f"the run is too short. {inert(curve.name)!r} has no values")
+        raise NoForecastError(
+            f"the run is too short. {escape_for_terminal(curve.name)!r} has no values"
+        )
     return curve
 
 
@@ -213,7 +215,7 @@ def _on_steps_of(log: Log, curve: Curve, rate: Curve | None) -> Curve:
         return curve
     if (steps := curves.steps_beside(log, curve, rate)) is None:
         raise ValueError(
-            f"nothing places the {curve.unit} of {inert(curve.name)!r} among the {rate.unit} of "
-            f"{inert(rate.name)!r}. Give the schedule in {curve.unit}, with --used or used="
+            f"nothing places the {curve.unit} of {escape_for_terminal(curve.name)!r} among the {rate.unit} of "
+            f"{escape_for_terminal(rate.name)!r}. Give the schedule in {curve.unit}, with --used or used="
         )
     return curve._replace(steps=steps, unit=rate.unit)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paceline._core import Controller, ControllerHandle
-from paceline._support.text import inert
+from paceline._support.text import escape_for_terminal
 from paceline.logs._analysis import curves
 from paceline.logs._analysis.curves import Curve
 from paceline.logs._log import Log
@@ -63,11 +63,11 @@ def _placed(log: Log, name: str, main: Curve, epoch: float | None) -> Curve:
     try:
         curve = curves.curve_of(log, log._spelling_of(name))
     except ValueError as error:
-        raise ValueError(f"a rule watches {inert(name)!r}, but {error}") from None
+        raise ValueError(f"a rule watches {escape_for_terminal(name)!r}, but {error}") from None
     if (steps := curves.steps_beside(log, curve, main, epoch)) is None:
         warnings.warn(
-            f"{inert(curve.name)!r} counts its own {curve.unit}, not the {main.unit} of "
-            f"{inert(main.name)!r}, so its values are spread evenly over the run"
+            f"{escape_for_terminal(curve.name)!r} counts its own {curve.unit}, not the {main.unit} of "
+            f"{escape_for_terminal(main.name)!r}, so its values are spread evenly over the run"
             + (". Give --epoch to place them" if curve.unit == "epochs" else ""),
             stacklevel=3,
         )
@@ -92,7 +92,7 @@ def _warn_of_misfits(plan: Controller, main: Curve) -> None:
         if rule.metric == "loss" and getattr(rule.detector, "mode", main.mode) != main.mode:
             warnings.warn(
                 f"{'higher' if main.mode == 'max' else 'lower'} is better for "
-                f"{inert(main.name)!r}, but {inert(repr(rule), 200)} takes the opposite. Give its "
+                f"{escape_for_terminal(main.name)!r}, but {escape_for_terminal(repr(rule), 200)} takes the opposite. Give its "
                 f"detector mode={main.mode!r}",
                 stacklevel=3,
             )

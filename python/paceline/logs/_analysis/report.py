@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from paceline._support.text import inert, listing
+from paceline._support.text import escape_for_terminal, list_names
 from paceline.logs._analysis import curves, endings, firings, progress, validation
 from paceline.logs._analysis.curves import Curve, Mode
 from paceline.logs._analysis.decisions import Decision, decisions_in
@@ -100,11 +100,11 @@ def report(
     fewest = 3 if curve.unit == "positions" else 2  # Two stray numbers can look like a series.
     if (count := len(finite.values)) < fewest and is_finite[-1:].all():
         raise ValueError(
-            f"a report needs at least {fewest} finite values of {inert(name)!r}, got {count}"
+            f"a report needs at least {fewest} finite values of {escape_for_terminal(name)!r}, got {count}"
         )
     if rate is None and log.rate is None and len(choices := rates_among(log.names)) > 1:
         warnings.warn(
-            f"Several series look like the learning rate: {listing(choices)}. Choose one with "
+            f"Several series look like the learning rate: {list_names(choices)}. Choose one with "
             "--column or rate=",
             stacklevel=2,
         )

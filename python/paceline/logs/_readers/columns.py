@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from paceline._support.text import inert
+from paceline._support.text import escape_for_terminal
 from paceline.logs._log import Unit
 
 MAX_COLUMNS = 10_000
@@ -62,7 +62,10 @@ class Column:
 
     def add_words(self, name: str, line: int, text: str, count: int = 1) -> None:
         self.words += count
-        self.refuse(f"line {line} has {inert(text)!r} under {inert(name)!r}, which is not a number")
+        self.refuse(
+            f"line {line} has {escape_for_terminal(text)!r} under {escape_for_terminal(name)!r}, "
+            "which is not a number"
+        )
 
     def refuse(self, trouble: str) -> None:
         self.trouble = self.trouble or trouble

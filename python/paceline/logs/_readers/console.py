@@ -2,7 +2,7 @@
 
 import re
 
-from paceline._support.text import inert
+from paceline._support.text import escape_for_terminal
 from paceline.logs._log import PATTERN_HINT
 from paceline.logs._names import is_metric
 from paceline.logs._readers.bars import Drawing, drawings_in
@@ -48,7 +48,9 @@ def read_console(text: str, progress: Progress) -> Columns:
         columns.failure = _closing_error(errors, columns)
         return columns
     for cause in errors.values():
-        raise ValueError(f"the run failed before it logged anything: {inert(cause, 200)}")
+        raise ValueError(
+            f"the run failed before it logged anything: {escape_for_terminal(cause, 200)}"
+        )
     if not NUMBERS.search(text):
         raise ValueError("the log holds no numbers")
     raise ValueError(f"the log holds no numbers with names. {PATTERN_HINT}")

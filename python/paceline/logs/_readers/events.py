@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from paceline._support.extras import needs_extra
-from paceline._support.text import inert
+from paceline._support.text import escape_for_terminal
 from paceline.logs._readers.columns import Column, Columns, warn
 from paceline.logs._readers.lines import Progress
 
@@ -36,7 +36,10 @@ def read_events(path: Path, files: list[Path], progress: Progress) -> Columns:
     """The `files` at `path`. With several runs, each name starts with its run's folder."""
     if not files:
         found = [each for kind in _OTHER_LOGS for each in path.rglob(kind) if each.is_file()]
-        logs = [inert(each, 300) for each in sorted(found, key=os.path.getmtime, reverse=True)]
+        logs = [
+            escape_for_terminal(each, 300)
+            for each in sorted(found, key=os.path.getmtime, reverse=True)
+        ]
         advice = f". Give a file, such as: {', '.join(logs[:5])}" if logs else ""
         raise ValueError(f"the folder holds no TensorBoard event files{advice}")
     several = len({file.parent for file in files}) > 1
@@ -78,7 +81,9 @@ class _Run:
         limits = np.minimum.accumulate(np.append(purge_steps, np.inf)[::-1])[::-1]
         kept = steps < limits[np.searchsorted(purge_rows, rows)]
         if len(column):
-            raise ValueError(f"two runs give the tag {inert(tag)!r} one name. Read one of them")
+            raise ValueError(
+                f"two runs give the tag {escape_for_terminal(tag)!r} one name. Read one of them"
+            )
         column.extend(rows[kept], values[kept])
         # Keras names the tags that it logs against the epoch so.
         column.steps, column.unit = steps[kept], "epochs" if tag.startswith("epoch_") else "steps"
@@ -91,7 +96,7 @@ def _events_in(path: Path) -> Iterator[tuple[int, Event]]:
         while place + 12 <= size:
             head = file.read(12)
             length, checksum = struct.unpack("<QI", head)
-            damaged = f"{inert(path.name)} is damaged at byte {place}"
+            damaged = f"{escape_for_terminal(path.name)} is damaged at byte {place}"
             if checksum != _length_checksum(head[:8]) or length > _MAX_RECORD:
                 if _ends_in_zeros(file, place + 11):
                     break
@@ -111,7 +116,7 @@ def _events_in(path: Path) -> Iterator[tuple[int, Event]]:
                 raise ValueError(damaged) from None
             place += length + 16
         if place < size:
-            warn(f"the last record of {inert(path.name)} is torn, and is dropped")
+            warn(f"the last record of {escape_for_terminal(path.name)} is torn, and is dropped")
 
 
 def _ends_in_zeros(file: BinaryIO, place: int) -> bool:

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from io import BufferedIOBase, BufferedReader
 from pathlib import Path
 
-from paceline._support.arguments import whole
-from paceline._support.text import inert
+from paceline._support.arguments import checked_whole
+from paceline._support.text import escape_for_terminal
 from paceline.logs._log import PATTERN_HINT, Log
 from paceline.logs._readers.columns import Columns
 from paceline.logs._readers.console import read_console
@@ -57,12 +57,12 @@ def read(
     (array([10, 20]), array([2.5, 2.1]))
     """
     expression = None if pattern is None else compiled(pattern)
-    run = None if run is None else whole("run", run, 1)
+    run = None if run is None else checked_whole("run", run, 1)
     try:
         columns, hint = _columns_at(Path(path), expression, progress or (lambda done: None))
         log = to_log(columns, run)
     except ValueError as error:
-        raise ValueError(f"{inert(path, 200)}: {error}") from None
+        raise ValueError(f"{escape_for_terminal(path, 200)}: {error}") from None
     log._hint = hint
     return log
 

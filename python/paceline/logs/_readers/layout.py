@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from paceline._support.text import inert, listing
+from paceline._support.text import escape_for_terminal, list_names
 from paceline.logs._log import PATTERN_HINT
 from paceline.logs._names import counters_among
 from paceline.logs._readers.cells import SPACES, Row, rows_of
@@ -72,8 +72,8 @@ def layout_of(sample: list[str]) -> Layout:
     if header is None and filled > 1:
         line, cells = data[0]
         raise ValueError(
-            f"line {line} has {len(cells)} columns ({listing(cells, 8)}), but no header above it "
-            f"names them all. Add one, such as 'step,loss'. {PATTERN_HINT}"
+            f"line {line} has {len(cells)} columns ({list_names(cells, 8)}), but no header above "
+            f"it names them all. Add one, such as 'step,loss'. {PATTERN_HINT}"
         )
     line, names = header or (0, [BARE_NAME])
     if delimiter == SPACES and len(names) > width:  # "Training Loss  Validation Loss"
@@ -88,7 +88,9 @@ def layout_of(sample: list[str]) -> Layout:
 def check_names(names: list[str], line: int) -> None:
     for name, count in Counter(filter(None, names)).most_common(1):
         if count > 1:
-            raise ValueError(f"line {line}: the header names {inert(name)!r} {count} times")
+            raise ValueError(
+                f"line {line}: the header names {escape_for_terminal(name)!r} {count} times"
+            )
 
 
 def _delimiter_of(sample: list[str]) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
-from paceline._support.text import inert
+from paceline._support.text import escape_for_terminal
 from paceline.logs._readers.columns import warn
 from paceline.logs._readers.numbers import plain_number
 
@@ -76,4 +76,5 @@ def looks_cut(last: str, earlier: list[str]) -> bool:
 
 
 def warn_torn(number: int, line: str) -> None:
-    warn(f"line {number} is torn or incomplete, and is dropped: {inert(line.strip())!r}")
+    shown = escape_for_terminal(line.strip())
+    warn(f"line {number} is torn or incomplete, and is dropped: {shown!r}")

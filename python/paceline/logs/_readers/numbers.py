@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from paceline._support.text import inert
+from paceline._support.text import escape_for_terminal
 
 MISSING = {"", "na", "n/a", "#n/a", "null", "none", "-"}
 _POWERS = {"k": "e3", "K": "e3", "M": "e6"}
@@ -70,8 +70,8 @@ def to_number(cell: str, own: set[str], marks: set[str]) -> float | None:
 
 def ambiguity_of(cell: str) -> str:
     return (
-        f"{inert(cell)!r} is ambiguous: it may be a fraction, or thousands. Save the file with "
-        "decimal points and no thousands separators"
+        f"{escape_for_terminal(cell)!r} is ambiguous: it may be a fraction, or thousands. Save the "
+        "file with decimal points and no thousands separators"
     )
 
 
@@ -95,5 +95,7 @@ def printed_number(text: str, *, is_count: bool = False, beside_points: bool = F
     if GROUPED["."].fullmatch(text) and (is_count or beside_points or not EITHER.fullmatch(text)):
         return float(re.sub("[, ']", "", text))
     if re.fullmatch(r"[-+]?\d+(,\d+)+(\.\d*)?([eE][-+]?\d+)?", text):
-        raise ValueError(f"{inert(text)!r} is ambiguous: it may be decimals, thousands or a list")
-    raise ValueError(f"{inert(text)!r} is not a number")
+        raise ValueError(
+            f"{escape_for_terminal(text)!r} is ambiguous: it may be decimals, thousands or a list"
+        )
+    raise ValueError(f"{escape_for_terminal(text)!r} is not a number")

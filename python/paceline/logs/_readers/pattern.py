@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from paceline._support.extras import needs_extra
-from paceline._support.text import inert
+from paceline._support.text import escape_for_terminal
 from paceline.logs._names import counters_among
 from paceline.logs._readers.columns import Columns
 from paceline.logs._readers.lines import Progress, lines_of, looks_cut, warn_torn
@@ -29,11 +29,13 @@ def compiled(pattern: str | re.Pattern[str]) -> re.Pattern[str]:
     try:
         expression = re.compile(pattern)
     except (re.error, RecursionError, OverflowError) as error:
-        raise ValueError(f"pattern is not a regular expression: {inert(error)}") from None
+        raise ValueError(
+            f"pattern is not a regular expression: {escape_for_terminal(error)}"
+        ) from None
     if not expression.groupindex.keys() - counters_among(expression.groupindex):
         raise ValueError(
             "pattern must name a group for each series, as in (?P<loss>[^ ,]+), "
-            f"got {inert(source)}"
+            f"got {escape_for_terminal(source)}"
         )
     return expression
 
@@ -57,7 +59,9 @@ def read_matches(text: str, progress: Progress, expression: re.Pattern[str]) -> 
             except ValueError as error:
                 columns[name].refuse(f"line {number}: {error}, under {name!r}")
     if not columns.keys() - counters:
-        raise ValueError(f"no line has a value for the pattern {inert(expression.pattern, 200)}")
+        raise ValueError(
+            f"no line has a value for the pattern {escape_for_terminal(expression.pattern, 200)}"
+        )
     for name, column in columns.items():
         column.note_spellings(recent[name])
     _carry_steps(columns, counters)

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from paceline._support.text import inert
+from paceline._support.text import escape_for_terminal
 from paceline.logs._names import is_held_out, is_loss, is_metric, validation_among
 from paceline.logs._readers.columns import (
     MAX_COLUMNS,
@@ -209,8 +209,8 @@ def _warn_of_words(chosen: list[_Candidate], kinds: dict[_Kind, list[Shape]]) ->
                 if (name, kind) in unwarned and name not in dict(shape.fields.values):
                     unwarned.remove((name, kind))
                     warn(
-                        f"line {shape.lines[0]} has {inert(word)!r} under {inert(name)!r}, which "
-                        "is not a number; it is left out"
+                        f"line {shape.lines[0]} has {escape_for_terminal(word)!r} under "
+                        f"{escape_for_terminal(name)!r}, which is not a number; it is left out"
                     )
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from paceline._support.text import inert, listing
+from paceline._support.text import escape_for_terminal, list_names
 from paceline.logs._log import Steps, Unit
 from paceline.logs._names import is_held_out
 from paceline.logs._readers.columns import Rows, warn
@@ -31,8 +31,8 @@ class Resumes:
                 late[~lost] = self._training.looking_back(rows[~lost], steps[~lost])
             if late.any():
                 warn(
-                    f"line {rows[late][0]} has {inert(name)!r} for an earlier step, after training "
-                    "had ended, and is left out"
+                    f"line {rows[late][0]} has {escape_for_terminal(name)!r} for an earlier step, "
+                    "after training had ended, and is left out"
                 )
         kept: _Index
         if lost.any() or late.any():
@@ -51,7 +51,7 @@ class Resumes:
         if most := max(self.dropped.values(), default=0):
             warn(
                 f"the steps rewind, as after a resume, so the later values win: up to {most} "
-                f"earlier ones are dropped from {listing(self.dropped)}"
+                f"earlier ones are dropped from {list_names(self.dropped)}"
             )
 
 

@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 
 import numpy as np
 
-from paceline._support.text import inert
+from paceline._support.text import escape_for_terminal
 from paceline.logs._readers.columns import Floats
 from paceline.logs._readers.fields import Fields
 from paceline.logs._readers.numbers import printed_number
@@ -54,7 +54,9 @@ class Shape:
         for place in others:
             a, b = self.numbers(first), self.numbers(place)
             for i in np.flatnonzero((a != b) & ~(np.isnan(a) & np.isnan(b))):
-                return f"line {self.lines[i]} gives {inert(name)!r} two different values"
+                return (
+                    f"line {self.lines[i]} gives {escape_for_terminal(name)!r} two different values"
+                )
         counted = (self._troubles.get(place, "") for place in self.roles.values())
         return self._troubles.get(first) or next(filter(None, counted), "")
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from paceline._support.text import inert
+from paceline._support.text import escape_for_terminal
 from paceline.logs._log import Steps, Unit
 from paceline.logs._readers.columns import Floats, Rows, warn
 
@@ -86,8 +86,8 @@ def _numbers_of(series: Placed, bounds: Floats, unit: Unit) -> NDArray[np.intp]:
 
 def _warn_of(runs: list[_Run], chosen: int) -> None:
     others = [
-        f"run {number} ({inert(each.metric)!r} up to {each.last_step:,.12g}, from line "
-        f"{each.first_row})"
+        f"run {number} ({escape_for_terminal(each.metric)!r} up to {each.last_step:,.12g}, "
+        f"from line {each.first_row})"
         for number, each in enumerate(runs, 1)
         if number != chosen
     ]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from paceline._support.text import inert
+from paceline._support.text import escape_for_terminal
 from paceline.logs._log import Log, Series, Steps, Unit
 from paceline.logs._names import (
     counters_among,
@@ -52,7 +52,10 @@ def to_log(found: Columns, run: int | None = None) -> Log:
             kept = resumes.surviving(name, rows, steps, unit)
             steps, values = steps[kept], values[kept]
             if not len(values):
-                column.refuse(f"{inert(name)!r} has values only where a resume went back over them")
+                column.refuse(
+                    f"{escape_for_terminal(name)!r} has values only where a resume went back "
+                    "over them"
+                )
         series[name] = Series(_whole(steps), values, column.spellings, unit, column.trouble)
     resumes.warn()
     log = Log({name: series[name] for name in columns if name in series}, step_name)
@@ -68,7 +71,7 @@ def _trained_by(placed: dict[str, Placed]) -> list[str]:
 
 
 def warn_stepless(line: int, name: str) -> None:
-    warn(f"line {line} has {inert(name)!r} but no step, and is left out")
+    warn(f"line {line} has {escape_for_terminal(name)!r} but no step, and is left out")
 
 
 def latest(marked_rows: Rows, marks: Floats, rows: Rows, default: float) -> Floats:
@@ -100,7 +103,9 @@ def _counter(columns: dict[str, Column], name: str) -> _Counter:
     rows, steps = columns[name].arrays()
     if not np.isfinite(steps).all():
         row = rows[~np.isfinite(steps)][0]
-        raise ValueError(f"line {row}: {inert(name)!r} must be finite, as it counts the steps")
+        raise ValueError(
+            f"line {row}: {escape_for_terminal(name)!r} must be finite, as it counts the steps"
+        )
     if epochs_among([name]):
         return _Counter(rows, _whole(steps), "epochs")
     for epoch_name in epochs_among(columns)[:1] if np.any(steps[1:] < steps[:-1]) else []:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from paceline._support.text import inert
+from paceline._support.text import escape_for_terminal
 from paceline.logs._readers import cells as arrow
 from paceline.logs._readers.cells import Block, Mask, Row, rows_of
 from paceline.logs._readers.columns import Columns, Floats, Rows, warn
@@ -224,4 +224,4 @@ class _TableReader:
             problem = f"has {len(cells)} cells, not {len(self._names)}"
             if len(cells) == len(self._names):
                 problem = "holds no number"
-            raise ValueError(f"line {line} {problem}: {inert(','.join(cells))!r}")
+            raise ValueError(f"line {line} {problem}: {escape_for_terminal(','.join(cells))!r}")
