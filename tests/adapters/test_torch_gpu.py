@@ -1,4 +1,7 @@
-"""What only a GPU can show. `python3 tests/gpu.py` runs these."""
+"""The code for devices. `python3 tests/gpu.py` runs these on a GPU.
+
+test_simulated_cuda.py runs them on the simulated device, at smaller sizes.
+"""
 
 import contextlib
 import math
@@ -13,6 +16,10 @@ import paceline as pace
 from paceline.torch import Scheduler
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+IS_SIMULATED = torch.cuda.is_available() and "Simulated" in torch.cuda.get_device_name()
+# A GPU needs large tensors to fall behind the host. The simulated device is always behind.
+SHRINK = 256 if IS_SIMULATED else 1
 
 
 @contextlib.contextmanager
@@ -50,10 +57,8 @@ def test_nor_does_it_under_nccl(tmp_path):
 
 def test_losses_arrive_whole_when_the_host_is_far_ahead_of_the_device():
     plan = pace.Controller(0.1, pace.Rule(pace.LastK(1)))
-    scheduler, busy = (
-        Scheduler(torch.optim.SGD([weight("cuda")]), plan, sync_every=4),
-        torch.ones(4096, 4096).cuda(),
-    )
+    scheduler = Scheduler(torch.optim.SGD([weight("cuda")]), plan, sync_every=4)
+    busy = torch.ones(4096 // SHRINK, 4096 // SHRINK).cuda()
     for loss in torch.arange(44.0, device="cuda"):
         scheduler.step(loss + 0 * (busy @ busy)[0, 0])
     assert [event.value for event in plan.events] == list(range(40))
@@ -76,7 +81,7 @@ def guarded(size, snapshots, **options):
 
 
 def test_snapshots_do_not_wait_and_a_rollback_restores_one():
-    parameter, _, update = guarded(10**6, pace.Snapshots(9, every=4), sync_every=8)
+    parameter, _, update = guarded(10**6 // SHRINK, pace.Snapshots(9, every=4), sync_every=8)
     history = []
     for step in range(24):
         history.append(parameter.detach().clone())
@@ -87,7 +92,9 @@ def test_snapshots_do_not_wait_and_a_rollback_restores_one():
 
 
 def test_a_snapshot_does_not_stall_the_host_behind_a_busy_device():
-    parameter, scheduler, update = guarded(10**6, pace.Snapshots(3, every=4), sync_every=32)
+    parameter, scheduler, update = guarded(
+        10**6 // SHRINK, pace.Snapshots(3, every=4), sync_every=32
+    )
     for _ in range(15):  # From the fourth on, a snapshot takes the pinned memory of an older one.
         update()
     torch.cuda._sleep(4 * 10**9)  # In clock cycles: about two seconds.
@@ -101,6 +108,41 @@ def test_a_snapshot_does_not_stall_the_host_behind_a_busy_device():
     assert torch.equal(parameter, after_16)
 
 
+def test_a_branch_puts_back_the_weights_and_the_gradients():
+    parameter, scheduler, update = guarded(10**6 // SHRINK, None)
+    for _ in range(3):
+        update()
+    before = [parameter.detach().clone(), parameter.grad.clone()]
+    with scheduler.branch(pace.Anneal(5)):
+        while not scheduler.stopped:
+            update(-2.0)
+    assert torch.equal(parameter, before[0])
+    assert torch.equal(parameter.grad, before[1])
+
+
+def test_a_state_holds_the_losses_that_are_still_on_the_device():
+    def scheduler_of(plan):
+        return Scheduler(torch.optim.SGD([weight("cuda")]), plan, sync_every=4)
+
+    first = scheduler_of("Controller(0.1, Rule(LastK(1)))")
+    for loss in torch.arange(10.0, device="cuda"):
+        first.step(loss)
+    second = scheduler_of("Controller(0.1, Rule(LastK(1)))")
+    second.load_state_dict(first.state_dict())
+    second.flush()
+    assert [event.value for event in second.controller.events] == list(range(10))
+
+
+def test_a_save_is_refused_while_the_weights_on_the_device_are_nan():
+    model = torch.nn.Linear(1, 1).cuda()
+    optimizer = torch.optim.SGD(model.parameters())
+    scheduler = Scheduler(optimizer, rules="Rule(NonFinite(), Stop())", model=model)
+    scheduler.step(torch.ones((), device="cuda"))
+    assert scheduler.safe_to_save()
+    model.weight.detach().mul_(math.nan)
+    assert not scheduler.safe_to_save()
+
+
 def pinned_bytes():
     stats = torch.cuda.host_memory_stats()
     return max(stats.get(f"{name}_bytes.current", 0) for name in ("allocated", "reserved"))
@@ -109,8 +151,8 @@ def pinned_bytes():
 @pytest.mark.skipif(not hasattr(torch.cuda, "host_memory_stats"), reason="needs a newer torch")
 def test_pinned_memory_stays_within_its_bound():
     """Each tensor of 34 MiB takes 64 when pinned, so two snapshots fit where four seem to."""
-    bound = 500 * 2**20
-    _, _, update = guarded(9 * 10**6, pace.Snapshots(5, every=4, max_bytes=bound))
+    bound = 500 * 2**20 // SHRINK
+    _, _, update = guarded(9 * 10**6 // SHRINK, pace.Snapshots(5, every=4, max_bytes=bound))
     before = pinned_bytes()
     with pytest.warns(UserWarning, match="only 2 of 5 are kept"):
         for _ in range(700):  # The oldest is replaced twice.

@@ -1,0 +1,73 @@
+"""Faults that do no harm on a CPU, and that the GPU tests must find on the simulated device."""
+
+from typing import NamedTuple
+
+
+class Fault(NamedTuple):
+    function: str  # Where it is planted.
+    right: str  # The part of that function's source that it replaces.
+    wrong: str
+    test: str  # The GPU test that must fail.
+    error: str  # What that failure must say.
+
+
+NEEDLESS_WAIT = "called a synchronizing CUDA operation"
+
+FAULTS = {
+    "the losses are read before they have arrived": Fault(
+        "paceline.torch._losses:TensorBuffer.send",
+        "copied.synchronize()",
+        "pass",
+        "test_losses_arrive_whole_when_the_host_is_far_ahead",
+        "assert [",
+    ),
+    "the losses' copy blocks": Fault(
+        "paceline.torch._losses:TensorBuffer.send",
+        "non_blocking=True",
+        "non_blocking=False",
+        "test_a_step_never_synchronises",
+        NEEDLESS_WAIT,
+    ),
+    "the losses go to memory that is not pinned": Fault(
+        "paceline.torch._losses:_zeros",
+        'pin_memory=device.type == "cuda"',
+        "pin_memory=False",
+        "test_a_step_never_synchronises",
+        NEEDLESS_WAIT,
+    ),
+    "NCCL is given a host tensor": Fault(
+        "paceline.torch._ranks:Ranks.all_reduce_in_place",
+        "all_reduce(values",
+        "all_reduce(torch.zeros(len(values))",
+        "test_nor_does_it_under_nccl",
+        "No backend type associated with device type cpu",
+    ),
+    "a skipped update is read from the device": Fault(
+        "paceline.torch._skips:Skips._note_step",
+        "found_inf.reshape(())",
+        "bool(found_inf)",
+        "test_under_fp16_a_fused_optimizers_skips",
+        NEEDLESS_WAIT,
+    ),
+    "a snapshot's copy blocks": Fault(
+        "paceline.torch._copies:Copier.copy_tensor",
+        "non_blocking=is_pinned",
+        "non_blocking=False",
+        "test_snapshots_do_not_wait",
+        NEEDLESS_WAIT,
+    ),
+    "the rounding of pinned blocks is not counted": Fault(
+        "paceline.torch._copies:Copier.copy_tensor",
+        "pinned_size(source.nbytes)",
+        "source.nbytes",
+        "test_pinned_memory_stays_within_its_bound",
+        "only 4 of 5 are kept",
+    ),
+    "a restore replaces the tensors that a graph has captured": Fault(
+        "paceline.torch._optimizer_copies:restore_optimizer",
+        "put_back(held, states.get(key))",
+        "put_back(held, None)",
+        "test_a_captured_graph_trains_on_after_a_rollback and 4-8",
+        "assert 8.0 ==",
+    ),
+}
