@@ -6,7 +6,7 @@ export PATH := $(BIN):$(PATH)
 CPP := $(shell find cpp examples tests -name '*.cpp' -o -name '*.hpp')
 INSTALL := $(BIN)/pip install --quiet --no-deps --no-build-isolation -Ccmake.define.PACELINE_WERROR=ON
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --disable-warnings -p no:cacheprovider
-KERAS_TESTS := $(wildcard tests/adapters/test_keras_*.py)
+KERAS_TESTS := $(wildcard tests/adapters/test_keras_*.py) tests/adapters/test_state_matrix.py -k keras
 TESTS := test-adapters test-project test-sanitized test-keras test-core
 QUICK_TESTS := check-core check-torch
 IN_PARALLEL := -j2 $(if $(filter 3.%,$(MAKE_VERSION)),,--output-sync)

@@ -2,6 +2,8 @@ import gc
 
 import pytest
 
+pytest.register_assert_rewrite("tune_contract")
+
 
 @pytest.fixture(autouse=True, scope="module")
 def quick_collections():

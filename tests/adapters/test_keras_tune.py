@@ -5,11 +5,12 @@ import pytest
 import tensorflow as tf
 import torch
 from keras_support import BACKEND, IS_TF_KERAS, keras
-from trials_support import draws, examples, files_in
+from trials_support import draws, examples
+from tune_contract import WARNINGS_AS_ERRORS, Job, TuneContract
 
 from paceline.keras import Scheduler, tune
 
-pytestmark = pytest.mark.filterwarnings("error:(tune. the trials|A rule|Something else)")
+pytestmark = pytest.mark.filterwarnings(WARNINGS_AS_ERRORS)
 
 X, Y = (each.numpy() for each in examples(200, 0))
 HELD_OUT = tuple(each.numpy() for each in examples(40, 1))
@@ -77,58 +78,75 @@ if not IS_TF_KERAS:
     SET_UPS["loader"] = {"gradient_accumulation_steps": 2}, lambda: torch_loader() | {"epochs": 9}
 
 
-@pytest.mark.parametrize("name", SET_UPS)
-def test_the_run_that_follows_equals_an_untuned_one(name, capsys):
-    options, make_data = SET_UPS[name]
-    model, data = build(**options), make_data()
-    tuning = tune(model, **data, **BUDGET)
-    assert capsys.readouterr().out == ""
-    tuned = outcome(model, data, Scheduler(tuning.plan))
-    assert tuned == outcome(build(**options), make_data(), Scheduler(tuning.plan))
-    assert 0.003 < tuning.rate < 1 and 0.1 < tuning.cost <= 0.5
+class KerasJob(Job):
+    Scheduler = Scheduler
+
+    def __init__(self, model, data, callbacks=()):
+        self.model = model
+        self.data = data
+        self.own_callbacks = list(callbacks)
+
+    def tune(self):
+        tuning = tune(self.model, **self.data, callbacks=self.own_callbacks, **BUDGET)
+        assert tuning.cost <= BUDGET["budget"]
+        assert not self.model.history
+        return tuning
+
+    def train(self, *callbacks):
+        return outcome(self.model, self.data, *self.own_callbacks, *callbacks)
+
+    def set_rate(self, rate):
+        self.model.optimizer.learning_rate = rate
+
+    def callbacks(self):
+        return list(self.own_callbacks)
 
 
-def test_callbacks_checkpoints_and_a_control_file_see_only_the_run(tmp_path):
-    def busy(name):
-        (folder := tmp_path / name).mkdir()
-        (folder / "orders").write_text("scale: 0.5\n")
-        return [
-            Scheduler("cosine(lr, 0, total)", control_file=folder / "orders"),
+def fail_once_after(model, function_name, error):
+    """The model's train or test function raises when it has done its work for the first time."""
+    maker_name = f"make_{function_name}"
+    make = getattr(model, maker_name)
+
+    def make_failing(force=False):
+        make(force)
+        function = getattr(model, function_name)
+
+        def failing(*arguments):
+            function(*arguments)
+            del vars(model)[maker_name]
+            raise error
+
+        setattr(model, function_name, failing)
+        return failing
+
+    vars(model)[maker_name] = make_failing
+
+
+class TestKeras(TuneContract):
+    least_cost = 0.1
+
+    @pytest.fixture(params=SET_UPS.values(), ids=SET_UPS)
+    def set_up(self, request):
+        return request.param
+
+    def job(self, folder, set_up=({}, arrays)):
+        options, make_data = set_up
+        return KerasJob(build(**options), make_data())
+
+    def busy_job(self, folder, **options):
+        callbacks = [
+            Scheduler("cosine(lr, 0, total)", **options),
             keras.callbacks.EarlyStopping(patience=1, restore_best_weights=True),
             keras.callbacks.ModelCheckpoint(str(folder / "best.keras")),
             keras.callbacks.CSVLogger(str(folder / "log.csv")),
         ]
+        return KerasJob(build(), arrays(), callbacks)
 
-    model, callbacks = build(), busy("tuned")
-    before = files_in(tmp_path)
-    rate = tune(model, **arrays(), callbacks=callbacks, **BUDGET).rate
-    assert files_in(tmp_path) == before and not model.history
-    model.optimizer.learning_rate = rate
-    tuned = outcome(model, arrays(), *callbacks)
-    (peer := build()).optimizer.learning_rate = rate
-    assert tuned == outcome(peer, arrays(), *busy("peer"))
-
-
-def test_ctrl_c_amid_an_update_leaves_the_model_as_it_was():
-    model = build()
-    make = model.make_train_function
-
-    def make_failing(force=False):
-        make(force)
-        train = model.train_function
-
-        def failing(*arguments):
-            train(*arguments)
-            raise KeyboardInterrupt
-
-        model.train_function = failing
-        return failing
-
-    vars(model)["make_train_function"] = make_failing
-    with pytest.raises(KeyboardInterrupt):
-        tune(model, **arrays(), **BUDGET)
-    del vars(model)["make_train_function"]
-    assert outcome(model, arrays()) == outcome(build(), arrays())
+    def failing_job(self, folder, error, in_training):
+        job = self.job(folder)
+        if error is not None:
+            fail_once_after(job.model, "train_function" if in_training else "test_function", error)
+        return job
 
 
 def test_a_split_is_kept_out_and_a_small_part_from_all_over_it_is_the_judge():
@@ -165,9 +183,3 @@ def test_what_cannot_be_put_back_is_refused():
     model.compile(keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(0.1, 9)), "mse")
     with pytest.raises(TypeError, match="cannot be set"):
         tune(model, X, Y)
-
-
-def test_a_second_scheduler_beside_a_guard_is_refused():
-    guard = Scheduler(rules="Rule(Divergence(), Rollback())")
-    with pytest.raises(ValueError, match=r"more than one.*Scheduler\(plan, rules="):
-        build().fit(X, Y, callbacks=[guard, Scheduler(0.1)], verbose=0)

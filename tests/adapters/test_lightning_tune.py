@@ -9,14 +9,14 @@ import torch
 from lightning.pytorch import callbacks
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins import MixedPrecision
-from lightning_tune_support import QUIET, Module, Steps, build, loaders, outcome
-from ranks import agreed_by
+from lightning_tune_support import Module, Steps, build, loaders, outcome
 from torch.utils.data import DataLoader, TensorDataset, random_split
 from trials_support import examples, files_in, network
+from tune_contract import WARNINGS_AS_ERRORS, Job, TorchTuneContract, failing_once
 
 from paceline.lightning import Scheduler, tune
 
-pytestmark = pytest.mark.filterwarnings("error:(tune. the trials|A rule|Something else)")
+pytestmark = pytest.mark.filterwarnings(WARNINGS_AS_ERRORS)
 
 
 class OldModule(Steps, pytorch_lightning.LightningModule):
@@ -92,66 +92,74 @@ SET_UPS = {
 }
 
 
-@pytest.mark.parametrize("name", SET_UPS)
-def test_the_run_that_follows_equals_an_untuned_one(name, tmp_path, capsys):
-    trainer, *_ = job = build(tmp_path, **SET_UPS[name]())
-    capsys.readouterr()
-    tuning = tune(*job)
-    assert capsys.readouterr().out == ""
-    trainer.callbacks.append(Scheduler(tuning.plan))
-    tuned = outcome(*job)
-    (peer := build(tmp_path, **SET_UPS[name]()))[0].callbacks.append(Scheduler(tuning.plan))
-    assert tuned == outcome(*peer)
-    assert 0.003 < tuning.rate < 1 and 0.3 < tuning.cost <= 1
+class Saving(Module):
+    def configure_callbacks(self):
+        return callbacks.ModelCheckpoint(every_n_train_steps=5)
+
+    def configure_optimizers(self):
+        return torch.optim.AdamW(self.parameters(), lr=getattr(self, "lr", 0.01))
+
+    def on_validation_epoch_end(self):
+        self.logger.log_metrics({"own": 1.0}, self.global_step)
 
 
-def test_callbacks_loggers_checkpoints_and_a_control_file_see_only_the_run(tmp_path):
-    class Saving(Module):
-        def configure_callbacks(self):
-            return callbacks.ModelCheckpoint(every_n_train_steps=5)
+class LightningJob(Job):
+    Scheduler = Scheduler
 
-        def configure_optimizers(self):
-            return torch.optim.AdamW(self.parameters(), lr=getattr(self, "lr", 0.01))
+    def __init__(self, folder, **options):
+        self.folder = folder
+        self.trainer, self.model, *self.data = build(folder, **options)
 
-        def on_validation_epoch_end(self):
-            self.logger.log_metrics({"own": 1.0}, self.global_step)
+    def tune(self):
+        handler = signal.getsignal(signal.SIGINT)
+        try:
+            return tune(self.trainer, self.model, *self.data)
+        finally:
+            assert signal.getsignal(signal.SIGINT) == handler
+            assert not self.trainer.interrupted
 
-    def busy(name):
-        (folder := tmp_path / name).mkdir()
-        (folder / "orders").write_text("scale: 0.5\n")
-        own = Scheduler("cosine(lr, 0, total)", control_file=folder / "orders")
-        others = [callbacks.EarlyStopping("val_loss", patience=2), callbacks.EMAWeightAveraging()]
-        options = {"logger": CSVLogger(folder), "enable_checkpointing": True, "profiler": "simple"}
-        return build(folder, Saving, callbacks=[own, *others], val_check_interval=5, **options)
+    def train(self, *callbacks):
+        self.trainer.callbacks.extend(callbacks)
+        result = outcome(self.trainer, self.model, *self.data)
+        logs = [path.read_text() for path in self.folder.rglob("metrics.csv")]
+        assert len(logs) == len(self.trainer.loggers)
+        return result, logs, files_in(self.folder)
 
-    def logged(name):
-        return (tmp_path / name / "lightning_logs" / "version_0" / "metrics.csv").read_text()
+    def set_rate(self, rate):
+        self.model.lr = rate
 
-    trainer, model, *_ = job = busy("tuned")
-    before = files_in(tmp_path), list(trainer.callbacks)
-    model.lr = tune(*job).rate
-    assert (files_in(tmp_path), trainer.callbacks) == before
-    tuned = outcome(*job)
-    (peer := busy("peer"))[1].lr = model.lr
-    assert (tuned, logged("tuned")) == (outcome(*peer), logged("peer"))
-    assert files_in(tmp_path / "tuned") == files_in(tmp_path / "peer")
+    def callbacks(self):
+        return list(self.trainer.callbacks)
 
 
-@pytest.mark.parametrize(("error", "in_training"), [(KeyError, False), (KeyboardInterrupt, True)])
-def test_an_error_or_ctrl_c_leaves_all_as_it_was(error, in_training, tmp_path):
-    calls, handler = [], signal.getsignal(signal.SIGINT)
+class TestLightning(TorchTuneContract):
+    framework = "lightning"
 
-    def fail(module, labels):
-        calls.extend([1] * (module.training == in_training))
-        if len(calls) == (22 if in_training else 5):
-            calls.append(1)
-            raise error
+    @pytest.fixture(params=SET_UPS.values(), ids=SET_UPS)
+    def set_up(self, request):
+        return request.param
 
-    job = build(tmp_path, lambda: Module(fail))
-    with pytest.raises(error):
-        tune(*job)
-    assert signal.getsignal(signal.SIGINT) == handler and not job[0].interrupted
-    assert outcome(*job) == outcome(*build(tmp_path))
+    def job(self, folder, set_up=dict):
+        return LightningJob(folder, **set_up())
+
+    def busy_job(self, folder, **options):
+        return LightningJob(
+            folder,
+            module=Saving,
+            callbacks=[
+                Scheduler("cosine(lr, 0, total)", **options),
+                callbacks.EarlyStopping("val_loss", patience=2),
+                callbacks.EMAWeightAveraging(),
+            ],
+            logger=CSVLogger(folder),
+            enable_checkpointing=True,
+            profiler="simple",
+            val_check_interval=5,
+        )
+
+    def failing_job(self, folder, error, in_training):
+        fail = failing_once(error, in_training, at_call=22 if in_training else 5)
+        return LightningJob(folder, module=lambda: Module(fail))
 
 
 def test_a_trial_is_judged_once_on_a_small_part_from_all_over_the_held_out_data(tmp_path):
@@ -210,17 +218,3 @@ def test_lazy_weights_and_a_trainer_that_has_trained_are_refused(tmp_path):
     outcome(*job)
     with pytest.raises(ValueError, match="has not yet trained"):
         tune(*job)
-
-
-def test_two_ranks_agree_and_only_the_first_shows_a_bar(tmp_path):
-    is_equal, rate, trials = agreed_by("tune_trainers.py", tmp_path, "lightning")
-    assert is_equal and 0.003 < rate < 1 and len(trials) > 3
-    assert ["Tuning" in (tmp_path / f"{rank}.log").read_text() for rank in (0, 1)] == [True, False]
-
-
-def test_a_second_scheduler_beside_a_guard_is_refused():
-    guard = Scheduler(rules="Rule(Divergence(), Rollback())")
-    trainer = pl.Trainer(max_epochs=1, callbacks=[guard], **QUIET)
-    trainer.callbacks.append(Scheduler(0.1))
-    with pytest.raises(ValueError, match=r"more than one.*Scheduler\(plan, rules="):
-        trainer.fit(Module(), datamodule=Data())

@@ -2,13 +2,11 @@
 
 import gc
 import math
-import re
 
 import pytest
 import torch
 from datasets import Dataset
 from peft import LoraConfig
-from ranks import agreed_by
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import (
     EarlyStoppingCallback,
@@ -18,12 +16,13 @@ from transformers import (
     TrainerCallback,
 )
 from transformers_tune_support import QUIET, Model, build, outcome, rows
-from trials_support import examples, files_in, seed
+from trials_support import examples, seed
 from trl import SFTConfig, SFTTrainer
+from tune_contract import GUARD, WARNINGS_AS_ERRORS, Job, TorchTuneContract, failing_once
 
 from paceline.transformers import Scheduler, tune
 
-pytestmark = pytest.mark.filterwarnings("error:(tune. the trials|A rule|Something|learning_rate=)")
+pytestmark = pytest.mark.filterwarnings(WARNINGS_AS_ERRORS)
 
 
 @pytest.fixture(autouse=True)
@@ -49,66 +48,72 @@ def own_optimizer(model):
     return {"optimizers": (optimizer, None)}
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"gradient_accumulation_steps": 2, "warmup_steps": 10, "bf16": True},
-        {"trainer": own_optimizer, "held_out": 0},
-        {"trainer": lambda _: {"model": None, "model_init": lambda: Model()}},
-    ],
-    ids=["accumulation, warm-up and bf16", "its own optimizer", "model_init"],
-)
-def test_the_run_that_follows_equals_an_untuned_one(options, tmp_path, capsys):
-    trainer = build(tmp_path, **options)
-    tuning = tune(trainer, start=0.01)
-    assert not re.search("paceline|loss", capsys.readouterr().out)
-    trainer.add_callback(Scheduler(tuning.plan))
-    tuned = outcome(trainer)
-    (peer := build(tmp_path, **options)).add_callback(Scheduler(tuning.plan))
-    assert tuned == outcome(peer)
-    assert 0.003 < tuning.rate < 1 and 0.3 < tuning.cost <= 1
+SET_UPS = {
+    "accumulation, warm-up and bf16": {
+        "gradient_accumulation_steps": 2,
+        "warmup_steps": 10,
+        "bf16": True,
+    },
+    "its own optimizer": {"trainer": own_optimizer, "held_out": 0},
+    "model_init": {"trainer": lambda _: {"model": None, "model_init": lambda: Model()}},
+}
 
 
-def test_callbacks_loggers_checkpoints_and_a_control_file_see_only_the_run(tmp_path):
-    def busy(name):
-        (folder := tmp_path / name).mkdir()
-        (folder / "orders").write_text("scale: 0.5\n")
-        rules = "Rule(Divergence(), Rollback())"
-        own = Scheduler(rules=rules, control_file=folder / "orders", on_event=events.append)
-        callbacks = [own, EarlyStoppingCallback(1), Average()]
-        every = {"eval_strategy": "steps", "save_strategy": "steps", "report_to": "tensorboard"}
-        every |= {"eval_steps": 4, "save_steps": 4, "logging_steps": 2, "save_total_limit": 1}
-        every |= {"load_best_model_at_end": True, "eval_on_start": True, "warmup_steps": 4}
-        trainer = build(folder, trainer=lambda _: {"callbacks": callbacks}, **every)
+class TransformersJob(Job):
+    Scheduler = Scheduler
+
+    def __init__(self, folder, **options):
+        self.trainer = build(folder, **options)
+
+    def tune(self):
+        return tune(self.trainer, start=0.01)
+
+    def train(self, *callbacks):
+        for callback in callbacks:
+            self.trainer.add_callback(callback)
+        result = outcome(self.trainer)
+        averages = [callback for callback in self.callbacks() if isinstance(callback, Average)]
+        return result, [vars(average) for average in averages]
+
+    def set_rate(self, rate):
+        self.trainer.args.learning_rate = rate
+
+    def callbacks(self):
+        return list(self.trainer.callback_handler.callbacks)
+
+
+class TestTransformers(TorchTuneContract):
+    framework = "transformers"
+
+    @pytest.fixture(params=SET_UPS.values(), ids=SET_UPS)
+    def set_up(self, request):
+        return request.param
+
+    def job(self, folder, set_up=None):
+        return TransformersJob(folder, **set_up or {})
+
+    def busy_job(self, folder, **options):
+        callbacks = [Scheduler(rules=GUARD, **options), EarlyStoppingCallback(1), Average()]
+        job = TransformersJob(
+            folder,
+            trainer=lambda _: {"callbacks": callbacks},
+            report_to="tensorboard",
+            logging_steps=2,
+            eval_strategy="steps",
+            eval_steps=4,
+            eval_on_start=True,
+            save_strategy="steps",
+            save_steps=4,
+            save_total_limit=1,
+            load_best_model_at_end=True,
+            warmup_steps=4,
+        )
         seed()  # The first import of TensorBoard draws.
-        return trainer, callbacks[-1]
+        return job
 
-    events = []
-    trainer, average = busy("tuned")
-    before = files_in(tmp_path), list(trainer.callback_handler.callbacks)
-    trainer.args.learning_rate = rate = tune(trainer, start=0.01).rate
-    assert (files_in(tmp_path), trainer.callback_handler.callbacks, events) == (*before, [])
-    tuned = outcome(trainer), vars(average)
-    peer, average = busy("peer")
-    peer.args.learning_rate = rate
-    assert tuned == (outcome(peer), vars(average))
-    assert [event.kind for event in events] == ["scale", "scale"]
-
-
-@pytest.mark.parametrize(("error", "in_training"), [(KeyError, False), (KeyboardInterrupt, True)])
-def test_an_error_or_ctrl_c_leaves_the_trainer_as_it_was(error, in_training, tmp_path):
-    calls = []
-
-    def fail(model, labels):
-        calls.extend([1] * (model.training == in_training))
-        if len(calls) == (12 if in_training else 3):
-            calls.append(1)
-            raise error
-
-    trainer = build(tmp_path, lambda: Model(fail), own_optimizer)
-    with pytest.raises(error):
-        tune(trainer)
-    assert outcome(trainer) == outcome(build(tmp_path, trainer=own_optimizer))
+    def failing_job(self, folder, error, in_training):
+        fail = failing_once(error, in_training, at_call=12 if in_training else 3)
+        return TransformersJob(folder, model=lambda: Model(fail), trainer=own_optimizer)
 
 
 def test_a_trial_is_judged_on_a_small_part_from_all_over_the_held_out_data(tmp_path):
@@ -176,12 +181,6 @@ def test_what_cannot_be_put_back_is_refused(tmp_path):
         tune(build(tmp_path, max_steps=9))
 
 
-def test_two_ranks_agree_and_only_the_first_shows_a_bar(tmp_path):
-    is_equal, rate, trials = agreed_by("tune_trainers.py", tmp_path, "transformers")
-    assert is_equal and 0.003 < rate < 1 and len(trials) > 3
-    assert ["Tuning" in (tmp_path / f"{rank}.log").read_text() for rank in (0, 1)] == [True, False]
-
-
 @pytest.mark.parametrize("warmup", [0, 1, 0.5, 200])
 def test_the_tuned_plan_replaces_the_arguments_rate_and_warm_up_silently(warmup, tmp_path):
     trainer = build(tmp_path, learning_rate=0.003, warmup_steps=warmup, logging_steps=1)
@@ -196,12 +195,4 @@ def test_another_plan_still_warns_after_tuning(tmp_path):
     trainer = build(tmp_path, learning_rate=0.003)
     trainer.add_callback(Scheduler(tune(trainer).rate / 2))
     with pytest.warns(UserWarning, match=r"learning_rate=0\.003 has no effect"):
-        trainer.train()
-
-
-def test_a_second_scheduler_beside_a_guard_is_refused(tmp_path):
-    trainer = build(tmp_path)
-    trainer.add_callback(Scheduler(rules="Rule(Divergence(), Rollback())"))
-    trainer.add_callback(Scheduler(0.1))
-    with pytest.raises(ValueError, match=r"more than one.*Scheduler\(plan, rules="):
         trainer.train()

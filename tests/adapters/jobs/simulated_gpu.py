@@ -1,6 +1,6 @@
 """Runs the GPU tests on the simulated device: as paceline is, and then with each planted fault.
 
-It writes each test's outcome, and the error that each fault caused, as JSON to the file it is given.
+It writes each test's outcome, and the error that each fault caused, to the JSON file it is given.
 """
 
 import contextlib
