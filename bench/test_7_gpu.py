@@ -2,8 +2,9 @@ import pytest
 import torch
 
 import paceline as pace
+from paceline._state.training_state import Scope
 from paceline.torch import Scheduler
-from paceline.torch._weights import TorchWeights
+from paceline.torch._state.training_state import TorchState
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -47,13 +48,13 @@ def test_a_snapshots_stall(race):
     model, x, optimizer = training()
     model(x).square().mean().backward()
     optimizer.step()
-    weights = TorchWeights([optimizer], [model], (), None)
-    first = weights.snapshot()
+    training_state = TorchState([optimizer], [model])
+    first = training_state.capture(Scope.LEARNED)
     moments = [each for state in optimizer.state.values() for each in state.values()]
     tensors = [*model.state_dict().values(), *moments]
 
     def ours():
-        weights.snapshot(first)
+        training_state.capture(Scope.LEARNED, first)
         torch.cuda.synchronize()
 
     names = {"ours": ours, "theirs": lambda: [each.cpu() for each in tensors]}

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from paceline._core import Schedule
-from paceline._driver import RunInfo, ScheduleLike, to_schedule
+from paceline._driver.plans import RunInfo, ScheduleLike, to_schedule
 from paceline._support.arguments import checked_whole
 from paceline._support.extras import needs_extra
 from paceline._support.text import escape_for_terminal

@@ -9,10 +9,13 @@ __all__ = ["Deadline"]
 
 
 class Deadline:
-    """Cool down and stop within `seconds` from now. Pass it to any `Scheduler` as `deadline=`.
+    """Cool down and stop within a time from now. Pass it to any `Scheduler` as `deadline=`.
 
-    Over the last `cooldown` share of that time, the rate falls in a line to 0, or follows the plan
-    where that is lower. `clock` gives the time in seconds.
+    Args:
+        seconds: The time that the job has left.
+        cooldown: The last share of that time, over which the rate falls in a line to 0. Where the
+            plan's own rate is lower, the rate follows the plan.
+        clock: A function that gives the time in seconds.
 
     >>> Deadline(4 * 3600, cooldown=0.1)
     Deadline(14400.0, cooldown=0.1)
@@ -26,13 +29,14 @@ class Deadline:
         self._clock = clock
         self._start = checked_finite("Deadline: what the clock gives", clock())
 
-    @property
-    def _has_system_clock(self) -> bool:
-        return self._clock is time.monotonic
-
     def elapsed(self) -> float:
         """The seconds since this deadline was made."""
         return self._clock() - self._start
 
     def __repr__(self) -> str:
         return f"Deadline({self.seconds!r}, cooldown={self.cooldown!r})"
+
+
+def has_system_clock(deadline: Deadline) -> bool:
+    """Whether its clock is the one that the compiled step can read without calling Python."""
+    return deadline._clock is time.monotonic

@@ -1,7 +1,6 @@
 """How many copies of the weights a `Rollback` may go back to."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from paceline._support.arguments import checked_whole
 
@@ -25,7 +24,7 @@ class Snapshots:
     Snapshots(3, every=500, max_bytes=None)
     """
 
-    also: tuple[Any, ...] = ()
+    also: tuple[object, ...] = ()  # A pickle of format version 2 has no such attribute.
 
     def __init__(
         self,
@@ -33,16 +32,18 @@ class Snapshots:
         *,
         every: int | None = None,
         max_bytes: int | None = None,
-        also: Sequence[Any] = (),
+        also: Sequence[object] = (),
     ) -> None:
         if not isinstance(also, list | tuple):
             raise TypeError(f"Snapshots: also must be a list, got {type(also).__name__}")
-        self.also = tuple(also)
+        if every is not None:
+            every = checked_whole("Snapshots: every", every, 1)
+        if max_bytes is not None:
+            max_bytes = checked_whole("Snapshots: max_bytes", max_bytes, 1)
         self.count = checked_whole("Snapshots: count", count, 2, 1000)
-        self.every = None if every is None else checked_whole("Snapshots: every", every, 1)
-        self.max_bytes = (
-            None if max_bytes is None else checked_whole("Snapshots: max_bytes", max_bytes, 1)
-        )
+        self.every = every
+        self.max_bytes = max_bytes
+        self.also = tuple(also)
 
     def __repr__(self) -> str:
         return f"Snapshots({self.count}, every={self.every}, max_bytes={self.max_bytes})"

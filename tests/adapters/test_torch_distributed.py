@@ -38,8 +38,8 @@ def test_every_rank_obeys_the_first_ranks_control_file_at_the_same_step(agreed):
     assert agreed["control_file"] == expected
 
 
-def test_under_accelerate_each_update_and_its_loss_count_once(agreed):
-    assert agreed["under_accelerate"] == [2, 3, [1, 3, 5]]
+def test_under_accelerate_each_update_counts_once_with_its_batches_mean_loss(agreed):
+    assert agreed["under_accelerate"] == [2, 3, [0.5, 2.5, 4.5]]
 
 
 def test_tokens_are_the_clock_on_every_rank(agreed):

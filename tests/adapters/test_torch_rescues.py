@@ -10,8 +10,7 @@ from ranks import agreed_by
 from support import run_python
 
 import paceline as pace
-from paceline._driver import memory, snapshot_store
-from paceline._driver.hooks.rollback import RollbackHook
+from paceline._state import memory, store
 from paceline.torch import Scheduler
 
 
@@ -83,7 +82,7 @@ def test_a_short_run_does_not_go_back_to_its_start(total, back_to):
     scheduler = guarded(10, total=total)
     for update in range(46):
         scheduler.step(float("nan") if update == 45 else 1.0)
-    assert scheduler._driver.hook(RollbackHook)._context.restoration.back_to == back_to
+    assert scheduler._session._guard._context.latest_restoration.back_to == back_to
 
 
 @pytest.mark.parametrize(("size", "spacing"), [(10, 64), (10**6, 512)])
@@ -92,9 +91,9 @@ def test_by_default_copying_takes_about_a_hundredth_of_the_run(size, spacing, mo
     # An update takes 0.1 ms, and a copy of 4 MB 0.4 ms: one in 400, or the next power of two.
     clock = type(time)("time")
     clock.monotonic = lambda: 1e-4 * scheduler.last_epoch
-    monkeypatch.setattr(snapshot_store, "time", clock)
+    monkeypatch.setattr(store, "time", clock)
     taken = set()
     for _ in range(1024):
         scheduler.step(1.0)
-        taken |= {each.updates for each in scheduler._driver.hook(RollbackHook)._store._kept}
+        taken |= {each.updates for each in scheduler._session._guard._store.kept}
     assert {b - a for a, b in itertools.pairwise(sorted(taken))} == {spacing}

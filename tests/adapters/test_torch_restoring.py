@@ -14,9 +14,8 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torchao.optim import AdamW8bit
 
 import paceline as pace
-from paceline._driver.hooks.rollback import RollbackHook
 from paceline.torch import Scheduler
-from paceline.torch._copies import pinned_size
+from paceline.torch._state.tensor_copies import pinned_size
 
 PLAN = "Controller(lr, Rule(NonFinite(2), Rollback()))"
 
@@ -294,8 +293,8 @@ def test_frozen_weights_are_left_out_of_a_snapshot():
     def build():
         return nn.Sequential(nn.Linear(64, 999).requires_grad_(False), nn.Linear(999, 1))
 
-    kept = Run(build=build).train(range(1, 5)).scheduler._driver.hook(RollbackHook)._store._kept
-    assert [each.size for each in kept] == [4 * 1000, 4 * (3 * 1000 + 2)]
+    kept = Run(build=build).train(range(1, 5)).scheduler._session._guard._store.kept
+    assert [each.nbytes for each in kept] == [4 * 1000, 4 * (3 * 1000 + 2)]
 
 
 def test_pinned_memory_is_counted_as_the_allocator_rounds_it():

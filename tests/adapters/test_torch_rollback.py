@@ -12,7 +12,6 @@ from torch._dynamo.testing import CompileCounterWithBackend
 import paceline as pace
 import paceline.lightning
 import paceline.transformers
-from paceline._driver.hooks.rollback import RollbackHook
 from paceline.torch import Scheduler
 
 PLAN = "Controller(0.01, Rule(NonFinite(2), Rollback(0.5)))"
@@ -88,7 +87,7 @@ def test_a_compiled_step_goes_on_without_compiling_again():
 def test_a_clean_run_is_not_changed_by_a_bit_and_no_rule_means_no_snapshot():
     guarded, plain = Job(snapshots=EVERY_FOUR).train(40), Job(0.01).train(40)
     assert_same(guarded.state(), plain.state())
-    assert plain.scheduler._host._weights is None
+    assert plain.scheduler._session._guard._state is None
 
 
 def test_the_first_snapshot_is_of_the_resumed_weights_even_if_they_load_last():
@@ -108,7 +107,7 @@ def test_trouble_that_is_dated_before_the_resume_goes_back_to_the_resumed_weight
 
 
 def snapshots_of(job):
-    return job.scheduler._driver.hook(RollbackHook)._store._kept
+    return job.scheduler._session._guard._store.kept
 
 
 def test_snapshots_are_few_ever_wider_apart_and_reach_back_half_the_run():
@@ -127,7 +126,7 @@ def test_their_memory_is_bounded():
     size = 4 * (3 * 29 + 6 + 8) + 8
     with pytest.warns(UserWarning, match="only 3 of 5 are kept"):
         job = Job(snapshots=pace.Snapshots(every=4, max_bytes=4 * size - 1)).train(40)
-    held = [tensor for each in snapshots_of(job) for tensor in each.content.memory]
+    held = [tensor for each in snapshots_of(job) for tensor in each.snapshot.memory]
     assert 2 * size < sum(tensor.nbytes for tensor in held) <= 3 * size
 
 

@@ -1,19 +1,26 @@
 import pytest
 
 import paceline as pace
-from paceline._driver import Driver, Host, HostState, RunInfo
-from paceline._driver.hooks.deadline import DeadlineHook
+from paceline._driver.driver import Driver
+from paceline._driver.host import Host
+from paceline._driver.options import Options
+from paceline._driver.plans import RunInfo
+from paceline._driver.resume import HostState
+
+
+def start(plan, deadline):
+    driver = Driver(plan, Host, Options(deadline=deadline))
+    return driver.start(Host(), RunInfo.from_arguments(), HostState(0))
 
 
 def job(plan, seconds_for, seconds=1000, **options):
     """The time at which each update began, its rate, and the time at the end."""
     now, seen = 0.0, []
-    driver = Driver(plan, deadline=pace.Deadline(seconds, clock=lambda: now, **options))
-    driver.start(Host(), RunInfo.from_arguments(), HostState(0))
-    while not driver.controller.stopped:
-        seen.append((now, driver.controller.rate))
+    session = start(plan, pace.Deadline(seconds, clock=lambda: now, **options))
+    while not session.controller.stopped:
+        seen.append((now, session.controller.rate))
         now += seconds_for(now)
-        driver.step()
+        session.step()
     return seen, now
 
 
@@ -54,30 +61,29 @@ def test_a_bad_deadline_is_refused():
     with pytest.raises(ValueError, match="cooldown must be at most 1"):
         pace.Deadline(3600, cooldown=600)
     with pytest.raises(TypeError, match="deadline must be a Deadline, got int"):
-        Driver(0.1, deadline=3600)
+        start(0.1, 3600)
 
 
 def hour(pause, at, *, is_evaluation):
-    """Steps of 10 s and one pause. Gives the last rate, the time at the end, and the hook."""
+    """Steps of 10 s and one pause. Gives the last rate, the time at the end, and the session."""
     now, rate = 0.0, None
-    driver = Driver(0.1, deadline=pace.Deadline(3600, clock=lambda: now))
-    driver.start(Host(), RunInfo.from_arguments(), HostState(0))
-    while not driver.controller.stopped:
+    session = start(0.1, pace.Deadline(3600, clock=lambda: now))
+    while not session.controller.stopped:
         if now == at:
             now += pause
             if is_evaluation:
-                driver.evaluated()
-        now, rate = now + 10, driver.controller.rate
-        driver.step()
-    return rate, now, driver.hook(DeadlineHook)
+                session.note_evaluation()
+        now, rate = now + 10, session.controller.rate
+        session.step()
+    return rate, now, session
 
 
 @pytest.mark.parametrize("at", range(100, 2900, 300))
 @pytest.mark.parametrize("is_evaluation", [False, True])
 def test_with_one_long_evaluation_the_run_cools_down_in_time(at, is_evaluation):
-    rate, end, hook = hour(600, at, is_evaluation=is_evaluation)
+    rate, end, session = hour(600, at, is_evaluation=is_evaluation)
     assert rate < 0.005
-    assert end + 600 * (is_evaluation and hook.has_time_to_evaluate()) <= 3600
+    assert end + 600 * (is_evaluation and session.has_time_to_evaluate()) <= 3600
 
 
 def test_one_odd_stall_does_not_set_the_margin():
@@ -87,10 +93,9 @@ def test_one_odd_stall_does_not_set_the_margin():
 
 def test_the_systems_clock_is_kept_though_python_runs_only_now_and_then():
     deadline = pace.Deadline(0.5, cooldown=0.5)
-    driver, rates = Driver(0.1, deadline=deadline), []
-    driver.start(Host(), RunInfo.from_arguments(), HostState(0))
-    while not driver.controller.stopped:
-        rates.append(driver.controller.rate)
-        driver.step()
+    session, rates = start(0.1, deadline), []
+    while not session.controller.stopped:
+        rates.append(session.controller.rate)
+        session.step()
     assert rates == sorted(rates, reverse=True)
-    assert [event.kind for event in driver.controller.events] == ["deadline", "stop"]
+    assert [event.kind for event in session.controller.events] == ["deadline", "stop"]

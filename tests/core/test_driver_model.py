@@ -10,7 +10,11 @@ from hypothesis import settings, strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 import paceline as pace
-from paceline._driver import Driver, Host, HostState, RunInfo
+from paceline._driver.driver import Driver
+from paceline._driver.host import Host
+from paceline._driver.options import Options
+from paceline._driver.plans import RunInfo
+from paceline._driver.resume import HostState
 
 SCHEDULE = pace.piecewise([(0, 0.5), (4, 1), (30, 0.5), (31, 1), (200, 0.25)])
 WINDOW, NANS = 3, 6
@@ -133,7 +137,7 @@ class Runs(RuleBasedStateMachine):
         self.driver = self.new_driver()
 
     def new_driver(self):
-        driver = Driver(PLAN, sync_every=self.model.period, control_file=self.file)
+        driver = Driver(PLAN, Host, Options(sync_every=self.model.period, control_file=self.file))
         driver.start(DeferringHost(), RunInfo.from_arguments(), HostState(0))
         return driver
 
@@ -149,7 +153,7 @@ class Runs(RuleBasedStateMachine):
     )
     def step(self, losses, by, kind, skipped):
         for loss in losses:
-            self.driver.step(kind(loss), by, skipped=skipped)
+            self.driver.session.step(kind(loss), by, skipped=skipped)
             self.model.update(loss, by, skipped)
             self.agree()
 

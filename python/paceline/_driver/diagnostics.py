@@ -1,22 +1,17 @@
 """Refusing a plan that would do harm, and warning of one that may not do what was meant."""
 
-import logging
 import math
-import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NoReturn
 
 from paceline._core import Controller, ControllerHandle, Patience, mistake_in
 from paceline._driver.host import Host
-from paceline._driver.plans import LOSS, RunInfo
+from paceline._driver.plans import LOSS
+from paceline._support.reporting import warn
 
-logger = logging.getLogger("paceline")
-
+# On the noisy loss of each update, a shorter patience than this fires by chance.
 _SHORT_PATIENCE = 20
-
-
-def warn(message: str) -> None:
-    warnings.warn(message, stacklevel=3)
+_SAMPLES_FOR_PEAK = 10_000
 
 
 def check_plan(controller: Controller, host_kind: type[Host], unit: str) -> None:
@@ -25,23 +20,26 @@ def check_plan(controller: Controller, host_kind: type[Host], unit: str) -> None
             "this adapter cannot restore weights, so it cannot run a plan with Rollback. Use "
             "Stop() there, and resume from a checkpoint"
         )
-    if mistake := mistake_in(controller.schedule):
+    mistake = mistake_in(controller.schedule)
+    if mistake is None and host_kind.steps_at_each_update and unit == "step":
+        mistake = _describe_short_patience(controller)
+    if mistake is not None:
         raise ValueError(mistake)
-    if host_kind.steps_at_each_update and unit == "step" and (doubt := _short_patience(controller)):
-        raise ValueError(doubt)
 
 
 def warn_if_patience_is_short(controller: Controller) -> None:
     """For a loop of the user's own, which may step once an epoch."""
-    if doubt := _short_patience(controller):
+    doubt = _describe_short_patience(controller)
+    if doubt is not None:
         warn(f"If step is called after each update, {doubt}")
 
 
-def _short_patience(controller: Controller) -> str | None:
+def _describe_short_patience(controller: Controller) -> str | None:
     for rule in controller.rules:
         if rule.metric != LOSS or rule.action is None:
             continue
-        if isinstance(detector := rule.detector, Patience) and detector.patience < _SHORT_PATIENCE:
+        detector = rule.detector
+        if isinstance(detector, Patience) and detector.patience < _SHORT_PATIENCE:
             return (
                 f"{rule!r} gets the loss of every update, whose noise alone will fire it again and "
                 "again. To count epochs, give it metric='val_loss', or in Keras and tensorpack "
@@ -50,26 +48,20 @@ def _short_patience(controller: Controller) -> str | None:
     return None
 
 
-def warn_if_lr_is_unused(run: RunInfo, lr: float | None, controller: Controller) -> None:
-    """For a host that is given `lr` only to pass it on. `auto` may fall back on it."""
-    if lr is not None and "lr" not in run.used and not ControllerHandle(controller).is_search:
+def warn_if_lr_is_unused(
+    controller: Controller, lr: float | None, names_used: Collection[str]
+) -> None:
+    """For a scheduler that takes `lr=` only to pass it to the plan. `auto` may fall back on it."""
+    if lr is not None and "lr" not in names_used and not ControllerHandle(controller).is_search:
         warn(f"lr={lr:g} has no effect, since the plan does not use the name `lr`")
 
 
-def peak_of(controller: Controller, run: RunInfo) -> float:
-    """The highest rate on the schedule, by sampling it."""
-    if (total := run.known_total) == math.inf:
+def peak_of(controller: Controller, total: float) -> float:
+    """The highest rate on the schedule in a run of this length, which may be infinite."""
+    if total == math.inf:
         return ControllerHandle(controller).peak
-    return float(max(controller.schedule([total * i // 10_000 for i in range(10_001)])))
-
-
-def warn_if_peak_differs(run: RunInfo, controller: Controller, name: str, given: float) -> None:
-    """For a trainer that has an argument for the rate, which a plan may ignore or repeat."""
-    if "lr" not in run.used and not math.isclose(given, peak_of(controller, run), rel_tol=0.05):
-        warn(
-            f"{name}={given:g} has no effect, since the plan sets the rate itself. To use it, as a "
-            'sweep would, write `lr` in the plan: "cosine(lr, 0, total)"'
-        )
+    steps = [total * sample // _SAMPLES_FOR_PEAK for sample in range(_SAMPLES_FOR_PEAK + 1)]
+    return float(max(controller.schedule(steps)))
 
 
 def warn_of_join(controller: Controller, host: Host, step: int) -> None:
@@ -89,8 +81,8 @@ def warn_of_external_write(step: int) -> None:
 
 
 def check_is_only_scheduler(callbacks: Iterable[object], kind: type) -> None:
-    """Each would write its own rate over the other's."""
-    if sum(isinstance(each, kind) for each in callbacks) > 1:
+    """Two schedulers would each write their rate over the other's."""
+    if sum(isinstance(callback, kind) for callback in callbacks) > 1:
         raise ValueError(
             "the callbacks hold more than one paceline Scheduler, and each would set the rate. "
             "Keep one, and give it both the plan and the rules: Scheduler(plan, rules=...)"
@@ -98,7 +90,7 @@ def check_is_only_scheduler(callbacks: Iterable[object], kind: type) -> None:
 
 
 def refuse_other_schedule(name: str) -> NoReturn:
-    """For a scheduler that was given rules and no plan, beside another that sets the rate."""
+    """For a scheduler that was given rules and no plan, beside something that sets the rate."""
     raise ValueError(
         f"with no plan, paceline would hold the rate constant, and {name} would have no effect. "
         'Write that schedule as the plan, as in "cosine(lr, 0, total)", and leave the other out'

@@ -1,82 +1,95 @@
 """What a feature of a run is, and what it is given."""
 
+import enum
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from paceline._core import Controller, ControllerHandle, Stepper
 from paceline._driver.host import Host
 from paceline._driver.options import Options
 from paceline._driver.plans import RunInfo
-from paceline._driver.state import State
+from paceline._driver.stored import State
 
-DEFAULT_PERIOD = 32
+
+class Origin(enum.Enum):
+    """Why a session was made."""
+
+    RUN = enum.auto()  # A trainer has started or resumed, or a loop's scheduler has been built.
+    LOAD = enum.auto()  # The program has loaded a state into a running scheduler.
+    BRANCH = enum.auto()
 
 
 class Restoration(NamedTuple):
-    """A rollback that the host has served."""
+    """A rollback that has been carried out."""
 
-    ticks: int  # When, in updates made or skipped.
-    onset: int  # The update at which the trouble began.
+    ticks: int  # When it was.
     back_to: int  # The updates that the restored weights had made.
 
 
 @dataclass
 class Context:
-    """What the hooks of one run share."""
+    """What the hooks of one session share. Only the last two fields change."""
 
     controller: Controller
-    handle: ControllerHandle
+    handle: ControllerHandle  # The controller's private members.
     stepper: Stepper
     host: Host
     run: RunInfo
     options: Options
-    is_load: bool  # Whether the program has loaded a state, and no new run has started.
-    manual_changes: Sequence[Any]  # What the program had applied to the controller by hand.
-    was_replaced: bool = False  # Whether a load or a reset has since undone those.
-    period: int = 0  # How many losses come to the host at a time, or 0 if each is read at once.
-    finished_at: int | None = None  # The count of updates at which the run last ended.
-    restoration: Restoration | None = None  # The latest.
+    origin: Origin
+    # How many losses come to the host at a time, or 0 if each is read at once.
+    loss_period: int = 0
+    latest_restoration: Restoration | None = None
+
+    def restoration_at_this_tick(self) -> Restoration | None:
+        latest = self.latest_restoration
+        return latest if latest is not None and latest.ticks == self.handle.ticks else None
 
 
 class Hook:
-    """The driver calls every hook's `step` when any one is due, or the controller has news.
+    """One feature of a run. A tick is an update, whether it was made or skipped.
 
-    So `step` may come early, and twice for one update. Ranks do not all wake at the same updates:
-    only `due` may decide on a collective.
+    The compiled step wakes the session when any hook is due, or the controller has news, and the
+    session then calls every hook's `on_wake`. So that may come early, and twice in one tick. Ranks
+    do not all wake at the same ticks, so only `due_tick` may decide on a collective.
     """
 
-    name = ""  # Its key among the saved states, if it has a state.
-    due: float = math.inf  # The count of updates, made or skipped, at which it is next due.
-    due_time = math.inf  # Or the `time.monotonic()`.
+    name = ""  # Its key among the saved states. With none, it saves nothing.
 
     def __init__(self, context: Context, saved: State) -> None:
-        """`saved` has the hooks' states by name. This checks its own, and changes nothing."""
-        self._context, self._controller, self._handle = context, context.controller, context.handle
+        """`saved` has the saved hooks' states by name, and is empty for a new run.
+
+        Check this hook's own, and change nothing: a load that fails must leave no trace.
+        """
+        self._context = context
+        self._controller = context.controller
+        self._handle = context.handle
         self._host = context.host
+        self.due_tick: float = math.inf  # The `handle.ticks` at which it is next due,
+        self.due_time = math.inf  # or the `time.monotonic()`.
 
-    @classmethod
-    def applies_to(cls, context: Context) -> bool:
-        return True
+    def on_start(self) -> None:
+        """The controller is at the step where the run starts. The weights may yet be loaded."""
 
-    def start(self) -> None:
-        """The controller is where the run starts. The weights may yet be loaded."""
-
-    def begin(self) -> None:
+    def on_begin(self) -> None:
         """Nothing more will be loaded, and the first update is next. Every rank is here."""
 
-    def step(self) -> None:
+    def on_wake(self) -> None:
         """Do what is due, and set when it is next due."""
 
-    def replaced(self) -> None:
+    def on_replaced(self) -> None:
         """The program has loaded or reset the controller itself, so its counts have jumped."""
 
-    def evaluated(self) -> None:
+    def on_evaluation(self) -> None:
         """The trainer has just evaluated the model, on every rank."""
 
-    def finish(self) -> None:
+    def on_finish(self) -> None:
         """The run ends here, on every rank, unless the trainer goes on after all."""
 
-    def state(self) -> Any:
-        """Plain builtins with no dict among them. It makes no collective."""
+    def on_close(self) -> None:
+        """The session is over: free what it holds. `state` may still be called."""
+
+    def state(self) -> object:
+        """What to save under `name`: plain builtins with no dict. It makes no collective."""
+        return None

@@ -1,83 +1,20 @@
-"""What the driver may ask of a framework. Each method's default suits a host that lacks it."""
+"""What a session may ask of a framework. Each method's default suits a framework that lacks it."""
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, SupportsFloat
 
 from paceline._core import Event, Stepper
-from paceline._driver.ranks import Ranks
+from paceline._driver.losses import LossBuffer
+from paceline._state.training_state import AnyTrainingState
 from paceline._support.arguments import to_optional_float
-
-
-class LossBuffer:
-    """Holds a period's values where they were computed. This one keeps the values themselves."""
-
-    is_on_cpu = False  # If it is, a value from an accelerator needs another buffer.
-
-    def __init__(self, size: int, ranks: Ranks | None) -> None:
-        self._ranks = ranks
-        self._values: list[Any] = [0.0] * size
-        self.slots: tuple[Callable[[Any], object], ...] = tuple(
-            functools.partial(self._put, slot) for slot in range(size)
-        )
-
-    def send(self, addend: list[float] | None = None) -> Callable[[], list[float]]:
-        """Start the slots on their way to the host, and return what will read them later.
-
-        With an `addend`, they come as the sum over the ranks of it, with the slots added to its
-        start. A slot that was given no value since the last time then counts as 0.
-        """
-        values = self._take()
-        if addend is None or self._ranks is None:
-            return lambda: self._read(values)
-        own = [a + b for a, b in zip(self._read(values), addend, strict=False)]
-        return self._ranks.all_reduce_sum(own + addend[len(own) :]).copy
-
-    def drain(self) -> list[float]:
-        """Read this rank's own slots now, and empty them."""
-        return self._read(self._take())
-
-    def _put(self, slot: int, value: Any) -> None:
-        self._values[slot] = value
-
-    def _take(self) -> list[Any]:
-        values, self._values = self._values, [0.0] * len(self._values)
-        return values
-
-    def _read(self, values: list[Any]) -> list[float]:
-        return list(map(float, values))
-
-
-class Weights(Protocol):
-    """All that training changes on this rank: weights, buffers, averages and optimizer state."""
-
-    def snapshot_bytes(self) -> int:
-        """The host memory that a snapshot would now take."""
-
-    def snapshot(self, reuse: Any = None) -> Any:
-        """A copy in host memory, which may be that of the snapshot `reuse`."""
-
-    def restore(self, snapshot: Any) -> None:
-        """Put a copy back, in place."""
-
-    def norm(self) -> float:
-        """The weights' Euclidean norm, or NaN if training has made any value non-finite."""
-
-    def norm_in(self, snapshot: Any) -> float:
-        """What `norm` was when that copy was made."""
-
-
-# The last few updates' harm is not yet clear from their losses, but a blow-up shows in the weights.
-UPDATES_UNJUDGED = 4
-
-
-def is_jump(sound_norm: float, norm: float) -> bool:
-    return norm > 10 * sound_norm > 0
+from paceline._support.ranks import Ranks
 
 
 class Decision(NamedTuple):
+    """An event that changed the run, for the trainer's own output and loggers."""
+
     event: Event
-    line: str | None  # To print, unless the `paceline` logger has already shown it.
+    line: str | None  # To print. It is None if the `paceline` logger has already shown it.
     back_to: int | None  # For a rollback, the updates that the restored weights had made.
 
     def as_metrics(self) -> dict[str, float]:
@@ -85,7 +22,8 @@ class Decision(NamedTuple):
 
         No name is the folder of another, since MLflow may store each metric as a file.
         """
-        event, name = self.event, f"paceline/{self.event.kind}"
+        event = self.event
+        name = f"paceline/{event.kind}"
         metrics = {name: event.new_rate, f"{name}_step": float(event.step)}
         if event.metric is not None and event.value is not None:
             metrics[f"{name}_{event.metric}"] = event.value
@@ -95,26 +33,32 @@ class Decision(NamedTuple):
 
 
 class Host:
-    # Who restores the weights for a rollback.
+    # Who restores the weights for a rollback: this host's `TrainingState`, the user's program
+    # through `take_rollback()`, or nobody.
     restorer: Literal["host", "program", None] = None
+    # Whether losses may wait on their device, to be read later.
     defers_losses = False
-    steps_at_each_update = True  # A loop of the user's own may step once an epoch.
-    is_mid_update = False  # While true, the weights can be neither copied nor restored.
-    sets_a_rate = True  # Otherwise what it sets may be negative.
+    # False for a loop of the user's own, which may step once an epoch.
+    steps_at_each_update = True
+    # False if the plan sets some other value, which may be negative.
+    sets_a_rate = True
+    # While this is true, the weights can be neither copied nor restored.
+    is_mid_update = False
+    # For a user who resumes from a checkpoint that holds no paceline state.
     resume_advice = "Store controller.state_dict() with it, and load that into the plan"
 
     def connect(self, stepper: Stepper) -> None:
-        """Tell the compiled step of this framework's tensors."""
+        """Tell a new compiled step about this framework's tensors."""
 
     def ranks(self) -> Ranks | None:
-        """Asked each time, since a process group may start or end during a run."""
+        """It is asked each time, since a process group may start or end during a run."""
         return None
 
-    def to_scalar(self, name: str, value: Any) -> Any:
+    def to_scalar(self, name: str, value: object) -> SupportsFloat | None:
         """None, a float or an array with no dimensions. It raises for anything but one number."""
         return to_optional_float(name, value)
 
-    def read(self, scalar: Any) -> float:
+    def read(self, scalar: SupportsFloat) -> float:
         """The value of what `to_scalar` gave. It waits for the device."""
         return float(scalar)
 
@@ -123,21 +67,25 @@ class Host:
         return False
 
     def loss_buffer(self, size: int, ranks: Ranks | None, like: object = None) -> LossBuffer:
-        """`like` is a value of the kind that it will hold."""
+        """A new buffer. `like` is a value of the kind that it will hold."""
         return LossBuffer(size, ranks)
 
-    def weights(self, also: Sequence[Any] = ()) -> Weights:
-        """For a host that restores weights. `also` is `Snapshots.also`."""
+    def training_state(self, also: Sequence[object]) -> AnyTrainingState:
+        """A new one, which the caller closes. `also` is `Snapshots.also`."""
         raise TypeError("this host cannot reach the weights")
 
     def why_it_cannot_restore(self) -> str | None:
-        """For a host that restores weights: what a snapshot of this run would miss, if anything."""
+        """What a snapshot of this run would miss, if anything."""
         return None
 
     def check_rollback(self) -> None:
         """Raise ValueError if a `Rollback` could not restore all that training changes."""
-        if reason := self.why_it_cannot_restore():
+        reason = self.why_it_cannot_restore()
+        if reason is not None:
             raise ValueError(reason)
+
+    def check_branch(self) -> None:
+        """Raise ValueError if a branch could not be undone."""
 
     def announce(self, decision: Decision) -> None:
         """Show a decision in the trainer's own output and loggers."""

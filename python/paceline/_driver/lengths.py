@@ -1,10 +1,13 @@
 """How many updates a run will make, when the epochs before a resume may have had another length."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from paceline._driver.plans import RunInfo
+
+# If a scaler has skipped more than a tenth of the batches, they cannot be told from shorter epochs.
+_LEAST_SHARE_APPLIED = 0.9
 
 
 class _Place(NamedTuple):
@@ -13,8 +16,8 @@ class _Place(NamedTuple):
     epoch: int
     batches_done: int
     surplus: int
-    batches: float | None = None  # In an epoch, if that was known,
-    accumulation: int | None = None  # and how many made an update, or 0 if that varied.
+    batches: float | None = None  # In an epoch, if that was known.
+    accumulation: int | None = None  # The batches in an update, or 0 if that varied.
 
 
 class Epochs:
@@ -25,75 +28,97 @@ class Epochs:
 
     def __init__(self, batches: float, accumulation: int | Callable[[int], int]) -> None:
         """`batches` is infinite for data with no length. `accumulation` may go by the epoch."""
-        self._batches, self._accumulation = batches, accumulation
+        self._batches = batches
+        self._accumulation = accumulation
         self.has_length = math.isfinite(batches)
-        fixed = 0 if callable(accumulation) else accumulation
-        self._shape = (batches, fixed) if self.has_length else (None, None)
-        self.epoch = self.batches_done = 0
+        self.epoch = 0
+        self.batches_done = 0  # In this epoch.
         # The updates that earlier epochs made beyond those of as many epochs of today's length.
         self._surplus = 0
 
     def place(self) -> list[Any]:
-        return list(_Place(self.epoch, self.batches_done, self._surplus, *self._shape))
+        return list(_Place(self.epoch, self.batches_done, self._surplus, *self._epoch_shape()))
 
-    def start(self, epoch: int, done: int, stored: list[Any] | None, *, resumes: bool) -> None:
+    def start(
+        self, epoch: int, updates_done: int, stored: Sequence[Any] | None, *, resumes: bool
+    ) -> None:
         """Unless it `resumes` from a checkpoint, a trainer that goes on begins its epoch anew."""
-        place = _Place(*stored) if stored else None
-        self.epoch, self.batches_done = (place.epoch, place.batches_done) if place else (epoch, 0)
-        if done and self.has_length and not resumes:
-            self._surplus = done - self._updates_before(epoch)
-        if not (place and done):
+        self.epoch = epoch
+        if updates_done and self.has_length and not resumes:
+            self._surplus = updates_done - self._updates_before(epoch)
+        if not stored:
+            return
+        place = _Place(*stored)
+        self.epoch = place.epoch
+        self.batches_done = place.batches_done
+        if not updates_done:
             return
         self._surplus = place.surplus
-        if self.has_length and place.batches and (place.batches, place.accumulation) != self._shape:
+        has_other_shape = (place.batches, place.accumulation) != self._epoch_shape()
+        if self.has_length and place.batches and has_other_shape:
             has_ended = self.batches_done >= place.batches
-            share = 1 if has_ended else min(self.batches_done / self._batches, 1)
-            in_this = int(share * self.updates_in(self.epoch))
-            self._surplus = done - self._updates_before(self.epoch) - in_this
+            share_done = 1 if has_ended else min(self.batches_done / self._batches, 1)
+            in_this_epoch = int(share_done * self.updates_in(self.epoch))
+            self._surplus = updates_done - self._updates_before(self.epoch) - in_this_epoch
 
     def planned_updates(self) -> int:
         """Those that the batches so far should have made. It is 0 for data with no length."""
         if not self.has_length:
             return 0
-        each = self._accumulation
-        in_this = self.batches_done // (each(self.epoch) if callable(each) else each)
         if self.batches_done >= self._batches:
-            in_this = self.updates_in(self.epoch)
-        return self._surplus + self._updates_before(self.epoch) + in_this
+            in_this_epoch = self.updates_in(self.epoch)
+        else:
+            in_this_epoch = self.batches_done // self._accumulation_in(self.epoch)
+        return self._surplus + self._updates_before(self.epoch) + in_this_epoch
 
     def total(self, epochs: int | None) -> float:
-        """Infinite if the epochs or their batches have no end."""
+        """It is infinite if the epochs or their batches have no end."""
         if epochs is None or not self.has_length:
             return math.inf
         return self._surplus + self._updates_before(epochs)
 
     def updates_in(self, epoch: int) -> int:
-        each = self._accumulation
-        return math.ceil(self._batches / (each(epoch) if callable(each) else each))
+        return math.ceil(self._batches / self._accumulation_in(epoch))
+
+    def _accumulation_in(self, epoch: int) -> int:
+        return self._accumulation(epoch) if callable(self._accumulation) else self._accumulation
+
+    def _epoch_shape(self) -> tuple[float | None, int | None]:
+        """The last two fields of a `_Place`."""
+        if not self.has_length:
+            return None, None
+        return self._batches, 0 if callable(self._accumulation) else self._accumulation
 
     def _updates_before(self, epoch: int) -> int:
         if callable(self._accumulation):
-            return sum(map(self.updates_in, range(epoch)))
+            return sum(self.updates_in(earlier) for earlier in range(epoch))
         return epoch * self.updates_in(0)
 
 
 class EvenEpochs(NamedTuple):
-    """For a trainer that counts the batches it has `applied`, and accumulates across epochs."""
+    """For a trainer that counts the batches that it has applied, and accumulates across epochs."""
 
-    batches: int | None  # None for data with no length.
-    per_update: int
-    may_skip: bool
+    batches: int | None  # In an epoch, or None for data with no length.
+    batches_per_update: int
+    may_skip: bool  # Whether a loss scale may skip updates.
 
-    def updates_done(self, epoch: int, applied: int) -> int:
+    def updates_done(self, epoch: int, batches_applied: int) -> int:
         """A model that was loaded without its optimizer has only the epoch to go by."""
-        return (applied or epoch * (self.batches or 0)) // self.per_update
+        batches = batches_applied or epoch * (self.batches or 0)
+        return batches // self.batches_per_update
 
-    def run(self, epoch: int, epochs: int, applied: int, advice: str) -> RunInfo:
+    def run_info(self, epoch: int, epochs: int, batches_applied: int, advice: str) -> RunInfo:
+        """`advice` says how to give the data a length."""
         if not self.batches:
             return RunInfo(total=advice, epoch=advice)
         planned = epoch * self.batches
-        # Skipped updates change no plan.
-        is_as_planned = not applied or (self.may_skip and 0.9 * planned <= applied <= planned)
-        total = (planned if is_as_planned else applied) + (epochs - epoch) * self.batches
-        each = math.ceil(self.batches / self.per_update)
-        return RunInfo(total=total // self.per_update or advice, epoch=each)
+        has_only_skipped = (
+            self.may_skip and _LEAST_SHARE_APPLIED * planned <= batches_applied <= planned
+        )
+        # Skipped updates must not change the plan.
+        batches_so_far = planned if has_only_skipped or not batches_applied else batches_applied
+        all_batches = batches_so_far + (epochs - epoch) * self.batches
+        return RunInfo(
+            total=all_batches // self.batches_per_update or advice,
+            epoch=math.ceil(self.batches / self.batches_per_update),
+        )

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from paceline._core import Event
 from paceline._driver.plans import Rules
@@ -15,11 +15,13 @@ from paceline.snapshots import Snapshots
 ControlPath: TypeAlias = ControlFile | str | os.PathLike[str] | None
 OnEvent: TypeAlias = Callable[[Event], object] | None
 
-MAX_PERIOD = 1_000_000
+MAX_PERIOD = 1_000_000  # The most losses that may come to the host at a time.
 
 
 @dataclasses.dataclass
 class Options:
+    """`paceline.torch.Scheduler` documents them. `unit` is what the plan's step counts."""
+
     rules: Rules = None
     unit: str = "step"
     sync_every: int | None = None
@@ -32,10 +34,9 @@ class Options:
     def __post_init__(self) -> None:
         if self.control_file is not None and not isinstance(self.control_file, ControlFile):
             self.control_file = ControlFile(self.control_file)
-        for name, kind in ("deadline", Deadline), ("snapshots", Snapshots):
-            if not isinstance(given := getattr(self, name), kind | None):
-                raise TypeError(f"{name} must be a {kind.__name__}, got {type(given).__name__}")
-        if not (self.on_event is None or callable(self.on_event)):
+        _check_kind("deadline", self.deadline, Deadline)
+        _check_kind("snapshots", self.snapshots, Snapshots)
+        if self.on_event is not None and not callable(self.on_event):
             raise TypeError(f"on_event must be a function, got {type(self.on_event).__name__}")
         checked_choice("unit", self.unit, "step", "epoch")
         if self.sync_every is not None:
@@ -43,5 +44,15 @@ class Options:
         if self.rewarm is not None:
             self.rewarm = checked_whole("rewarm", self.rewarm, 1)
 
-    def to_pickle(self) -> dict[str, Any]:
+    @property
+    def snapshot_settings(self) -> Snapshots:
+        return self.snapshots or Snapshots()
+
+    def to_pickle(self) -> dict[str, object]:
+        """Without `on_event`, since most functions cannot be pickled."""
         return {name: value for name, value in vars(self).items() if name != "on_event"}
+
+
+def _check_kind(name: str, value: object, kind: type) -> None:
+    if value is not None and not isinstance(value, kind):
+        raise TypeError(f"{name} must be a {kind.__name__}, got {type(value).__name__}")

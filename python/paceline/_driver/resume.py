@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from paceline._driver.state import State
+from paceline._driver.stored import State
 
 
 class HostState(NamedTuple):
@@ -19,9 +19,12 @@ class HostState(NamedTuple):
 
 
 class PlanState(NamedTuple):
+    """Where the plan is, before this run moves it."""
+
     step: int
     updates: int
     is_driven: bool  # Whether the last to move it was a trainer, and not the program.
+    state: State | None = None  # That trainer's run as it was left, with its late losses.
 
 
 @dataclass(frozen=True)
@@ -39,9 +42,10 @@ class Resume:
 
 @dataclass(frozen=True)
 class Continue:
-    """The plan goes on from where an earlier run, or the program, has put it."""
+    """The plan goes on from where the program has put it, or from an earlier run's `state`."""
 
     seek_to: int | None = None
+    state: State | None = None
 
 
 @dataclass(frozen=True)
@@ -51,10 +55,13 @@ class Join:
     seek_to: int
 
 
-def decide(host: HostState, plan: PlanState, unit: str) -> Fresh | Resume | Continue | Join:
+Case: TypeAlias = Fresh | Resume | Continue | Join
+
+
+def decide(host: HostState, plan: PlanState, unit: str) -> Case:
     done = host.updates_done
     if done is None:
-        return Continue()
+        return Continue(state=plan.state)
     if done == 0:
         return Fresh()
     was_moved_by_program = plan.step > 0 and not plan.is_driven
@@ -64,4 +71,4 @@ def decide(host: HostState, plan: PlanState, unit: str) -> Fresh | Resume | Cont
     if plan.step == 0:
         return Join(done)
     host_went_back = plan.is_driven and done < plan.updates
-    return Continue(done if host.follows_host or host_went_back else None)
+    return Continue(done if host.follows_host or host_went_back else None, plan.state)

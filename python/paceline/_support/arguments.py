@@ -1,8 +1,13 @@
-"""Checks for arguments that Python code takes, worded as the core words its own."""
+"""Checks for arguments that Python code takes, worded as the core words its own.
+
+In each, `what` names the argument for the error message, as in "cosine: steps".
+"""
 
 import math
 from collections.abc import Sequence
 from typing import SupportsFloat, TypeGuard
+
+_LONGEST_SHOWN_VALUE = 120  # In characters.
 
 
 class Computed(float):
@@ -12,12 +17,11 @@ class Computed(float):
 
 
 def is_number(value: object) -> TypeGuard[SupportsFloat]:
-    """Whether `float` takes it as a real number, and not as text."""
+    """Whether `float` takes the value as a real number, and not as text."""
     return hasattr(value, "__float__") and not isinstance(value, str | bytes | complex)
 
 
 def checked_finite(what: str, value: object) -> float:
-    """Return `value` as a float. `what` reads "cosine: steps"."""
     if not is_number(value):
         raise TypeError(f"{what} must be a number, got {type(value).__name__}")
     try:
@@ -36,7 +40,7 @@ def checked_positive(what: str, value: object) -> float:
 
 def checked_in_range(what: str, value: object, least: float, most: float = math.inf) -> float:
     number = checked_finite(what, value)
-    if not least <= number <= most:
+    if not least <= number <= most:  # The messages are formatted only when one is needed.
         require(number >= least, what, f"be at least {least:.16g}", number)
         require(number <= most, what, f"be at most {most:.16g}", number)
     return number
@@ -48,13 +52,21 @@ def checked_whole(what: str, value: object, least: float, most: float = 2**53) -
     return int(number)
 
 
+def checked_choice(what: str, value: object, *choices: str) -> str:
+    is_known = isinstance(value, str) and value in choices
+    require(is_known, what, f"be one of {', '.join(choices)}", value)
+    return str(value)
+
+
 def to_optional_float(what: str, value: object) -> float | None:
     """A loss or a metric that is on the host, or None if there is none."""
-    if value is not None and not is_number(value):
+    if value is None:
+        return None
+    if not is_number(value):
         raise TypeError(
             f"{what} must be a tensor, an array or a number, got {type(value).__name__}"
         )
-    return None if value is None else float(value.item() if hasattr(value, "item") else value)
+    return float(value.item() if hasattr(value, "item") else value)
 
 
 def check_one_element(what: str, shape: Sequence[int]) -> None:
@@ -65,13 +77,8 @@ def check_one_element(what: str, shape: Sequence[int]) -> None:
         )
 
 
-def checked_choice(what: str, value: object, *choices: str) -> str:
-    known = isinstance(value, str) and value in choices
-    require(known, what, f"be one of {', '.join(choices)}", value)
-    return str(value)
-
-
 def require(holds: bool, what: str, rule: str, got: object) -> None:
+    """Unless the condition holds, raise ValueError: "`what` must `rule`, got `got`"."""
     if not holds:
-        shown = f"{got:.16g}" if isinstance(got, float) else repr(got)[:120]
+        shown = f"{got:.16g}" if isinstance(got, float) else repr(got)[:_LONGEST_SHOWN_VALUE]
         raise ValueError(f"{what} must {rule}, got {shown}")

@@ -1,17 +1,24 @@
 """Putting a trainer's callbacks in order."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
+
+Callback = TypeVar("Callback")
 
 
 def with_savers_behind(
-    callbacks: Sequence[Any], is_ours: Callable[[Any], bool], is_saver: Callable[[Any], bool]
-) -> list[Any]:
-    """With the savers that stood before our callback just behind it, so that they see its state.
+    callbacks: Sequence[Callback],
+    is_scheduler: Callable[[Callback], bool],
+    is_saver: Callable[[Callback], bool],
+) -> list[Callback]:
+    """Move each saver that precedes the scheduler to just after it, so that it saves its state.
 
-    It is a new list, because the trainer may be walking the old one.
+    The result is a new list, because the trainer may be iterating over the old one.
     """
-    place = next((index for index, each in enumerate(callbacks) if is_ours(each)), 0)
-    others = [each for each in callbacks[:place] if not is_saver(each)]
-    early = filter(is_saver, callbacks[:place])
-    return [*others, *callbacks[place : place + 1], *early, *callbacks[place + 1 :]]
+    for position, scheduler in enumerate(callbacks):
+        if is_scheduler(scheduler):
+            earlier = callbacks[:position]
+            savers = [callback for callback in earlier if is_saver(callback)]
+            others = [callback for callback in earlier if not is_saver(callback)]
+            return [*others, scheduler, *savers, *callbacks[position + 1 :]]
+    return list(callbacks)

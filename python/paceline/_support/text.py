@@ -4,14 +4,20 @@ from collections.abc import Iterable
 
 
 def escape_for_terminal(text: object, most: int = 80) -> str:
-    """`text`, shortened, with nothing in it that a terminal would act on."""
-    whole = str(text)
-    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in whole[:most])
-    return shown + "..." if len(whole) > most else shown
+    """`text`, cut to `most` characters, with nothing in it that a terminal would act on."""
+    full_text = str(text)
+    shown = "".join(map(_escaped, full_text[:most]))
+    return shown + "..." if len(full_text) > most else shown
 
 
 def list_names(names: Iterable[object], most: int = 40) -> str:
-    """Names, for a message."""
+    """The first `most` names, escaped and separated by commas, for a message."""
     shown = [escape_for_terminal(name) for name in names]
-    more = f" and {len(shown) - most} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + more or "none"
+    text = ", ".join(shown[:most])
+    if len(shown) > most:
+        text += f" and {len(shown) - most} more"
+    return text or "none"
+
+
+def _escaped(character: str) -> str:
+    return character if character.isprintable() else ascii(character)[1:-1]

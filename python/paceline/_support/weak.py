@@ -6,10 +6,13 @@ from collections.abc import Callable
 
 def weakly(method: Callable[..., object]) -> Callable[..., None]:
     """A function that calls `method` while its object lives, and does nothing afterwards."""
-    owner, function = weakref.ref(method.__self__), method.__func__  # type: ignore[attr-defined]
+    # `weakref.WeakMethod` does the same, but takes several times as long for each call.
+    reference = weakref.ref(method.__self__)  # type: ignore[attr-defined]
+    function = method.__func__  # type: ignore[attr-defined]
 
     def call(*arguments: object) -> None:
-        if (alive := owner()) is not None:
-            function(alive, *arguments)
+        owner = reference()
+        if owner is not None:
+            function(owner, *arguments)
 
     return call

@@ -3,43 +3,43 @@
 import importlib
 import os
 import sys
-from typing import Any
+from types import ModuleType
+from typing import TypeAlias
 
 import keras
 
+# Each also stands for tf-keras's class of the same name.
+Model: TypeAlias = keras.Model
+Layer: TypeAlias = keras.layers.Layer
+Variable: TypeAlias = keras.Variable
+Optimizer: TypeAlias = keras.optimizers.Optimizer
+Metric: TypeAlias = keras.metrics.Metric
+Callback: TypeAlias = keras.callbacks.Callback
 
-def default_keras() -> Any:
+
+def default_keras() -> ModuleType:
     """The one that `tf.keras` means."""
-    legacy = os.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True")
-    return importlib.import_module("tf_keras") if legacy else keras
+    is_legacy = os.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True")
+    return importlib.import_module("tf_keras" if is_legacy else "keras")
 
 
-def loaded_kerases() -> list[Any]:
-    default_keras()
+def loaded_kerases() -> list[ModuleType]:
+    default_keras()  # This loads it.
     return [sys.modules[name] for name in ("keras", "tf_keras") if name in sys.modules]
 
 
-def is_tf_keras(thing: object) -> bool:
-    return any(base.__module__.startswith("tf_keras.") for base in type(thing).__mro__)
+def is_tf_keras(value: object) -> bool:
+    return any(base.__module__.startswith("tf_keras.") for base in type(value).__mro__)
 
 
-def keras_of(thing: object) -> Any:
-    return sys.modules["tf_keras"] if is_tf_keras(thing) else keras
+def keras_of(value: object) -> ModuleType:
+    return sys.modules["tf_keras" if is_tf_keras(value) else "keras"]
 
 
-def backend_of(thing: object) -> str:
-    return "tensorflow" if is_tf_keras(thing) else str(keras.backend.backend())
+def backend_of(value: object) -> str:
+    return "tensorflow" if is_tf_keras(value) else str(keras.backend.backend())
 
 
-def innermost(optimizer: Any) -> Any:
+def innermost(optimizer: Optimizer) -> Optimizer:
     """The optimizer inside a LossScaleOptimizer, whose own rate is a dummy."""
     return getattr(optimizer, "inner_optimizer", optimizer)
-
-
-def has_settable_rate(optimizer: Any) -> bool:
-    """False for a rate that is a schedule or a function, and for K-FAC in adaptive mode."""
-    optimizer = innermost(optimizer)
-    if "learning_rate" not in getattr(optimizer, "mutable_hyperparameters", ["learning_rate"]):
-        return False
-    hypers = getattr(optimizer, "_hyper", None)  # Where Keras 2's optimizers keep it.
-    return not callable(hypers["learning_rate"] if hypers else optimizer._learning_rate)

@@ -12,10 +12,11 @@ if TYPE_CHECKING:
     import h5py
 
 Source: TypeAlias = "str | os.PathLike[str] | h5py.File"
+File: TypeAlias = "h5py.File"
 
 
 @contextmanager
-def opened(source: Source) -> Iterator[Any]:
+def opened(source: Source) -> Iterator[File]:
     """Closes the file only if it opened it."""
     with needs_extra("keras"):
         import h5py
@@ -31,11 +32,11 @@ def opened(source: Source) -> Iterator[Any]:
         yield file
 
 
-def text_of(value: Any) -> str:
+def text_of(value: object) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
-def names_in(group: Any, attribute: str) -> list[str]:
+def names_in(group: "h5py.Group", attribute: str) -> list[str]:
     """Keras splits a long list of names over `attribute0`, `attribute1` and so on."""
     if attribute in group.attrs:
         return [text_of(name) for name in group.attrs[attribute]]
@@ -47,7 +48,7 @@ def names_in(group: Any, attribute: str) -> list[str]:
     return names
 
 
-def training_config(file: Any) -> dict[str, Any] | None:
+def training_config(file: File) -> dict[str, Any] | None:
     stored = file.attrs.get("training_config")
     return None if stored is None else dict(json.loads(text_of(stored)))
 

@@ -1,14 +1,14 @@
-"""What the driver may ask of a Keras model."""
+"""What a session may ask of a Keras model."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal
 
-from paceline._driver import Host
-from paceline._driver.dashboards import telling
-from paceline._driver.host import Decision
-from paceline._driver.ranks import Ranks, is_first
-from paceline.keras._flavours import backend_of
-from paceline.keras._weights import KerasWeights
+from paceline._driver.dashboards import ignore_tracker_errors
+from paceline._driver.host import Decision, Host
+from paceline._support.ranks import Ranks, is_first
+from paceline.keras import _internals
+from paceline.keras._flavours import Callback, Model, backend_of
+from paceline.keras._state import KerasState
 
 
 class KerasHost(Host):
@@ -16,38 +16,45 @@ class KerasHost(Host):
     resume_advice = "Save the model as .keras, and import paceline.keras before loading it"
 
     def __init__(
-        self, model: Callable[[], Any], on_restore: Callable[[], None], boards: Sequence[Any]
+        self,
+        current_model: Callable[[], Model],
+        on_restore: Callable[[], None],
+        tensorboards: Sequence[Callback],
     ) -> None:
-        """`model` gives the model with its variables current, which on JAX takes a copy.
-
-        `boards` are the fit's TensorBoard callbacks.
-        """
-        self._model, self._on_restore, self._boards = model, on_restore, boards
-        self._weights: KerasWeights | None = None
-        self._hosts = None
-        if backend_of(model()) == "jax":
-            from paceline._driver.jax_hosts import several_hosts
-
-            self._hosts = several_hosts()
+        """`current_model` gives the model with its variables current, which on JAX takes a copy."""
+        self._current_model = current_model
+        self._on_restore = on_restore
+        self._tensorboards = tensorboards
+        self._ranks = ranks_of(current_model())
 
     def ranks(self) -> Ranks | None:
-        return self._hosts
+        return self._ranks
 
-    def weights(self, also: Sequence[Any] = ()) -> KerasWeights:
-        self._weights = self._weights or KerasWeights(self._model, also, self._on_restore)
-        return self._weights
+    def training_state(self, also: Sequence[object]) -> KerasState:
+        return KerasState(self._current_model, also, on_restore=self._on_restore)
 
     def announce(self, decision: Decision) -> None:
-        if decision.line is not None and is_first(self._hosts):
+        if decision.line is not None and is_first(self._ranks):
             print(f"\n{decision.line}")  # The progress bar's line is not finished.
-        self.write_to_boards("scalar", decision.as_metrics(), decision.event.step)
+        self.write_to_tensorboards("scalar", decision.as_metrics(), decision.event.step)
 
-    def write_to_boards(self, kind: str, values: dict[str, Any], step: int) -> None:
+    def write_to_tensorboards(
+        self, kind: Literal["scalar", "text"], values: Mapping[str, object], step: int
+    ) -> None:
         """Not through the epoch's logs, since `History` would get series of unequal lengths."""
-        for board in self._boards:
-            with telling(board), board._train_writer.as_default():
+        for board in self._tensorboards:
+            with ignore_tracker_errors(board), _internals.train_writer(board).as_default():
                 from tensorflow import summary
 
                 with summary.record_if(True):
                     for name, value in values.items():
                         getattr(summary, kind)(name, value, step=step)
+
+
+def ranks_of(model: Model) -> Ranks | None:
+    """Only on JAX does each process have a loss of its own."""
+    if backend_of(model) != "jax":
+        return None
+    from paceline.jax._ranks import several_hosts
+
+    return several_hosts()

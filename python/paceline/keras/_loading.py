@@ -1,28 +1,34 @@
 """Loading a whole HDF5 model, ready to train on."""
 
 import importlib
-import sys
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
 
 import keras
 
-from paceline.keras import _hdf5
-from paceline.keras._flavours import default_keras
+from paceline.keras import _hdf5, _internals
+from paceline.keras._flavours import Model, Optimizer, default_keras
 from paceline.keras._optimizer_state import load_optimizer_weights
 from paceline.keras._saved_state import note_rate_from_file
+
+_CustomObjects = Mapping[str, Any]
 
 
 def load_model(
     filepath: _hdf5.Source,
-    custom_objects: Mapping[str, Any] | None = None,
+    custom_objects: _CustomObjects | None = None,
     optimizer_name: str | None = None,
-) -> Any:
+) -> Model:
     """Rebuild, compile and restore the model in an HDF5 file, its optimizer's state included.
 
-    `filepath` is a path, or an open `h5py.File`, which stays open. An optimizer that has
-    `register_layers`, as K-FAC does, is given the model; `optimizer_name` renames it. The model is
-    tf-keras's if TF_USE_LEGACY_KERAS is 1, and otherwise Keras 3's.
+    The model is tf-keras's if TF_USE_LEGACY_KERAS is 1, and otherwise Keras 3's. An optimizer that
+    has `register_layers`, as K-FAC does, is given the model.
+
+    Args:
+        filepath: A path, or an open `h5py.File`, which stays open.
+        custom_objects: The classes and functions of your own that the file names, by name.
+        optimizer_name: A new name for the optimizer.
 
     >>> import keras
     >>> model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
@@ -33,7 +39,8 @@ def load_model(
     1
     """
     with _hdf5.opened(filepath) as file:
-        if (config := _hdf5.training_config(file)) is None:
+        config = _hdf5.training_config(file)
+        if config is None:
             raise ValueError(
                 "the file has no training config, because the model was saved before it was "
                 "compiled, or only its weights were. Load it with Keras, and compile it"
@@ -42,28 +49,10 @@ def load_model(
         if _hdf5.optimizer_class(config) == "Kfac" and "Kfac" not in known:
             known["Kfac"] = _kfac_class()
         flavour = default_keras()
-        # Neither flavour has a public way to read an open file or a training config.
-        if flavour is keras:
-            from keras.src.legacy.saving import legacy_h5_format as reader, saving_utils
-        else:
-            from tf_keras.src.saving.legacy import hdf5_format as reader, saving_utils
-
         with flavour.utils.custom_object_scope(known):
-            model = reader.load_model_from_hdf5(file, known, compile=False)
-            stand_in = {"optimizer_config": {"class_name": "SGD", "config": {}}}
-            try:
-                arguments = saving_utils.compile_args_from_training_config(
-                    {"loss_weights": None, **config, **stand_in}, known
-                )
-                _resolve_names(flavour, arguments, known)
-            except (TypeError, ValueError) as error:
-                raise ValueError(
-                    "cannot rebuild the saved loss or metrics. Pass any of your own in "
-                    f"custom_objects. Keras said: {error}"
-                ) from error
+            model = _internals.read_hdf5_model(flavour, file, known)
+            arguments = _losses_and_metrics(flavour, config, known)
             arguments["optimizer"] = _build_optimizer(flavour, config, known, optimizer_name)
-            if _hdf5.optimizer_class(config) == "Kfac":
-                arguments["loss"] = config["loss"]  # It tells losses apart by their names.
             model.compile(**arguments)
         if hasattr(model.optimizer, "register_layers"):
             model.optimizer.register_layers(model)
@@ -72,59 +61,87 @@ def load_model(
     return model
 
 
-def _resolve_names(flavour: Any, arguments: dict[str, Any], known: dict[str, Any]) -> None:
+def _losses_and_metrics(
+    flavour: ModuleType, config: dict[str, Any], known: _CustomObjects
+) -> dict[str, Any]:
+    """As arguments of `compile`."""
+    # Keras might fail on the saved optimizer, so it is shown a plain one.
+    readable = {"loss_weights": None, **config}
+    readable["optimizer_config"] = {"class_name": "SGD", "config": {}}
+    try:
+        arguments = _internals.read_compile_arguments(flavour, readable, known)
+        _resolve_names(flavour, arguments, known)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            "cannot rebuild the saved loss or metrics. Pass any of your own in "
+            f"custom_objects. Keras said: {error}"
+        ) from error
+    if _hdf5.optimizer_class(config) == "Kfac":
+        arguments["loss"] = config["loss"]  # It tells losses apart by their names.
+    return arguments
+
+
+def _resolve_names(flavour: ModuleType, arguments: dict[str, Any], known: _CustomObjects) -> None:
     """Keras leaves some functions as names, which would fail only at the first update."""
     for loss in keras.tree.flatten(arguments["loss"]):
         if isinstance(loss, str):
             flavour.losses.get(loss)
+    functions = {**vars(keras.metrics), **keras.utils.get_custom_objects(), **known}
     for metric in keras.tree.flatten([arguments["metrics"], arguments["weighted_metrics"]]):
-        if isinstance(name := getattr(metric, "_fn", None), str):  # From Keras 2, in Keras 3.
-            registered = {**vars(keras.metrics), **keras.utils.get_custom_objects(), **known}
-            if not callable(registered.get(name)):
-                raise ValueError(f"unknown metric function {name!r}")
-            metric._fn = registered[name]
+        _internals.resolve_metric_function(metric, functions)
 
 
 def _build_optimizer(
-    flavour: Any, config: dict[str, Any], known: dict[str, Any], name: str | None
-) -> Any:
-    saved = config["optimizer_config"]
-    class_name, settings = _hdf5.optimizer_class(config), dict(saved["config"])
-    # Keras 2's own optimizers have `decay`, and tf-keras keeps them as the legacy ones.
-    is_old = "decay" in settings or "schedule_decay" in settings
-    family = flavour.optimizers.legacy if is_old and flavour is not keras else flavour.optimizers
-    registered = {**flavour.utils.get_custom_objects(), **known}
-    kind: Any = registered.get(saved["class_name"]) or registered.get(class_name)
-    if kind is None:
-        kind = getattr(family, class_name, None) or getattr(
-            flavour.mixed_precision, class_name, None
-        )
-    if not hasattr(kind, "from_config"):
-        raise ValueError(f"unknown optimizer {class_name!r}: pass its class in custom_objects")
+    flavour: ModuleType, config: dict[str, Any], known: _CustomObjects, name: str | None
+) -> Optimizer:
+    optimizer_class = _find_optimizer_class(flavour, config, known)
+    settings = dict(config["optimizer_config"]["config"])
     if "lr" in settings:
         settings["learning_rate"] = settings.pop("lr")
-    if issubclass(kind, keras.optimizers.Optimizer):
-        _modernise(settings)
+    if issubclass(optimizer_class, keras.optimizers.Optimizer):
+        _convert_to_keras_3(settings)
     if name is not None:
         settings["name"] = name
-    return kind.from_config(settings)
+    return optimizer_class.from_config(settings)
 
 
-def _modernise(settings: dict[str, Any]) -> None:
-    """Rewrite older optimizers' settings as Keras 3 takes them."""
+def _find_optimizer_class(
+    flavour: ModuleType, config: dict[str, Any], known: _CustomObjects
+) -> type[Optimizer]:
+    saved = config["optimizer_config"]
+    class_name = _hdf5.optimizer_class(config)
+    # Keras 2's own optimizers have `decay`, and tf-keras keeps them as the legacy ones.
+    is_old = "decay" in saved["config"] or "schedule_decay" in saved["config"]
+    family = flavour.optimizers.legacy if is_old and flavour is not keras else flavour.optimizers
+    registered = {**flavour.utils.get_custom_objects(), **known}
+    found: Any = (
+        registered.get(saved["class_name"])
+        or registered.get(class_name)
+        or getattr(family, class_name, None)
+        or getattr(flavour.mixed_precision, class_name, None)
+    )
+    if not hasattr(found, "from_config"):
+        raise ValueError(f"unknown optimizer {class_name!r}: pass its class in custom_objects")
+    optimizer_class: type[Optimizer] = found
+    return optimizer_class
+
+
+def _convert_to_keras_3(settings: dict[str, Any]) -> None:
+    """Rewrite an older optimizer's settings as Keras 3 takes them."""
     for key in "jit_compile", "is_legacy_optimizer", "schedule_decay":
         settings.pop(key, None)
-    if decay := settings.pop("decay", 0):
+    decay = settings.pop("decay", 0)
+    if decay:
         schedule = keras.optimizers.schedules.InverseTimeDecay(settings["learning_rate"], 1, decay)
         settings["learning_rate"] = schedule
 
 
-def _kfac_class() -> Any:
+def _kfac_class() -> object:
     if default_keras() is keras:
         raise ValueError("K-FAC needs tf-keras: set TF_USE_LEGACY_KERAS=1 before starting Python")
     try:
-        optimizers: Any = importlib.import_module("kfac.python.keras.optimizers")
+        optimizers = importlib.import_module("kfac.python.keras.optimizers")
     except ImportError as error:
         raise ImportError(f"the model's optimizer needs the kfac package: {error}") from error
-    optimizers.backend = sys.modules["tf_keras.src.backend"]  # It imports a copy that is unused.
+    _internals.give_kfac_its_backend(optimizers)
     return optimizers.Kfac

@@ -1,49 +1,51 @@
 """What the scheduler needs from the other callbacks of a fit."""
 
-import functools
-from collections.abc import Callable
-from typing import Any
-
-_SAVES = "_save_model", "_backup"  # The second is tf-keras's BackupAndRestore's.
+from paceline._support.ordering import with_savers_behind
+from paceline.keras import _internals
+from paceline.keras._flavours import Callback, Model, keras_of
 
 
 class OtherCallbacks:
-    def __init__(self, owner: Any, keras: Any) -> None:
-        """`owner` is the fit's `CallbackList`, or None."""
-        self._owner, self._kinds = owner, keras.callbacks
+    """Make it in `set_model`. Outside a fit there are none."""
 
-    def all(self) -> list[Any]:
-        return list(getattr(self._owner, "callbacks", ()))
+    def __init__(self, model: Model) -> None:
+        self._callback_list = _internals.calling_callback_list(model)
+        self._classes = keras_of(model).callbacks
 
-    def boards(self) -> list[Any]:
-        return self._of("TensorBoard")
+    def move_savers_behind(self, scheduler: Callback) -> None:
+        """So that they save its latest decisions. The list is this fit's own."""
+        if self._callback_list is not None:
+            savers = self.savers()
+            self._callback_list.callbacks = with_savers_behind(
+                self.all(), lambda callback: callback is scheduler, savers.__contains__
+            )
 
-    def rate_setters(self) -> list[Any]:
-        return self._of("LearningRateScheduler", "ReduceLROnPlateau")
+    def all(self) -> list[Callback]:
+        return [] if self._callback_list is None else list(self._callback_list.callbacks)
+
+    def savers(self) -> list[Callback]:
+        return self._of_class("ModelCheckpoint", "BackupAndRestore")
+
+    def tensorboards(self) -> list[Callback]:
+        return self._of_class("TensorBoard")
+
+    def rate_setters(self) -> list[Callback]:
+        return self._of_class("LearningRateScheduler", "ReduceLROnPlateau")
 
     def modes(self) -> dict[str, str]:
-        monitors = self._of("EarlyStopping", "ModelCheckpoint")
-        return {m.monitor: m.mode for m in monitors if getattr(m, "mode", None) in ("min", "max")}
+        """Of the metrics that they monitor, where the program has given one."""
+        return {
+            callback.monitor: callback.mode
+            for callback in self._of_class("EarlyStopping", "ModelCheckpoint")
+            if getattr(callback, "mode", None) in ("min", "max")
+        }
 
-    def restore_best_weights(self) -> bool:
-        stoppers = self._of("EarlyStopping")
-        return any(each.restore_best_weights and each.best_weights is not None for each in stoppers)
+    def will_restore_best_weights(self) -> bool:
+        return any(
+            stopper.restore_best_weights and stopper.best_weights is not None
+            for stopper in self._of_class("EarlyStopping")
+        )
 
-    def hold_saves(self, allows: Callable[[Any, Callable[[], object]], bool]) -> None:
-        def guarded(saver: Any, save: Any, *args: Any, **kwargs: Any) -> None:
-            if allows(saver, functools.partial(save, *args, **kwargs)):
-                save(*args, **kwargs)
-
-        self.release_saves()
-        for saver in self._of("ModelCheckpoint", "BackupAndRestore"):
-            name = next(name for name in _SAVES if hasattr(saver, name))
-            vars(saver)[name] = functools.partial(guarded, saver, getattr(saver, name))
-
-    def release_saves(self) -> None:
-        for saver in self._of("ModelCheckpoint", "BackupAndRestore"):
-            for name in _SAVES:
-                vars(saver).pop(name, None)
-
-    def _of(self, *names: str) -> list[Any]:
-        kinds = tuple(getattr(self._kinds, name) for name in names)
-        return [each for each in self.all() if isinstance(each, kinds)]
+    def _of_class(self, *names: str) -> list[Callback]:
+        classes = tuple(getattr(self._classes, name) for name in names)
+        return [callback for callback in self.all() if isinstance(callback, classes)]

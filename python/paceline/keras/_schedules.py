@@ -2,15 +2,18 @@
 
 import functools
 import sys
+from types import ModuleType
 from typing import Any
 
 import keras
 import numpy as np
 
 from paceline._core import Schedule, sgdr
-from paceline._driver import ScheduleLike, to_schedule
-from paceline._driver.tables import table_of, table_run
+from paceline._driver.plans import ScheduleLike
+from paceline._driver.tables import schedule_for_table, table_of
 from paceline.keras._flavours import loaded_kerases
+
+_ROUNDING = 1e-12  # A rate that is below 0 by less than this share of the peak is meant to be 0.
 
 
 class LearningRateSchedule(keras.optimizers.schedules.LearningRateSchedule):
@@ -19,11 +22,17 @@ class LearningRateSchedule(keras.optimizers.schedules.LearningRateSchedule):
     With `gradient_accumulation_steps=n`, Keras counts batches and not updates: pass
     `schedule(step // n)`, and `steps` in batches.
 
+    Args:
+        schedule: A schedule, its text or a number. In the text, `total` is `steps`.
+        steps: The last step that the table holds, at most 2^24.
+
     >>> float(LearningRateSchedule("linear(1, 0, total)", steps=4)(1))
     0.75
     """
 
     __module__ = "paceline.keras"  # Saved models name it.
+
+    pickled_class: type | None = None  # A class that is made for tf-keras cannot be pickled.
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         # tf-keras knows a schedule only by its own base class.
@@ -31,16 +40,17 @@ class LearningRateSchedule(keras.optimizers.schedules.LearningRateSchedule):
         return super().__new__(_for_both(plain) if "tf_keras" in sys.modules else plain)
 
     def __init__(self, schedule: ScheduleLike, steps: int) -> None:
-        self.schedule: Schedule = to_schedule(schedule, table_run(steps))
+        self.schedule: Schedule = schedule_for_table(schedule, steps)
         table = table_of(self.schedule, steps, "the paceline.keras.Scheduler callback")
-        if (below := np.flatnonzero(table < -1e-12 * np.abs(table).max())).size:
-            step = below[0]
+        negative_steps = np.flatnonzero(table < -_ROUNDING * np.abs(table).max())
+        if negative_steps.size:
+            step = negative_steps[0]
             raise ValueError(
                 f"the learning rate at step {step} must not be negative, got {table[step]:g}"
             )
         self.steps = len(table) - 1
         self._table = table.astype(np.float32)
-        self._tensors: dict[str, Any] = {}
+        self._tensors: dict[str, Any] = {}  # The table, by backend.
 
     def __call__(self, step: Any) -> Any:
         step = getattr(step, "value", step) if isinstance(step, keras.Variable) else step
@@ -55,7 +65,7 @@ class LearningRateSchedule(keras.optimizers.schedules.LearningRateSchedule):
             return self._tensors["torch"].take(index.long())
         return keras.ops.take(keras.ops.convert_to_tensor(self._table), index)
 
-    def _tf_table(self, tf: Any) -> Any:
+    def _tf_table(self, tf: ModuleType) -> Any:
         """An eager tensor where there can be one, so that no traced graph holds a copy."""
         with tf.init_scope():
             if not tf.executing_eagerly():
@@ -68,32 +78,40 @@ class LearningRateSchedule(keras.optimizers.schedules.LearningRateSchedule):
         return {"schedule": repr(self.schedule), "steps": self.steps}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return getattr(self, "_plain_class", type(self)), (self.schedule, self.steps)
+        return self.pickled_class or type(self), (self.schedule, self.steps)
 
 
-def _is_tf(tf: Any, step: object) -> bool:
+def _is_tf(tf: ModuleType, step: object) -> bool:
     return isinstance(step, tf.Tensor | tf.Variable)
 
 
 @functools.cache
-def _for_both(plain: Any) -> Any:
+def _for_both(plain: type) -> type:
+    """A subclass that tf-keras takes for a schedule too."""
     base = sys.modules["tf_keras"].optimizers.schedules.LearningRateSchedule
     if issubclass(plain, base):
         return plain
     return type(
-        plain.__name__, (plain, base), {"__module__": plain.__module__, "_plain_class": plain}
+        plain.__name__, (plain, base), {"__module__": plain.__module__, "pickled_class": plain}
     )
 
 
 # Under its bare name, which is what HDF5 files and the class for both flavours are saved with.
-for _each in loaded_kerases():
-    _each.utils.get_custom_objects()["LearningRateSchedule"] = LearningRateSchedule
+for _flavour in loaded_kerases():
+    _flavour.utils.get_custom_objects()["LearningRateSchedule"] = LearningRateSchedule
 
 
 class CosineLRSchedule:
     """SGDR by epoch, for `keras.callbacks.LearningRateScheduler`.
 
     It is `sgdr(..., inclusive=True)`: with the defaults, it restarts at epochs 51, 152 and 353.
+
+    Args:
+        lr_high: The first cycle's peak.
+        lr_low: The rate at the end of each cycle.
+        initial_period: The epochs from the first cycle's peak to its end.
+        period_mult: The factor by which each period is longer than the last.
+        high_lr_mult: The factor by which each peak is higher than the last.
 
     >>> [CosineLRSchedule(1.0, 0.0)(epoch) for epoch in (0, 50, 51)]
     [1.0, 0.0, 0.97]
@@ -122,4 +140,5 @@ class CosineLRSchedule:
         return self.get_lr_for_epoch(epoch)
 
     def get_lr_for_epoch(self, epoch: float) -> float:
+        """The rate in this epoch, which counts from 0."""
         return self.schedule(epoch)

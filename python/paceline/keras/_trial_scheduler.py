@@ -1,19 +1,15 @@
 """One callback for all of `tune`'s trials, so that they share one compiled training step."""
 
-from collections.abc import Callable
-from typing import Any
-
 from paceline._core import Controller
-from paceline._driver import RunInfo
+from paceline._driver.plans import RunView
+from paceline.keras._backends import backend_for
 from paceline.keras._callback import Scheduler
 from paceline.keras._updates import Updates
+from paceline.tuning._trainers import PlanOfRun
 
 
 class _KeptUpdates(Updates):
     """It taps the losses once, since doing that anew has the step traced again."""
-
-    def start(self, **options: Any) -> None:
-        self.count_afresh() if self.is_wrapping else super().start(**options)
 
     def stop(self) -> None:
         """Another trial may follow."""
@@ -23,17 +19,19 @@ class _KeptUpdates(Updates):
 
 
 class TrialScheduler(Scheduler):
-    plan: Callable[[RunInfo], Controller]  # Of the next fit.
-    _kept: _KeptUpdates | None = None
-
     def __init__(self) -> None:
-        super().__init__(lambda run: self.plan(run))
+        super().__init__(self._build_plan)
+        self.plan: PlanOfRun | None = None  # Of the next fit.
+        self._kept: _KeptUpdates | None = None
 
     def close(self) -> None:
         if self._kept is not None:
             self._kept.close()
 
+    def _build_plan(self, run: RunView) -> Controller:
+        assert self.plan is not None
+        return self.plan(run)
+
     def _new_updates(self) -> Updates:
-        self._kept = self._kept or _KeptUpdates(self._backend, self._on_update)
-        self._backend = self._kept._backend  # On JAX it knows where a fit's values are.
+        self._kept = self._kept or _KeptUpdates(backend_for(self.model))
         return self._kept

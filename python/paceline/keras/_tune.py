@@ -8,29 +8,32 @@ from typing import Any
 
 import keras
 
-from paceline._driver.ranks import Ranks
+from paceline._support.patches import Patches
+from paceline._support.ranks import Ranks
+from paceline.keras import _internals
 from paceline.keras._backends import backend_for
-from paceline.keras._before_trials import DataAndSeeds, ModelState
 from paceline.keras._callback import Scheduler
-from paceline.keras._flavours import backend_of, keras_of, loaded_kerases
-from paceline.keras._tf_data import fresh_copy
+from paceline.keras._flavours import Model, backend_of, keras_of, loaded_kerases
+from paceline.keras._host import ranks_of
+from paceline.keras._internals import copy_if_reshuffled
+from paceline.keras._random_draws import DataAndSeeds
+from paceline.keras._state import KerasState
 from paceline.keras._trial_scheduler import TrialScheduler
-from paceline.keras._updates import Updates
-from paceline.tuning import Tuning
+from paceline.tuning._result import Tuning
 from paceline.tuning._trainers import Measured, Mode, PlanOfRun, TrainerTrials, spread
 
-_SET_BY_FIT = "history", "stop_training", "train_function", "test_function"
+_SET_BY_FIT = ("history", "stop_training", "train_function", "test_function")
 
 
 def tune(
-    model: Any,
-    *fit_arguments: Any,
+    model: Model,
+    *fit_arguments: object,
     budget: float = 1.0,
     start: float | None = None,
     metric: str | None = None,
     mode: Mode | None = None,
     progress: bool | None = None,
-    **fit_options: Any,
+    **fit_options: object,
 ) -> Tuning:
     """Find the peak rate for `model.fit` by short trials, and leave the model as it was.
 
@@ -47,113 +50,117 @@ def tune(
         mode: "min" or "max". By default the metric's name says.
         progress: False for no bar. Only the first host shows one.
     """
-    if not isinstance(model, tuple(each.Model for each in loaded_kerases())):
+    if not isinstance(model, tuple(flavour.Model for flavour in loaded_kerases())):
         raise TypeError(f"tune: model must be a Keras model, got {type(model).__name__}")
     signature = inspect.signature(keras_of(model).Model.fit)
-    _, *given = signature.bind(model, *fit_arguments, **fit_options).arguments.items()
-    options = dict(given)
+    _, *named_arguments = signature.bind(model, *fit_arguments, **fit_options).arguments.items()
+    options = dict(named_arguments)
     _check_can_be_put_back(model, options)
     return _Trials(model, options, metric).tune(start, budget, mode, progress)
 
 
 class _Trials(TrainerTrials):
-    _state: ModelState | None = None
-
-    def __init__(self, model: Any, options: dict[str, Any], metric: str | None) -> None:
-        super().__init__(metric)
-        # It validates in no epoch, but a `validation_split` is still kept out.
-        self._options: dict[str, Any] = options | {"verbose": 0, "validation_freq": []}
+    def __init__(self, model: Model, options: dict[str, Any], metric: str | None) -> None:
+        """`options` are the arguments of `fit`, by name."""
+        self._data = [options.get("x"), options.get("validation_data")]
+        super().__init__(KerasState(lambda: model, data=self._data), metric)
         self._model = model
-        self._x, self._scheduler = options.get("x"), TrialScheduler()
-        self._data = [self._x, options.get("validation_data")]
-        self._seeds = DataAndSeeds(model, self._data)
+        # It validates in no epoch, but a `validation_split` is still kept out of the training.
+        self._options: dict[str, Any] = options | {"verbose": 0, "validation_freq": []}
+        self._scheduler = TrialScheduler()
         self._set_by_fit = {name: vars(model).get(name) for name in _SET_BY_FIT}
+        self._weight_count = 0
 
     def measure(self, plan: PlanOfRun) -> None:
         """It builds the model as the run would have, and that alone is not undone."""
-        model, options, x = self._model, self._options, self._x
-        builds = backend_of(model) != "tensorflow"  # That draws a batch, as no later fit will.
-        with contextlib.ExitStack() as stack:
-            # On JAX, even a fit with no update ends by copying an average over the weights.
-            stack.enter_context(_skipping(model.optimizer, "finalize_variable_values"))
-            if isinstance(x, keras.utils.Sequence):  # Every fit begins by calling it.
-                stack.enter_context(_skipping(x, "on_epoch_end"))
-            stack.enter_context(contextlib.suppress(Measured))
-            own = {"x": x if builds else fresh_copy(x), "callbacks": [Scheduler(plan)]}
-            model.fit(**options | own)
-        if builds:
-            self._seeds = DataAndSeeds(model, self._data)
-        elif not all(each.built for each in model.layers or [model]):
-            self._seeds.restore()
-            size = options.get("batch_size")
-            model.evaluate(fresh_copy(x), options.get("y"), size, verbose=0, steps=1)
-        self._state = ModelState(model)
+        model = self._model
+        x = self._options.get("x")
+        before = DataAndSeeds(model, self._data)
+        is_tensorflow = backend_of(model) == "tensorflow"
+        own = {"x": copy_if_reshuffled(x) if is_tensorflow else x, "callbacks": [Scheduler(plan)]}
+        try:
+            with Patches() as patches, contextlib.suppress(Measured):
+                _internals.skip_side_effects_of_fit(model, x, patches)
+                model.fit(**self._options | own)
+        except BaseException:
+            before.restore()
+            raise
+        # On JAX and torch, `fit` has built the model, with a batch that no later fit will draw for
+        # that. On TensorFlow only the first update would build it, so it is built separately.
+        if is_tensorflow:
+            before.restore()
+            self._build_by_evaluating()
+            before.restore()
+        self._weight_count = len(model.weights)
+        self.capture()
 
     def fit(self, plan: PlanOfRun) -> None:
-        assert self._state is not None
-        self._seeds.seed_if_unseeded()
+        if backend_of(self._model) == "tensorflow":  # So that it shuffles alike in each trial.
+            _internals.TensorFlowSeeds().seed_if_unseeded()
         self._scheduler.plan = plan
-        self._model.fit(
-            **self._options | {"x": fresh_copy(self._x), "callbacks": [self._scheduler]}
-        )
-        self._state.check_nothing_was_added()
+        own = {"x": copy_if_reshuffled(self._options.get("x")), "callbacks": [self._scheduler]}
+        self._model.fit(**self._options | own)
+        if len(self._model.weights) != self._weight_count:
+            raise ValueError(
+                "tune: this model makes weights as it trains, and they cannot be put back. Make it "
+                "anew, and build all of its layers before tuning"
+            )
+
+    def evaluate(self) -> Mapping[str, float]:
+        options = self._options
+        if options.get("validation_data") is not None:
+            metrics = self._evaluate_on(options["validation_data"], share=1)
+        elif options.get("validation_split"):
+            data = options["x"], options.get("y"), options.get("sample_weight")
+            metrics = self._evaluate_on(data, share=options["validation_split"])
+        else:
+            return {}
+        return {f"val_{name}": value for name, value in metrics.items()}
 
     def close(self) -> None:
         self._scheduler.close()
+        super().close()
         vars(self._model).update(self._set_by_fit)
-        self.restore()
-
-    def evaluate(self) -> Mapping[str, Any]:
-        options = self._options
-        size = options.get("validation_batch_size") or options.get("batch_size")
-        data, share = options.get("validation_data"), options.get("validation_split")
-        if data is None and not share:
-            return {}
-        if data is None:
-            data = options["x"], options.get("y"), options.get("sample_weight")
-        else:
-            share = 1
-        x, y, weights = keras_of(self._model).utils.unpack_x_y_sample_weight(data)
-        arrays = [each for each in keras.tree.flatten((x, y, weights)) if each is not None]
-        if all(hasattr(each, "shape") for each in arrays):
-            first = math.floor((length := arrays[0].shape[0]) * (1 - (share or 0)))
-            rows = slice(first, None, spread(length - first, self.held_out_examples(size)).step)
-            x, y, weights = keras.tree.map_structure(
-                lambda each: None if each is None else each[rows], (x, y, weights)
-            )
-            steps = None
-        else:
-            steps = self.held_out_batches(getattr(x, "batch_size", size))
-            steps = min(steps, _length_of(x) or steps, options.get("validation_steps") or steps)
-        metrics = self._model.evaluate(
-            fresh_copy(x), y, size, 0, sample_weight=weights, steps=steps, return_dict=True
-        )
-        return {f"val_{name}": value for name, value in metrics.items()}
-
-    def restore(self) -> None:
-        if self._state is not None:
-            self._state.restore()
-        self._seeds.restore()
 
     def ranks(self) -> Ranks | None:
-        if backend_of(self._model) != "jax":
-            return None
-        from paceline._driver.jax_hosts import several_hosts
+        return ranks_of(self._model)
 
-        return several_hosts()
+    def _build_by_evaluating(self) -> None:
+        model = self._model
+        options = self._options
+        if not all(layer.built for layer in model.layers or [model]):
+            x = copy_if_reshuffled(options.get("x"))
+            model.evaluate(x, options.get("y"), options.get("batch_size"), verbose=0, steps=1)
 
-
-@contextlib.contextmanager
-def _skipping(owner: Any, method: str) -> Iterator[None]:
-    vars(owner)[method] = lambda *_: None
-    try:
-        yield
-    finally:
-        del vars(owner)[method]
-
-
-def _batches_applied(model: Any) -> int:
-    return Updates(backend_for(model), lambda *_: None).batches_applied()
+    def _evaluate_on(self, data: object, share: float) -> Mapping[str, float]:
+        """On rows from all over the last `share` of arrays, or else on the first batches."""
+        options = self._options
+        batch_size = options.get("validation_batch_size") or options.get("batch_size")
+        parts = keras_of(self._model).utils.unpack_x_y_sample_weight(data)
+        arrays = [array for array in keras.tree.flatten(parts) if array is not None]
+        steps = None
+        if all(hasattr(array, "shape") for array in arrays):
+            length = arrays[0].shape[0]
+            first = math.floor(length * (1 - share))
+            rows = slice(
+                first, None, spread(length - first, self.held_out_examples(batch_size)).step
+            )
+            parts = keras.tree.map_structure(lambda a: None if a is None else a[rows], parts)
+        else:
+            wanted = self.held_out_batches(getattr(parts[0], "batch_size", batch_size))
+            limits = [wanted, _length_of(parts[0]), options.get("validation_steps")]
+            steps = min(limit for limit in limits if limit)
+        x, y, weights = parts
+        metrics: Mapping[str, float] = self._model.evaluate(
+            copy_if_reshuffled(x),
+            y,
+            batch_size,
+            verbose=0,
+            sample_weight=weights,
+            steps=steps,
+            return_dict=True,
+        )
+        return metrics
 
 
 def _length_of(data: Any) -> int | None:
@@ -163,16 +170,17 @@ def _length_of(data: Any) -> int | None:
         return None
 
 
-def _check_can_be_put_back(model: Any, options: Mapping[str, Any]) -> None:
-    if (optimizer := getattr(model, "optimizer", None)) is None:
+def _check_can_be_put_back(model: Model, options: Mapping[str, object]) -> None:
+    optimizer = getattr(model, "optimizer", None)
+    if optimizer is None:
         raise ValueError("tune: the model has no optimizer. Compile it first")
-    if options.get("initial_epoch") or _batches_applied(model):
+    if options.get("initial_epoch") or backend_for(model).batches_applied():
         raise ValueError(
             "tune: it tunes a run from its first update, and this one has begun. To train these "
             "weights further, compile the model with a new optimizer, and give no initial_epoch"
         )
-    for name, each in vars(model).items():
-        if hasattr(each, "apply_gradients") and each is not optimizer:
+    for name, value in vars(model).items():
+        if hasattr(value, "apply_gradients") and value is not optimizer:
             raise ValueError(
                 f"tune: the model has a second optimizer, {name}, which cannot be put back"
             )

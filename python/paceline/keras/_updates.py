@@ -1,159 +1,170 @@
 """Finding out which updates `fit` really made, and with which losses.
 
-Callbacks cannot tell: they are called once per execution, perhaps from another thread, and with a
-running mean. So the model's train function is wrapped for the length of a fit, and so is the
-tracker that each batch's loss is handed to.
+Callbacks cannot tell, so the model's train function is wrapped for the length of a fit, and so is
+the tracker that each batch's loss is handed to.
 """
 
+import functools
 import math
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import NamedTuple
 
-from paceline._driver.batches import Batches
-from paceline.keras._backends import Backend, Recording
-from paceline.keras._flavours import is_tf_keras, keras_of
+from paceline._driver.plans import LOSS
+from paceline._support.patches import Patches
+from paceline.keras import _internals
+from paceline.keras._backends import Backend, Logs, Recording
+from paceline.keras._batches import Batches, Loss, OnUpdate
+from paceline.keras._flavours import Model, is_tf_keras, keras_of
+
+
+class Listener(NamedTuple):
+    """What a fit wants to be told, right after each execution of the train function."""
+
+    on_update: OnUpdate
+    wants_loss: bool
+    on_logs: Callable[[dict[str, float]], None]
+    wanted_metrics: Collection[str]  # Those of them that have a value for each batch.
+
+
+_NOBODY = Listener(lambda *_: None, False, lambda _: None, ())
 
 
 class Updates:
-    """Calls `on_update(loss, skipped)` for each update, right after the execution that made it."""
-
-    def __init__(self, backend: Backend, on_update: Callable[[float | None, bool], None]) -> None:
-        self._backend, self._model, self._on_update = backend, backend.model, on_update
-        optimizer = self._model.optimizer
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
         self.batches_per_update = getattr(backend.optimizer, "gradient_accumulation_steps", 0) or 1
-        self.may_skip = optimizer is not backend.optimizer
-        size = getattr(self._model, "steps_per_execution", None)
-        self._per_execution = int(backend.read(size)) if hasattr(size, "numpy") else size or 1
-        self._recording = False
-        self._undo: list[Callable[[], None]] = []
-        # Set before each execution. A fit that raises never unwraps, and must leave no effect.
-        self.expected = False
+        self.may_skip = backend.model.optimizer is not backend.optimizer  # It scales the loss.
         self.is_wrapping = False
+        # The callback sets this before each execution. A fit that raises never unwraps, and what it
+        # leaves behind must have no effect.
+        self.expects_execution = False
         self.is_halted = False  # `fit` looks at `stop_training` only after an execution.
 
-    def batches_applied(self) -> int:
-        """By the optimizer's own count, which accumulation does not divide."""
-        optimizer = self._backend.optimizer
-        counter = getattr(optimizer, "_iterations", None)
-        return int(self._backend.read(optimizer.iterations if counter is None else counter))
-
-    def count_afresh(self) -> None:
-        self._applied, self._loss_scale = self.batches_applied(), self._read_loss_scale()
-        self._batches = Batches(self.batches_per_update, self._applied, self._on_update)
-
-    def start(
-        self,
-        *,
-        wants_loss: bool,
-        wanted: Collection[str],
-        on_logs: Callable[[dict[str, float]], None],
-    ) -> None:
-        """`on_logs` is given those of the `wanted` metrics that have a value for each batch."""
-        self._wants_loss, self._on_logs = wants_loss, on_logs
+        self._model = backend.model
+        self._batches_per_execution = _steps_per_execution(backend)
+        self._listener = _NOBODY
+        self._patches = Patches()
         self._recordings: dict[str, Recording] = {}
-        self._is_first = True
-        mean = keras_of(self._model).metrics.Mean
-        means = {each.name for each in self._model.metrics if type(each) is mean}
-        self._tapped, self._others = means & {*wanted}, {*wanted} - means
+        self._is_in_execution = False
+        self._tapped_metrics: set[str] = set()  # Plain means, whose batches' values are recorded.
+        self._logged_metrics: set[str] = set()  # The others, which are taken from the logs.
+        self._has_executed = False
+
+        # `count_afresh` sets these.
+        self._batches = Batches(self.batches_per_update, 0, _NOBODY.on_update)
+        self._batches_applied = 0
+        self._loss_scale = 1.0
+
+    def start(self, listener: Listener) -> None:
+        self._listener = listener
         self.count_afresh()
-        if hasattr(self._model, "_make_train_function"):
-            return  # TensorFlow 1 graph mode, where a callback's logs do hold each batch's loss.
-        if left_behind := getattr(self._model.train_function, "paceline_updates", None):
-            left_behind.stop()
-        for name in {*self._tapped, *["loss"] * wants_loss}:
-            self._tap_trackers(name)
-        if self._recordings:
-            self._model.make_train_function(force=True)  # An earlier trace would not record.
-        self._wrap_train_function()
-        self.is_wrapping = True
+        if self.is_wrapping:  # The trials of `tune` share one compiled step.
+            return
+        mean = keras_of(self._model).metrics.Mean
+        means = {metric.name for metric in self._model.metrics if type(metric) is mean}
+        self._tapped_metrics = means.intersection(listener.wanted_metrics)
+        self._logged_metrics = set(listener.wanted_metrics) - means
+        # In graph mode, a callback's logs do hold each batch's loss.
+        if not _internals.is_in_graph_mode(self._model):
+            self._wrap()
 
     def stop(self) -> None:
-        while self._undo:
-            self._undo.pop()()
+        self._patches.undo()
 
-    def after_execution(self, logs: Any) -> None:
-        batches = self._count_new_batches() if self._per_execution > 1 or self.may_skip else 1
-        latest = self._latest_losses(logs) if self._wants_loss else []
-        self._batches.add(batches, latest, may_skip=self.may_skip)
-        if self._is_first:  # Other trackers give only their result over the epoch so far.
-            self._is_first = False
-            self._others = {
-                name for name in self._others if name in logs and not _is_tracked(self._model, name)
+    def count_afresh(self) -> None:
+        """The optimizer's count has jumped."""
+        self._batches_applied = self.backend.batches_applied()
+        self._loss_scale = self._read_loss_scale()
+        on_update = self._listener.on_update
+        self._batches = Batches(self.batches_per_update, self._batches_applied, on_update)
+
+    def after_execution(self, logs: Logs) -> None:
+        is_one_batch = self._batches_per_execution == 1 and not self.may_skip
+        count = 1 if is_one_batch else self._count_new_batches()
+        losses = self._latest_losses(logs) if self._listener.wants_loss else []
+        self._batches.add(count, losses, may_skip=self.may_skip)
+        if not self._has_executed:
+            self._has_executed = True
+            # Any other tracker gives only its result over the epoch so far.
+            self._logged_metrics = {
+                name
+                for name in self._logged_metrics
+                if name in logs and not _is_tracked(self._model, name)
             }
-        if self._others or self._tapped:
-            own = {name: float(logs[name]) for name in self._others if name in logs}
-            last = {name: each for name in self._tapped for each in self._latest(name)[-1:]}
-            self._on_logs(own | {name: each for name, each in last.items() if each is not None})
+        if self._logged_metrics or self._tapped_metrics:
+            self._listener.on_logs(self._latest_metrics(logs))
+
+    def _wrap(self) -> None:
+        names = self._tapped_metrics | ({LOSS} if self._listener.wants_loss else set())
+        for name in names:
+            recording = self.backend.start_recording(self._batches_per_execution, self._patches)
+            self._recordings[name] = recording
+            record = functools.partial(self._record_in_training, recording)
+            _internals.tap_trackers(self._model, name, record, self._patches)
+        if names:
+            self._model.make_train_function(force=True)  # An earlier trace would not record.
+        _internals.wrap_train_function(
+            self._model, self._execute, self._patches, must_trace_again=bool(names)
+        )
+        self.is_wrapping = True
+
+    def _record_in_training(self, recording: Recording, value: object, weight: object) -> None:
+        if self._is_in_execution:  # A validation uses the same tracker.
+            recording.record(value, weight)
+
+    def _execute(self, train: Callable[..., object], *arguments: object) -> object:
+        if not self.expects_execution:
+            return train(*arguments)
+        self.expects_execution = False
+        if self.is_halted:
+            return self.backend.result_of_no_update(arguments)
+        self._is_in_execution = True
+        try:
+            result = train(*arguments)
+        finally:
+            self._is_in_execution = False
+        self.after_execution(self.backend.logs_from(result))
+        return result
 
     def _count_new_batches(self) -> int:
-        before, self._applied = self._applied, self.batches_applied()
-        scale, self._loss_scale = self._loss_scale, self._read_loss_scale()
-        skipped = max(round(math.log2(scale / self._loss_scale)), 0)
-        return max(self._applied - before - skipped, 0)
+        applied = self.backend.batches_applied()
+        loss_scale = self._read_loss_scale()
+        halvings = max(round(math.log2(self._loss_scale / loss_scale)), 0)
+        count = max(applied - self._batches_applied - halvings, 0)
+        self._batches_applied = applied
+        self._loss_scale = loss_scale
+        return count
 
     def _read_loss_scale(self) -> float:
         """tf-keras counts skipped updates too, and halves its scale for each. Keras 3 does not."""
         if not (self.may_skip and is_tf_keras(self._model)):
             return 1.0
-        return float(self._backend.read(self._model.optimizer.loss_scale))
+        return float(self.backend.read(self._model.optimizer.loss_scale))
 
-    def _latest(self, name: str) -> list[float | None]:
+    def _recorded(self, name: str) -> list[Loss]:
         return self._recordings[name].read() if name in self._recordings else []
 
-    def _latest_losses(self, logs: Any) -> list[float | None]:
-        latest = self._latest("loss")
-        if latest and latest[-1] is not None:
-            return latest
-        return [float(logs["loss"])] if "loss" in logs else []  # A train_step may report its own.
+    def _latest_losses(self, logs: Logs) -> list[Loss]:
+        losses = self._recorded(LOSS)
+        if losses and losses[-1] is not None:
+            return losses
+        return [float(logs[LOSS])] if LOSS in logs else []  # A `train_step` may report its own.
 
-    def _wrap_train_function(self) -> None:
-        model, train = self._model, self._model.train_function
-
-        def train_function(*arguments: Any) -> Any:
-            if not self.expected:
-                return train(*arguments)
-            if self.is_halted:
-                self.expected = False
-                return self._backend.result_of_no_update(arguments)
-            self.expected, self._recording = False, True
-            try:
-                result = train(*arguments)
-            finally:
-                self._recording = False
-            self.after_execution(self._backend.logs_from(result))
-            return result
-
-        def unwrap() -> None:
-            if model.train_function is train_function:
-                model.train_function = None if self._recordings else train
-
-        vars(train_function)["paceline_updates"] = self
-        model.train_function = train_function
-        self._undo.append(unwrap)
-
-    def _tap_trackers(self, name: str) -> None:
-        recording = self._recordings[name] = self._backend.start_recording(self._per_execution)
-        self._undo.append(recording.stop)
-        trackers = [metric for metric in self._model.metrics if metric.name == name]
-        if name == "loss" and is_tf_keras(self._model):  # Not listed before the first step.
-            trackers.append(self._model.compiled_loss._total_loss_mean)
-        for tracker in {id(each): each for each in trackers}.values():
-            self._tap(tracker, recording.record)
-
-    def _tap(self, tracker: Any, record: Callable[[Any, Any], None]) -> None:
-        update_state = tracker.update_state
-
-        def recording_update_state(values: Any, sample_weight: Any = None) -> Any:
-            if self._recording:  # Validation uses the same tracker.
-                record(values, 1 if sample_weight is None else sample_weight)
-            return update_state(values, sample_weight=sample_weight)
-
-        vars(tracker)["update_state"] = recording_update_state
-        self._undo.append(lambda: vars(tracker).update(update_state=update_state))
+    def _latest_metrics(self, logs: Logs) -> dict[str, float]:
+        metrics = {name: float(logs[name]) for name in self._logged_metrics if name in logs}
+        for name in self._tapped_metrics:
+            values = self._recorded(name)
+            if values and values[-1] is not None:
+                metrics[name] = values[-1]
+        return metrics
 
 
-def _is_tracked(model: Any, name: str) -> bool:
-    """Keras 3 holds the compiled metrics in one, and puts an output's name before theirs."""
-    compiled = getattr(getattr(model, "_compile_metrics", None), "metrics", ())
-    is_compiled = any(name.endswith(each.name) for each in compiled)
-    return is_compiled or any(name == each.name for each in model.metrics)
+def _steps_per_execution(backend: Backend) -> int:
+    steps = getattr(backend.model, "steps_per_execution", None)
+    return int(backend.read(steps)) if hasattr(steps, "numpy") else steps or 1
+
+
+def _is_tracked(model: Model, name: str) -> bool:
+    """A compiled metric is logged with its output's name before its own."""
+    is_compiled = any(name.endswith(metric.name) for metric in _internals.compiled_metrics(model))
+    return is_compiled or any(name == metric.name for metric in model.metrics)

@@ -1,12 +1,16 @@
 """How many updates a Lightning run should make, and how far through those it is."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
-from paceline._driver import RunInfo
 from paceline._driver.lengths import Epochs
-from paceline._driver.state import State
-from paceline.lightning._packages import callbacks_of
+from paceline._driver.plans import RunInfo
+from paceline._driver.stored import State
+from paceline.lightning._packages import Trainer, callbacks_of
+
+_NO_TOTAL = "Set the Trainer's max_steps"
+_NO_EPOCH = "The data has no length: set the Trainer's limit_train_batches to a number"
 
 
 class Progress:
@@ -16,44 +20,60 @@ class Progress:
     uses `total` or `epoch` moves by the share of the run that each update covers.
     """
 
-    _lead: int  # How far the plan's step is ahead of the count of updates.
-
-    def __init__(self, trainer: Any, saved: State | None, earlier: "Progress | None") -> None:
-        self._optimizers = max(len(trainer.optimizers), 1)
-        # Lightning counts each optimizer's step; here they make one update together.
-        self.updates_done: int = trainer.global_step // self._optimizers
+    def __init__(self, trainer: Trainer, saved: State | None, earlier: "Progress | None") -> None:
+        """`earlier` is that of the callback's last `fit`, which this one may go on from."""
+        saved = saved or {}
         resumes = trainer.ckpt_path is not None
-        lead = (saved or {}).get("lead", 0) if resumes else earlier._lead if earlier else 0
-        self._lead = lead if self.updates_done else 0
-        self._position = self.updates_done + self._lead
-        varying = callbacks_of(trainer, "GradientAccumulationScheduler")
-        each = (
-            varying[0].get_accumulate_grad_batches if varying else trainer.accumulate_grad_batches
+        # Lightning counts each optimizer's step. Here they make one update together.
+        self._optimizer_count = max(len(trainer.optimizers), 1)
+        self.updates_done = trainer.global_step // self._optimizer_count
+
+        self._lead: int = 0  # How far the plan's step is ahead of the count of updates.
+        if self.updates_done and resumes:
+            self._lead = saved.get("lead", 0)
+        elif self.updates_done and earlier is not None:
+            self._lead = earlier._lead
+        self._plan_step = self.updates_done + self._lead
+
+        self.epochs = Epochs(trainer.num_training_batches, _accumulation_of(trainer))
+        self.epochs.start(
+            trainer.current_epoch, self._plan_step, saved.get("place"), resumes=resumes
         )
-        self.epochs = epochs = Epochs(trainer.num_training_batches, each)
-        epochs.start(
-            trainer.current_epoch, self._position, (saved or {}).get("place"), resumes=resumes
-        )
-        self._by_epochs = epochs.total(None if trainer.max_epochs == -1 else trainer.max_epochs)
-        steps = trainer.max_steps
-        self._by_steps = math.inf if steps == -1 else math.ceil(steps / self._optimizers)
-        self._total = min(self._by_epochs, self._by_steps)
-        no_length = "The data has no length: set the Trainer's limit_train_batches to a number"
+        max_epochs = None if trainer.max_epochs == -1 else trainer.max_epochs
+        self._total_by_epochs = self.epochs.total(max_epochs)
+        self._total_by_steps = math.inf
+        if trainer.max_steps != -1:
+            self._total_by_steps = math.ceil(trainer.max_steps / self._optimizer_count)
+        self._total = min(self._total_by_epochs, self._total_by_steps)
         self.run = RunInfo(
-            total=self._total if math.isfinite(self._total) else "Set the Trainer's max_steps",
-            epoch=epochs.updates_in(0) if epochs.has_length else no_length,
+            total=self._total if math.isfinite(self._total) else _NO_TOTAL,
+            epoch=self.epochs.updates_in(0) if self.epochs.has_length else _NO_EPOCH,
         )
 
     def state(self) -> dict[str, Any]:
         return {"place": self.epochs.place(), "lead": self._lead}
 
-    def steps_since_last_update(self, global_step: int) -> int:
-        if self.run.used.isdisjoint(("total", "epoch")):
-            return 1
-        updates, planned = global_step // self._optimizers, self.epochs.planned_updates()
+    def advance(self, global_step: int) -> int:
+        """An update has been made. Returns how many of the run's planned updates it covers."""
+        updates = global_step // self._optimizer_count
+        planned = self.epochs.planned_updates()
         if math.isfinite(self._total):
-            pairs = (updates, self._by_steps), (planned, self._by_epochs)
-            planned = max(int(n * self._total // of) for n, of in pairs if 0 < of < math.inf)
-        by, self._position = max(planned - self._position, 0), max(planned, self._position)
-        self._lead = self._position - updates
-        return by
+            planned = max(
+                self._in_steps_of_total(updates, self._total_by_steps),
+                self._in_steps_of_total(planned, self._total_by_epochs),
+            )
+        steps = max(planned - self._plan_step, 0)
+        self._plan_step += steps
+        self._lead = self._plan_step - updates
+        return steps
+
+    def _in_steps_of_total(self, done: int, limit: float) -> int:
+        """The run ends at whichever limit it reaches first, so each gives a share of `total`."""
+        return int(done * self._total // limit) if 0 < limit < math.inf else 0
+
+
+def _accumulation_of(trainer: Trainer) -> int | Callable[[int], int]:
+    for scheduler in callbacks_of(trainer, "GradientAccumulationScheduler"):
+        by_epoch: Callable[[int], int] = scheduler.get_accumulate_grad_batches
+        return by_epoch
+    return trainer.accumulate_grad_batches

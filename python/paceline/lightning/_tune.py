@@ -5,28 +5,41 @@ import copy
 import importlib
 import logging
 import signal
-import sys
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple, SupportsFloat
 
 from torch.utils.data import DataLoader, RandomSampler, SequentialSampler, Subset
 
-from paceline._driver import LOSS
+from paceline._driver.plans import LOSS
+from paceline.lightning import _internals
 from paceline.lightning._callback import Scheduler
-from paceline.lightning._packages import Callback, classes
-from paceline.torch._before_trials import BeforeTrials, check_can_start_again
+from paceline.lightning._packages import (
+    PACKAGE_NAMES,
+    Callback,
+    LightningModule,
+    Trainer,
+    all_callbacks,
+    callback_classes,
+    set_callbacks,
+)
 from paceline.torch._optimizers import comes_from
-from paceline.torch._ranks import Ranks, is_distributed
-from paceline.tuning import Tuning
+from paceline.torch._ranks import TorchRanks, is_distributed
+from paceline.torch._state.policies import TrainerParts
+from paceline.torch._state.trials import check_can_start_again, state_of_trainer
+from paceline.tuning._result import Tuning
 from paceline.tuning._trainers import Mode, PlanOfRun, TrainerTrials, spread
 
-_PACKAGES = "lightning.pytorch", "pytorch_lightning"
 # The callbacks that decide which weights are trained, and on how many batches. Copies of them run.
-_SHAPING = *classes("BaseFinetuning"), *classes("GradientAccumulationScheduler")
-# Launchers and cluster environments are left out: the ranks that they started live on.
-_PARTS = (
+_CALLBACKS_IN_TRIALS = (
+    *callback_classes("BaseFinetuning"),
+    *callback_classes("GradientAccumulationScheduler"),
+)
+# The modules of the trainer's parts that are put back after a trial. Launchers and cluster
+# environments are left out, since the ranks that they started live on.
+_RESTORED_MODULES = (
     "trainer",
     "loops",
     "core",
@@ -37,11 +50,11 @@ _PARTS = (
 
 
 def tune(
-    trainer: Any,
+    trainer: Any,  # Of either package.
     model: Any,
-    train_dataloaders: Any = None,
-    val_dataloaders: Any = None,
-    datamodule: Any = None,
+    train_dataloaders: object = None,
+    val_dataloaders: object = None,
+    datamodule: object = None,
     *,
     budget: float = 1.0,
     start: float | None = None,
@@ -66,125 +79,149 @@ def tune(
         mode: "min" or "max". By default the metric's name says.
         progress: False for no bar. Only the first rank shows one.
     """
-    if not (comes_from(trainer, *_PACKAGES) and hasattr(trainer, "fit_loop")):
-        raise TypeError(f"tune: trainer must be a Trainer, got {type(trainer).__name__}")
-    package = importlib.import_module(next(n for n in _PACKAGES if comes_from(trainer, n)))
-    if not isinstance(getattr(model, "_orig_mod", model), package.LightningModule):
+    package = _package_of(trainer)
+    if not isinstance(_internals.uncompiled(model), package.LightningModule):
         raise TypeError(f"tune: model must be a LightningModule, got {type(model).__name__}")
     if isinstance(train_dataloaders, package.LightningDataModule):
-        train_dataloaders, datamodule = None, train_dataloaders
+        data = _Data(None, val_dataloaders, train_dataloaders)
+    else:
+        data = _Data(train_dataloaders, val_dataloaders, datamodule)
     _check_can_be_put_back(trainer, package)
-    check_can_start_again("train_dataloaders", train_dataloaders)
-    check_can_start_again("val_dataloaders", val_dataloaders)
-    data = train_dataloaders, val_dataloaders, datamodule
+    check_can_start_again("train_dataloaders", data.train)
+    check_can_start_again("val_dataloaders", data.validation)
     with tempfile.TemporaryDirectory() as folder:
         trials = _Trials(package, trainer, model, data, folder, metric)
         return trials.tune(start, budget, mode, progress)
 
 
-class _Watcher(Callback):
+def _package_of(trainer: object) -> ModuleType:
+    for name in PACKAGE_NAMES:
+        if comes_from(trainer, name) and hasattr(trainer, "fit_loop"):
+            return importlib.import_module(name)
+    raise TypeError(f"tune: trainer must be a Trainer, got {type(trainer).__name__}")
+
+
+class _Data(NamedTuple):
+    """As `trainer.fit` takes it."""
+
+    train: Any
+    validation: Any
+    datamodule: Any
+
+
+class _ValidationRecorder(Callback):
     """Keeps what the validation logs."""
 
     def __init__(self) -> None:
-        self.validated: dict[str, Any] = {}
+        self.metrics: dict[str, SupportsFloat] = {}
+        self._earlier_names: set[str] = set()
 
-    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        if pl_module.automatic_optimization:  # One that watches a metric would fail without it.
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # The module's own scheduler would fail if it watched a metric that a trial does not log.
+        if pl_module.automatic_optimization:
             trainer.strategy.lr_scheduler_configs = []
 
-    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
-        self._earlier = dict(trainer.callback_metrics)
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._earlier_names = set(trainer.callback_metrics)
 
-    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         logged = trainer.callback_metrics.items()
-        self.validated = {name: value for name, value in logged if name not in self._earlier}
+        self.metrics = {name: value for name, value in logged if name not in self._earlier_names}
 
 
 class _Trials(TrainerTrials):
     def __init__(
         self,
-        package: Any,
-        trainer: Any,
-        model: Any,
-        data: tuple[Any, Any, Any],
+        package: ModuleType,
+        trainer: Trainer,
+        model: LightningModule,
+        data: _Data,
         folder: str,
         metric: str | None,
     ) -> None:
-        super().__init__(metric)
-        self._package, self._trainer, self._model = package, trainer, model
-        self._module = getattr(model, "_orig_mod", model)  # Inside torch.compile's wrapper.
-        self._data, self._folder = data, folder
-        parts = [f"{package.__name__}.{each}" for each in _PARTS]
-        self._before = BeforeTrials(
-            [model, trainer, data],
-            lambda each: comes_from(each, *parts),
-            holds_data=lambda owner: isinstance(owner, package.LightningDataModule),
-            with_frozen=True,  # A module's own hooks may unfreeze them, or the trainer cast them.
+        restored_modules = [f"{package.__name__}.{name}" for name in _RESTORED_MODULES]
+        parts = TrainerParts(
+            roots=[model, trainer, *data],
+            is_part=lambda value: comes_from(value, *restored_modules),
+            holds_data=lambda value: isinstance(value, package.LightningDataModule),
         )
+        # A module's own hooks may unfreeze a weight, or the trainer may cast it.
+        super().__init__(state_of_trainer(parts, with_frozen_weights=True), metric)
+        self._package = package
+        self._trainer = trainer
+        self._model = model
+        self._module: LightningModule = _internals.uncompiled(model)
+        self._data = data
+        self._folder = folder
+        self._recorder = _ValidationRecorder()
 
     def fit(self, plan: PlanOfRun) -> None:
-        trainer, (train, held_out, datamodule) = self._trainer, self._data
-        self._set_callbacks(plan)
+        trainer = self._trainer
+        data = self._data
+        self._recorder = _ValidationRecorder()
+        set_callbacks(trainer, [*self._copies_of_callbacks(), self._recorder, Scheduler(plan)])
         trainer.loggers = [self._package.loggers.logger.DummyLogger()]
-        trainer.profiler = self._package.profilers.PassThroughProfiler()
-        trainer._default_root_dir = self._folder  # On Slurm, it saves there and resumes from there.
-        trainer.fit_loop.min_epochs = trainer.fit_loop.epoch_loop.min_steps = None
-        # A trainer also validates when it is stopped, and that is to be the only time.
-        trainer.num_sanity_val_steps, trainer.check_val_every_n_epoch = 0, None
-        trainer.val_check_interval, trainer._val_check_time_interval = sys.maxsize, None
-        if self._metric == LOSS or not self.total:
+        vars(trainer)["profiler"] = self._package.profilers.PassThroughProfiler()
+        _internals.set_up_for_trial(trainer, self._module, self._folder)
+        if self.metric == LOSS or not self.total:
             trainer.limit_val_batches = 0
-        elif held_out is not None:
-            held_out = self._part_of(held_out)
+        elif data.validation is not None:
+            data = data._replace(validation=self._part_of(data.validation))
         else:
-            self._shorten_val_dataloader(datamodule or self._module)
+            _internals.change_val_dataloader(data.datamodule or self._module, self._part_of)
         with _quietly(self._package), _passing_on_ctrl_c():
-            trainer.fit(self._model, train, held_out, datamodule)
+            trainer.fit(self._model, *data)
 
-    def evaluate(self) -> Mapping[str, Any]:
-        return self._watcher.validated
+    def evaluate(self) -> Mapping[str, SupportsFloat]:
+        return self._recorder.metrics
 
-    def restore(self) -> None:
-        self._before.restore()
+    def ranks(self) -> TorchRanks | None:
+        return TorchRanks(None, self._trainer.strategy.root_device) if is_distributed() else None
 
-    def ranks(self) -> Ranks | None:
-        return Ranks(None, self._trainer.strategy.root_device) if is_distributed() else None
-
-    def _set_callbacks(self, plan: PlanOfRun) -> None:
-        own = self._module.configure_callbacks() or []
-        own = list(own) if isinstance(own, Sequence) else [own]
-        others = [each for each in self._trainer.callbacks if type(each) not in map(type, own)]
-        same = {id(each): each for each in (self._trainer, *self._module.modules())}
-        shaping = [copy.deepcopy(c, dict(same)) for c in (*others, *own) if isinstance(c, _SHAPING)]
-        vars(self._module)["configure_callbacks"] = list
-        self._watcher = _Watcher()
-        self._trainer.callbacks = [*shaping, self._watcher, Scheduler(plan)]
-
-    def _shorten_val_dataloader(self, owner: Any) -> None:
-        whole = owner.val_dataloader
-        if whole.__qualname__ != "DataHooks.val_dataloader":
-            vars(owner)["val_dataloader"] = lambda: self._part_of(whole())
+    def _copies_of_callbacks(self) -> list[object]:
+        configured = self._module.configure_callbacks() or []
+        modules_own = list(configured) if isinstance(configured, Sequence) else [configured]
+        # As in Lightning, a module's callback replaces the trainer's of the same class.
+        replaced = {type(callback) for callback in modules_own}
+        kept = [
+            callback for callback in all_callbacks(self._trainer) if type(callback) not in replaced
+        ]
+        not_copied = {id(value): value for value in (self._trainer, *self._module.modules())}
+        return [
+            copy.deepcopy(callback, dict(not_copied))
+            for callback in (*kept, *modules_own)
+            if isinstance(callback, _CALLBACKS_IN_TRIALS)
+        ]
 
     def _part_of(self, loaders: Any) -> Any:
         """Examples from all over a plain loader, and otherwise the first batches."""
-        if isinstance(loaders, list | tuple) and all(isinstance(e, DataLoader) for e in loaders):
-            return [self._part_of(each) for each in loaders]
-        size, limit = getattr(loaders, "batch_size", None), self._trainer.limit_val_batches
-        if limit:
-            most = self.held_out_batches(size)
-            self._trainer.limit_val_batches = min(limit, most) if isinstance(limit, int) else most
-        is_plain = type(loaders) is DataLoader and size is not None
+        is_list = isinstance(loaders, list | tuple)
+        if is_list and all(isinstance(loader, DataLoader) for loader in loaders):
+            return [self._part_of(loader) for loader in loaders]
+        batch_size = getattr(loaders, "batch_size", None)
+        self._limit_validation_to(self.held_out_batches(batch_size))
+        is_plain = type(loaders) is DataLoader and batch_size is not None
         if not (is_plain and type(loaders.sampler) in (SequentialSampler, RandomSampler)):
             return loaders
-        part = Subset(loaders.dataset, spread(len(loaders.dataset), self.held_out_examples(size)))
+        indices = spread(len(loaders.dataset), self.held_out_examples(batch_size))
         return DataLoader(
-            part, size, collate_fn=loaders.collate_fn, num_workers=loaders.num_workers
+            Subset(loaders.dataset, indices),
+            batch_size,
+            collate_fn=loaders.collate_fn,
+            num_workers=loaders.num_workers,
         )
+
+    def _limit_validation_to(self, batches: int) -> None:
+        limit = self._trainer.limit_val_batches  # A count, or a share of the batches.
+        if limit:
+            self._trainer.limit_val_batches = (
+                min(limit, batches) if isinstance(limit, int) else batches
+            )
 
 
 @contextlib.contextmanager
-def _quietly(package: Any) -> Iterator[None]:
-    """Without the notes that each fit makes, and that the real one will make again."""
+def _quietly(package: ModuleType) -> Iterator[None]:
+    """Hide the messages of each fit, which the real one will show again."""
     logger = logging.getLogger(package.__name__)
     level = logger.level
     logger.setLevel(max(level, logging.WARNING))
@@ -199,7 +236,7 @@ def _quietly(package: Any) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _passing_on_ctrl_c() -> Iterator[None]:
-    """Lightning makes an exit of it, and has the process ignore any other."""
+    """Lightning turns a KeyboardInterrupt into SystemExit, and ignores later ones. Undo both."""
     handler = signal.getsignal(signal.SIGINT)
     try:
         yield
@@ -210,18 +247,19 @@ def _passing_on_ctrl_c() -> Iterator[None]:
         raise exit.__context__ from None
 
 
-def _check_can_be_put_back(trainer: Any, package: Any) -> None:
-    strategy, kinds = trainer.strategy, package.strategies
+def _check_can_be_put_back(trainer: Trainer, package: ModuleType) -> None:
+    strategy = trainer.strategy
+    kinds = package.strategies
     is_plain = isinstance(strategy, kinds.SingleDeviceStrategy | kinds.DDPStrategy)
     if isinstance(strategy, kinds.DeepSpeedStrategy) or not is_plain:
         raise ValueError(
             f"tune: {type(strategy).__name__} changes the model in ways that cannot be put back "
             "after a trial. Use the command `paceline tune`, which starts each trial anew"
         )
-    if getattr(strategy, "_start_method", "popen") != "popen":
+    if _internals.spawns_or_forks(strategy):
         raise ValueError(
             "tune: a strategy that spawns or forks would keep each trial's score in its own "
             'processes. Use strategy="ddp"'
         )
-    if trainer.global_step or trainer.fast_dev_run:
+    if trainer.global_step or vars(trainer)["fast_dev_run"]:
         raise ValueError("tune: it needs a Trainer that has not yet trained, with no fast_dev_run")

@@ -2,33 +2,45 @@
 
 import json
 import re
-from typing import Any
+from typing import NamedTuple
 
 import tensorflow.compat.v1 as tf
-from tensorpack.callbacks import Callback, GraphVarParam, HyperParam, MinSaver, ModelSaver
+from tensorpack.callbacks import Callback, GraphVarParam, HyperParam
 from tensorpack.train import StopTraining
 
-from paceline._driver import (
-    ControlPath,
-    Driver,
-    EpochAdapter,
-    Host,
-    HostState,
-    OnEvent,
-    Plan,
-    Rules,
-    RunInfo,
-    migrations,
-)
-from paceline._driver.rate_variable import RateRecord, RateVariable
-from paceline._support.ordering import with_savers_behind
+from paceline._core import ControllerHandle
+from paceline._driver import migrations
+from paceline._driver.adapter import Adapter
+from paceline._driver.driver import Driver
+from paceline._driver.host import Host
+from paceline._driver.options import ControlPath, OnEvent, Options
+from paceline._driver.own_rate import own_rate
+from paceline._driver.plans import Plan, Rules, RunInfo
+from paceline._driver.rate_variable import RateVariable, from_float32, overwrites_in
+from paceline._driver.resume import HostState
+from paceline._driver.stored import State
+from paceline._support.patches import Patches
 from paceline.deadline import Deadline
+from paceline.tensorpack import _internals
 
 _ENDLESS = 99_999  # tensorpack's defaults for max_epoch are this or more.
 _RATE_NAME = re.compile(r"learning.?rate|(\b|_)lr(\b|_)")
 
 
-class Scheduler(EpochAdapter, Callback):
+class _Graph(NamedTuple):
+    """What the callback has in the graph."""
+
+    loss_fetches: tf.train.SessionRunArgs | None
+    stored_state: tf.Variable  # As JSON, so that checkpoints hold it.
+    saver_patches: Patches  # They last as long as the trainer, which trains only once.
+
+
+class _Training(NamedTuple):
+    variable: RateVariable
+    values_fed: dict[str, int]  # For each watched metric, how much of its history the rules had.
+
+
+class Scheduler(Adapter, Callback):
     """Set `param` from a plan, feed its rules, and stop training when it says so.
 
     >>> callback = Scheduler("learning_rate", "multistep(lr, [30 * epoch, 60 * epoch])")
@@ -48,9 +60,13 @@ class Scheduler(EpochAdapter, Callback):
 
     _chief_only = False
 
+    # A pickle that was made before training holds neither of these.
+    _graph: _Graph | None = None
+    _training: _Training | None = None
+
     def __init__(
         self,
-        param: Any,
+        param: str | HyperParam,
         plan: Plan | None = None,
         *,
         rules: Rules = None,
@@ -64,97 +80,70 @@ class Scheduler(EpochAdapter, Callback):
         self.param = GraphVarParam(param) if isinstance(param, str) else param
         if not isinstance(self.param, HyperParam):
             raise TypeError(f"param must be a name or a HyperParam, got {type(param).__name__}")
-        options: dict[str, Any] = {
-            "control_file": control_file,
-            "rewarm": rewarm,
-            "deadline": deadline,
-        }
-        self._driver = Driver(plan, rules=rules, unit=unit, on_event=on_event, **options)
-        self._loss_name, self._has_evaluated = loss, False
+        options = Options(
+            rules=rules,
+            unit=unit,
+            control_file=control_file,
+            rewarm=rewarm,
+            deadline=deadline,
+            on_event=on_event,
+        )
+        self._driver = Driver(plan, Host, options)
+        self._loss_name = loss
+        self._has_evaluated = False
         self._check_that_it_has_the_loss()
+
+    # What tensorpack calls.
 
     def _setup_graph(self) -> None:
         self.param.setup_graph()
-        self._fetches = None
-        if self._loss_name is not None:
-            (loss,) = self.get_tensors_maybe_in_tower([self._loss_name])
-            self._fetches = tf.train.SessionRunArgs(
-                loss.outputs[0] if isinstance(loss, tf.Operation) else loss
-            )
         with tf.name_scope(None), tf.device("/cpu:0"):
             name = "paceline/" + re.sub(r"\W", "_", self.param.readable_name)
-            self._stored = tf.Variable("", trainable=False, name=name, use_resource=True)
-        self._join_savers()
-
-    def _join_savers(self) -> None:
-        """Make checkpoints hold the latest state, wherever their savers stand in the list."""
-        owner = self.trainer._callbacks
-        owner.cbs = with_savers_behind(
-            owner.cbs,
-            lambda each: _inside(each) is self,
-            lambda each: isinstance(_inside(each), ModelSaver | MinSaver),
-        )
-        for saver in map(_inside, owner.cbs):
-            if not isinstance(saver, ModelSaver):
-                continue
-            if hasattr(saver, "saver"):  # It has listed the variables without ours.
-                tf.get_collection_ref(tf.GraphKeys.SAVERS).remove(saver.saver)
-                with tf.name_scope(None):
-                    saver.setup_graph(self.trainer)
-
-            def store_and_save(save: Any = saver._trigger) -> None:
-                if self.safe_to_save():
-                    self._store()
-                    save()
-
-            saver._trigger = store_and_save
-
-    def _store(self) -> None:
-        state = self._driver.state_dict(int(self.global_step)) | {"lr": list(self._variable.record)}
-        assign = self._stored.initializer  # The graph is final, so no other op can be added.
-        self.trainer.sess.run(assign, {assign.inputs[1]: json.dumps(state)})
+            stored_state = tf.Variable("", trainable=False, name=name, use_resource=True)
+        patches = Patches()
+        for saver in _internals.move_savers_behind(self.trainer, self, patches):
+            _internals.list_variables_again(self.trainer, saver)
+            _internals.guard_saves(saver, self._prepare_save, patches)
+        self._graph = _Graph(self._find_loss(), stored_state, patches)
 
     def _before_train(self) -> None:
-        host, trainer, text = Host(), self.trainer, self._stored.eval()
-        host.sets_a_rate = _RATE_NAME.search(self.param.readable_name) is not None
-        done = int(self.global_step) if self._by_step else self.epoch_num
-        epoch = trainer.steps_per_epoch if self._by_step else 1
-        total = done + (trainer.max_epoch - self.epoch_num) * epoch
+        assert self._graph is not None
+        text = self._graph.stored_state.eval()
         saved = migrations.upgraded(json.loads(text)) if text else None
-        self._variable = RateVariable()
+        counts_steps = self._driver.options.unit == "step"
+        done = int(self.global_step) if counts_steps else self.epoch_num
+        epoch = self.trainer.steps_per_epoch if counts_steps else 1
+        total = done + (self.trainer.max_epoch - self.epoch_num) * epoch
         run = RunInfo(
-            total=total if trainer.max_epoch < _ENDLESS else "Set max_epoch",
+            total=total if self.trainer.max_epoch < _ENDLESS else "Set max_epoch",
             epoch=epoch,
-            lr=lambda: self._own_value([RateRecord(*saved["lr"])] if saved else []),
+            lr=lambda: self._own_value(saved),  # Only if asked: some parameters cannot be read.
         )
+        host = Host()
+        host.sets_a_rate = _RATE_NAME.search(self.param.readable_name) is not None
         known = HostState(done, saved, host_step=int(self.global_step), follows_host=True)
-        self._driver.start(host, run, known)
+        session = self._driver.start(host, run, known)
         self._check_that_it_has_the_loss()
-        self._values_fed = dict.fromkeys(self._metrics.watched, 0)
-        self._driver.begin()
+
+        uses_lr = "lr" in self._driver.names_used or ControllerHandle(self.controller).is_searching
+        variable = RateVariable(run.known_lr if uses_lr else None)
+        self._training = _Training(variable, dict.fromkeys(session.metrics.watched, 0))
+        session.begin()
         self._set_value()
-
-    def _own_value(self, records: list[RateRecord]) -> float:
-        """A checkpoint restores a variable, but not what it was built with."""
-        if isinstance(self.param, GraphVarParam):
-            return self._variable.own_rate(float(self.param.var.initial_value.eval()), [])
-        return self._variable.own_rate(float(self.param.get_value()), records)
-
-    def _check_that_it_has_the_loss(self) -> None:
-        if self._driver.watches_loss and self._loss_name is None:
-            raise ValueError("rules watch the loss: pass the name of its tensor as loss=")
 
     def _before_epoch(self) -> None:
         self._feed_metrics()  # Those of callbacks that stand after this one.
-        self._check_metrics()
-        self._driver.run_hooks()
+        self._warn_of_missing_metrics()
+        self._session.run_hooks()
         self._set_value_or_stop()
 
-    def _before_run(self, _: object) -> Any:
-        return self._fetches if self._driver.watches_loss else None
+    def _before_run(self, _: object) -> tf.train.SessionRunArgs | None:
+        assert self._graph is not None
+        return self._graph.loss_fetches if self._session.watches_loss else None
 
-    def _after_run(self, _: object, values: Any) -> None:
-        self._update_done(float(values.results) if self._driver.watches_loss else None)
+    def _after_run(self, _: object, values: tf.train.SessionRunValues) -> None:
+        session = self._session
+        session.end_update(float(values.results) if session.watches_loss else None)
 
     def _trigger_step(self) -> None:
         self._feed_metrics()
@@ -162,29 +151,54 @@ class Scheduler(EpochAdapter, Callback):
             self._set_value_or_stop()
 
     def _trigger_epoch(self) -> None:
-        self._epoch_done()
+        self._session.end_epoch()
         self._feed_metrics()
         self._has_evaluated = True
         self._set_value()
-        self._store()
+        self._store_state()
 
     def _after_train(self) -> None:
-        self._check_metrics()
+        self._warn_of_missing_metrics()
+
+    # The loss and the metrics.
+
+    def _find_loss(self) -> tf.train.SessionRunArgs | None:
+        if self._loss_name is None:
+            return None
+        (loss,) = self.get_tensors_maybe_in_tower([self._loss_name])
+        return tf.train.SessionRunArgs(loss.outputs[0] if isinstance(loss, tf.Operation) else loss)
+
+    def _check_that_it_has_the_loss(self) -> None:
+        if self._driver.watches_loss and self._loss_name is None:
+            raise ValueError("rules watch the loss: pass the name of its tensor as loss=")
 
     def _feed_metrics(self) -> None:
-        for name, fed in self._values_fed.items():
+        assert self._training is not None
+        values_fed = self._training.values_fed
+        for name, count in values_fed.items():
             history = self.trainer.monitors.get_history(name)
-            for _, value in history[fed:]:
-                self._observe(name, value)
-            self._values_fed[name] = len(history)
+            for _, value in history[count:]:
+                self._session.observe(name, value)
+            values_fed[name] = len(history)
 
-    def _check_metrics(self) -> None:
+    def _warn_of_missing_metrics(self) -> None:
         if self._has_evaluated:
-            histories = self.trainer.monitors._scalar_history._dic
-            self._metrics.warn_if_missing([name for name, each in histories.items() if each])
+            self._session.metrics.warn_if_missing(_internals.logged_names(self.trainer))
+
+    # The value.
+
+    def _own_value(self, saved: State | None) -> float:
+        """A checkpoint restores a variable, but not what it was built with."""
+        if isinstance(self.param, GraphVarParam):
+            return from_float32(float(self.param.var.initial_value.eval()))
+        own = own_rate(float(self.param.get_value()), overwrites_in([saved]))
+        assert own is not None
+        return from_float32(own)
 
     def _set_value(self) -> None:
-        if (value := self._variable.rate_to_write(self.controller)) is not None:
+        assert self._training is not None
+        value = self._training.variable.rate_to_write(self.controller)
+        if value is not None:
             self.param.set_value(value)
 
     def _set_value_or_stop(self) -> None:
@@ -192,9 +206,17 @@ class Scheduler(EpochAdapter, Callback):
         if self.controller.stopped:
             raise StopTraining(f"from paceline, at step {self.controller.step}")
 
+    # Checkpoints.
 
-def _inside(callback: Any) -> Any:
-    """The callback inside any wrappers, such as PeriodicTrigger."""
-    while isinstance(getattr(callback, "cb", None), Callback):
-        callback = callback.cb
-    return callback
+    def _prepare_save(self) -> bool:
+        is_safe = self.safe_to_save()
+        if is_safe:
+            self._store_state()
+        return is_safe
+
+    def _store_state(self) -> None:
+        assert self._graph is not None and self._training is not None
+        state = self._session.state_dict(int(self.global_step))
+        state["lr"] = list(self._training.variable.overwrite)
+        assign = self._graph.stored_state.initializer  # The graph is final, so no op can be added.
+        self.trainer.sess.run(assign, {assign.inputs[1]: json.dumps(state)})

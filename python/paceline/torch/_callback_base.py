@@ -1,35 +1,75 @@
 """What the Lightning and transformers callbacks share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
+from torch.nn import Module
+from torch.optim import Optimizer
 
-from paceline._driver import (
-    Adapter,
-    ControlPath,
-    Driver,
-    HostState,
-    OnEvent,
-    Plan,
-    Rules,
-    RunInfo,
-    migrations,
-)
-from paceline._driver.held_saves import HeldSaves
+from paceline._driver import migrations
+from paceline._driver.adapter import Adapter
+from paceline._driver.driver import Driver
+from paceline._driver.host import Decision
+from paceline._driver.options import ControlPath, OnEvent, Options
+from paceline._driver.plans import Plan, Rules, RunInfo
+from paceline._driver.resume import HostState
+from paceline._driver.session import Session
 from paceline.deadline import Deadline
 from paceline.snapshots import Snapshots
+from paceline.torch._group_writer import GroupWriter
 from paceline.torch._groups import Groups
 from paceline.torch._host import TorchHost
+from paceline.torch._losses import AccumulatedLoss
 from paceline.torch._skips import Skips
 
 
-class TrainerCallbackBase(Adapter):
-    _groups: Groups | None = None
-    _skips: Skips | None = None
-    _loss: Any = None  # The sum over the batches of the next update so far,
-    _batches = 0  # and how many they are.
+class TrainerUpdates:
+    """One run of a trainer: it moves the batches' losses in, and has the rates written."""
 
+    def __init__(self, session: Session, writer: GroupWriter, skips: Skips | None) -> None:
+        self.session = session
+        self.writer = writer
+        self.batches = 0  # Those that have given a loss for the next update.
+        self._skips = skips
+        self._accumulated = AccumulatedLoss()
+        self._only_loss: Tensor | None = None
+
+    def add_loss(self, loss: Tensor, *, is_whole_update: bool) -> None:
+        """Take the loss of one of the batches that make up the next update."""
+        self.batches += 1
+        if not self.session.watches_loss:
+            return
+        if is_whole_update and self.batches == 1:
+            self._only_loss = loss  # It needs no copy.
+            return
+        if self._only_loss is not None:
+            self._accumulated.add(self._only_loss)
+            self._only_loss = None
+        self._accumulated.add(loss)
+
+    def end_update(self, weight: float = 1, by: int = 1) -> None:
+        """Step, with `weight` times the sum of the batches' losses."""
+        loss = self._accumulated.take_total() if self._only_loss is None else self._only_loss
+        self._only_loss = None
+        self.batches = 0
+        if weight != 1 and loss is not None:
+            loss = loss * weight
+        self.session.step(loss, by, self._skips is not None and self._skips.take())
+
+    def end_batch_without_loss(self) -> None:
+        if self._skips is not None:
+            self._skips.take()
+        self.session.end_batch_without_loss()
+
+    def close(self) -> None:
+        self._skips = None
+        self.writer.close()
+        self.session.close()
+
+
+class TrainerCallbackBase(Adapter):
     def __init__(
         self,
         plan: Plan | None = None,
@@ -38,16 +78,14 @@ class TrainerCallbackBase(Adapter):
         extra: Mapping[str, Plan] | None = None,
         sync_every: int | None = None,
         control_file: ControlPath = None,
-        process_group: Any = None,
+        process_group: "torch.distributed.ProcessGroup | None" = None,
         schedules: Mapping[int, Plan] | None = None,
         rewarm: int | None = None,
         deadline: Deadline | None = None,
         snapshots: Snapshots | None = None,
         on_event: OnEvent = None,
     ) -> None:
-        self._driver = Driver(
-            plan,
-            TorchHost,
+        options = Options(
             rules=rules,
             sync_every=sync_every,
             control_file=control_file,
@@ -56,64 +94,57 @@ class TrainerCallbackBase(Adapter):
             snapshots=snapshots,
             on_event=on_event,
         )
-        self._options = {"extra": extra, "schedules": schedules, "process_group": process_group}
+        self._driver = Driver(plan, TorchHost, options)
+        # Those that only torch has. Pickles hold this dict, and older ones lack some of its keys.
+        self._options: dict[str, Any] = {
+            "extra": extra,
+            "schedules": schedules,
+            "process_group": process_group,
+        }
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_driver": self._driver, "_options": self._options}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = migrations.upgraded_callback_pickle(state)
-        self._driver, self._options = state["_driver"], state["_options"]
+        self._driver = state["_driver"]
+        self._options = state["_options"]
 
-    def _groups_of(self, optimizers: Any, run: RunInfo) -> Groups:
-        return Groups(optimizers, self._driver, run, self._options)
+    def _new_groups(self, optimizers: Optimizer | Sequence[Optimizer], run: RunInfo) -> Groups:
+        return Groups(optimizers, run, self._options.get("schedules"), self._options.get("extra"))
 
-    def _new_host(self, *arguments: Any) -> TorchHost:
-        return TorchHost(self._options.get("process_group"), *arguments)
+    def _new_host(
+        self,
+        models: Sequence[Module],
+        scaler: "torch.amp.GradScaler | None",
+        announce: Callable[[Decision], None],
+        also: Sequence[object] = (),
+    ) -> TorchHost:
+        return TorchHost(self._options.get("process_group"), models, scaler, announce, also)
 
-    def _start(
+    def _begin(
         self,
         groups: Groups,
         host: TorchHost,
         known: HostState,
-        modes: Mapping[str, str],
-        given_rate: float | None = None,
-    ) -> None:
-        """`given_rate` is the trainer's argument for the rate, if it has one."""
-        groups.start(host, known._replace(modes=modes))
-        groups.rates.check_peak(self.controller, given_rate)
-        groups.follow(host)
-        self._groups, self._loss, self._batches = groups, None, 0
-        self._skips = Skips.if_scaled(groups.optimizers, host.scaler)
-        self._held_saves = HeldSaves(self)
-        self._driver.begin()
-
-    def _leave_optimizers(self) -> None:
-        self._skips = None
-        if self._groups is not None:
-            self._groups.unfollow()
-
-    def _collect(self, loss: Tensor, *, is_alone: bool) -> None:
-        """Take the loss of one of the batches that make up the next update."""
-        self._batches += 1
-        if is_alone and self._batches == 1:
-            self._loss = loss
-        elif self._driver.watches_loss:
-            # In float32 at least, since half precision would round the differences away.
-            wide = loss.detach() if loss.element_size() >= 4 else loss.detach().float()
-            self._loss = wide.clone() if self._loss is None else self._loss + wide
-
-    def _finish_update(self, weight: float = 1, by: int = 1) -> None:
-        """Step, with `weight` times the sum of the collected losses."""
-        loss, self._loss, self._batches = self._loss, None, 0
-        if not self._driver.watches_loss:
-            loss = None
-        elif weight != 1 and loss is not None:
-            loss = loss * weight
-        self._driver.step(loss, by, self._skips is not None and self._skips.take())
+        *,
+        expects_other_writes: bool,
+        rate_argument: float | None = None,
+    ) -> TrainerUpdates:
+        """`rate_argument` is the trainer's argument for the rate, if it has one."""
+        session = groups.start_session(self._driver, host, known)
+        groups.rates.check_peak(self.controller, groups.names_used(self._driver), rate_argument)
+        writer = GroupWriter(groups, host, session, expects_other_writes=expects_other_writes)
+        skips = Skips.if_scaled(groups.optimizers, host.scaler)
+        session.begin()
+        return TrainerUpdates(session, writer, skips)
 
 
-def modules_held_by(callbacks: list[Any], kind: type) -> list[Any]:
+def modules_held_by(callbacks: Iterable[object]) -> list[Module]:
     """Such as the average of the weights that a callback keeps."""
-    held = (each for callback in callbacks for each in getattr(callback, "__dict__", {}).values())
-    return [each for each in held if isinstance(each, kind)]
+    return [
+        value
+        for callback in callbacks
+        for value in getattr(callback, "__dict__", {}).values()
+        if isinstance(value, Module)
+    ]

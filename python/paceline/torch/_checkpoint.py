@@ -1,14 +1,10 @@
-"""What a scheduler needs to know of torch.distributed.checkpoint."""
+"""Reading a scheduler's state from a checkpoint of torch.distributed.checkpoint."""
 
-import inspect
 import os
-import sys
+from collections.abc import Mapping
 from typing import Any
 
-import torch
-
-from paceline._driver.state import nested
-from paceline._support.callers import locals_of_caller
+_KeyPath = tuple[str | int, ...]  # The keys and indices that lead to one value of a state.
 
 
 def read_checkpoint_state(path: str | os.PathLike[str], key: str = "scheduler") -> dict[str, Any]:
@@ -16,7 +12,11 @@ def read_checkpoint_state(path: str | os.PathLike[str], key: str = "scheduler") 
 
     That loader goes by the keys of today's state, so it cannot find a state in format version 1.
     Give what this returns to `load_state_dict`. It reads nothing else. As with `dcp.load`, every
-    rank calls it. A nested key is written with dots, as in "app.scheduler".
+    rank calls it.
+
+    Args:
+        path: The checkpoint's folder.
+        key: Where the scheduler was in what was saved. A nested key has dots: "app.scheduler".
 
     >>> import torch, torch.distributed.checkpoint as dcp
     >>> scheduler = Scheduler(torch.optim.SGD([torch.zeros(1)]), 0.1)
@@ -26,21 +26,27 @@ def read_checkpoint_state(path: str | os.PathLike[str], key: str = "scheduler") 
     from torch.distributed.checkpoint.filesystem import FileSystemReader
     from torch.distributed.checkpoint.state_dict_loader import load
 
-    paths = FileSystemReader(path).read_metadata().planner_data
-    flat = {name: None for name in paths if name.startswith(f"{key}.")}
-    if not flat:
-        known = sorted({name.removesuffix(".controller.version") for name in paths} - set(paths))
+    key_paths = FileSystemReader(path).read_metadata().planner_data  # By their dotted names.
+    values = {name: None for name in key_paths if name.startswith(f"{key}.")}
+    if not values:
+        suffix = ".controller.version"
+        known = sorted(name.removesuffix(suffix) for name in key_paths if name.endswith(suffix))
         raise ValueError(f"the checkpoint has nothing under {key!r}. It has schedulers at: {known}")
-    load(flat, checkpoint_id=path)
-    depths = {name: name[len(key) :].count(".") for name in flat}
-    return dict(nested({tuple(paths[name][-depths[name] :]): flat[name] for name in flat}))
+    load(values, checkpoint_id=path)
+    by_path: dict[_KeyPath, object] = {}
+    for name, value in values.items():
+        depth = name.removeprefix(key).count(".")
+        by_path[tuple(key_paths[name][-depth:])] = value
+    return dict(_nested(by_path))
 
 
-def is_in_a_save_by_all(world_size: int) -> bool:
-    """Whether the caller is in the middle of a `dcp.save` that so many ranks make together."""
-    saver = sys.modules.get("torch.distributed.checkpoint.state_dict_saver")
-    functions = [inspect.unwrap(getattr(saver, name)) for name in ("save", "async_save") if saver]
-    if (arguments := locals_of_caller([each.__code__ for each in functions], within=16)) is None:
-        return False
-    size = torch.distributed.get_world_size(arguments["process_group"])
-    return size == world_size and not arguments.get("no_dist")
+def _nested(by_path: Mapping[_KeyPath, object]) -> Any:
+    """The dicts and lists that have these values at these paths."""
+    if () in by_path:
+        return by_path[()]
+    children: dict[Any, dict[_KeyPath, object]] = {}
+    for (first, *rest), value in by_path.items():
+        children.setdefault(first, {})[tuple(rest)] = value
+    if all(isinstance(key, int) for key in children):
+        return [_nested(children[index]) for index in sorted(children)]
+    return {key: _nested(child) for key, child in children.items()}

@@ -1,20 +1,28 @@
-"""What the driver may ask of torch."""
+"""What a session may ask of torch."""
 
+import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Module
+from torch.optim import Optimizer
 
 from paceline._core import Stepper
-from paceline._driver import Host
-from paceline._driver.host import Decision
-from paceline._driver.ranks import Ranks as AnyRanks
+from paceline._driver.host import Decision, Host
+from paceline._support.ranks import Ranks
+from paceline.torch import _internals
 from paceline.torch._losses import TensorBuffer
-from paceline.torch._optimizers import comes_from, layers_of, unwrapped, with_nested
-from paceline.torch._ranks import Ranks, is_distributed
+from paceline.torch._optimizers import weights_in, why_state_is_out_of_reach
+from paceline.torch._ranks import TorchRanks, is_distributed
+from paceline.torch._state.training_state import TorchState
 from paceline.torch._tensors import to_scalar
-from paceline.torch._weights import TorchWeights
+
+_CPU = torch.device("cpu")
+_MODEL_ADVICE = (
+    "needs model=, or it would miss buffers such as batch norm's: "
+    "Scheduler(optimizer, plan, model=model)"
+)
 
 
 class TorchHost(Host):
@@ -24,63 +32,65 @@ class TorchHost(Host):
 
     def __init__(
         self,
-        process_group: Any = None,
-        models: Sequence[torch.nn.Module] = (),
-        scaler: Any = None,
+        process_group: "torch.distributed.ProcessGroup | None",
+        models: Sequence[Module],
+        scaler: "torch.amp.GradScaler | None",
         announce: Callable[[Decision], None] | None = None,
+        also: Sequence[object] = (),
     ) -> None:
-        """`models` has the model, and other modules that its trainer keeps, such as averages."""
-        self.process_group, self.models, self.scaler = process_group, list(models), scaler
-        self.optimizers: list[Any] = []
-        self.also: Sequence[Any] = ()  # What the trainer adds to `Snapshots.also`.
+        """
+        Args:
+            models: The model, and other modules that its trainer keeps, such as averages.
+            also: What the trainer adds to `Snapshots.also`.
+        """
+        self.process_group = process_group
+        self.models = list(models)
+        self.scaler = scaler
+        self.optimizers: list[Optimizer] = []  # The list of the `Groups` that is being driven.
         self._announce = announce
-        self._ranks: Ranks | None = None
-        self._weights: TorchWeights | None = None
+        self._also = also
+        self._ranks: TorchRanks | None = None
+        self._states: weakref.WeakSet[TorchState] = weakref.WeakSet()
 
     def connect(self, stepper: Stepper) -> None:
-        stepper.take_tensors(Tensor, torch.is_grad_enabled, torch._C._set_grad_enabled)
-        if torch.distributed.is_available():  # So that a step sees a process group start or end.
-            stepper.watch(torch.distributed.distributed_c10d._world, "_default_pg")
+        _internals.connect_stepper(stepper)
 
-    def ranks(self) -> Ranks | None:
+    def ranks(self) -> TorchRanks | None:
         if not is_distributed():
             self._ranks = None
         elif self._ranks is None:
-            groups = (group for optimizer in self.optimizers for group in optimizer.param_groups)
-            devices = (weight.device for group in groups for weight in group["params"])
-            self._ranks = Ranks(self.process_group, next(devices, torch.device("cpu")))
+            devices = (weight.device for weight in weights_in(self.optimizers))
+            self._ranks = TorchRanks(self.process_group, next(devices, _CPU))
         return self._ranks
 
-    def to_scalar(self, name: str, value: Any) -> Tensor | float | None:
+    def to_scalar(self, name: str, value: object) -> Tensor | float | None:
         return to_scalar(name, value)
 
     def is_on_device(self, value: object) -> bool:
         return isinstance(value, Tensor) and not value.is_cpu
 
-    def loss_buffer(self, size: int, ranks: AnyRanks | None, like: object = None) -> TensorBuffer:
-        device = like.device if isinstance(like, Tensor) else torch.device("cpu")
-        return TensorBuffer(size, self.ranks() if ranks else None, device)
+    def loss_buffer(self, size: int, ranks: Ranks | None, like: object = None) -> TensorBuffer:
+        device = like.device if isinstance(like, Tensor) else _CPU
+        return TensorBuffer(size, None if ranks is None else self.ranks(), device)
 
-    def weights(self, also: Sequence[Any] = ()) -> TorchWeights:
-        if self._weights is None or self._weights.optimizers is not self.optimizers:
-            also = [*also, *self.also]
-            self._weights = TorchWeights(self.optimizers, self.models, also, self.scaler)
-        return self._weights
+    def training_state(self, also: Sequence[object]) -> TorchState:
+        state = TorchState(self.optimizers, self.models, [*also, *self._also], self.scaler)
+        self._states.add(state)
+        return state
 
     def admit_new_weights(self) -> None:
-        if self._weights is not None:
-            self._weights.admit_new()
+        """A group has been added to an optimizer."""
+        for state in self._states:
+            state.admit_new_weights()
 
     def why_it_cannot_restore(self) -> str | None:
-        advice = (
-            "so a plan with Rollback cannot restore them. Use Stop(), and resume from a checkpoint"
+        reason = why_state_is_out_of_reach(self.optimizers)
+        if reason is None:
+            return None
+        return (
+            f"{reason}, so a plan with Rollback cannot restore them. Use Stop(), and resume from a "
+            "checkpoint"
         )
-        if any(comes_from(each, "deepspeed") for o in self.optimizers for each in layers_of(o)):
-            return f"DeepSpeed keeps weights that its optimizer's groups do not show, {advice}"
-        for optimizer in map(unwrapped, self.optimizers):
-            if not any(isinstance(getattr(o, "state", None), dict) for o in with_nested(optimizer)):
-                return f"{type(optimizer).__name__} keeps its moments in no `state`, {advice}"
-        return None
 
     def announce(self, decision: Decision) -> None:
         if self._announce is not None:
@@ -95,7 +105,13 @@ class LoopHost(TorchHost):
     def check_rollback(self) -> None:
         super().check_rollback()
         if not self.models:
+            raise ValueError(f"a plan with Rollback {_MODEL_ADVICE}")
+
+    def check_branch(self) -> None:
+        if not self.models:
+            raise ValueError(f"branch {_MODEL_ADVICE}")
+        if self.why_it_cannot_restore() is not None:
             raise ValueError(
-                "a plan with Rollback needs model=, or it would miss buffers such as batch norm's: "
-                "Scheduler(optimizer, plan, model=model)"
+                "branch: this optimizer keeps weights or moments where they cannot be put back, as "
+                "DeepSpeed's does. Resume from a checkpoint instead, and apply the action there"
             )

@@ -1,16 +1,56 @@
-"""Bringing a period's losses to the host without waiting for the device."""
+"""Adding losses up, and bringing them to the host, without waiting for the device."""
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from paceline._driver.host import LossBuffer
-from paceline.torch._ranks import Ranks
+from paceline._driver.losses import LossBuffer
+from paceline.torch._ranks import TorchRanks
 
 # Their operations are traced, and a trace that writes to another slot would be compiled anew.
 _LAZY_DEVICES = ("xla", "lazy")
+
+
+class AccumulatedLoss:
+    """The losses of the batches that make up the next update."""
+
+    def __init__(self) -> None:
+        self.total: Tensor | float | None = None
+        self.batches = 0
+
+    def add(self, loss: Tensor | float) -> None:
+        if isinstance(loss, Tensor):
+            loss = loss.detach()
+            if loss.element_size() < 4:  # Half precision would round the differences away.
+                loss = loss.float()
+            elif self.total is None:  # The caller may change its tensor in place.
+                loss = loss.clone()
+        self.total = loss if self.total is None else self.total + loss
+        self.batches += 1
+
+    def take_total(self) -> Tensor | float | None:
+        total = self.total
+        self.total = None
+        self.batches = 0
+        return total
+
+    def take_mean(self) -> Tensor | float | None:
+        batches = self.batches
+        total = self.take_total()
+        return None if total is None else total / batches
+
+
+class _Transfer(NamedTuple):
+    """The memory that a period's values pass through."""
+
+    staged: Tensor  # The host's part of a message to the other ranks.
+    sums: Tensor  # The message, on the device of the collective.
+    summed_slots: Tensor  # The part of `sums` that the slots are added to.
+    arrival: Tensor  # On the host.
+    read_arrival: Callable[[], list[float]]
 
 
 class TensorBuffer(LossBuffer):
@@ -20,41 +60,38 @@ class TensorBuffer(LossBuffer):
     has been started. What `send` returns must be read before the next `send`.
     """
 
-    def __init__(self, size: int, ranks: Ranks | None, device: torch.device) -> None:
-        self._torch_ranks, self.is_on_cpu = ranks, device.type == "cpu"
-        self._traced: dict[int, Tensor] = {}
-        self._arrival: Tensor | None = None
-        is_lazy = device.type in _LAZY_DEVICES
-        self._buffer = _zeros(size, torch.device("cpu") if is_lazy else device)
-        # Always a copy: the caller may change the tensor, as a CUDA graph does on each replay.
-        self.slots = tuple(
-            functools.partial(self._keep, slot) if is_lazy else view.copy_
-            for slot, view in enumerate(self._buffer.unbind())
-        )
+    def __init__(self, size: int, ranks: TorchRanks | None, device: torch.device) -> None:
+        self.is_on_cpu = device.type == "cpu"
+        self._torch_ranks = ranks
+        self._transfer: _Transfer | None = None
+        self._traced: dict[int, Tensor] = {}  # By slot, on a lazy device.
+        # A slot always takes a copy, since a CUDA graph changes the same tensor on each replay.
+        if device.type in _LAZY_DEVICES:
+            self._buffer = _zeros(size, torch.device("cpu"))
+            self.slots = tuple(functools.partial(self._keep_traced, slot) for slot in range(size))
+        else:
+            self._buffer = _zeros(size, device)
+            self.slots = tuple(view.copy_ for view in self._buffer.unbind())
 
-    def send(self, addend: list[float] | None = None) -> Callable[[], list[float]]:
-        source = self._buffer
+    def send(self, message: list[float] | None = None) -> Callable[[], list[float]]:
         if self._traced:
             self._gather_traced()
-        if self._arrival is None:
-            self._arrival = self._allocate_transfer(len(addend or self.slots))
-        if addend is not None and self._torch_ranks is not None:
-            source = self._sums
-            self._staged.numpy()[:] = addend
-            source.copy_(self._staged, non_blocking=source.is_cuda)
-            self._summed_slots.add_(self._buffer.to(source.device))
-            self._buffer.zero_()
-            self._torch_ranks.all_reduce_in_place(source)
+        if self._transfer is None:
+            self._transfer = self._allocate_transfer(len(message or self.slots))
+        transfer = self._transfer
+        source = self._buffer
+        if message is not None and self._torch_ranks is not None:
+            source = self._sum_over_ranks(message, self._torch_ranks, transfer)
         if not source.is_cuda:
-            self._arrival.copy_(source)
-            return self._read_arrival
-        self._arrival.copy_(source, non_blocking=True)
+            transfer.arrival.copy_(source)
+            return transfer.read_arrival
+        transfer.arrival.copy_(source, non_blocking=True)
         copied = torch.cuda.current_stream(source.device).record_event()
 
         def read() -> list[float]:
             if not copied.query():
-                copied.synchronize()  # The host is a whole period ahead: the device stays busy.
-            return self._read_arrival()
+                copied.synchronize()  # The host is a whole period ahead, so the device stays busy.
+            return transfer.read_arrival()
 
         return read
 
@@ -65,26 +102,37 @@ class TensorBuffer(LossBuffer):
         self._buffer.zero_()
         return values
 
-    def _keep(self, slot: int, loss: Tensor) -> None:
+    def _sum_over_ranks(
+        self, message: list[float], ranks: TorchRanks, transfer: _Transfer
+    ) -> Tensor:
+        transfer.staged.numpy()[:] = message
+        transfer.sums.copy_(transfer.staged, non_blocking=transfer.sums.is_cuda)
+        transfer.summed_slots.add_(self._buffer.to(transfer.sums.device))
+        self._buffer.zero_()
+        ranks.all_reduce_in_place(transfer.sums)
+        return transfer.sums
+
+    def _keep_traced(self, slot: int, loss: Tensor) -> None:
         self._traced[slot] = loss.detach().clone()
 
     def _gather_traced(self) -> None:
-        traced, self._traced = self._traced, {}
-        self._buffer[list(traced)] = torch.stack(list(traced.values())).cpu().double()
+        slots = list(self._traced)
+        losses = list(self._traced.values())
+        self._traced = {}
+        self._buffer[slots] = torch.stack(losses).cpu().double()
 
-    def _allocate_transfer(self, size: int) -> Tensor:
+    def _allocate_transfer(self, size: int) -> _Transfer:
         device = self._buffer.device if self._torch_ranks is None else self._torch_ranks.device
-        self._sums = _zeros(size, device)
-        self._summed_slots = self._sums[: len(self.slots)]
-        self._staged, arrival = (_zeros(size, device, pinned=True) for _ in range(2))
-        self._read_arrival: Callable[[], list[float]] = arrival.numpy().tolist
-        return arrival
+        staged = _zeros(size, device, on_host=True)
+        sums = _zeros(size, device)
+        arrival = _zeros(size, device, on_host=True)
+        return _Transfer(staged, sums, sums[: len(self.slots)], arrival, arrival.numpy().tolist)
 
 
-def _zeros(size: int, device: torch.device, *, pinned: bool = False) -> Tensor:
-    """With `pinned`, on the host, for copies to and from `device`."""
+def _zeros(size: int, device: torch.device, *, on_host: bool = False) -> Tensor:
+    """With `on_host`, it is for copies to and from `device`, and is pinned if they need that."""
     dtype = torch.float32 if device.type == "mps" else torch.float64
     with torch.inference_mode(False):
-        if pinned:
+        if on_host:
             return torch.zeros(size, dtype=dtype, device="cpu", pin_memory=device.type == "cuda")
         return torch.zeros(size, dtype=dtype, device=device)

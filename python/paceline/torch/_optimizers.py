@@ -1,109 +1,158 @@
-"""Looking into optimizers and the wrappers round them, by what they hold."""
+"""Looking into optimizers and the wrappers round them.
+
+Many wrappers are no subclass of `Optimizer`, so each is recognised by the attributes that it has.
+"""
 
 import functools
-import gc
 import inspect
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeGuard
 
 from torch import Tensor
 from torch.optim import Optimizer
 
+from paceline.torch import _internals
 
-def is_optimizer(thing: object) -> bool:
-    return not isinstance(thing, type) and hasattr(thing, "param_groups") and hasattr(thing, "step")
+_TRAINERS_PACKAGES = ("accelerate.", "lightning.", "pytorch_lightning.")
 
 
-def layers_of(optimizer: Any) -> list[Any]:
+def is_optimizer(value: object) -> TypeGuard[Optimizer]:
+    if isinstance(value, type | Tensor):
+        return False
+    return hasattr(value, "param_groups") and hasattr(value, "step")
+
+
+def comes_from(value: object, *packages: str) -> bool:
+    """Whether its class, or a base class, is defined in one of these packages."""
+    return any(kind.__module__.startswith(packages) for kind in type(value).__mro__)
+
+
+def layers_of(optimizer: Optimizer) -> list[Optimizer]:
     """It, and those inside it if it is accelerate's, Lightning's or DeepSpeed's wrapper."""
-    inner = getattr(optimizer, "optimizer", None)
-    return [optimizer, *(layers_of(inner) if hasattr(inner, "param_groups") else [])]
+    inner: Any = getattr(optimizer, "optimizer", None)
+    if hasattr(inner, "param_groups"):
+        return [optimizer, *layers_of(inner)]
+    return [optimizer]
 
 
-def unwrapped(optimizer: Any) -> Any:
-    """Without the wrappers that hold a trainer's state, and none of the optimizer's own."""
-    trainers = "accelerate.", "lightning.", "pytorch_lightning."
-    return next(each for each in layers_of(optimizer) if not comes_from(each, *trainers))
+def innermost(optimizer: Optimizer) -> Optimizer:
+    return layers_of(optimizer)[-1]
 
 
-def comes_from(thing: object, *packages: str) -> bool:
-    return any(kind.__module__.startswith(packages) for kind in type(thing).__mro__)
+def without_trainers_wrappers(optimizer: Optimizer) -> Optimizer:
+    """Those wrappers hold a trainer's state, and none of the optimizer's own."""
+    return next(
+        layer for layer in layers_of(optimizer) if not comes_from(layer, *_TRAINERS_PACKAGES)
+    )
 
 
-def with_nested(optimizer: Any, seen: set[int] | None = None) -> Iterator[Any]:
-    """It, and every optimizer that it holds, as ZeRO, Lookahead and offloading ones do."""
-    seen = set() if seen is None else seen
-    if id(optimizer) in seen:
-        return
-    seen.add(id(optimizer))
-    yield optimizer
-    for name, held in vars(optimizer).items():
-        many = (
-            held.values() if isinstance(held, dict) else held if isinstance(held, list) else [held]
-        )
-        for each in () if name in ("state", "param_groups") else many:
-            if not isinstance(each, Tensor) and is_optimizer(each):
-                yield from with_nested(each, seen)
+def with_nested(optimizers: Iterable[Optimizer]) -> list[Optimizer]:
+    """They, and every optimizer that they hold, as ZeRO, Lookahead and offloading ones do."""
+    found: dict[int, Optimizer] = {}
+
+    def add(optimizer: Optimizer) -> None:
+        if id(optimizer) in found:
+            return
+        found[id(optimizer)] = optimizer
+        for name, value in vars(optimizer).items():
+            if name not in ("state", "param_groups"):
+                for inner in filter(is_optimizer, items_in(value)):
+                    add(inner)
+
+    for optimizer in optimizers:
+        add(optimizer)
+    return list(found.values())
 
 
-def others_that_train(models: Sequence[Any], given: Sequence[Any]) -> list[Any]:
-    """The optimizers of the weights that `given` leaves out. No weight names its optimizer."""
-
-    def held_by(optimizer: Any) -> set[int]:
-        return {id(w) for group in getattr(optimizer, "param_groups", ()) for w in group["params"]}
-
-    rest = {id(w) for model in models for w in model.parameters() if w.requires_grad}
-    rest = rest.difference(*map(held_by, given))
-    everything = gc.get_objects() if rest else []
-    return [o for o in everything if issubclass(type(o), Optimizer) and rest & held_by(o)]
+def items_in(value: object) -> Iterable[object]:
+    """A dict's values, a list's items, or else the value itself."""
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, list) else [value]
 
 
-def hookable(optimizer: Any) -> list[Any]:
-    """The outermost optimizers in it that take torch's step hooks."""
-    innermost = layers_of(optimizer)[-1]
-    able = [each for each in with_nested(innermost) if hasattr(each, "_optimizer_step_pre_hooks")]
-    return able[:1] if able[:1] == [innermost] else able
+def weights_in(optimizers: Iterable[Optimizer]) -> Iterator[Tensor]:
+    for optimizer in optimizers:
+        for group in optimizer.param_groups:
+            yield from group["params"]
 
 
-def arguments_of(optimizer: Any) -> dict[str, Any]:
-    """The defaults of what its constructor takes, by name."""
-    return _arguments_of(optimizer.__class__)
+def hookable(optimizers: Iterable[Optimizer]) -> list[Optimizer]:
+    """For each, the outermost optimizers in it that take torch's hooks."""
+    found = []
+    for optimizer in map(innermost, optimizers):
+        if _internals.takes_hooks(optimizer):
+            found.append(optimizer)
+        else:
+            found += filter(_internals.takes_hooks, with_nested([optimizer]))
+    return found
+
+
+def why_state_is_out_of_reach(optimizers: Iterable[Optimizer]) -> str | None:
+    """What a snapshot of these optimizers would miss, if anything."""
+    for optimizer in optimizers:
+        if any(comes_from(layer, "deepspeed") for layer in layers_of(optimizer)):
+            return "DeepSpeed keeps weights that its optimizer's groups do not show"
+        own = without_trainers_wrappers(optimizer)
+        if not any(isinstance(getattr(part, "state", None), dict) for part in with_nested([own])):
+            return f"{type(own).__name__} keeps its moments in no `state`"
+    return None
+
+
+def constructor_defaults(optimizer: Optimizer) -> Mapping[str, object]:
+    """The default of each argument that its constructor, or a base class's, takes."""
+    kind: type = optimizer.__class__
+    return _constructor_defaults(kind)
 
 
 @functools.cache
-def _arguments_of(kind: type) -> dict[str, Any]:
-    constructors = [
-        vars(each)["__init__"] for each in kind.__mro__[:-1] if "__init__" in vars(each)
-    ]
-    signatures = map(inspect.signature, reversed(constructors))
-    return {name: each.default for one in signatures for name, each in one.parameters.items()}
+def _constructor_defaults(kind: type) -> Mapping[str, object]:
+    defaults = {}
+    for base in reversed(kind.__mro__[:-1]):  # The last is `object`.
+        if "__init__" in vars(base):
+            for name, parameter in inspect.signature(vars(base)["__init__"]).parameters.items():
+                defaults[name] = parameter.default
+    return defaults
 
 
-def updates_made(optimizer: Any) -> int | None:
+def updates_made(optimizer: Optimizer) -> int | None:
     """By its own count, if it keeps one."""
-    step = next((state["step"] for state in _states(optimizer) if "step" in state), None)
-    return None if step is None else int(step)
+    for state in _parameter_states(optimizer):
+        if state.get("step") is not None:
+            return int(state["step"])
+    return None
 
 
-def looks_loaded(optimizer: Any) -> bool:
+def estimate_updates(optimizer: Optimizer) -> float:
+    """A number that grows by at most 1 with each update, even if the optimizer keeps no count."""
+    count = updates_made(optimizer)
+    if count:
+        return count
+    changes = max(map(_internals.changes_in_place, weights_in([optimizer])), default=0)
+    return changes / 3  # One update changes a weight in place up to three times.
+
+
+def looks_loaded(optimizer: Optimizer) -> bool:
     """Whether its state is of updates that were made elsewhere.
 
-    torch counts each tensor's changes in place, and a tensor that was loaded has had at most one.
+    A tensor that was loaded has been changed in place at most once.
     """
-    for state in _states(optimizer):
-        if isinstance(step := state.get("step"), Tensor):
-            return step._version <= 1 and int(step) > 1
-        is_fused = optimizer.param_groups[0].get("fused")  # Such a kernel counts no change.
-        if isinstance(momentum := state.get("momentum_buffer"), Tensor) and not is_fused:
-            return momentum._version <= 1 and all(each.grad is None for each in optimizer.state)
+    for state in _parameter_states(optimizer):
+        step = state.get("step")
+        if isinstance(step, Tensor):
+            return _internals.changes_in_place(step) <= 1 and int(step) > 1
+        momentum = state.get("momentum_buffer")
+        if isinstance(momentum, Tensor) and not optimizer.param_groups[0].get("fused"):
+            has_no_gradients = all(weight.grad is None for weight in optimizer.state)
+            return _internals.changes_in_place(momentum) <= 1 and has_no_gradients
     return False
 
 
-def finds_its_own_rate(optimizer: Any) -> bool:
+def finds_its_own_rate(optimizer: Optimizer) -> bool:
     """Prodigy and D-Adaptation estimate a distance `d`, which the rate only multiplies."""
     return any("d" in group and "k" in group for group in optimizer.param_groups)
 
 
-def _states(optimizer: Any) -> Iterator[dict[str, Any]]:
-    states = getattr(optimizer, "state", None)
-    return (each for each in (states or {}).values() if isinstance(each, dict))
+def _parameter_states(optimizer: Optimizer) -> Iterator[dict[str, Any]]:
+    states = getattr(optimizer, "state", None) or {}
+    return (state for state in states.values() if isinstance(state, dict))

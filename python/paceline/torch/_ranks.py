@@ -4,12 +4,13 @@ import torch
 import torch.distributed as dist
 
 
-class Ranks:
+class TorchRanks:
     """A process group, and the device that its collectives use."""
 
     def __init__(self, group: "dist.ProcessGroup | None", model_device: torch.device) -> None:
         self._group = group
-        self.size, self.index = dist.get_world_size(group), dist.get_rank(group)
+        self.size = dist.get_world_size(group)
+        self.index = dist.get_rank(group)
         # The configuration reads "cpu:gloo,cuda:nccl". Every rank must choose alike.
         kinds = [pair.partition(":")[0] for pair in dist.get_backend_config(group).split(",")]
         self.device = model_device if model_device.type in kinds else torch.device(kinds[0])

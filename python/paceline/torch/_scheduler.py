@@ -1,7 +1,8 @@
 """An LRScheduler that a paceline plan drives."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+import contextlib
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, SupportsFloat
 
 import torch
@@ -10,38 +11,35 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from paceline._core import Controller, ControllerHandle
-from paceline._driver import (
-    ControlPath,
-    Driver,
-    HostState,
-    LoopAdapter,
-    OnEvent,
-    Plan,
-    Rules,
-    RunInfo,
-    migrations,
-    to_controller,
-    warn,
-)
+from paceline._driver import migrations, stored
+from paceline._driver.adapter import LoopAdapter
+from paceline._driver.branch import BranchAction
 from paceline._driver.diagnostics import warn_if_patience_is_short
-from paceline._driver.losses import DeferredLosses
-from paceline._driver.state import OPTIONAL_NUMBER, field
+from paceline._driver.driver import Driver
+from paceline._driver.options import ControlPath, OnEvent, Options
+from paceline._driver.plans import LOSS, Plan, Rules, RunInfo, RunView, to_controller
+from paceline._driver.resume import HostState
+from paceline._driver.session import Session
+from paceline._support.reporting import warn
 from paceline._support.weak import weakly
 from paceline.control_file import ControlFile
 from paceline.deadline import Deadline
 from paceline.snapshots import Snapshots
-from paceline.torch import _wrappers
-from paceline.torch._branch import BranchAction, branch
-from paceline.torch._checkpoint import is_in_a_save_by_all
+from paceline.torch import _internals
 from paceline.torch._first_update import FirstUpdate
+from paceline.torch._group_writer import GroupWriter
 from paceline.torch._groups import Groups
 from paceline.torch._host import LoopHost
-from paceline.torch._optimizers import updates_made
+from paceline.torch._losses import AccumulatedLoss
+from paceline.torch._optimizers import estimate_updates
 from paceline.torch._own_rates import rates_before_load
 from paceline.torch._skips import Skips
+from paceline.torch._tensors import to_scalar
+
+Loss = Tensor | SupportsFloat | None
 
 
-class Scheduler(LoopAdapter, LRScheduler):
+class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
     """Set optimizers' rates from a plan. Call `step(loss)` once after each update.
 
     >>> optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.5)
@@ -73,6 +71,8 @@ class Scheduler(LoopAdapter, LRScheduler):
         on_event: A function that is called with each `Event`, on the first rank.
     """
 
+    _is_unpickling = False
+
     def __init__(
         self,
         optimizer: Optimizer | Sequence[Optimizer],
@@ -94,189 +94,333 @@ class Scheduler(LoopAdapter, LRScheduler):
         on_event: OnEvent = None,
     ) -> None:
         # The base class's constructor takes one optimizer, patches it and steps: it is not called.
-        options: dict[str, Any] = {
-            "sync_every": sync_every,
-            "rewarm": rewarm,
-            "snapshots": snapshots,
-        }
-        own = {
-            "rules": rules,
-            "control_file": control_file,
-            "deadline": deadline,
-            "on_event": on_event,
-        }
-        self._driver, self._plan = Driver(plan, LoopHost, **options, **own), plan
-        self._host = LoopHost(process_group, [] if model is None else [model], scaler)
-        self._options = options | {"total": total, "epoch": epoch}
-        self._options |= {"extra": dict(extra or {}), "schedules": dict(schedules or {})}
+        options = Options(
+            rules=rules,
+            sync_every=sync_every,
+            control_file=control_file,
+            deadline=deadline,
+            rewarm=rewarm,
+            snapshots=snapshots,
+            on_event=on_event,
+        )
+        self._driver = Driver(plan, LoopHost, options)
+        self._plan = plan
+        self._total = total
+        self._epoch = epoch
+        self._extra = dict(extra or {})
+        self._schedules = dict(schedules or {})
         self._run = RunInfo.from_arguments(total=total, epoch=epoch)
-        self._step_count = 0  # accelerate adds to this; nothing reads it.
-        self._first = FirstUpdate(self._host, has_plan=plan is not None)
-        groups = Groups(optimizer, self._driver, self._run, self._options)
-        groups.start(self._host, HostState(None if groups.were_driven else 0))
+        self._host = LoopHost(process_group, [] if model is None else [model], scaler)
+        self._branch: Session | None = None
+        self._accumulated = AccumulatedLoss()  # Only accelerate tells of each batch.
+
+        self._is_placed = False  # Whether the program has said at which step the run is.
+        self._rates_were_loaded = False
+        self._has_stepped = False  # Since it was built or last loaded.
+        self._updates_at_first_step: float | None = None  # Only until the second step.
+        # The session's own, once `_step_with_checks` has nothing left to do.
+        self._compiled_step: Callable[[Loss, int], None] | None = None
+
+        groups = self._new_groups(optimizer)
+        groups.start_session(self._driver, self._host, HostState(None if groups.were_driven else 0))
         if not self._is_unpickling:
-            groups.rates.check_peak(self.controller)
+            groups.rates.check_peak(self.controller, groups.names_used(self._driver), None)
             warn_if_patience_is_short(self.controller)
-        self._follow(groups)
+        self._writer = self._new_writer(groups)
+        self._skips = Skips.if_scaled(groups.optimizers, scaler)
+        self._first_update = self._new_first_update()
+        _internals.patch_accelerate()
 
-    _is_unpickling = _is_in_branch = False
+    def step(self, loss: Loss = None, *, by: int = 1) -> None:
+        """Say that one update is done, and set the rates for the next.
 
-    def step(self, loss: Tensor | SupportsFloat | None = None, *, by: int = 1) -> None:
-        """Say that one update is done, with this loss, and set the rates for the next.
-
-        The plan's step moves by `by`, which may count the update's tokens or samples.
+        Args:
+            loss: The update's loss, if a rule watches it. It may stay on its device.
+            by: How far the plan's step moves. It may count the update's tokens or samples.
         """
-        (self._step or self._first_step)(loss, by)
+        (self._compiled_step or self._step_with_checks)(loss, by)
 
-    def observe(self, metric: str, value: Tensor | SupportsFloat | None) -> None:
-        """Feed the rules on `metric` now. Every rank must call this: their values are averaged."""
-        if not self._is_in_branch:
-            self._observe(metric, value)
+    def observe(self, metric: str, value: Loss) -> None:
+        """Feed the rules on a metric now. Every rank must call this.
 
-    def branch(self, *actions: BranchAction) -> AbstractContextManager[Controller]:
+        Args:
+            metric: The name that a rule has as its `metric`.
+            value: This rank's value, or None if it has none. The ranks' values are averaged.
+
+        >>> optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.5)
+        >>> scheduler = Scheduler(optimizer, rules="Rule(Patience(1), Cut(0.5), metric='val_loss')")
+        >>> for val_loss in 1.0, 2.0:
+        ...     scheduler.observe("val_loss", val_loss)
+        >>> scheduler.get_last_lr()
+        [0.25]
+        """
+        self._session.observe(metric, value)
+
+    @contextlib.contextmanager
+    def branch(self, *actions: BranchAction) -> Iterator[Controller]:
         """Train under these actions in a `with` block, and then go on as if that had not been.
 
         In the block, `stopped` turns true at their end, and no rule sees a loss or a metric. On
-        leaving, after an error too, the weights, the optimizers, the scaler, the plan and the
-        random state are as they were. Every rank must enter it. It gives the branch's controller.
+        leaving, after an error too, the model, the optimizers, the scaler, the plan and the random
+        state are as they were. Every rank must enter it. It gives the branch's controller.
+
+        Args:
+            actions: An `Anneal` or a `Stop`, which ends the branch, and any `Cut` or `Rewarm`.
+
+        >>> model = torch.nn.Linear(1, 1)
+        >>> scheduler = Scheduler(torch.optim.SGD(model.parameters(), lr=0.5), model=model)
+        >>> with scheduler.branch(Anneal(10)):
+        ...     while not scheduler.stopped:
+        ...         scheduler.step()
+        >>> scheduler.last_epoch, scheduler.get_last_lr()
+        (0, [0.5])
         """
-        return branch(self, actions)
-
-    def get_last_lr(self) -> list[float | Tensor]:
-        """Each group's rate, across all the optimizers, as floats and without a host read."""
-        return list(self._groups.last_rates())
-
-    @property
-    def optimizer(self) -> Any:
-        return self._groups.optimizers[0]
-
-    @optimizer.setter
-    def optimizer(self, optimizer: Optimizer) -> None:
-        """Trainers set it to a wrapper round the same groups."""
-        self._groups.optimizers[0] = optimizer
+        outer = self._session
+        outer.check_branch(actions)
+        self._begin()  # A run that has made no update takes its first snapshot now.
+        accumulated = copy.copy(self._accumulated)
+        try:
+            with outer.branch(*actions) as branch:
+                self._switch_to(branch)
+                yield branch.controller
+        finally:
+            self._switch_to(outer)
+            self._accumulated = accumulated
+            if self._skips is not None:  # An error may have come between an update and its step.
+                self._skips.take()
 
     def attach(self, optimizer: Optimizer | Sequence[Optimizer]) -> None:
-        """Move to other optimizers. The step, the cuts and the rules carry on."""
+        """Move to other optimizers. The step, the cuts and the rules carry on.
+
+        Args:
+            optimizer: An optimizer, or a list of them.
+        """
         self._refuse_in_branch("attach")
-        groups = Groups(optimizer, self._driver, self._run, self._options)
+        groups = self._new_groups(optimizer)
         groups.rates.build_schedules()
-        before, self._host.optimizers = self._host.optimizers, groups.optimizers
+        self._host.optimizers = groups.optimizers
         try:
             self._driver.load_state_dict(self._driver.state_dict())  # For new snapshots.
         except ValueError:
-            self._host.optimizers = before
+            self._host.optimizers = self._groups.optimizers
             raise
-        self._first.is_placed = True
-        self._follow(groups)
+        self._writer.close()
+        self._writer = self._new_writer(groups)
+        self._skips = Skips.if_scaled(groups.optimizers, self._host.scaler)
+        self._is_placed = True
+        self._await_first_update()
 
-    def get_lr(self) -> list[float | torch.Tensor]:
+    @property
+    def controller(self) -> Controller:
+        """The plan, with its step, its rate and its events. In a branch, it is the branch's."""
+        return self._session.controller
+
+    # What torch's own schedulers have.
+
+    def get_last_lr(self) -> list[float | Tensor]:
+        """Each group's rate, across all the optimizers, as floats and without a host read."""
+        return list(self._writer.current_rates())
+
+    def get_lr(self) -> list[float | Tensor]:
+        """The same as `get_last_lr`."""
         return self.get_last_lr()
 
     get_last_host_lrs = get_lr  # What torchtitan logs.
 
     @property
+    def optimizer(self) -> Optimizer:
+        """The first optimizer. Trainers set it to a wrapper round the same groups."""
+        return self._groups.optimizers[0]
+
+    @optimizer.setter
+    def optimizer(self, optimizer: Optimizer) -> None:
+        self._groups.optimizers[0] = optimizer
+
+    @property
+    def base_lrs(self) -> list[float]:  # type: ignore[override]
+        """The rate that the program gave each group."""
+        self._session.stepper.write()  # This finds any group that has been added.
+        return [group.initial for group in self._groups.groups]
+
+    @property
     def last_epoch(self) -> int:
+        """The plan's step. Set it to join a run whose checkpoint has no state of paceline's."""
         return self.controller.step
 
     @last_epoch.setter
     def last_epoch(self, step: int) -> None:
-        if step < 0:  # As SequentialLR makes it, to undo the first step of torch's own schedulers.
+        if step < 0:  # SequentialLR does this, to undo the first step of torch's own schedulers.
             raise TypeError(
                 "a paceline Scheduler cannot be part of SequentialLR. Join the stages in one plan "
                 "with paceline.chain"
             )
-        is_new = not (self._first.is_placed or self._driver.has_updated or self._groups.were_driven)
-        if is_new and "lr" in self._run.used and not self._first.rates_were_loaded:
+        if self._may_have_taken_loaded_rates_for_lr():
             self._recover_own_rates(step)
         self.controller.seek(step)
-        self._first.is_placed = True
-        if not self._driver.has_updated:
-            self._await_first_update()
+        if self._branch is None:
+            self._is_placed = True
+            if not self._session.has_updated:
+                self._await_first_update()
 
-    @property
-    def base_lrs(self) -> list[float]:  # type: ignore[override]
-        self._driver.stepper.write()
-        return [each.initial for each in self._groups.groups]
+    # Saving and loading.
 
     def state_dict(self) -> dict[str, Any]:
         """Plain builtins, always under the same keys. One rank alone may call it."""
-        if (ranks := self._host.ranks()) is not None and is_in_a_save_by_all(ranks.size):
-            self._driver.hook(DeferredLosses).share()
-        return self._groups.state_dict()
+        ranks = self._host.ranks()
+        if ranks is not None and _internals.is_in_a_save_by_all(ranks.size):
+            self._session.share_losses()
+        return self._writer.state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Restore all of the state and set the rates, or raise ValueError and change nothing."""
+        """Restore all of the state and set the rates, or raise ValueError and change nothing.
+
+        Args:
+            state_dict: What `state_dict` gave, in this release or an earlier one.
+        """
         self._refuse_in_branch("load_state_dict")
         state = migrations.upgraded(state_dict)
-        field(state, "loss_scale", *OPTIONAL_NUMBER)
-        self._groups.load_state_dict(state)
-        self._first.is_placed = True
+        stored.field(state, "loss_scale", *stored.OPTIONAL_NUMBER)
+        self._session.stepper.write()  # This finds any group that has been added.
+        rates = self._groups.rates
+        session = self._driver.load_state_dict(state, rates.run_after_loading(state))
+        rates.load(state)
+        self._writer.write_for(session)
+        self._is_placed = True
         self._await_first_update()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without a deadline, which belongs to one job."""
-        host, file = self._host, self._driver.options.control_file
-        options = self._options | {"scaler": host.scaler, "process_group": host.process_group}
-        options["control_file"] = file.path if isinstance(file, ControlFile) else None
-        options["model"] = next(iter(host.models), None)
-        arguments = (self._groups.optimizers, self.controller, options, self.state_dict())
-        return object.__new__, (type(self),), arguments
+        options = self._driver.options
+        file = options.control_file
+        arguments = {
+            "sync_every": options.sync_every,
+            "rewarm": options.rewarm,
+            "snapshots": options.snapshots,
+            "total": self._total,
+            "epoch": self._epoch,
+            "extra": self._extra,
+            "schedules": self._schedules,
+            "scaler": self._host.scaler,
+            "process_group": self._host.process_group,
+            "control_file": file.path if isinstance(file, ControlFile) else None,
+            "model": next(iter(self._host.models), None),
+        }
+        pickled = (self._groups.optimizers, self.controller, arguments, self.state_dict())
+        return object.__new__, (type(self),), pickled
 
-    def __setstate__(self, arguments: tuple[Any, ...]) -> None:
-        optimizers, controller, options, state = arguments
-        if options.get("model") is None:  # Format version 2 allowed a Rollback with no model.
-            options = {**options, "model": torch.nn.Module()}
+    def __setstate__(self, pickled: tuple[Any, ...]) -> None:
+        optimizers, controller, arguments, state = pickled
+        if arguments.get("model") is None:  # Format version 2 allowed a Rollback with no model.
+            arguments = {**arguments, "model": torch.nn.Module()}
         self._is_unpickling = True
-        Scheduler.__init__(self, optimizers, controller, **options)
+        Scheduler.__init__(self, optimizers, controller, **arguments)
         self.load_state_dict(state)
 
-    def _follow(self, groups: Groups) -> None:
-        self._groups, groups.on_load = groups, weakly(self._note_load)
-        groups.follow(self._host)
-        self._skips = Skips.if_scaled(groups.optimizers, self._host.scaler)
-        self._await_first_update()
+    # The session and the groups.
 
-    def _drive_with(self, driver: Driver) -> None:
-        self._driver = driver
-        self._groups.drive_with(driver)
+    @property
+    def _session(self) -> Session:
+        return self._branch or self._driver.session
+
+    @property
+    def _groups(self) -> Groups:
+        return self._writer.groups
+
+    def _new_groups(self, optimizer: Optimizer | Sequence[Optimizer]) -> Groups:
+        return Groups(optimizer, self._run, self._schedules, self._extra)
+
+    def _new_writer(self, groups: Groups) -> GroupWriter:
+        on_load = weakly(self._after_optimizer_load)
+        return GroupWriter(groups, self._host, self._session, on_load=on_load)
+
+    def _switch_to(self, session: Session) -> None:
+        self._branch = session if session.is_branch else None
+        self._compiled_step = None
+        self._writer.write_for(session)
 
     def _refuse_in_branch(self, method: str) -> None:
-        if self._is_in_branch:
+        if self._branch is not None:
             raise RuntimeError(f"{method} cannot be undone, so call it outside the branch")
+
+    # Until the first update.
+
+    def _new_first_update(self) -> FirstUpdate:
+        return FirstUpdate(
+            self._session,
+            self._host,
+            self._groups,
+            has_plan=self._plan is not None,
+            is_placed=self._is_placed,
+            rates_were_loaded=self._rates_were_loaded,
+        )
+
+    def _await_first_update(self) -> None:
+        self._has_stepped = False
+        self._compiled_step = None
+        self._first_update.hooks.undo()
+        self._first_update = self._new_first_update()
+
+    def _begin(self) -> None:
+        self._first_update.begin()
+        self._first_update.hooks.undo()
+
+    def _after_optimizer_load(self, changed_rates: bool) -> None:
+        if self._branch is None and not self._session.has_updated:
+            self._rates_were_loaded |= changed_rates
+            self._await_first_update()
+
+    def _may_have_taken_loaded_rates_for_lr(self) -> bool:
+        """That happens if the optimizer was loaded before this scheduler was built."""
+        if self._is_placed or self._rates_were_loaded or self._groups.were_driven:
+            return False
+        if self._branch is not None or self._session.has_updated:
+            return False
+        return "lr" in self._groups.names_used(self._driver)
 
     def _recover_own_rates(self, step: int) -> None:
         def rate_if_lr_were(lr: float) -> float:
-            return to_controller(self._plan, self._run.with_lr(lr)).schedule(step)
+            return to_controller(self._plan, RunView(self._run.with_lr(lr))).schedule(step)
 
-        if (rates := rates_before_load(self._groups, rate_if_lr_were)) is not None:
+        rates = rates_before_load(self._groups, rate_if_lr_were)
+        if rates is not None:
             self._groups.rates.set_initial_rates(rates)
-            self._groups.start(self._host, HostState(0))
-            self._groups.follow(self._host)
+            session = self._groups.start_session(self._driver, self._host, HostState(0))
+            self._writer.write_for(session)
 
-    def _note_load(self, changed_rates: bool) -> None:
-        if not (self._driver.has_updated or self._is_in_branch):
-            self._first.rates_were_loaded |= changed_rates
-            self._await_first_update()
+    # A step that needs Python.
 
-    def _await_first_update(self) -> None:
-        self._step: Callable[[Any, int], None] | None = None
-        self._first.expect(self._driver, self._groups)
+    def _step_with_checks(self, loss: Loss, by: int) -> None:
+        if not self._has_stepped:
+            _internals.check_accelerate_is_patched()
+            if _internals.is_called_by_deepspeed_under_fp16():
+                self._refuse_unseen_skips()
+        self._end_update(loss, by, False)
 
-    def _first_step(self, loss: Any, by: int) -> None:
-        self._first.begin()
-        self._first.remove_hooks()
-        repeats, skipped = 0, self._skips is not None and self._skips.take()
-        if (wrapper := _wrappers.calling_wrapper()) is not None:
-            repeats, scaler = _wrappers.step_once_per_update(wrapper)
-            self._host.scaler = self._host.scaler or scaler
-            self._skips = self._skips or Skips.if_scaled(self._groups.optimizers, scaler)
-        elif _wrappers.is_called_by_deepspeed_under_fp16():
-            self._refuse_unseen_skips()
-        self._driver.step(loss, by, skipped)
-        step = self._driver.step if self._skips is None else _with_skips(self._driver, self._skips)
-        if loss is not None and not self._driver.watches_loss and self._metrics.never_fed():
-            step = self._noting_rare_steps(step)
-        self._step = self._ignoring(repeats, step)
+    def _end_update(self, loss: Loss, by: int, was_skipped: bool) -> None:
+        session = self._session
+        if not self._has_stepped:
+            self._begin()
+            self._has_stepped = True
+            if loss is not None and not session.watches_loss and session.metrics.never_fed():
+                self._updates_at_first_step = self._estimate_updates()
+        elif self._updates_at_first_step is not None:
+            self._warn_if_stepped_by_epoch(self._estimate_updates() - self._updates_at_first_step)
+            self._updates_at_first_step = None
+        if self._skips is None and self._updates_at_first_step is None:
+            self._compiled_step = session.step
+        session.step(loss, by, was_skipped if self._skips is None else self._skips.take())
+
+    def _estimate_updates(self) -> float:
+        return estimate_updates(self._groups.innermost_optimizers()[0])
+
+    def _warn_if_stepped_by_epoch(self, updates_between_steps: float) -> None:
+        """`ReduceLROnPlateau` is stepped once an epoch, with the metric. This one is not."""
+        unfed = self._session.metrics.never_fed()
+        if updates_between_steps > 1 and unfed:
+            warn(
+                f"A rule watches {unfed[0]!r}, and step() gives it nothing. Call step() after "
+                f"each update, and observe({unfed[0]!r}, value) after each evaluation"
+            )
 
     def _refuse_unseen_skips(self) -> None:
         if ControllerHandle(self.controller).watches_for_trouble:
@@ -286,35 +430,23 @@ class Scheduler(LoopAdapter, LRScheduler):
                 "yourself after each engine.step() at an accumulation boundary"
             )
 
-    def _ignoring(self, calls: int, then: Callable[[Any, int], None]) -> Callable[[Any, int], None]:
-        def ignore(loss: Any, by: int) -> None:
-            self._step = self._ignoring(calls - 1, then)
+    # Under accelerate.
 
-        return ignore if calls else then
+    def _adopt_scaler(self, scaler: "torch.amp.GradScaler") -> None:
+        if self._host.scaler is None:
+            self._host.scaler = scaler
+            self._skips = Skips.if_scaled(self._groups.optimizers, scaler)
+            self._compiled_step = None
 
-    def _noting_rare_steps(self, then: Callable[[Any, int], None]) -> Callable[[Any, int], None]:
-        """`ReduceLROnPlateau` is stepped once an epoch, with the metric. This one is not."""
-        optimizer = self._groups.innermost()[0]
-        weights = [each for group in optimizer.param_groups for each in group["params"]]
-
-        def updates() -> float:  # One update changes a weight in place up to three times.
-            return (
-                updates_made(optimizer) or max((each._version for each in weights), default=0) / 3
-            )
-
-        before = updates()
-
-        def step(loss: Any, by: int) -> None:
-            self._step = then
-            if updates() - before > 1 and (unfed := self._metrics.never_fed()):
-                warn(
-                    f"A rule watches {unfed[0]!r}, and step() gives it nothing. Call step() after "
-                    f"each update, and observe({unfed[0]!r}, value) after each evaluation"
-                )
-            then(loss, by)
-
-        return step
-
-
-def _with_skips(driver: Driver, skips: Skips) -> Callable[[Any, int], None]:
-    return lambda loss, by: driver.step(loss, by, skips.take())
+    def _end_batch(
+        self, is_update: bool, was_skipped: bool, /, loss: Loss = None, *, by: int = 1
+    ) -> None:
+        is_only_batch = is_update and not self._accumulated.batches
+        if self._session.watches_loss and not is_only_batch:
+            scalar = to_scalar(LOSS, loss)
+            if scalar is not None:
+                self._accumulated.add(scalar)
+            if is_update:
+                loss = self._accumulated.take_mean()
+        if is_update:
+            self._end_update(loss, by, was_skipped)

@@ -1,10 +1,13 @@
 """Telling, with no read of the device, whether a gradient scaler has skipped an update."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
+from paceline._support.patches import Patches
 from paceline._support.weak import weakly
 from paceline.torch._optimizers import hookable, layers_of
 
@@ -12,37 +15,41 @@ from paceline.torch._optimizers import hookable, layers_of
 class Skips:
     """A scaler skips by not stepping, or by giving a fused optimizer a flag on the device."""
 
-    def __init__(self, optimizers: list[Any]) -> None:
-        self._hooked = [each for optimizer in optimizers for each in hookable(optimizer)]
-        self._deepspeed = [each for o in optimizers for each in layers_of(o) if _has_scaler(each)]
-        self._outcome: bool | Tensor = bool(self._hooked)
-        note = torch.compiler.disable(weakly(self._note_step))
-        self._hooks = (
-            [] if self._deepspeed else [o.register_step_post_hook(note) for o in self._hooked]
-        )
+    def __init__(self, optimizers: Sequence[Optimizer]) -> None:
+        self._deepspeed_optimizers = _deepspeed_fp16_optimizers(optimizers)
+        hooked = [] if self._deepspeed_optimizers else hookable(optimizers)
+        self._sees_steps = bool(hooked)
+        self._was_skipped: bool | Tensor = self._sees_steps
+        self._hooks = Patches()  # They are removed when this object is freed.
+        note_step = torch.compiler.disable(weakly(self._note_step))
+        for optimizer in hooked:
+            self._hooks.on_undo(optimizer.register_step_post_hook(note_step).remove)
 
     @classmethod
-    def if_scaled(cls, optimizers: list[Any], scaler: Any) -> "Skips | None":
-        is_scaled = scaler is not None and scaler.is_enabled()
-        layers = (each for optimizer in optimizers for each in layers_of(optimizer))
-        return cls(optimizers) if is_scaled or any(map(_has_scaler, layers)) else None
+    def if_scaled(
+        cls, optimizers: Sequence[Optimizer], scaler: "torch.amp.GradScaler | None"
+    ) -> "Skips | None":
+        has_scaler = scaler is not None and scaler.is_enabled()
+        return cls(optimizers) if has_scaler or _deepspeed_fp16_optimizers(optimizers) else None
 
     def take(self) -> bool | Tensor:
         """Whether the update since the last call was skipped."""
-        if self._deepspeed:
-            return any(each.overflow for each in self._deepspeed)
-        outcome, self._outcome = self._outcome, bool(self._hooked)
-        return outcome
+        if self._deepspeed_optimizers:
+            return any(optimizer.overflow for optimizer in self._deepspeed_optimizers)
+        was_skipped = self._was_skipped
+        self._was_skipped = self._sees_steps  # The next is skipped, unless an optimizer steps.
+        return was_skipped
 
-    def __del__(self) -> None:
-        for hook in getattr(self, "_hooks", ()):
-            hook.remove()
-
-    def _note_step(self, optimizer: Any, *_: object) -> None:
+    def _note_step(self, optimizer: Optimizer, *_: object) -> None:
         found_inf = getattr(optimizer, "found_inf", None)
-        self._outcome = found_inf.reshape(()) if isinstance(found_inf, Tensor) else False
+        self._was_skipped = found_inf.reshape(()) if isinstance(found_inf, Tensor) else False
 
 
-def _has_scaler(optimizer: Any) -> bool:
-    """DeepSpeed's optimizers scale the loss themselves under fp16."""
-    return bool(getattr(optimizer, "dynamic_loss_scale", False)) and hasattr(optimizer, "overflow")
+def _deepspeed_fp16_optimizers(optimizers: Sequence[Optimizer]) -> list[Any]:
+    """They scale the loss themselves."""
+    return [
+        layer
+        for optimizer in optimizers
+        for layer in layers_of(optimizer)
+        if getattr(layer, "dynamic_loss_scale", False) and hasattr(layer, "overflow")
+    ]

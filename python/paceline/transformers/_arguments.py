@@ -1,81 +1,108 @@
 """What a trainer's arguments say of the run, and checking a plan against them."""
 
 import dataclasses
+import functools
 import math
-from typing import Any
-from weakref import WeakKeyDictionary
+from collections.abc import Collection, Sequence, Sized
 
+from transformers import Trainer, TrainingArguments
 from transformers.trainer_utils import has_length
 
 from paceline._core import Controller, ControllerHandle
-from paceline._driver import RunInfo, warn
-from paceline._driver.diagnostics import peak_of, warn_if_peak_differs
-from paceline.transformers._own_schedule import follows_a_metric, own_schedule
+from paceline._driver.diagnostics import peak_of
+from paceline._driver.plans import RunInfo
+from paceline._support.reporting import warn
+from paceline.transformers._own_schedule import evaluation_name, follows_a_metric, own_schedule
 
-# What `tune` found for each trainer. A plan with that peak is meant to replace `learning_rate`.
-tuned_rates: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
+_TUNED_RATE = "paceline_tuned_rate"  # An attribute of a trainer that has been tuned.
+_NO_EPOCH = "The data set has no length, so write the plan with total, which is max_steps"
+_SAME_PEAK = 0.05  # Two peaks that differ by a smaller share than this are meant to be the same.
 
 
-def run_of(trainer: Any, loader: Any) -> RunInfo:
-    total, epoch = trainer.state.max_steps, updates_per_epoch(trainer, loader)
+def run_of(trainer: Trainer, loader: Sized) -> RunInfo:
+    total = trainer.state.max_steps
     warmup = trainer.args.get_warmup_steps(total)
-    no_length = "The data set has no length, so write the plan with total, which is max_steps"
-    run = RunInfo(total=total, epoch=epoch or no_length, warmup=warmup)
-    scheduler = trainer.lr_scheduler
-    run.own_schedule = lambda: own_schedule(trainer.args, scheduler, total, warmup)
-    return run
+    return RunInfo(
+        total=total,
+        epoch=updates_per_epoch(trainer, loader) or _NO_EPOCH,
+        warmup=warmup,
+        own_schedule=functools.partial(
+            own_schedule, trainer.args, trainer.lr_scheduler, total, warmup
+        ),
+    )
 
 
-def updates_per_epoch(trainer: Any, loader: Any) -> int | None:
+def updates_per_epoch(trainer: Trainer, loader: Sized) -> int | None:
     if not has_length(loader):
         return None
-    batches = len(loader) * getattr(trainer, "get_sp_size", lambda: 1)()
-    updates: int = max(math.ceil(batches / trainer.args.gradient_accumulation_steps), 1)
-    return updates
+    batches = len(loader)
+    if hasattr(trainer, "get_sp_size"):  # Sequence parallelism, which older versions lack.
+        batches *= trainer.get_sp_size()
+    return max(math.ceil(batches / trainer.args.gradient_accumulation_steps), 1)
 
 
-def modes_in(args: Any) -> dict[str, str]:
-    if (name := args.metric_for_best_model) is None:
+def modes_in(args: TrainingArguments) -> dict[str, str]:
+    if args.metric_for_best_model is None:
         return {}
-    name = name if name.startswith("eval_") else f"eval_{name}"
-    return {name: "max" if args.greater_is_better else "min"}
+    return {evaluation_name(args.metric_for_best_model): "max" if args.greater_is_better else "min"}
 
 
-def check_against_arguments(controller: Controller, run: RunInfo, trainer: Any) -> None:
+def note_tuned_rate(trainer: Trainer, rate: float) -> None:
+    """A plan with this peak is meant to replace `learning_rate`, and so gets no warning."""
+    setattr(trainer, _TUNED_RATE, rate)
+
+
+def check_plan_against_arguments(
+    trainer: Trainer, controller: Controller, names_used: Collection[str]
+) -> None:
     """For a plan that replaces the trainer's schedule."""
-    args, schedule = trainer.args, controller.schedule
-    warmup, is_auto = args.get_warmup_steps(run.total), ControllerHandle(controller).is_search
-    rises = (
-        is_auto
-        or "warmup" in run.used
-        or schedule(1) > schedule(0)
-        or schedule(warmup) > schedule(0)
-    )
+    if ControllerHandle(controller).is_search:
+        return
+    if "warmup" not in names_used:
+        _check_warmup(trainer, controller)
+    if "lr" not in names_used:
+        _warn_if_learning_rate_is_ignored(trainer, controller)
+
+
+def _check_warmup(trainer: Trainer, controller: Controller) -> None:
+    warmup = trainer.args.get_warmup_steps(trainer.state.max_steps)
+    schedule = controller.schedule
+    rises = max(schedule(1), schedule(warmup)) > schedule(0)
     if trainer.state.global_step < warmup and not (rises or follows_a_metric(trainer.lr_scheduler)):
         raise ValueError(
             f"the arguments ask for a warm-up of {warmup} steps, and the plan, which replaces "
             "their schedule, has none. Write it in the plan, as in "
             '"cosine(lr, 0, total, warmup=warmup)" or "warmup(lr, warmup)", or set warmup_steps=0'
         )
-    default = next(
-        each.default for each in dataclasses.fields(args) if each.name == "learning_rate"
-    )
-    tuned = tuned_rates.get(trainer)
-    is_tuned = tuned is not None and math.isclose(tuned, peak_of(controller, run), rel_tol=0.05)
-    if args.learning_rate != default and not (is_auto or is_tuned):
-        warn_if_peak_differs(run, controller, "learning_rate", args.learning_rate)
 
 
-def warn_if_never_logged(watched: list[str], args: Any, state: Any) -> None:
-    if args.eval_strategy == "no" and (names := [n for n in watched if n.startswith("eval_")]):
+def _warn_if_learning_rate_is_ignored(trainer: Trainer, controller: Controller) -> None:
+    given = trainer.args.learning_rate
+    defaults = {field.name: field.default for field in dataclasses.fields(trainer.args)}
+    if given == defaults["learning_rate"]:
+        return
+    peak = peak_of(controller, trainer.state.max_steps)
+    meant_peaks = [given, getattr(trainer, _TUNED_RATE, given)]
+    if not any(math.isclose(peak, meant, rel_tol=_SAME_PEAK) for meant in meant_peaks):
         warn(
-            f"A rule watches {names[0]!r}, but this trainer never evaluates. Set eval_strategy, or "
-            "watch the training loss as metric='loss'"
+            f"learning_rate={given:g} has no effect, since the plan sets the rate itself. To use "
+            'it, as a sweep would, write `lr` in the plan: "cosine(lr, 0, total)"'
         )
-    is_too_rare = args.logging_strategy == "steps" and state.logging_steps > state.max_steps
-    names = [name for name in watched if not name.startswith("eval_")]
-    if names and (is_too_rare or args.logging_strategy == "no"):
+
+
+def warn_if_never_logged(trainer: Trainer, watched: Sequence[str]) -> None:
+    args = trainer.args
+    state = trainer.state
+    of_evaluation = [name for name in watched if name.startswith("eval_")]
+    if of_evaluation and args.eval_strategy == "no":
         warn(
-            f"A rule watches {names[0]!r}, but this trainer will not log it in its "
+            f"A rule watches {of_evaluation[0]!r}, but this trainer never evaluates. Set "
+            "eval_strategy, or watch the training loss as metric='loss'"
+        )
+    of_training = [name for name in watched if name not in of_evaluation]
+    is_too_rare = args.logging_strategy == "steps" and state.logging_steps > state.max_steps
+    if of_training and (is_too_rare or args.logging_strategy == "no"):
+        warn(
+            f"A rule watches {of_training[0]!r}, but this trainer will not log it in its "
             f"{state.max_steps} steps. Set logging_strategy='steps' and a small logging_steps"
         )

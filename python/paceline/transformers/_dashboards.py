@@ -1,54 +1,59 @@
 """Telling a trainer's loggers of the plan and of its decisions."""
 
-import copy
-from typing import Any
+from collections.abc import Iterable, Mapping
 
-from paceline._driver.dashboards import telling
+from transformers import Trainer, TrainerCallback
 
-_SCHEDULER_TYPE = "paceline"  # What is logged as `lr_scheduler_type` when a plan replaces that.
+from paceline._driver.dashboards import ignore_tracker_errors
+from paceline._driver.host import Decision
+from paceline.transformers import _internals
 
-
-def name_the_plan_in_mlflow(handler: Any, scheduler: Any) -> None:
-    """MLflow never changes a parameter, so it must get the true one when its callback sets up."""
-
-    def correct(callback: Any) -> None:
-        setup = callback.setup
-
-        def setup_with_true_arguments(args: Any, *others: Any, **options: Any) -> None:
-            if scheduler in handler.callbacks:
-                args = copy.copy(args)
-                args.lr_scheduler_type = _SCHEDULER_TYPE
-            setup(args, *others, **options)
-
-        callback.setup = setup_with_true_arguments
-
-    for callback in handler.callbacks:
-        if hasattr(callback, "_ml_flow"):
-            correct(callback)
+SCHEDULER_TYPE = "paceline"  # What is logged as `lr_scheduler_type` when a plan replaces that.
 
 
-def log_plan(trainer: Any, config: dict[str, str], *, replaces_schedule: bool) -> None:
-    """The integrations have already logged the trainer's arguments, and offer no common way."""
+def log_plan(trainer: Trainer, config: dict[str, str], *, replaces_schedule: bool) -> None:
     if not trainer.state.is_world_process_zero:
         return
     for callback in trainer.callback_handler.callbacks:
-        held = vars(callback)
-        with telling(callback):
-            if held.get("tb_writer") is not None:
-                for name, text in config.items():
-                    callback.tb_writer.add_text(name, text, trainer.state.global_step)
-            elif "_ml_flow" in held and callback._ml_flow.active_run():
-                callback._ml_flow.log_params(config)
-            elif tracker := next(
-                filter(None, map(held.get, ("_wandb", "_trackio", "_swanlab"))), None
-            ):
-                replaced = {"lr_scheduler_type": _SCHEDULER_TYPE} if replaces_schedule else {}
-                tracker.config.update(config | replaced, allow_val_change=True)
+        with ignore_tracker_errors(callback):
+            _log_plan_with(callback, config, trainer.state.global_step, replaces_schedule)
 
 
-def take_a_row(waiting: list[dict[str, float]]) -> dict[str, float]:
-    """The oldest decisions that fit on one row of the log, which has room for one of each kind."""
-    row: dict[str, float] = {}
-    while waiting and row.keys().isdisjoint(waiting[0]):
-        row |= waiting.pop(0)
-    return row
+def _log_plan_with(
+    callback: TrainerCallback, config: dict[str, str], step: int, replaces_schedule: bool
+) -> None:
+    tensorboard = vars(callback).get("tb_writer")
+    mlflow = _internals.mlflow_of(callback)
+    tracker = _internals.tracker_of(callback)
+    if tensorboard is not None:
+        for name, text in config.items():
+            tensorboard.add_text(name, text, step)
+    elif mlflow is not None and mlflow.active_run():
+        mlflow.log_params(config)
+    elif tracker is not None:
+        replaced = {"lr_scheduler_type": SCHEDULER_TYPE} if replaces_schedule else {}
+        tracker.config.update(config | replaced, allow_val_change=True)
+
+
+class UnloggedDecisions:
+    """They are added to the trainer's next rows. An extra `log()` would split TRL's metrics."""
+
+    def __init__(self, saved: Iterable[Mapping[str, str]] = ()) -> None:
+        self._waiting = [{name: float(text) for name, text in row.items()} for row in saved]
+
+    def __bool__(self) -> bool:
+        return bool(self._waiting)
+
+    def add(self, decision: Decision) -> None:
+        self._waiting.append(decision.as_metrics())
+
+    def take_row(self) -> dict[str, float]:
+        """The oldest that fit on one row of the log, which has room for one of each kind."""
+        row: dict[str, float] = {}
+        while self._waiting and row.keys().isdisjoint(self._waiting[0]):
+            row |= self._waiting.pop(0)
+        return row
+
+    def state(self) -> list[dict[str, str]]:
+        """As text, since strict JSON cannot hold a NaN."""
+        return [{name: repr(value) for name, value in row.items()} for row in self._waiting]

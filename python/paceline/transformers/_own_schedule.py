@@ -1,15 +1,19 @@
 """The schedule that a trainer's arguments describe, as the text of a plan."""
 
+import itertools
 import math
 import re
 from typing import Any
 
+from transformers import TrainingArguments
+
 from paceline.parsing import parse
 
 _SHAPES = {"linear": "linear", "cosine": "cosine", "1-sqrt": "sqrt"}
+_SAMPLES = 1009  # A prime, so that they do not all fall at one phase of a cycle.
 
 
-def own_schedule(args: Any, scheduler: Any, total: int, warmup: int) -> str:
+def own_schedule(args: TrainingArguments, scheduler: Any, total: int, warmup: int) -> str:
     """It raises ValueError if the trainer's scheduler is not that function of the step."""
     scheduler = getattr(scheduler, "scheduler", scheduler)  # accelerate may have wrapped it.
     name = type(scheduler).__name__
@@ -24,11 +28,13 @@ def own_schedule(args: Any, scheduler: Any, total: int, warmup: int) -> str:
     rate = float(defaults.get("lr") or args.learning_rate)
     kind = getattr(args.lr_scheduler_type, "value", args.lr_scheduler_type)
     if kind in _KINDS:
-        text: str = getattr(_Writer(args.lr_scheduler_kwargs or {}, rate, total, warmup), kind)()
+        options: Any = args.lr_scheduler_kwargs or {}  # Its JSON text has been read by now.
+        text: str = getattr(_Writer(options, rate, total, warmup), kind)()
         # The arguments have built each layer's scheduler, which the dummy does not show.
         if name == "LayerWiseDummyScheduler" or _agrees(scheduler, text, total, warmup):
             return text
-    if plan := _plan_of(scheduler, rate, total):
+    plan = _plan_of(scheduler, rate, total)
+    if plan is not None:
         advice = f'Its plan is Scheduler("{plan}", rules=...)'
     else:
         advice = (
@@ -38,16 +44,24 @@ def own_schedule(args: Any, scheduler: Any, total: int, warmup: int) -> str:
     raise ValueError(f"this trainer has a {name} that its arguments do not describe. {advice}")
 
 
-def follows_a_metric(scheduler: Any) -> bool:
+def follows_a_metric(scheduler: object) -> bool:
     """As ReduceLROnPlateau and GreedyLR do. They ignore the arguments' warm-up."""
     return hasattr(getattr(scheduler, "scheduler", scheduler), "threshold_mode")
+
+
+def evaluation_name(name: str) -> str:
+    """`metric_for_best_model` may be given with or without the prefix."""
+    return name if name.startswith("eval_") else f"eval_{name}"
 
 
 class _Writer:
     """It has a method for each `lr_scheduler_type` that it knows."""
 
     def __init__(self, options: dict[str, Any], rate: float, total: int, warmup: int) -> None:
-        self._options, self._rate, self._total, self._warmup = options, rate, total, warmup
+        self._options = options
+        self._rate = rate
+        self._total = total
+        self._warmup = warmup
         self._length = "total" if warmup < total else "warmup + 1"
         self._decay = "total - warmup" if warmup < total else "1"
 
@@ -70,7 +84,8 @@ class _Writer:
 
     def cosine_warmup_with_min_lr(self) -> str:
         decay = f"{self._wave(self._least_rate(), self._decay)}(step + 1)"
-        if (start := self._number("warmup_lr_rate", math.nan)) >= 0:
+        start = self._number("warmup_lr_rate", math.nan)
+        if start >= 0:
             ramp = f"linear({start!r} * lr, lr, {max(self._warmup - 1, 1)})"
         else:
             ramp = "lr * (step + 1) / warmup"
@@ -81,7 +96,8 @@ class _Writer:
         return f"warmup(chain([(0, sgdr(lr, 0, {period}, growth=1)), ({self._decay}, 0)]), warmup)"
 
     def polynomial(self) -> str:
-        end, power = self._number("lr_end", 1e-7) / self._rate, self._number("power", 1)
+        end = self._number("lr_end", 1e-7) / self._rate
+        power = self._number("power", 1)
         return f"polynomial(lr, {end!r} * lr, {self._length}, {power!r}, warmup=warmup)"
 
     def inverse_sqrt(self) -> str:
@@ -89,34 +105,44 @@ class _Writer:
         return f"warmup(lr * ({scale!r} / (step + {scale!r})) ** 0.5, warmup)"
 
     def warmup_stable_decay(self) -> str:
-        least, decay = self._number("min_lr_ratio", 0), self._number("num_decay_steps", 0)
-        low = f"{least!r} * lr"
-        start = self._warmup + self._number("num_stable_steps", self._total - self._warmup - decay)
-        if (rise := _SHAPES[self._options.get("warmup_type", "linear")]) == "sqrt":
-            ramp = f"lr - (lr - {low}) * linear(1, 0, warmup) ** 0.5"
-        else:
-            ramp = f"piecewise([(0, {low}), (warmup, lr)], {rise!r})"
-        if (fall := _SHAPES[self._options.get("decay_type", "cosine")]) == "cosine":
-            down = self._wave(low, repr(decay))
-        else:
-            down = f"piecewise([(0, lr), ({decay!r}, {low})], {fall!r})"
-        if start < self._warmup:  # The decay is longer than what is left after the warm-up.
-            down = f"{down}(step + {self._warmup - start!r})"
-        starts = [
+        low = f"{self._number('min_lr_ratio', 0)!r} * lr"
+        decay_steps = self._number("num_decay_steps", 0)
+        stable_steps = self._number("num_stable_steps", self._total - self._warmup - decay_steps)
+        decay_start = self._warmup + stable_steps
+        decay = self._decay_to(low, decay_steps)
+        if decay_start < self._warmup:  # The decay is longer than what is left after the warm-up.
+            decay = f"{decay}(step + {self._warmup - decay_start!r})"
+        stages = [self._warmup_from(low), "lr", decay, low]
+        bounds = [
             0,
             self._warmup,
-            max(start, self._warmup),
-            max(start + decay, self._warmup),
+            max(decay_start, self._warmup),
+            max(decay_start + decay_steps, self._warmup),
             math.inf,
         ]
-        stages = zip(starts, starts[1:], (ramp, "lr", down, low), strict=False)
-        return (
-            f"chain([{', '.join(f'({at:.16g}, {text})' for at, end, text in stages if at < end)}])"
-        )
+        knots = [
+            f"({start:.16g}, {stage})"
+            for stage, (start, end) in zip(stages, itertools.pairwise(bounds), strict=True)
+            if start < end
+        ]
+        return f"chain([{', '.join(knots)}])"
+
+    def _warmup_from(self, low: str) -> str:
+        shape = _SHAPES[self._options.get("warmup_type", "linear")]
+        if shape == "sqrt":
+            return f"lr - (lr - {low}) * linear(1, 0, warmup) ** 0.5"
+        return f"piecewise([(0, {low}), (warmup, lr)], {shape!r})"
+
+    def _decay_to(self, low: str, steps: float) -> str:
+        shape = _SHAPES[self._options.get("decay_type", "cosine")]
+        if shape == "cosine":
+            return self._wave(low, repr(steps))
+        return f"piecewise([(0, lr), ({steps!r}, {low})], {shape!r})"
 
     def _wave(self, low: str, length: str) -> str:
-        """So many whole cosines, from `lr` to `low` and back, in `length` steps."""
-        if (cycles := self._number("num_cycles", 0.5)) == 0.5:
+        """`num_cycles` whole cosines, from `lr` to `low` and back, in `length` steps."""
+        cycles = self._number("num_cycles", 0.5)
+        if cycles == 0.5:
             return f"cosine(lr, {low}, {length})"
         if cycles == 0:
             return "constant(lr)"
@@ -138,33 +164,38 @@ _KINDS = [name for name in vars(_Writer) if not name.startswith("_")]
 def _plan_of(scheduler: Any, rate: float, total: int) -> str | None:
     """For a scheduler that the program has made with one of transformers' own functions."""
     options = getattr(getattr(scheduler, "lr_lambdas", [None])[0], "keywords", {})
-    length, warmup = options.get("num_training_steps", total), options.get("num_warmup_steps", 0)
+    length = options.get("num_training_steps", total)
+    warmup = options.get("num_warmup_steps", 0)
     for kind in _KINDS:
         if kind == "warmup_stable_decay" and "num_decay_steps" not in options:
             continue
-        text = getattr(_Writer(options, rate, length, warmup), kind)()
-        text = re.sub(r"\bwarmup\b(?![(=])", str(warmup), text).replace("total", str(length))
+        text: str = getattr(_Writer(options, rate, length, warmup), kind)()
+        # Its lengths may not be the run's, so they are written as numbers.
+        text = re.sub(r"\bwarmup\b(?![(=])", str(warmup), text)
+        text = text.replace("total", str(length))
         if _agrees(scheduler, text, total, warmup):
             return text
     return None
 
 
-def _plateau_plan(args: Any, scheduler: Any) -> str:
-    name = args.metric_for_best_model or "loss"
-    metric = name if name.startswith("eval_") else f"eval_{name}"
+def _plateau_plan(args: TrainingArguments, scheduler: Any) -> str:
+    metric = evaluation_name(args.metric_for_best_model or "loss")
     margin = f"{'rtol' if scheduler.threshold_mode == 'rel' else 'atol'}={scheduler.threshold!r}"
     detector = f"Patience({scheduler.patience + 1}, {margin}, mode={scheduler.mode!r})"
-    floor = f", floor={least!r}" if (least := max(scheduler.min_lrs)) else ""
+    least_rate = max(scheduler.min_lrs)
+    floor = f", floor={least_rate!r}" if least_rate else ""
     cooldown = f", cooldown={scheduler.cooldown}" if scheduler.cooldown else ""
     cut = f"Cut({scheduler.factor!r}{floor})"
     return f"Controller(lr, Rule({detector}, {cut}, metric={metric!r}{cooldown}))"
 
 
 def _agrees(scheduler: Any, text: str, total: int, warmup: int) -> bool:
-    if not (factors := getattr(scheduler, "lr_lambdas", None)):
+    """Whether the text gives the scheduler's factors, at a thousand steps from all over the run."""
+    factors = getattr(scheduler, "lr_lambdas", None)
+    if not factors:
         return False
     ours = parse(text, lr=1, total=total, warmup=warmup)
-    steps = {total * i // 1009 for i in range(1009)}
+    steps = {total * sample // _SAMPLES for sample in range(_SAMPLES)}
     # At a restart, rounding may put theirs a step late.
     return all(
         any(math.isclose(ours(step), factor(step + lag), abs_tol=1e-9) for lag in (0, 1e-7))

@@ -1,19 +1,22 @@
 """`tune` for a transformers `Trainer`."""
 
 import copy
+import itertools
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from torch.utils.data import IterableDataset, Subset
 from transformers import Trainer
 from transformers.trainer_utils import IntervalStrategy, SaveStrategy
 
-from paceline.torch._before_trials import BeforeTrials, check_can_start_again
-from paceline.torch._ranks import Ranks, is_distributed
-from paceline.transformers._arguments import tuned_rates
+from paceline.torch._ranks import TorchRanks, is_distributed
+from paceline.torch._state.policies import TrainerParts
+from paceline.torch._state.trials import check_can_start_again, state_of_trainer
+from paceline.transformers import _internals
+from paceline.transformers._arguments import note_tuned_rate
 from paceline.transformers._callback import Scheduler
-from paceline.tuning import Tuning
+from paceline.tuning._result import Tuning
 from paceline.tuning._trainers import Mode, PlanOfRun, TrainerTrials, spread
 
 _TRIAL_ARGUMENTS = {
@@ -58,18 +61,16 @@ def tune(
     _check_can_be_put_back(trainer)
     with tempfile.TemporaryDirectory() as folder:
         tuning = _Trials(trainer, folder, metric).tune(start, budget, mode, progress)
-    tuned_rates[trainer] = tuning.rate
+    note_tuned_rate(trainer, tuning.rate)
     return tuning
 
 
 class _Trials(TrainerTrials):
-    def __init__(self, trainer: Any, folder: str, metric: str | None) -> None:
-        super().__init__(metric)
-        self._trainer, self._folder = trainer, folder
-        accelerator = trainer.accelerator
-        parts = [accelerator, accelerator.gradient_state, trainer.callback_handler]
-        parts += [trainer.control, trainer.state, trainer.data_collator]
-        self._before = BeforeTrials([trainer, *parts], lambda _: False)
+    def __init__(self, trainer: Trainer, folder: str, metric: str | None) -> None:
+        parts = TrainerParts(_internals.parts_changed_by_training(trainer))
+        super().__init__(state_of_trainer(parts, with_frozen_weights=False), metric)
+        self._trainer = trainer
+        self._folder = folder
 
     def fit(self, plan: PlanOfRun) -> None:
         trainer = self._trainer
@@ -78,35 +79,36 @@ class _Trials(TrainerTrials):
         trainer.callback_handler.callbacks = [Scheduler(plan)]
         trainer.train()
 
-    def evaluate(self) -> Mapping[str, Any]:
+    def evaluate(self) -> Mapping[str, float]:
         trainer = self._trainer
-        if (data := trainer.eval_dataset) is None:
+        if trainer.eval_dataset is None:
             return {}
-        count = self.held_out_examples(trainer.get_total_train_batch_size(trainer.args))
-        if isinstance(data, Mapping) and self._metric is not None:
-            trainer.eval_dataset = {name: _part_of(each, count) for name, each in data.items()}
-        else:
-            first = next(iter(data.values())) if isinstance(data, Mapping) else data
-            trainer.eval_dataset = _part_of(first, count)
-        if self._metric is None:  # It may expect the whole data set, and is not needed.
+        trainer.eval_dataset = self._held_out_part_of(trainer.eval_dataset)
+        if self.metric is None:  # It may expect the whole data set, and is not needed.
             trainer.compute_metrics = None
-        vars(trainer).pop("_eval_dataloaders", None)
-        metrics: Mapping[str, Any] = trainer.evaluate()
-        return metrics
+        _internals.forget_eval_dataloaders(trainer)
+        return trainer.evaluate()
 
-    def restore(self) -> None:
-        self._before.restore()
+    def ranks(self) -> TorchRanks | None:
+        return TorchRanks(None, self._trainer.args.device) if is_distributed() else None
 
-    def ranks(self) -> Ranks | None:
-        return Ranks(None, self._trainer.args.device) if is_distributed() else None
+    def _held_out_part_of(self, data: Any) -> Any:
+        """Of several data sets, the first gives the default score. A named metric may be of any."""
+        count = self.held_out_examples(self._trainer.get_total_train_batch_size(self._trainer.args))
+        if not isinstance(data, Mapping):
+            return _part_of(data, count)
+        if self.metric is None:
+            return _part_of(next(iter(data.values())), count)
+        return {name: _part_of(data_set, count) for name, data_set in data.items()}
 
 
-class _FirstExamples(IterableDataset[Any]):
-    def __init__(self, data: Any, count: int) -> None:
-        self._data, self._count = data, count
+class _FirstExamples(IterableDataset[object]):
+    def __init__(self, data: Iterable[object], count: int) -> None:
+        self._data = data
+        self._count = count
 
-    def __iter__(self) -> Any:
-        return (each for _, each in zip(range(self._count), self._data, strict=False))
+    def __iter__(self) -> Iterator[object]:
+        return itertools.islice(self._data, self._count)
 
 
 def _part_of(data: Any, count: int) -> Any:
@@ -120,17 +122,18 @@ def _part_of(data: Any, count: int) -> Any:
     return Subset(data, spread(len(data), count))
 
 
-def _check_can_be_put_back(trainer: Any) -> None:
+def _check_can_be_put_back(trainer: Trainer) -> None:
     optimizer = str(getattr(trainer.args.optim, "value", trainer.args.optim))
     causes = {
         "DeepSpeed": trainer.is_deepspeed_enabled,
         "FSDP": trainer.is_fsdp_enabled or trainer.is_fsdp_xla_enabled,
         f"optim={optimizer!r}": "layerwise" in optimizer or "lomo" in optimizer,
     }
-    if cause := next((name for name, applies in causes.items() if applies), None):
-        raise ValueError(
-            f"tune: {cause} changes the model in ways that cannot be put back after a trial. Use "
-            "the command `paceline tune`, which starts each trial anew"
-        )
+    for cause, applies in causes.items():
+        if applies:
+            raise ValueError(
+                f"tune: {cause} changes the model in ways that cannot be put back after a trial. "
+                "Use the command `paceline tune`, which starts each trial anew"
+            )
     check_can_start_again("train_dataset", trainer.train_dataset)
     check_can_start_again("eval_dataset", trainer.eval_dataset)

@@ -18,16 +18,19 @@ class Progress:
         self._bar = tqdm(
             total=allowance, desc="Tuning", unit=" steps", smoothing=0, disable=not is_shown
         )
-        self._is_shown, self._spent = is_shown, 0
+        self._is_shown = is_shown
+        self._spent = 0
 
     @contextmanager
     def following(self, plans: Sequence[Controller], label: str) -> Iterator[None]:
         """Copies of the plans may run elsewhere. The bar then moves only by `add`."""
-        is_over, before = threading.Event(), self._spent
+        is_over = threading.Event()
+        spent_before = self._spent
 
         def follow() -> None:
             while not is_over.wait(_SECONDS_BETWEEN_LOOKS):
-                self._show(max(before + sum(plan.step for plan in plans), self._spent))
+                running_steps = sum(plan.step for plan in plans)
+                self._show(max(spent_before + running_steps, self._spent))
 
         thread = threading.Thread(target=follow, name="paceline tuning progress", daemon=True)
         self._bar.set_postfix_str(label)

@@ -36,7 +36,10 @@ class Tuning:
     def __init__(
         self, rate: float, trials: Sequence[TrialResult], cost: float, doubts: Sequence[str] = ()
     ) -> None:
-        self.rate, self.trials, self.cost, self.doubts = rate, list(trials), cost, list(doubts)
+        self.rate = rate
+        self.trials = list(trials)
+        self.cost = cost
+        self.doubts = list(doubts)
 
     @property
     def plan(self) -> str:
@@ -52,6 +55,9 @@ class Tuning:
         """Draw the score against the rate, with a curve for each length, and return the axes.
 
         Ruined trials, and any that would flatten the rest, are crosses on the frame.
+
+        Args:
+            ax: The matplotlib axes to draw on. By default they are those of a new figure.
         """
         if ax is None:
             with needs_extra("plot"):
@@ -61,16 +67,28 @@ class Tuning:
         low, high = _range_to_show([trial.score for trial in self.trials])
         for steps in sorted({trial.steps for trial in self.trials}):
             trials = sorted(trial for trial in self.trials if trial.steps == steps)
-            scores = [trial.score if low <= trial.score <= high else math.nan for trial in trials]
-            (curve,) = ax.plot([t.rate for t in trials], scores, "o-", label=f"{steps:,} steps")
-            if off := [trial for trial in trials if not low <= trial.score <= high]:
-                rates, edges = [t.rate for t in off], [float(t.score > high) for t in off]
-                colour, frame = curve.get_color(), ax.get_xaxis_transform()
-                ax.plot(rates, edges, "x", color=colour, transform=frame, clip_on=False)
+            _draw_trials(ax, trials, low, high)
         ax.axvline(self.rate, color="black", linestyle="--", label=f"whole run: {self.rate:g}")
         ax.set(xscale="log", xlabel="peak learning rate", ylabel="score")
         ax.legend(fontsize="small")
         return ax
+
+
+def _draw_trials(ax: "Axes", trials: Sequence[TrialResult], low: float, high: float) -> None:
+    """Those of one length, in the order of their rates."""
+    rates = [trial.rate for trial in trials]
+    scores = [trial.score if low <= trial.score <= high else math.nan for trial in trials]
+    (curve,) = ax.plot(rates, scores, "o-", label=f"{trials[0].steps:,} steps")
+    off_scale = [trial for trial in trials if not low <= trial.score <= high]
+    if off_scale:
+        ax.plot(
+            [trial.rate for trial in off_scale],
+            [1.0 if trial.score > high else 0.0 for trial in off_scale],  # The frame's top or foot.
+            "x",
+            color=curve.get_color(),
+            transform=ax.get_xaxis_transform(),
+            clip_on=False,
+        )
 
 
 def table_of(trials: Sequence[TrialResult]) -> str:
@@ -86,5 +104,6 @@ def _range_to_show(scores: Sequence[float]) -> tuple[float, float]:
     """Tukey's far fences."""
     ordered = sorted(filter(math.isfinite, scores)) or [0.0]
     quarter = len(ordered) // 4
-    lower, upper = ordered[quarter], ordered[-1 - quarter]
+    lower = ordered[quarter]
+    upper = ordered[-1 - quarter]
     return lower - 3 * (upper - lower), upper + 3 * (upper - lower)

@@ -39,8 +39,10 @@ class Search:
     """Asks for trials in rounds. What it asks for depends only on the earlier rounds' scores."""
 
     def __init__(self, total: int, start: float, budget: float) -> None:
-        self._total, self._start = total, start
-        self.allowance = self._left = math.floor(budget * total)
+        self._total = total
+        self._start = start
+        self.allowance = math.floor(budget * total)  # In steps.
+        self._left = self.allowance
         wanted = max(math.floor(SHORT_SHARE * total), SHORT_STEPS)
         self._short = min(wanted, self.allowance // SHORT_TRIALS, total)
         self._scores: dict[int, dict[float, float]] = {}
@@ -55,8 +57,10 @@ class Search:
         steps = self._short
         scores = self._walk(run_round, steps, self._start, WIDE_FACTOR, _sides_to_search)
         open_sides = _sides_without_a_rise(scores)
-        while not open_sides and (long := self._length_after(steps)) > steps:
-            centre, steps = _scaled(_vertex(scores), steps, long), long
+        while not open_sides and self._length_after(steps) > steps:
+            longer = self._length_after(steps)
+            centre = _scaled(_vertex(scores), steps, longer)
+            steps = longer
             scores = self._walk(run_round, steps, centre, NARROW_FACTOR, _sides_at_the_best)
             open_sides = _sides_at_the_best(scores)
         if not open_sides and steps == self._short:
@@ -80,14 +84,15 @@ class Search:
     ) -> Scores:
         """Try `centre` and a rate on either side, and go on outwards while a side is open."""
         scores = self._scores.setdefault(steps, {})
-        wanted = [centre, centre / factor, centre * factor]
-        while rates := self._affordable(wanted, steps):
+        rates = self._affordable([centre, centre / factor, centre * factor], steps)
+        while rates:
             found, spent = run_round(rates, steps)
             scores.update(zip(rates, found, strict=True))
             self._left -= spent
             beyond = {"lower": min(scores) / WIDE_FACTOR, "higher": max(scores) * WIDE_FACTOR}
             wanted = [beyond[side] for side in open_sides(scores)]
             wanted = [rate for rate in wanted if 1 / _REACH < rate / self._start < _REACH]
+            rates = self._affordable(wanted, steps)
         return scores
 
     def _affordable(self, wanted: list[float], steps: int) -> list[float]:
@@ -119,7 +124,8 @@ def _sides_without_a_rise(scores: Scores) -> list[Side]:
     margin in all, so three lower rates that each do worse than the last will do too.
     """
     best = _best(scores)
-    if (least := scores[best]) == math.inf:
+    least = scores[best]
+    if least == math.inf:
         return ["lower"]
     below = [scores[rate] for rate in sorted(scores, reverse=True) if rate < best]
     above = [scores[rate] for rate in scores if rate > best]
@@ -140,12 +146,16 @@ def _sides_to_search(scores: Scores) -> list[Side]:
 
 def _vertex(scores: Scores) -> float:
     """The bottom of the parabola through the best rate and its neighbours, on a log axis."""
-    rates, best = sorted(scores), _best(scores)
+    rates = sorted(scores)
+    best = _best(scores)
     if best in (rates[0], rates[-1]):
         return best
-    lower, higher = rates[rates.index(best) - 1], rates[rates.index(best) + 1]
-    below, above = math.log(best / lower), math.log(higher / best)
-    fall, rise = (scores[lower] - scores[best]) / below, (scores[higher] - scores[best]) / above
+    lower = rates[rates.index(best) - 1]
+    higher = rates[rates.index(best) + 1]
+    below = math.log(best / lower)
+    above = math.log(higher / best)
+    fall = (scores[lower] - scores[best]) / below
+    rise = (scores[higher] - scores[best]) / above
     if fall == rise == 0 or fall == math.inf:
         return best
     # A chord's slope is the parabola's at the chord's middle, and the slope is 0 at the bottom.

@@ -2,14 +2,16 @@
 
 import abc
 import contextlib
+import logging
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, NoReturn
+from collections.abc import Callable, Iterator, Mapping
+from typing import Literal, NoReturn, SupportsFloat
 
 from paceline._core import Controller, higher_is_better
-from paceline._driver import LOSS, RunInfo
-from paceline._driver.ranks import Ranks, is_first, mean_over
-from paceline._support.muting import muted_events
+from paceline._driver.plans import LOSS, RunView
+from paceline._state.training_state import AnyTrainingState, Scope
+from paceline._support.ranks import Ranks, is_first, mean_over
+from paceline._support.reporting import logger
 from paceline._support.text import list_names
 from paceline.tuning._result import Tuning
 from paceline.tuning._search import SHORT_SHARE
@@ -17,10 +19,13 @@ from paceline.tuning._trials import trial_in
 from paceline.tuning._tune import tune
 
 Mode = Literal["min", "max"]
-PlanOfRun = Callable[[RunInfo], Controller]
+PlanOfRun = Callable[[RunView], Controller]
 
-_FEWEST_HELD_OUT, _MOST_HELD_OUT = 64, 512  # In examples.
-_USUAL_BATCH, _USUAL_RATE = 32, 1e-3
+_FEWEST_HELD_OUT_EXAMPLES = 64
+_MOST_HELD_OUT_EXAMPLES = 512
+# For a trainer that does not say.
+_USUAL_BATCH_SIZE = 32
+_USUAL_RATE = 1e-3
 
 
 class Measured(BaseException):
@@ -28,91 +33,102 @@ class Measured(BaseException):
 
 
 class TrainerTrials(abc.ABC):
-    """Trials with a user's own trainer. Making one must change nothing that `restore` does not."""
+    """Trials with a user's own trainer, which its `TrainingState` puts back after each."""
 
-    total = 0  # The run's updates, once they have been measured.
-
-    def __init__(self, metric: str | None) -> None:
+    def __init__(self, state: AnyTrainingState, metric: str | None) -> None:
         if not isinstance(metric, str | None):
             raise TypeError(f"tune: metric must be a name, got {type(metric).__name__}")
-        self._metric = metric
+        self.metric = metric
+        self.total = 0  # The run's updates, once they have been measured.
+        self._own_rate = 0.0
+        self._state = state
+        self._snapshot: object = None
 
     @abc.abstractmethod
     def fit(self, plan: PlanOfRun) -> None:
         """Train under the plan until it stops, leaving no file, log or output."""
 
     @abc.abstractmethod
-    def evaluate(self) -> Mapping[str, Any]:
+    def evaluate(self) -> Mapping[str, SupportsFloat]:
         """The metrics on `held_out_examples`, by the trainer's names. Empty if it has none."""
-
-    @abc.abstractmethod
-    def restore(self) -> None:
-        """Undo a `fit` and an `evaluate`, however far they got."""
 
     def ranks(self) -> Ranks | None:
         return None
 
     def measure(self, plan: PlanOfRun) -> None:
-        """Set a fit up. The plan ends it before its first update."""
+        """Call `capture`, and set a fit up. The plan ends that before its first update."""
+        self.capture()
         with contextlib.suppress(Measured):
             self.fit(plan)
 
+    def capture(self) -> None:
+        """Each trial starts from the state as it is now, and `tune` ends with it."""
+        self._snapshot = self._state.capture(Scope.ALL)
+
     def close(self) -> None:
         """No trial will follow."""
-        self.restore()
+        try:
+            if self._snapshot is not None:
+                self._state.restore(self._snapshot)
+        finally:
+            self._state.close()
 
     def held_out_examples(self, batch_size: int | None) -> int:
         """About as many as a short trial trains on."""
-        examples = math.ceil(SHORT_SHARE * self.total) * (batch_size or _USUAL_BATCH)
-        return min(max(examples, _FEWEST_HELD_OUT), _MOST_HELD_OUT)
+        examples = math.ceil(SHORT_SHARE * self.total) * (batch_size or _USUAL_BATCH_SIZE)
+        return min(max(examples, _FEWEST_HELD_OUT_EXAMPLES), _MOST_HELD_OUT_EXAMPLES)
 
     def held_out_batches(self, batch_size: int | None) -> int:
-        return math.ceil(self.held_out_examples(batch_size) / (batch_size or _USUAL_BATCH))
+        return math.ceil(self.held_out_examples(batch_size) / (batch_size or _USUAL_BATCH_SIZE))
 
     def tune(
         self, start: float | None, budget: float, mode: Mode | None, progress: bool | None
     ) -> Tuning:
+        if mode is None:
+            mode = "max" if higher_is_better(self.metric or LOSS) else "min"
         try:
-            with muted_events():
+            with _without_events_in_output():
                 self.measure(self._note_run)
                 if not self.total:
                     raise ValueError("tune: this trainer would make no update")
                 return tune(
-                    self._trial,
+                    self._run_trial,
                     self.total,
                     start=(self._own_rate or _USUAL_RATE) if start is None else start,
                     budget=budget,
-                    mode=mode or ("max" if higher_is_better(self._metric or LOSS) else "min"),
+                    mode=mode,
                     progress=is_first(self.ranks()) and progress is not False,
                 )
         finally:
             self.close()
 
-    def _note_run(self, run: RunInfo) -> NoReturn:
-        """As a plan, this learns what the adapter itself makes of the run."""
-        self.total, self._own_rate = run.total, run.lr
+    def _note_run(self, run: RunView) -> NoReturn:
+        """Given as a plan, this learns the run's length and rate as the adapter sees them."""
+        self.total = run.total
+        self._own_rate = run.lr
         raise Measured
 
-    def _trial(self, plan: Controller) -> float | None:
-        def in_place_of_own_rate(run: RunInfo) -> Controller:
-            run.used.add("lr")  # So that no adapter checks the trial's peak against that rate.
+    def _run_trial(self, plan: Controller) -> float | None:
+        def plan_of_run(run: RunView) -> Controller:
+            run.replace_lr()
             return plan
 
-        self.restore()
-        self.fit(in_place_of_own_rate)
-        if trial_in(plan).ruined or self._metric == LOSS:
+        self._state.restore(self._snapshot)
+        self.fit(plan_of_run)
+        if trial_in(plan).ruined or self.metric == LOSS:
             return None
-        score, ranks = self._score_in(self.evaluate()), self.ranks()
-        return score if ranks is None else mean_over(ranks, score, plan.step)
+        score = self._score_in(self.evaluate())
+        return mean_over(self.ranks(), score, plan.step)
 
-    def _score_in(self, metrics: Mapping[str, Any]) -> float | None:
-        if self._metric is None and not metrics:
+    def _score_in(self, metrics: Mapping[str, SupportsFloat]) -> float | None:
+        if self.metric is None and not metrics:
             return None
-        name = self._metric or min((n for n in metrics if LOSS in n.lower()), key=len, default=LOSS)
+        loss_names = [name for name in metrics if LOSS in name.lower()]
+        name = self.metric or min(loss_names, key=len, default=LOSS)
         if name not in metrics:
             raise ValueError(
-                f"tune: the evaluation gave no {name!r}. It gave: {list_names(sorted(metrics))}. Name "
-                "one of those as metric=, or pass metric='loss' to judge by the training loss"
+                f"tune: the evaluation gave no {name!r}. It gave: {list_names(sorted(metrics))}. "
+                "Name one of those as metric=, or pass metric='loss' to judge by the training loss"
             )
         return float(metrics[name])
 
@@ -120,3 +136,21 @@ class TrainerTrials(abc.ABC):
 def spread(length: int, count: int) -> range:
     """At most `count` indices, from all over data that may be sorted."""
     return range(0, length, max(math.ceil(length / count), 1))
+
+
+@contextlib.contextmanager
+def _without_events_in_output() -> Iterator[None]:
+    """An adapter prints the events that the logger's level hides, so the level is lowered too."""
+
+    def is_no_event(record: logging.LogRecord) -> bool:
+        return not hasattr(record, "paceline_event")
+
+    level = logger.level
+    if not logger.isEnabledFor(logging.INFO):
+        logger.setLevel(logging.INFO)
+    logger.addFilter(is_no_event)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_no_event)
+        logger.setLevel(level)

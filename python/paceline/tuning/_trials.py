@@ -33,17 +33,19 @@ def trial_plan(rate: float, steps: int) -> Controller:
 
 def trial_in(plan: Controller) -> Trial:
     """What the plan has made of its losses so far."""
-    return next(each for rule in plan.rules if isinstance(each := rule.detector, Trial))
+    detectors = [rule.detector for rule in plan.rules]
+    return next(detector for detector in detectors if isinstance(detector, Trial))
 
 
 def run_trial(train: Train, mode: str, plan: Controller) -> Outcome:
     """An executor sends this to its worker, which scores the plan where it was driven."""
     try:
         returned = train(plan)
-    except (FloatingPointError, OverflowError):  # Python's floats, and some trainers, blow up so.
+    except (FloatingPointError, OverflowError):  # What some trainers raise on a blow-up.
         returned = math.nan
     check_one_element("tune: the score", getattr(returned, "shape", ()))
-    score, trial = to_optional_float("tune: the score", returned), trial_in(plan)
+    score = to_optional_float("tune: the score", returned)
+    trial = trial_in(plan)
     spent = plan.step or trial.steps  # `train` may have used only the plan's schedule.
     if spent > 2 * trial.steps:  # A trainer that makes several updates in a call may go a bit past.
         raise ValueError(

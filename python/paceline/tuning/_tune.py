@@ -85,7 +85,8 @@ def tune_with(
     require(budget <= 1000, "tune: budget", "be at most 1000, since it counts whole runs", budget)
     search = Search(total, start, budget)
     is_shown = os.environ.get("RANK", "0") == "0" if progress is None else progress
-    bar, choice = Progress(search.allowance, is_shown=is_shown), None
+    bar = Progress(search.allowance, is_shown=is_shown)
+    choice = None
     rounds = _Rounds(run, mode, executor, bar)
     try:
         choice = search.choose(rounds.run)
@@ -96,9 +97,10 @@ def tune_with(
             "tune: the trials turned NaN or blew up, down to the lowest rate that the budget "
             f"allowed. Lower `start`, or look for a fault in training.\n{table_of(rounds.trials)}"
         )
-    if doubt := _doubt_about(choice, rounds.trials):
+    doubt = _doubt_about(choice, rounds.trials)
+    if doubt:
         warnings.warn(f"tune: {doubt}", stacklevel=3)
-    doubts = [each for each in (rounds.unlike_starts, doubt) if each]
+    doubts = [text for text in (rounds.unlike_starts, doubt) if text]
     return Tuning(choice.rate, rounds.trials, rounds.spent / total, doubts)
 
 
@@ -112,10 +114,13 @@ class _Rounds:
         executor: "Executor | None",
         bar: Progress,
     ) -> None:
-        self._run, self._mode, self._executor, self._bar = run, mode, executor, bar
+        self._run = run
+        self._mode = mode
+        self._executor = executor
+        self._bar = bar
         self._outcomes: list[Outcome] = []
         self.trials: list[TrialResult] = []
-        self.unlike_starts = ""
+        self.unlike_starts = ""  # The warning, once it has been given.
 
     @property
     def spent(self) -> int:
@@ -129,8 +134,11 @@ class _Rounds:
         self._outcomes += outcomes
         self._check_that_they_compare()
         sign = 1 if self._mode() == "min" else -1
-        scores = [sign * each.score if math.isfinite(each.score) else math.inf for each in outcomes]
-        self.trials += [TrialResult(r, steps, sign * s) for r, s in zip(rates, scores, strict=True)]
+        scores = []  # As the search takes them: lower is better.
+        for rate, outcome in zip(rates, outcomes, strict=True):
+            score = sign * outcome.score if math.isfinite(outcome.score) else math.inf
+            scores.append(score)
+            self.trials.append(TrialResult(rate, steps, sign * score))
         return scores, sum(outcome.spent for outcome in outcomes)
 
     def _outcomes_of(self, plans: Sequence[Controller]) -> list[Outcome]:
@@ -151,10 +159,14 @@ class _Rounds:
         return outcome
 
     def _check_that_they_compare(self) -> None:
-        if len({each.is_held_out for each in self._outcomes if math.isfinite(each.score)}) > 1:
+        scored = [outcome for outcome in self._outcomes if math.isfinite(outcome.score)]
+        if len({outcome.is_held_out for outcome in scored}) > 1:
             raise ValueError("tune: train returned a score for some trials, and None for others")
-        firsts = [each.first_loss for each in self._outcomes if each.first_loss is not None]
-        least, most = min(firsts, default=0), max(firsts, default=0)
+        first_losses = [
+            outcome.first_loss for outcome in self._outcomes if outcome.first_loss is not None
+        ]
+        least = min(first_losses, default=0)
+        most = max(first_losses, default=0)
         are_alike = math.isclose(least, most, rel_tol=_ALIKE, abs_tol=_NEAR_ZERO)
         if not (are_alike or self.unlike_starts):
             self.unlike_starts = (

@@ -13,7 +13,7 @@ from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
 
 import paceline as pace
-from paceline._driver.memory import snapshot_budget
+from paceline._state.memory import snapshot_budget
 from paceline.torch import Scheduler
 
 rank, folder = int(os.environ["RANK"]), Path(sys.argv[1])

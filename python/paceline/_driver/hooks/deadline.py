@@ -1,21 +1,28 @@
-"""Cooling a run down, and stopping it, before its deadline."""
+"""Cooling a run down, and stopping it, before its deadline.
+
+Times here are the seconds since the deadline was made.
+"""
 
 import math
 import time
 from typing import NamedTuple
 
 from paceline._driver.hook import Context, Hook
-from paceline._driver.ranks import Ranks, broadcast
-from paceline._driver.state import State
+from paceline._driver.stored import State
+from paceline._support.ranks import Ranks, broadcast
+from paceline.deadline import Deadline, has_system_clock
 
-_LOOKS = 2000  # The clock is read at least so often in a job, and at least once a second.
-_SLOWDOWN = 16  # The steps may become this many times slower between two looks at rank 0's clock.
-_SPARE_PAUSES = 1.5  # The margin, in the longest pauses between two updates that may come again,
-_SPARE_SHARE = 0.01  # and as a share of the whole time.
+# The clock is read at least this often in a job, and at least once a second.
+_FEWEST_LOOKS = 2000
+# With ranks, the steps may become this many times slower between two looks at rank 0's clock.
+_MOST_SLOWDOWN = 16
+# The run stops early by this many of its longest recurring pauses, plus this share of its time.
+_SPARE_PAUSES = 1.5
+_SPARE_SHARE = 0.01
 
 
-class _Agreed(NamedTuple):
-    """What the first rank's clock last showed."""
+class _Agreement(NamedTuple):
+    """What the first rank's clock showed when the ranks last asked."""
 
     ticks: int
     elapsed: float
@@ -26,85 +33,134 @@ class _Agreed(NamedTuple):
 class DeadlineHook(Hook):
     def __init__(self, context: Context, saved: State) -> None:
         super().__init__(context, saved)
-        assert context.options.deadline is not None
         self._deadline = context.options.deadline
-        self._interval = min(self._deadline.seconds / _LOOKS, 1.0)
-        self._last_pause = self._longest_pause = self._recurring_pause = 0.0
-        self._has_evaluated, self._evaluation_pause = False, 0.0
-        self._stop_time = (1 - _SPARE_SHARE) * self._deadline.seconds
+        seconds = math.inf if self._deadline is None else self._deadline.seconds
+        self._seconds_between_looks = min(seconds / _FEWEST_LOOKS, 1.0)
+        self._stop_time = (1 - _SPARE_SHARE) * seconds
 
-    @classmethod
-    def applies_to(cls, context: Context) -> bool:
-        return context.options.deadline is not None
+        # `restart_timing` sets these.
+        self._first_tick = 0
+        self._last_tick = 0  # Of the last look at the clock.
+        self._last_time = 0.0
+        self._agreement = _Agreement(0, 0.0, 0.0, self._stop_time)
+        self._next_agreement_tick = 0
 
-    def start(self) -> None:
-        self._first_tick = self._last_tick = self._handle.ticks
+        # A pause is the time between two looks at the clock.
+        self._last_pause = 0.0
+        self._longest_pause = 0.0
+        self._recurring_pause = 0.0  # The longest that may come again.
+        self._evaluation_pause = 0.0  # The last that held an evaluation.
+        self._has_evaluated = False  # Since the last look.
+
+    def restart_timing(self) -> None:
+        """Measure the pace from now, and take the time since the last update for no pause."""
+        if self._deadline is None:
+            return
+        ticks = self._handle.ticks
+        self._first_tick = ticks
+        self._last_tick = ticks
         self._last_time = self._deadline.elapsed()
-        self._agreed = _Agreed(self._last_tick, self._last_time, 0.0, self._stop_time)
-        self.due = self._next_agreement = self._last_tick + 1
+        self._agreement = _Agreement(ticks, self._last_time, 0.0, self._stop_time)
+        self._look_at_next_tick()
 
-    replaced = start
+    def on_start(self) -> None:
+        self.restart_timing()
 
-    def evaluated(self) -> None:
-        self._has_evaluated = True
-        self.due = self._next_agreement = self._handle.ticks + 1
+    def on_replaced(self) -> None:
+        self.restart_timing()
+
+    def on_evaluation(self) -> None:
+        if self._deadline is not None:
+            self._has_evaluated = True
+            self._look_at_next_tick()
+
+    def on_wake(self) -> None:
+        deadline = self._deadline
+        if deadline is None:
+            return
+        ticks = self._handle.ticks
+        if ticks == self._last_tick or (ticks < self.due_tick and time.monotonic() < self.due_time):
+            return
+        self._read_clock(deadline, ticks)
+        ranks = self._host.ranks()
+        if ranks is None:
+            is_first_update = ticks == self._first_tick + 1
+            needs_python = is_first_update or not has_system_clock(deadline)
+            self.due_tick = ticks + 1 if needs_python else math.inf
+            self.due_time = time.monotonic() + self._seconds_between_looks
+            self._cool_down(deadline, self._last_time, self._stop_time)
+        else:
+            now = self._agreed_time(deadline, ranks, ticks)
+            self._cool_down(deadline, now, self._agreement.stop_time)
 
     def has_time_to_evaluate(self) -> bool:
-        """By the last evaluation's length. Every rank must call it."""
-        has_time = float(
-            self._deadline.elapsed() + self._evaluation_pause <= self._deadline.seconds
-        )
-        return bool(broadcast(ranks, [has_time])[0] if (ranks := self._host.ranks()) else has_time)
+        """It goes by the last evaluation's length. Every rank must call it."""
+        if self._deadline is None:
+            return True
+        has_time = self._deadline.elapsed() + self._evaluation_pause <= self._deadline.seconds
+        return bool(broadcast(self._host.ranks(), [float(has_time)])[0])
 
-    def step(self) -> None:
-        ticks = self._handle.ticks
-        if ticks == self._last_tick or (ticks < self.due and time.monotonic() < self.due_time):
-            return
-        ranks = self._host.ranks()
-        now = self._read_clock(ticks)
-        if ranks is None:
-            stop_time = self._stop_time
-            # Only the system's clock can be read without Python.
-            is_early = ticks == self._first_tick + 1 or not self._deadline._has_system_clock
-            self.due = ticks + 1 if is_early else math.inf
-            self.due_time = time.monotonic() + self._interval
-        else:
-            now, stop_time = self._agreed_times(ranks, ticks)
-        cooldown = self._deadline.cooldown * self._deadline.seconds
-        span = max(cooldown - (self._deadline.seconds - stop_time), cooldown / 2)
-        if (left := stop_time - now) <= 0:
+    def _look_at_next_tick(self) -> None:
+        self.due_tick = self._handle.ticks + 1
+        self._next_agreement_tick = self._handle.ticks + 1
+
+    def _cool_down(self, deadline: Deadline, now: float, stop_time: float) -> None:
+        """The margin before the deadline comes out of the cooldown, but takes at most half."""
+        cooldown_seconds = deadline.cooldown * deadline.seconds
+        margin = deadline.seconds - stop_time
+        span = max(cooldown_seconds - margin, cooldown_seconds / 2)
+        seconds_left = stop_time - now
+        if seconds_left <= 0:
             self._handle.cool_down(0.0)
-        elif left < span and ticks > self._first_tick + 1:
-            self._handle.cool_down(left / span)
+        elif seconds_left < span and self._handle.ticks > self._first_tick + 1:
+            self._handle.cool_down(seconds_left / span)
 
-    def _read_clock(self, ticks: int) -> float:
-        """Also moves the stop earlier, for a pause that has come twice or held an evaluation."""
-        now, seconds = self._deadline.elapsed(), self._deadline.seconds
-        previous, pause = self._last_pause, now - self._last_time
-        self._last_pause, self._last_time, self._last_tick = pause, now, ticks
-        # The first update compiles and fills caches, so only another shows a step's length.
-        is_known = self._has_evaluated or ticks == self._first_tick + 2
-        self._evaluation_pause = pause if self._has_evaluated else self._evaluation_pause
-        recurring = pause if is_known else min(pause, self._longest_pause)
-        if ticks > self._first_tick + 1:
-            self._longest_pause, self._has_evaluated = max(pause, self._longest_pause), False
-        if recurring > self._recurring_pause:
-            self._recurring_pause = recurring
-            margin = _SPARE_PAUSES * recurring + _SPARE_SHARE * seconds
-            # After a long pause among short steps, half of what is left still goes to the cooldown.
-            earliest = (now + self._stop_time) / 2 if pause > 2 * previous else now
-            self._stop_time = min(self._stop_time, max(seconds - margin, earliest))
-        return now
+    def _read_clock(self, deadline: Deadline, ticks: int) -> None:
+        """Also move the stop earlier, for a pause that has come twice or has held an evaluation."""
+        now = deadline.elapsed()
+        pause = now - self._last_time
+        previous_pause = self._last_pause
+        self._last_pause = pause
+        self._last_time = now
+        self._last_tick = ticks
 
-    def _agreed_times(self, ranks: Ranks, ticks: int) -> tuple[float, float]:
-        """Asking rank 0 makes all wait, so between some hundreds of such looks they extrapolate."""
-        if ticks >= self._next_agreement:
-            pace = (self._last_time - self._agreed.elapsed) / (ticks - self._agreed.ticks)
-            now, pace, stop_time = broadcast(ranks, [self._last_time, pace, self._stop_time])
-            self._agreed = _Agreed(ticks, now, pace, stop_time)
-            safe = (self._deadline.seconds - now) / (_SLOWDOWN * pace) if pace > 0 else math.inf
-            self._next_agreement = ticks + max(int(min(safe, (ticks - self._first_tick) / 2)), 1)
-        agreed = self._agreed
-        ahead = int(self._interval / agreed.seconds_per_tick) if agreed.seconds_per_tick > 0 else 1
-        self.due, self.due_time = min(ticks + max(ahead, 1), self._next_agreement), math.inf
-        return agreed.elapsed + agreed.seconds_per_tick * (ticks - agreed.ticks), agreed.stop_time
+        # The first update compiles and fills caches, so only the second shows a step's length.
+        is_first_update = ticks <= self._first_tick + 1
+        will_recur = self._has_evaluated or ticks == self._first_tick + 2
+        recurring_pause = pause if will_recur else min(pause, self._longest_pause)
+        if self._has_evaluated:
+            self._evaluation_pause = pause
+        if not is_first_update:
+            self._longest_pause = max(pause, self._longest_pause)
+            self._has_evaluated = False
+        if recurring_pause <= self._recurring_pause:
+            return
+        self._recurring_pause = recurring_pause
+        margin = _SPARE_PAUSES * recurring_pause + _SPARE_SHARE * deadline.seconds
+        # After a long pause among short steps, half of what is left still goes to the cooldown.
+        earliest = (now + self._stop_time) / 2 if pause > 2 * previous_pause else now
+        self._stop_time = min(self._stop_time, max(deadline.seconds - margin, earliest))
+
+    def _agreed_time(self, deadline: Deadline, ranks: Ranks, ticks: int) -> float:
+        """Asking rank 0 makes all wait, so they ask some hundreds of times, and extrapolate."""
+        if ticks >= self._next_agreement_tick:
+            self._agree(deadline, ranks, ticks)
+        agreement = self._agreement
+        ticks_between_looks = 1
+        if agreement.seconds_per_tick > 0:
+            ticks_between_looks = int(self._seconds_between_looks / agreement.seconds_per_tick)
+        self.due_tick = min(ticks + max(ticks_between_looks, 1), self._next_agreement_tick)
+        self.due_time = math.inf
+        return agreement.elapsed + agreement.seconds_per_tick * (ticks - agreement.ticks)
+
+    def _agree(self, deadline: Deadline, ranks: Ranks, ticks: int) -> None:
+        last = self._agreement
+        seconds_per_tick = (self._last_time - last.elapsed) / (ticks - last.ticks)
+        message = [self._last_time, seconds_per_tick, self._stop_time]
+        now, seconds_per_tick, stop_time = broadcast(ranks, message)
+        self._agreement = _Agreement(ticks, now, seconds_per_tick, stop_time)
+        ticks_to_next = (ticks - self._first_tick) / 2
+        if seconds_per_tick > 0:
+            safe_ticks = (deadline.seconds - now) / (_MOST_SLOWDOWN * seconds_per_tick)
+            ticks_to_next = min(ticks_to_next, safe_ticks)
+        self._next_agreement_tick = ticks + max(int(ticks_to_next), 1)

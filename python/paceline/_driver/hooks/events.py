@@ -4,26 +4,28 @@ import logging
 import math
 
 from paceline._core import Event
-from paceline._driver.diagnostics import logger, warn
-from paceline._driver.hook import Hook
+from paceline._driver.hook import Hook, Origin
 from paceline._driver.host import Decision
-from paceline._driver.ranks import is_first
+from paceline._support.ranks import is_first
+from paceline._support.reporting import logger, warn
 from paceline._support.text import escape_for_terminal
 
-_REMARKS = ("plateau", "nonfinite")  # The events that change nothing.
-_RESTORING = ("rollback", "stop")
+_KINDS_THAT_CHANGE_NOTHING = ("plateau", "nonfinite")
+_KINDS_THAT_MAY_RESTORE = ("rollback", "stop")
+_KINDS_THAT_WARN = ("nonfinite", "rollback")
 _MOST_MISSING_LOSSES = 100
 
 
 class Events(Hook):
-    def step(self) -> None:
+    def on_wake(self) -> None:
         if self._handle.has_news and not self._host.is_mid_update:
             for event in self._handle.take_events():
-                self._report(event)
+                if self._context.origin is not Origin.BRANCH:
+                    self._report(event)
             for notice in self._handle.take_notices():
                 warn(notice)
         missing = self._handle.missing_losses
-        self.due = self._handle.ticks + 1 if missing else math.inf
+        self.due_tick = self._handle.ticks + 1 if missing else math.inf
         if missing >= _MOST_MISSING_LOSSES:
             raise ValueError(
                 f"rules watch the loss, but {missing} steps gave none. Call step(loss), return the "
@@ -31,16 +33,18 @@ class Events(Hook):
             )
 
     def _report(self, event: Event) -> None:
-        level = logging.WARNING if event.kind in ("nonfinite", "rollback") else logging.INFO
-        restored = self._context.restoration
-        is_its_own = restored is not None and restored.ticks == self._handle.ticks
-        back_to = restored.back_to if restored and is_its_own and event.kind in _RESTORING else None
+        restoration = self._context.restoration_at_this_tick()
+        back_to = None
+        if restoration is not None and event.kind in _KINDS_THAT_MAY_RESTORE:
+            back_to = restoration.back_to
         line = _describe(event, back_to)
+        level = logging.WARNING if event.kind in _KINDS_THAT_WARN else logging.INFO
         logger.log(level, "%s", line, extra={"paceline_event": event})
-        if event.kind not in _REMARKS:
-            unseen = None if logger.isEnabledFor(level) else f"paceline: {line}"
-            self._host.announce(Decision(event, unseen, back_to))
-        if (on_event := self._context.options.on_event) and is_first(self._host.ranks()):
+        if event.kind not in _KINDS_THAT_CHANGE_NOTHING:
+            line_to_print = None if logger.isEnabledFor(level) else f"paceline: {line}"
+            self._host.announce(Decision(event, line_to_print, back_to))
+        on_event = self._context.options.on_event
+        if on_event is not None and is_first(self._host.ranks()):
             on_event(event)
 
 

@@ -1,13 +1,18 @@
-"""Keeping what the program applied to a controller just before its run resumed.
+"""Keeping what the program applied to a controller by hand, just before its run resumed.
 
 A load replaces all of a controller's state, so those actions and pins are applied again. But a
 program that is started again makes the same calls again, and the saved run may have had them.
 """
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TypeAlias
 
+from paceline._core import Anneal, Cut, Rewarm, Rollback, Stop
 from paceline._driver.hook import Context, Hook
-from paceline._driver.state import State, list_field
+from paceline._driver.stored import State, list_field
+
+# An action, or the rate of a pin, or None for a pin that was lifted.
+ManualChange: TypeAlias = Cut | Rollback | Rewarm | Anneal | Stop | float | None
 
 
 class ManualChanges(Hook):
@@ -15,23 +20,36 @@ class ManualChanges(Hook):
 
     def __init__(self, context: Context, saved: State) -> None:
         super().__init__(context, saved)
-        self._had = set(list_field(saved, self.name, str) if self.name in saved else ())
+        # The texts of those that this run has had, before and since any resume.
+        self._applied: set[str] = set()
+        if self.name in saved:
+            self._applied.update(list_field(saved, self.name, str))
 
-    def start(self) -> None:
-        changes = self._context.manual_changes
-        for change in changes if self._context.was_replaced else ():
-            text = _text_of(change)
-            if self._had.isdisjoint((text, text.partition("(")[0].lower())):
-                is_pin = change is None or isinstance(change, float)
-                self._controller.pin(change) if is_pin else self._controller.apply(change)
-        self._had.update(map(_text_of, changes))
+    def carry_over(self, changes: Sequence[ManualChange], *, were_undone: bool) -> None:
+        """The program made these before the session started, and a load may have undone them."""
+        for change in changes:
+            if were_undone and not self._has_had(change):
+                self._apply(change)
+        self._applied.update(_text_of(change) for change in changes)
 
-    def begin(self) -> None:
-        self._had = set(self.state())
+    def on_begin(self) -> None:
+        self._applied = set(self.state())
 
     def state(self) -> list[str]:
-        return sorted(self._had.union(map(_text_of, self._handle.manual_changes)))
+        latest = {_text_of(change) for change in self._handle.manual_changes}
+        return sorted(self._applied | latest)
+
+    def _has_had(self, change: ManualChange) -> bool:
+        text = _text_of(change)
+        kind = text.partition("(")[0].lower()  # Format version 2 knows only this much.
+        return text in self._applied or kind in self._applied
+
+    def _apply(self, change: ManualChange) -> None:
+        if isinstance(change, float | int | None):
+            self._controller.pin(change)
+        else:
+            self._controller.apply(change)
 
 
-def _text_of(change: Any) -> str:
-    return f"pin({change})" if change is None or isinstance(change, float) else repr(change)
+def _text_of(change: ManualChange) -> str:
+    return f"pin({change})" if isinstance(change, float | None) else repr(change)

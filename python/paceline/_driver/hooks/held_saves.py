@@ -1,0 +1,43 @@
+"""The guard's record of a trainer's saves: those that it holds back, and those that were made."""
+
+from collections.abc import Callable, Hashable
+from typing import NamedTuple, TypeAlias
+
+from paceline._support.reporting import logger
+
+Save: TypeAlias = Callable[[], object]  # Makes one saver's checkpoint, of the weights as they are.
+
+
+class _Made(NamedTuple):
+    updates: int  # How many the saved weights had made.
+    save: Save
+
+
+class HeldSaves:
+    def __init__(self) -> None:
+        self._held: dict[Hashable, Save] = {}  # By saver.
+        self._latest_made: dict[Hashable, _Made] = {}
+
+    @property
+    def are_held(self) -> bool:
+        return bool(self._held)
+
+    def hold(self, saver: Hashable, save: Save, step: int) -> None:
+        if not self._held:
+            logger.warning("step %d: a checkpoint is held back, since the run is in trouble", step)
+        self._held[saver] = save
+
+    def note_made(self, saver: Hashable, save: Save, updates: int) -> None:
+        self._held.pop(saver, None)
+        self._latest_made[saver] = _Made(updates, save)
+
+    def make_held(self, updates: int) -> None:
+        for saver, save in list(self._held.items()):
+            self.note_made(saver, save, updates)
+            save()
+
+    def hold_those_made_since(self, onset: int) -> None:
+        """After a rollback: a checkpoint from after the trouble began must be made again."""
+        for saver, made in self._latest_made.items():
+            if made.updates >= onset:
+                self._held[saver] = made.save

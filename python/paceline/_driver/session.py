@@ -1,0 +1,281 @@
+"""`Session`: one live run of a plan, from its start or resume to its end."""
+
+import contextlib
+import math
+import time
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any, SupportsFloat
+
+from paceline._core import Controller, ControllerHandle, Rewarm, Stepper
+from paceline._driver import stored
+from paceline._driver.branch import BranchAction, branch_controller, branch_options, check_branch
+from paceline._driver.hook import Context, Hook, Origin
+from paceline._driver.hooks.control_file import ControlFileHook
+from paceline._driver.hooks.deadline import DeadlineHook
+from paceline._driver.hooks.events import Events
+from paceline._driver.hooks.guard import Guard
+from paceline._driver.hooks.held_saves import Save
+from paceline._driver.hooks.losses import DeferredLosses
+from paceline._driver.hooks.manual_changes import ManualChange, ManualChanges
+from paceline._driver.hooks.metrics import Metrics
+from paceline._driver.host import Host
+from paceline._driver.options import Options
+from paceline._driver.plans import LOSS, RunInfo
+from paceline._driver.stored import State
+from paceline._state.training_state import Scope
+from paceline._support.patches import Patches
+from paceline._support.reporting import logger
+from paceline._support.weak import weakly
+
+
+class Session:
+    """`Driver.start` makes it. An adapter then calls `begin`, `step` after each update, `finish`
+    and `close`, and asks it for every decision in between.
+    """
+
+    def __init__(
+        self,
+        controller: Controller,
+        host: Host,
+        run: RunInfo,
+        options: Options,
+        origin: Origin,
+        state: State | None = None,
+    ) -> None:
+        """`state` is the one that will be loaded, if any. Nothing changes until it is."""
+        self.controller = controller
+        self.host = host
+        self.run = run
+        self.options = options
+        self.is_branch = origin is Origin.BRANCH
+        self.watches_loss = LOSS in controller.metrics
+        self.resumed_from: State | None = None  # The state that came with a trainer's checkpoint.
+        self.patches = Patches()  # What the adapter changes in its trainer for this run.
+
+        self._handle = ControllerHandle(controller)
+        if host.sets_a_rate:
+            self._handle.refuse_negative_rates()
+        self.stepper = Stepper(controller, weakly(self.run_hooks), host.to_scalar)
+        host.connect(self.stepper)
+        # `step(loss, by, skipped)`: the one compiled call, which calls `run_hooks` when it must.
+        self.step = self.stepper.step
+
+        context = Context(controller, self._handle, self.stepper, host, run, options, origin)
+        saved = {} if state is None else stored.hook_states_in(state)
+        self._manual_changes = ManualChanges(context, saved)
+        self._losses = DeferredLosses(context, saved)
+        self.metrics = Metrics(context, saved)
+        self._deadline = DeadlineHook(context, saved)
+        self._guard = Guard(context, saved)
+        # In the order in which they run: what makes decisions, what serves them, what reports them.
+        self._hooks: list[Hook] = [
+            self._manual_changes,
+            self._losses,
+            self.metrics,
+            ControlFileHook(context, saved),
+            self._deadline,
+            self._guard,
+            Events(context, saved),
+        ]
+        # Whether the plan has a rule on blow-ups, so that a save may be held back.
+        self.is_guarded = self._guard.is_on
+
+        self._first_tick = 0
+        self._total = run.known_total
+        # As they were when the hooks last ran. A run that starts at its end has nothing to finish.
+        self._was_stopped = True
+        self._was_at_total = True
+        self._epoch_losses: list[float] = []  # Only where the plan's step counts epochs.
+
+    # The life of a run.
+
+    def load_controller(self, state: State) -> None:
+        """All or nothing."""
+        controller_state = stored.field(state, "controller", dict)
+        rate_rose = self._handle.load(controller_state, stored.pending_in(state))
+        if rate_rose and self.options.rewarm:
+            self._handle.apply(Rewarm(self.options.rewarm))
+
+    def start(
+        self, manual_changes: Sequence[ManualChange] = (), *, were_undone: bool = False
+    ) -> None:
+        """The controller is at the step where the run starts. See hooks/manual_changes.py."""
+        self._first_tick = self._handle.ticks
+        self._handle.on_manual_change(weakly(self._after_manual_change))
+        self._manual_changes.carry_over(manual_changes, were_undone=were_undone)
+        for hook in self._hooks:
+            hook.on_start()
+        self.run_hooks()
+        if self.controller.stopped and self.controller.updates and not self.is_branch:
+            message = "The plan had stopped by step %d. To train on, change it"
+            logger.warning(message, self.controller.step)
+
+    def begin(self) -> None:
+        """Nothing more will be loaded: the first update is next, from the weights as they are."""
+        for hook in self._hooks:
+            hook.on_begin()
+        self.run_hooks()
+
+    def run_hooks(self) -> None:
+        """Let each hook do what is due, and tell the compiled step when to call this again."""
+        due_tick = math.inf
+        due_time = math.inf
+        for hook in self._hooks:
+            hook.on_wake()
+            if hook.due_tick < due_tick:
+                due_tick = hook.due_tick
+            if hook.due_time < due_time:
+                due_time = hook.due_time
+
+        # It finishes at a stop and again at `total`, since a loop may not look at `stopped`.
+        is_stopped = self.controller.stopped
+        is_at_total = self.controller.step >= self._total
+        has_just_stopped = is_stopped and not self._was_stopped
+        has_just_ended = (is_at_total or has_just_stopped) and not self._was_at_total
+        self._was_stopped = is_stopped
+        self._was_at_total = is_at_total
+        if has_just_ended:
+            self.finish()
+            return
+        due_step = math.inf if is_at_total else self._total
+        self.stepper.wake_at(due_tick, due_step, due_time - time.monotonic())
+        self.stepper.write()
+
+    def finish(self) -> None:
+        """Act on the losses that are on their way, and under `Rollback` leave sound weights."""
+        for hook in self._hooks:
+            hook.on_finish()
+        self.run_hooks()
+
+    def close(self) -> None:
+        """Undo the patches and free the snapshots. The state can still be saved."""
+        self.patches.undo()
+        for hook in self._hooks:
+            hook.on_close()
+
+    @property
+    def has_updated(self) -> bool:
+        """Whether an update has been made or skipped in this session."""
+        return self._handle.ticks != self._first_tick
+
+    def state_dict(self, host_step: int | None = None) -> dict[str, Any]:
+        """Plain builtins, which strict JSON can hold. It makes no collective."""
+        hook_states = {hook.name: hook.state() for hook in self._hooks if hook.name}
+        return stored.new_state(self.controller, self.options.unit, hook_states, host_step)
+
+    def _after_manual_change(self, is_replaced: bool) -> None:
+        if is_replaced:
+            for hook in self._hooks:
+                hook.on_replaced()
+        self._wake_at_next_step()
+        self.stepper.write()
+
+    def _wake_at_next_step(self) -> None:
+        self.stepper.wake_at(0, 0, 0)
+
+    # What a trainer reports, besides `step`.
+
+    def end_update(self, loss: float | None, skipped: bool = False) -> None:
+        """In place of `step`, for a trainer under which the plan may count epochs."""
+        if self.options.unit == "step":
+            self.step(loss, 1, skipped)
+        elif loss is not None:
+            self._epoch_losses.append(loss)
+
+    def end_epoch(self, mean_loss: SupportsFloat | None = None) -> None:
+        """`mean_loss` is the trainer's own, for an epoch whose updates gave no losses."""
+        if self._epoch_losses:
+            mean_loss = sum(self._epoch_losses) / len(self._epoch_losses)
+            self._epoch_losses = []
+        if self.options.unit == "epoch":
+            self.step(None if mean_loss is None else float(mean_loss))
+
+    def end_batch_without_loss(self) -> None:
+        """The model gave no loss and no update was made, which is how some models answer a NaN."""
+        if self._guard.takes_missing_loss_for_nan():
+            self.step(math.nan, 0, True)
+
+    def log(self, metrics: Mapping[str, object], *, is_evaluation: bool = False) -> None:
+        """Feed the rules with those of a trainer's logged values that they watch."""
+        if is_evaluation:
+            self.note_evaluation()
+        self.metrics.take(metrics)
+        self.run_hooks()
+
+    def observe(self, metric: str, value: object) -> None:
+        """Feed the rules with a value that the program has evaluated. A branch has no rules."""
+        if not self.is_branch:
+            self.metrics.observe(metric, value)
+            self.note_evaluation()
+
+    def has_time_to_evaluate(self) -> bool:
+        """Whether one more evaluation would end before the deadline. Every rank must call it."""
+        return self._deadline.has_time_to_evaluate()
+
+    def note_evaluation(self) -> None:
+        """The trainer has just evaluated the model. `log` and `observe` can say so too."""
+        for hook in self._hooks:
+            hook.on_evaluation()
+        self.run_hooks()
+
+    # Saves. Every rank must call each of these.
+
+    def share_losses(self) -> None:
+        """Average the waiting losses over the ranks, so that any rank's state resumes exactly."""
+        self._losses.share()
+
+    def safe_to_save(self) -> bool:
+        """Whether a checkpoint made now would hold sound weights. It may roll back first."""
+        self.share_losses()
+        is_sound = self._guard.check_weights()
+        self.run_hooks()
+        return is_sound or self._guard.has_just_restored
+
+    def check_weights(self) -> None:
+        """Roll back now if the weights are ruined, before the trainer validates or samples."""
+        if self.is_guarded:
+            self.safe_to_save()
+
+    def request_save(self, saver: Hashable, save: Save) -> bool:
+        """Whether `saver` may save now. If not, `make_held_saves` calls `save` once it may."""
+        if self.safe_to_save():
+            self._guard.saves.note_made(saver, save, self.controller.updates)
+            return True
+        self._guard.saves.hold(saver, save, self.controller.step)
+        return False
+
+    def make_held_saves(self) -> None:
+        """Call it after each update of a guarded run."""
+        if self._guard.saves.are_held and self.safe_to_save():
+            self._guard.saves.make_held(self.controller.updates)
+
+    # Branches.
+
+    def check_branch(self, actions: Sequence[BranchAction]) -> None:
+        """Raise if `branch` would refuse these actions, or could not undo its training."""
+        check_branch(self.controller, self.host, actions)
+
+    @contextlib.contextmanager
+    def branch(self, *actions: BranchAction) -> Iterator["Session"]:
+        """Give a session that trains on under these actions, and then undo all that it did.
+
+        This session is not touched meanwhile, so its rules, late losses and snapshots need no
+        restoring.
+        """
+        self.check_branch(actions)
+        controller = branch_controller(self.controller, actions)
+        options = branch_options(self.options)
+        with contextlib.ExitStack() as on_exit:
+            on_exit.callback(self._return_from_branch)
+            state = self.host.training_state(self.options.snapshot_settings.also)
+            on_exit.callback(state.close)
+            on_exit.callback(state.restore, state.capture(Scope.ALL))
+            branch = Session(controller, self.host, self.run, options, Origin.BRANCH)
+            on_exit.callback(branch.close)
+            branch.start()
+            branch.begin()
+            yield branch
+
+    def _return_from_branch(self) -> None:
+        self._deadline.restart_timing()  # The branch's time is not a pause between two updates.
+        self._wake_at_next_step()

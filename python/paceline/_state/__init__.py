@@ -1,0 +1,1 @@
+"""What training changes, and keeping copies of it. Nothing here imports a framework."""

@@ -1,0 +1,145 @@
+"""One call of `model.fit`: what the callback passes between the model and its session."""
+
+from collections.abc import Callable, MutableMapping
+from typing import Any
+
+from paceline._driver.dashboards import plan_config
+from paceline._driver.driver import Driver
+from paceline._driver.hooks.held_saves import Save
+from paceline._driver.plans import LOSS
+from paceline._driver.rate_variable import RateVariable
+from paceline.keras import _internals
+from paceline.keras._backends import Logs
+from paceline.keras._flavours import Callback, Model
+from paceline.keras._host import KerasHost
+from paceline.keras._other_callbacks import OtherCallbacks
+from paceline.keras._start import Start
+from paceline.keras._updates import Listener, Updates
+
+
+class Fit:
+    def __init__(
+        self,
+        driver: Driver,
+        current_model: Callable[[], Model],
+        updates: Updates,
+        others: OtherCallbacks,
+        start: Start,
+    ) -> None:
+        """`current_model` gives the model with its variables current, which on JAX takes a copy."""
+        self.is_open = True
+        self.variable = RateVariable(start.run.known_lr)
+        self._updates = updates
+        self._backend = updates.backend
+        self._model = updates.backend.model
+        self._others = others
+        self._is_first_batch = True  # Of an epoch.
+        self._host = KerasHost(current_model, self._after_restore, others.tensorboards())
+        self._host.is_mid_update = not self._model.built
+        known = start.known._replace(modes=others.modes())
+        self.session = driver.start(self._host, start.run, known)
+        self._config = plan_config(driver)
+
+    def begin(self) -> None:
+        session = self.session
+        counts_updates = session.options.unit == "step"
+        listener = Listener(
+            on_update=self._take_update,
+            wants_loss=counts_updates and session.watches_loss,
+            on_logs=self._take_logs,
+            wanted_metrics=session.metrics.watched_at_each_update() if counts_updates else (),
+        )
+        self._updates.start(listener)
+        session.patches.on_undo(self._updates.stop)
+        session.begin()
+        self._updates.is_halted = session.controller.stopped
+        if session.is_guarded or self._updates.is_halted:
+            for saver in self._others.savers():
+                _internals.guard_saves(saver, self._may_save, session.patches)
+        self._host.write_to_tensorboards("text", self._config, session.controller.step)
+        self._prepare_update()
+
+    def finish(self) -> None:
+        if not (self._updates.is_halted or self._others.will_restore_best_weights()):
+            self._run_hooks()
+            self.session.finish()
+            self.session.make_held_saves()
+        self.close()
+
+    def close(self) -> None:
+        self.is_open = False
+        self.session.close()
+
+    def state(self) -> dict[str, Any]:
+        state = self.session.state_dict(self._backend.batches_applied())
+        return state | {"lr": list(self.variable.overwrite)}
+
+    # Epochs and batches.
+
+    def begin_epoch(self) -> None:
+        self._is_first_batch = True
+        self.variable.check_for_external_write(self.session.controller, self._backend.read_rate)
+        self._prepare_update()
+
+    def begin_batch(self) -> None:
+        if self._is_first_batch:  # A later callback may have begun the epoch with a write.
+            self._is_first_batch = False
+            self.variable.check_for_external_write(self.session.controller, self._backend.read_rate)
+        self._prepare_update()
+        self._updates.expects_execution = True
+        self._host.is_mid_update = True
+
+    def end_batch(self, logs: Logs) -> None:
+        if not self._updates.is_wrapping:
+            self._updates.after_execution(logs)
+
+    def end_epoch(self, logs: MutableMapping[str, Any]) -> None:
+        logs["learning_rate"] = self.variable.last_written
+        if self._updates.is_halted:
+            return
+        self.check_weights()
+        self.session.end_epoch(logs.get(LOSS))
+        self._take_logs(logs)
+        self.session.metrics.warn_if_missing()
+
+    def check_weights(self) -> None:
+        """A rollback must come before a validation or an early stop judges the weights."""
+        self._run_hooks()
+        self.session.check_weights()
+
+    def _prepare_update(self) -> None:
+        self._run_hooks()
+        if self.session.is_guarded:
+            self.session.make_held_saves()
+        rate = self.variable.rate_to_write(self.session.controller)
+        if rate is not None:
+            self._backend.set_rate(rate)
+        self._pass_on_stop()
+
+    def _run_hooks(self) -> None:
+        """Between two executions, where the weights can be reached."""
+        self._host.is_mid_update = not self._model.built
+        self.session.run_hooks()
+
+    def _take_update(self, loss: float | None, skipped: bool) -> None:
+        self.session.end_update(loss, skipped)
+        self._pass_on_stop()
+
+    def _take_logs(self, logs: Logs) -> None:
+        self.session.log(logs)
+        self._pass_on_stop()
+
+    def _pass_on_stop(self) -> None:
+        if self.session.controller.stopped:
+            self._model.stop_training = True
+
+    def _after_restore(self) -> None:
+        if self.variable.last_written is not None:  # The snapshot held an earlier rate.
+            self._backend.set_rate(self.variable.last_written)
+        self._updates.count_afresh()
+
+    def _may_save(self, saver: Callback, save_later: Save) -> bool:
+        if self._updates.is_halted:
+            return False
+        self._run_hooks()
+        return self.session.request_save(saver, save_later)

@@ -1,0 +1,24 @@
+"""Telling a trainer's loggers of the plan and of its decisions."""
+
+from paceline._driver.dashboards import ignore_tracker_errors
+from paceline._driver.host import Decision
+from paceline.lightning._packages import LightningModule, Trainer
+
+
+def log_plan(trainer: Trainer, config: dict[str, str]) -> None:
+    for logger in trainer.loggers:
+        with ignore_tracker_errors(logger):
+            # TensorBoard shows only a run's first hyperparameters, which are the module's.
+            if "TensorBoard" in type(logger).__name__ and hasattr(logger, "experiment"):
+                for name, text in config.items():
+                    logger.experiment.add_text(name, text, trainer.global_step)
+            else:
+                logger.log_hyperparams(config)
+
+
+def announce(trainer: Trainer, module: LightningModule, decision: Decision) -> None:
+    if decision.line is not None:
+        module.print(decision.line)
+    for logger in trainer.loggers:
+        with ignore_tracker_errors(logger):
+            logger.log_metrics(decision.as_metrics(), trainer.global_step)

@@ -1,0 +1,319 @@
+"""`TorchState`: all that training changes on one rank, for each of the adapters built on torch."""
+
+import contextlib
+import math
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from paceline._state.copies import Copy, GraphCopy, StateCopy, is_stateful, restored
+from paceline._state.objects import Walker
+from paceline._state.random_state import RandomState
+from paceline._state.training_state import Scope
+from paceline._support.patches import Patches
+from paceline._support.weak import weakly
+from paceline.torch import _internals
+from paceline.torch._optimizers import (
+    is_optimizer,
+    weights_in,
+    with_nested,
+    without_trainers_wrappers,
+)
+from paceline.torch._state import modules
+from paceline.torch._state.optimizer_copies import (
+    GroupCopies,
+    OptimizerCopy,
+    copy_groups,
+    copy_optimizer,
+    restore_optimizer,
+)
+from paceline.torch._state.policies import ObjectPolicy, StatePolicy, TrainerParts
+from paceline.torch._state.tensor_copies import Copier, tensors_in
+from paceline.torch._state.weights import WeightsById, by_id, changing_weights, weights_of
+from paceline.torch._tensors import norm_of, read_together, stored_values
+
+OptimizerCopies = weakref.WeakKeyDictionary[Optimizer, OptimizerCopy]
+
+
+class _WeightSettings(NamedTuple):
+    weight: Tensor
+    device: torch.device
+    dtype: torch.dtype
+    requires_grad: bool
+    gradient: Copy
+
+
+class _Surroundings(NamedTuple):
+    """What `Scope.ALL` has besides `Scope.LEARNED`."""
+
+    attributes: GraphCopy
+    weight_settings: list[_WeightSettings]
+    random_state: RandomState
+
+
+class Snapshot(NamedTuple):
+    weights: dict[int, Copy]  # By each one's id.
+    buffers: list[tuple[Module, dict[str, GraphCopy]]]
+    declared: modules.DeclaredCopies
+    optimizers: OptimizerCopies
+    others: list[StateCopy]
+    surroundings: _Surroundings | None
+    memory: list[Tensor]  # The blocks that a later snapshot may use again.
+
+
+class TorchState:
+    """A `TrainingState`. It restores each tensor in place."""
+
+    def __init__(
+        self,
+        optimizers: Sequence[Optimizer],
+        models: Sequence[Module],
+        also: Sequence[object] = (),
+        scaler: "torch.amp.GradScaler | None" = None,
+        trainer: TrainerParts | None = None,
+    ) -> None:
+        """`also` is as `Snapshots.also`. All of its modules' weights are copied, frozen or not."""
+        _check_also(also)
+        self._given_optimizers = optimizers
+        self._named_models = [item for item in also if isinstance(item, Module)]
+        self._named_tensors = [item for item in also if isinstance(item, Tensor)]
+        self._others = [item for item in also if is_stateful(item) and not isinstance(item, Module)]
+        self._models = [*models, *self._named_models]
+        self._own_models = models
+        self._scaler = scaler
+        self._first_scaler_state = None if scaler is None else scaler.state_dict()
+        self._trainer = trainer
+
+        self._weights: WeightsById = {}  # Those that snapshots hold. None is ever removed.
+        self._frozen: list[Tensor] = []  # Those of an optimizer's that may yet be trained.
+        self._non_finite_from_start: set[object] | None = None
+
+        # What training began to change after a snapshot was taken, as it was until then.
+        self._has_snapshots = False
+        self._later_weights: dict[int, Copy] = {}
+        self._later_groups: GroupCopies = {}
+        self._later_optimizers = OptimizerCopies()
+        self._copied_groups: set[int] = set()
+
+        # `_before_any_update` finds those things.
+        self._patches = Patches()
+        self._is_watching = False
+        self._checked_optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+
+    def capture(self, scope: Scope, reuse: Snapshot | None = None) -> Snapshot:
+        snapshot = self._copy(scope, Copier(() if reuse is None else reuse.memory))
+        self._has_snapshots = True
+        for copy in snapshot.optimizers.values():
+            self._copied_groups.update(copy.groups)
+        if not self._is_watching and (self._frozen or self._ids_of_weights_without_optimizer()):
+            self._watch_updates()
+        return snapshot
+
+    def nbytes(self, scope: Scope) -> int:
+        copier = Copier(only_measures=True)
+        self._copy(scope, copier)
+        return copier.nbytes
+
+    def restore(self, snapshot: Snapshot) -> None:
+        with self._at_rest():
+            if snapshot.surroundings is None:
+                self._restore_learned(snapshot)
+                self._prepare_next_update()
+            else:
+                snapshot.surroundings.attributes.restore(None)
+                _restore_weight_settings(snapshot.surroundings.weight_settings)
+                self._restore_learned(snapshot)
+                snapshot.surroundings.random_state.restore()
+
+    def norm(self) -> float:
+        """A tensor that is not finite from the start, such as a mask, is left out."""
+        with self._at_rest():
+            parts: dict[object, Tensor] = {
+                key: norm_of(weight) for key, weight in self._weights.items()
+            }
+            # A buffer adds nothing to the norm, unless it holds a NaN.
+            for module in modules.all_modules(self._models):
+                for name, buffer in module.named_buffers(recurse=False):
+                    if buffer.is_floating_point():
+                        has_nan = stored_values(buffer).isnan().any()
+                        parts[id(module), name] = torch.where(has_nan, math.nan, 0.0)
+            norms = read_together(parts)
+        if self._non_finite_from_start is None:
+            self._non_finite_from_start = {key for key in norms if not math.isfinite(norms[key])}
+        norm = math.hypot(*(norms[key] for key in norms if key not in self._non_finite_from_start))
+        return norm if math.isfinite(norm) else math.nan
+
+    def norm_in(self, snapshot: Snapshot) -> float:
+        left_out = self._non_finite_from_start or set()
+        copies = [copy for key, copy in snapshot.weights.items() if key not in left_out]
+        return math.hypot(*(float(norm_of(part)) for copy in copies for part in tensors_in(copy)))
+
+    def close(self) -> None:
+        self._has_snapshots = False
+        self._patches.undo()
+
+    # Copying.
+
+    def _copy(self, scope: Scope, copier: Copier) -> Snapshot:
+        with self._at_rest():
+            optimizers = self._optimizers()
+            walker = Walker(leave_out=[*self._weights.values(), *self._frozen])
+            # This comes first, so that a value which is an attribute too gets its very object back.
+            surroundings = self._copy_surroundings(walker, copier) if scope is Scope.ALL else None
+            walker.leave_out(group for optimizer in optimizers for group in optimizer.param_groups)
+
+            weights = {key: copier.copy(weight) for key, weight in self._weights.items()}
+            buffers = [
+                (module, modules.copy_buffers(module, walker, copier))
+                for module in modules.all_modules(self._models)
+            ]
+            declared = modules.copy_declared_state(self._models, walker, copier)
+            optimizer_copies = OptimizerCopies()
+            for optimizer in optimizers:
+                optimizer_copies[optimizer] = copy_optimizer(optimizer, walker, copier)
+            policy = StatePolicy(copier)
+            others = [
+                StateCopy(other, walker.copy(other.state_dict(), policy)) for other in self._others
+            ]
+            return Snapshot(
+                weights, buffers, declared, optimizer_copies, others, surroundings, copier.finish()
+            )
+
+    def _copy_surroundings(self, walker: Walker, copier: Copier) -> _Surroundings:
+        optimizers = self._optimizers()
+        roots: list[object] = [*self._models, *optimizers, self._scaler]
+        if self._trainer is not None:
+            roots += self._trainer.roots
+        attributes = walker.copy(tuple(roots), ObjectPolicy(copier, roots, self._trainer))
+        weight_settings = []
+        for weight in (by_id(weights_in(optimizers)) | weights_of(self._models)).values():
+            gradient = walker.copy(weight.grad, StatePolicy(copier))
+            weight_settings.append(
+                _WeightSettings(weight, weight.device, weight.dtype, weight.requires_grad, gradient)
+            )
+        return _Surroundings(attributes, weight_settings, RandomState())
+
+    # Restoring.
+
+    def _restore_learned(self, snapshot: Snapshot) -> None:
+        optimizers = self._optimizers()
+        modes = [_is_in_train_mode(optimizer) for optimizer in optimizers]
+        # This goes through a module's own loading code, so the exact copies come after it.
+        modules.restore_declared_state(snapshot.declared)
+        for key, copy in (self._later_weights | snapshot.weights).items():
+            copy.restore(self._weights[key])
+        for module, buffers in snapshot.buffers:
+            modules.restore_buffers(module, buffers)
+        for optimizer in optimizers:
+            saved = snapshot.optimizers.get(optimizer) or self._later_optimizers.get(optimizer)
+            restore_optimizer(optimizer, saved or OptimizerCopy({}, {}, {}), self._later_groups)
+        for other in snapshot.others:
+            other.restore(None)
+        for optimizer, mode in zip(optimizers, modes, strict=True):
+            _set_train_mode(optimizer, mode)
+
+    def _prepare_next_update(self) -> None:
+        """After a rollback, the gradients may be NaN, and each NaN has halved the loss scale."""
+        for weight in self._weights.values():
+            if weight.grad is not None:
+                weight.grad.zero_()
+        if self._scaler is not None and self._first_scaler_state:
+            self._scaler.load_state_dict(self._first_scaler_state)
+
+    # Finding what training changes.
+
+    def admit_new_weights(self) -> None:
+        """Copy the weights and the groups that are about to be trained for the first time."""
+        if not self._has_snapshots:
+            return
+        with self._at_rest():
+            for optimizer in self._optimizers():
+                for key, copy in copy_groups(optimizer, Walker(), Copier()).items():
+                    if key not in self._copied_groups:
+                        self._later_groups.setdefault(key, copy)
+
+    @contextlib.contextmanager
+    def _at_rest(self) -> Iterator[None]:
+        """In this block the weights are sharded, can be written to, and are all in `_weights`."""
+        with torch.inference_mode(False), torch.no_grad():
+            _internals.reshard(modules.all_modules(self._models))
+            self._find_weights()
+            yield
+
+    def _find_weights(self) -> None:
+        optimizers = self._optimizers()
+        weights = changing_weights(optimizers, self._models)
+        weights |= by_id(self._named_tensors) | weights_of(self._named_models)
+        for key, weight in weights.items():
+            if self._has_snapshots and key not in self._weights:
+                self._later_weights[key] = Copier().copy(weight)
+            self._weights[key] = weight
+        self._frozen = [w for w in weights_in(optimizers) if id(w) not in self._weights]
+
+    def _optimizers(self) -> list[Optimizer]:
+        outer = [*self._given_optimizers, *self._later_optimizers]
+        return with_nested(map(without_trainers_wrappers, outer))
+
+    def _ids_of_weights_without_optimizer(self) -> set[int]:
+        """Some other optimizer trains them, as a GAN's second does. No weight names its own."""
+        known = [*self._optimizers(), *filter(is_optimizer, self._others)]
+        trained = {key for key, w in weights_of(self._own_models).items() if w.requires_grad}
+        return trained - by_id(weights_in(known)).keys()
+
+    def _watch_updates(self) -> None:
+        self._is_watching = True
+        hook = torch.compiler.disable(weakly(self._before_any_update))
+        self._patches.on_undo(register_optimizer_step_pre_hook(hook).remove)
+
+    def _before_any_update(self, optimizer: Optimizer, *_: object) -> None:
+        """torch calls this before the step of every optimizer in the process."""
+        if any(weight.requires_grad for weight in self._frozen):
+            self.admit_new_weights()
+        if optimizer in self._checked_optimizers:
+            return
+        self._checked_optimizers.add(optimizer)
+        if self._ids_of_weights_without_optimizer() & by_id(weights_in([optimizer])).keys():
+            with self._at_rest():
+                walker = Walker(leave_out=[*weights_in([optimizer]), *optimizer.param_groups])
+                for part in with_nested([optimizer]):
+                    self._later_optimizers[part] = copy_optimizer(part, walker, Copier())
+                self._find_weights()
+
+
+def _check_also(also: Sequence[object]) -> None:
+    for item in also:
+        if not (isinstance(item, Tensor) or is_stateful(item)):
+            raise TypeError(
+                "Snapshots: each of also must be a module or a tensor, or have state_dict and "
+                f"load_state_dict, got {type(item).__name__}"
+            )
+
+
+def _restore_weight_settings(all_settings: Sequence[_WeightSettings]) -> None:
+    for settings in all_settings:
+        weight = settings.weight
+        # A trainer may cast or move a model in place.
+        if (weight.device, weight.dtype) != (settings.device, settings.dtype):
+            weight.grad = None
+            weight.data = weight.data.to(settings.device, settings.dtype)
+        weight.requires_grad_(settings.requires_grad)
+        weight.grad = restored(settings.gradient, weight.grad)
+
+
+def _is_in_train_mode(optimizer: Optimizer) -> bool | None:
+    """Schedule-Free keeps other weights in the model for evaluating than for training."""
+    if not (hasattr(optimizer, "train") and optimizer.param_groups):
+        return None
+    mode: bool | None = optimizer.param_groups[0].get("train_mode")
+    return mode
+
+
+def _set_train_mode(optimizer: Optimizer, mode: bool | None) -> None:
+    if mode is not None and mode != _is_in_train_mode(optimizer):
+        getattr(optimizer, "train" if mode else "eval")()
