@@ -320,7 +320,7 @@ def test_under_auto_two_losses_leave_the_model_no_worse(encoder, tmp_path):
 
 
 def test_the_example_survives_its_blow_up(tmp_path, capsys):
-    example = runpy.run_path(ROOT / "examples" / "fine_tune.py")
+    example = runpy.run_path(str(ROOT / "examples" / "fine_tune.py"))
     texts = [each.ljust(32)[:32] for each in example["docstrings"]()["text"][:]]
     tokens = torch.tensor([[2 + string.printable.find(c) for c in text] for text in texts])
 

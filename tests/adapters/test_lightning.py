@@ -176,6 +176,22 @@ def test_metrics_of_the_training_epoch_are_fed_in_that_epoch_and_before_its_chec
     assert trainer.early_stopping_callbacks == []
 
 
+@pytest.mark.parametrize("has_own", [False, True])
+def test_during_a_fit_the_trainers_early_stopping_is_the_users_own_or_none(tmp_path, has_own):
+    seen = []
+
+    class Looking(Probe):
+        def on_train_epoch_end(self):
+            self.log("last", 1.0)
+            seen.append((self.trainer.early_stopping_callback, self.trainer.checkpoint_callback))
+
+    own = pl.callbacks.EarlyStopping("last") if has_own else None
+    plan = pace.Controller(0.1, pace.Rule(pace.LastK(1), metric="last"))
+    fit(plan, [1] * 2, tmp_path, model=Looking(), others=[own] if own else [], max_epochs=2)
+    assert seen == [(own, None)] * 2
+    assert [event.step for event in plan.events] == [2, 4]
+
+
 def test_a_metric_that_updates_log_reaches_its_rule_at_each_of_those(tmp_path):
     class Logging(Probe):
         def training_step(self, batch, index):

@@ -1,0 +1,204 @@
+"""`TorchState` with state that only a module knows of, and where two features meet."""
+
+import copy
+import gc
+import math
+import pickle
+
+import pytest
+import torch
+from accelerate import Accelerator
+from torch import nn
+from torch.optim import optimizer as optimizers
+
+import paceline as pace
+from paceline._state.training_state import Scope
+from paceline.torch import Scheduler
+from paceline.torch._state.training_state import TorchState
+
+GUARD = "Rule(Divergence(), Rollback())"
+
+
+class Centred(nn.Module):
+    """It has extra state, a counter and a generator, and its output depends on all three."""
+
+    def __init__(self):
+        super().__init__()
+        self.mean = torch.zeros(4)
+        self.calls = 0
+        self.generator = torch.Generator().manual_seed(0)
+
+    def forward(self, x):
+        self.calls += 1
+        self.mean = 0.9 * self.mean + 0.1 * x.detach().mean(0)
+        return x - self.mean + torch.randn(4, generator=self.generator) / self.calls
+
+    def get_extra_state(self):
+        return self.mean
+
+    def set_extra_state(self, state):
+        self.mean = state
+
+
+class Run:
+    def __init__(self, **options):
+        torch.manual_seed(0)
+        self.model = nn.Sequential(nn.Linear(4, 4), Centred(), nn.Linear(4, 1))
+        self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=0.01)
+        self.scheduler = Scheduler(self.optimizer, model=self.model, **options)
+
+    def train(self, updates, shift=0.0):
+        for _ in range(updates):
+            x = torch.randn(16, 4) + shift
+            loss = (self.model(x) - x[:, :1]).square().mean()
+            self.optimizer.zero_grad()
+            loss.backward()
+            self.optimizer.step()
+            self.scheduler.step(loss)
+        return self
+
+    def values(self):
+        return [value.tolist() for value in self.model.state_dict().values()]
+
+    def rollbacks(self):
+        return [event.kind for event in self.scheduler.controller.events].count("rollback")
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, lambda m: torch.compile(m, backend="eager")])
+def test_nan_in_a_modules_extra_state_needs_one_rollback(wrap):
+    run = Run()
+    run.scheduler = Scheduler(run.optimizer, rules=GUARD, model=wrap(run.model))
+    run.train(100).model[0].weight.data.fill_(math.nan)
+    run.train(100)
+    assert (run.rollbacks(), run.scheduler.stopped) == (1, False)
+    assert run.model[1].mean.isfinite().all()
+
+
+def test_so_does_a_first_batch_of_nans():
+    run = Run(rules=GUARD).train(1, shift=math.nan).train(50)
+    assert (run.rollbacks(), run.scheduler.stopped) == (1, False)
+
+
+@pytest.mark.parametrize("at", [0, 20])
+def test_after_a_branch_extra_state_a_counter_and_a_generator_go_on_bit_for_bit(at):
+    expected = Run().train(50).values()
+    run = Run().train(at)
+    with run.scheduler.branch(pace.Anneal(10)):
+        run.train(10)
+    assert run.train(50 - at).values() == expected
+
+
+def test_a_branch_undoes_a_group_that_was_added_and_a_setting_that_was_changed():
+    expected = Run(rules=GUARD).train(30).values()
+    run = Run(rules=GUARD).train(10)
+    with run.scheduler.branch(pace.Anneal(10)):
+        run.optimizer.add_param_group({"params": [nn.Parameter(torch.ones(1))]})
+        run.optimizer.param_groups[0]["weight_decay"] = 0.9
+        run.model[0].requires_grad_(False)
+        run.train(10)
+    assert (run.train(20).values(), run.scheduler.get_last_lr()) == (expected, [0.01])
+
+
+def test_a_checkpoint_from_inside_a_branch_is_the_branchs_and_leaves_the_run_alone():
+    run = Run(rules=GUARD).train(10)
+    before = run.scheduler.state_dict()
+    with run.scheduler.branch(pace.Anneal(4)):
+        run.train(4)
+        assert run.scheduler.safe_to_save()
+        assert run.scheduler.state_dict()["controller"]["step"] == 14
+    assert run.scheduler.state_dict() == before
+
+
+def test_extra_state_that_is_a_view_of_the_data_is_not_written_through():
+    data = torch.arange(8.0).reshape(2, 4)
+    run = Run()
+    state = TorchState([run.optimizer], [run.model])
+    snapshot = state.capture(Scope.LEARNED)
+    run.model[1].mean = data[1]
+    state.restore(snapshot)
+    assert (run.model[1].mean.tolist(), data[1].tolist()) == ([0] * 4, [4, 5, 6, 7])
+
+
+@pytest.mark.parametrize("scope", Scope)
+def test_snapshots_can_be_restored_in_any_order(scope):
+    run = Run()
+    state = TorchState([run.optimizer], [run.model])
+    kept = []
+    for _ in range(3):
+        kept.append((state.capture(scope), run.values(), copy.deepcopy(run.optimizer.state_dict())))
+        run.train(5)
+    for index in 0, 2, 1, 2:
+        snapshot, values, optimizer_state = kept[index]
+        state.restore(snapshot)
+        assert run.values() == values
+        if index:
+            torch.testing.assert_close(
+                run.optimizer.state_dict()["state"], optimizer_state["state"]
+            )
+
+
+def test_a_weight_that_a_wrapper_saves_under_another_name_is_copied_once():
+    from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+
+    model = nn.Sequential(checkpoint_wrapper(nn.Linear(9, 10)))
+    state = TorchState([torch.optim.SGD(model.parameters())], [model])
+    assert state.nbytes(Scope.LEARNED) == 4 * 100
+
+
+def test_a_quantized_frozen_layer_trains_on_through_a_rollback():
+    torch.manual_seed(0)
+    frozen = torch.ao.nn.quantized.dynamic.Linear(4, 4)
+    run = Run()
+    run.model.insert(0, frozen)
+    run.scheduler = Scheduler(run.optimizer, rules=GUARD, model=run.model)
+    run.train(20).model[1].weight.data.fill_(math.nan)
+    assert run.train(20).rollbacks() == 1
+
+
+def test_a_scheduler_that_is_freed_leaves_no_hook_on_any_optimizer():
+    run = Run()
+    only_last = torch.optim.SGD(run.model[2].parameters())
+    before = dict(optimizers._global_optimizer_pre_hooks)
+    scheduler = Scheduler(only_last, rules=GUARD, model=run.model)
+    only_last.step()
+    assert len(optimizers._global_optimizer_pre_hooks) == len(before) + 1
+    del scheduler
+    gc.collect()
+    assert optimizers._global_optimizer_pre_hooks == before
+    assert "add_param_group" not in vars(only_last)
+    assert [name for name, value in vars(only_last).items() if "hooks" in name and value] == []
+
+
+def test_what_a_scheduler_notes_on_an_optimizer_is_in_no_pickle_of_it():
+    run = Run().train(3)
+    assert b"paceline" not in pickle.dumps(run.optimizer)
+    assert b"paceline" not in pickle.dumps(vars(run.optimizer)["_paceline"])
+
+
+@pytest.mark.parametrize("kind", [float, torch.tensor])
+def test_under_accelerate_rules_see_the_mean_of_the_accumulated_batches(kind):
+    accelerator = Accelerator(cpu=True, gradient_accumulation_steps=4)
+    model = nn.Linear(1, 1)
+    optimizer = torch.optim.SGD(model.parameters())
+    plan = pace.Controller(0.1, pace.Rule(pace.LastK(1)))
+    model, optimizer, scheduler = accelerator.prepare(model, optimizer, Scheduler(optimizer, plan))
+    for batch in range(12):
+        with accelerator.accumulate(model):
+            accelerator.backward(model(torch.ones(1)).sum())
+            optimizer.step()
+            scheduler.step(kind(float(batch)))
+    assert [event.value for event in plan.events] == [1.5, 5.5, 9.5]
+
+
+def test_accelerate_still_steps_one_of_torchs_own_schedulers_itself():
+    Run()  # This has patched accelerate's wrapper.
+    accelerator = Accelerator(cpu=True, gradient_accumulation_steps=2)
+    model = nn.Linear(1, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1.0)
+    theirs = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+    model, optimizer, scheduler = accelerator.prepare(model, optimizer, theirs)
+    for _ in range(4):
+        with accelerator.accumulate(model):
+            optimizer.step()
+            scheduler.step()
+    assert theirs.get_last_lr() == [0.25]
