@@ -1,4 +1,8 @@
-"""Building what a text describes, from a fixed set of names."""
+"""Building the schedule, the plan or the rules that a text describes.
+
+The text's syntax tree is evaluated here, node by node. Only numbers, strings, lists, arithmetic and
+calls of a fixed set of names are allowed, so a text cannot run code of its own.
+"""
 
 import ast
 import contextlib
@@ -6,24 +10,54 @@ import functools
 import operator
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Literal, TypeAlias, overload
 
 from paceline import _core, recipes
 from paceline._core import MAX_WINDOW, Controller, LastK, Rule, Schedule, Trend
-from paceline._parser.screening import innermost_first, place_of, screened
+from paceline._parser.deep_lists import WHOLE_TEXT, pieces_innermost_first
+from paceline._parser.places import describe_ast_place
+from paceline._parser.screening import screen
 from paceline._support.arguments import Computed
 
-_BLOCKS = ("chain", "constant", "log", "maximum", "minimum", "piecewise", "repeat", "sgdr", "step")
-SCHEDULE_NAMES: dict[str, Any] = {
-    **{name: getattr(_core, name) for name in _BLOCKS},
+if TYPE_CHECKING:
+    from inspect import Signature
+
+_BUILDING_BLOCKS = (
+    "chain",
+    "constant",
+    "log",
+    "maximum",
+    "minimum",
+    "piecewise",
+    "repeat",
+    "sgdr",
+    "step",
+)
+
+# What the text of a schedule may name: the building blocks and the recipes.
+SCHEDULE_NAMES: dict[str, object] = {
+    **{name: getattr(_core, name) for name in _BUILDING_BLOCKS},
     **{name: getattr(recipes, name) for name in recipes.__all__},
 }
-PLAN_NAMES = SCHEDULE_NAMES | {
-    name: getattr(_core, name) for name in _core.__all__ if name != "Event"
-}
-RUN_NAMES = ("total", "epoch", "lr", "warmup")  # Where `warmup` is called, it is the recipe.
 
-_OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
+# The text of a plan may also name `Controller`, `auto`, `Rule`, the detectors and the actions.
+PLAN_NAMES: dict[str, object] = {
+    **SCHEDULE_NAMES,
+    **{name: getattr(_core, name) for name in _core.__all__ if name != "Event"},
+}
+
+# The names of the numbers that describe a run. `warmup` has two meanings: it is the recipe where
+# it is called, and the length of the run's warm-up anywhere else.
+RUN_NAMES = ("total", "epoch", "lr", "warmup")
+
+# The numbers that a caller gives to a text, by name. Each is a function that returns the number,
+# and is called only if the text uses that name.
+Names: TypeAlias = Mapping[str, Callable[[], float]]
+
+_Operand: TypeAlias = Schedule | float
+
+# The screening refuses every other binary operator.
+_OPERATORS: dict[type[ast.operator], Callable[[_Operand, _Operand], Schedule]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -32,208 +66,310 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Pow: operator.pow,
 }
 
-Names = Mapping[str, Callable[[], float]]  # Each is asked for its value only if the text uses it.
+# The same limit as a Controller's.
+_MAX_SUM_OF_WINDOWS = 3 * MAX_WINDOW
+
+# How many characters of a reason or a name a message keeps, so that a huge text cannot make a huge
+# message. A plan's reason may be longer, since it may list more known names.
+_MAX_SYNTAX_REASON = 200
+_MAX_SCHEDULE_REASON = 300
+_MAX_PLAN_REASON = 450
+_MAX_QUOTED_NAME = 40
+_MAX_NAME_IN_ADVICE = 20
 
 
-class _PlacedError(ValueError):
-    """One whose message already says where."""
+@overload
+def read(text: str, names: Names, *, as_plan: Literal[False]) -> Schedule: ...
+@overload
+def read(text: str, names: Names, *, as_plan: bool) -> Schedule | Controller: ...
+def read(text: str, names: Names, *, as_plan: bool) -> Schedule | Controller:
+    """Build the schedule or the plan that `text` describes. A number gives a constant schedule.
 
+    Args:
+        text: The text to read.
+        names: The numbers that the text may use by name.
+        as_plan: Whether the text may describe a Controller, and not only a Schedule.
 
-def read(text: str, names: Names, *, as_plan: bool) -> Any:
-    """A Schedule, or with `as_plan` perhaps a Controller. Whatever is wrong raises ValueError."""
-    with _reading("plan" if as_plan else "schedule"):
-        value = _Reader(names, as_plan).read(text)
-        return value if isinstance(value, Schedule | Controller) else _core.constant(_number(value))
+    Raises:
+        ValueError: For whatever is wrong with the text.
+    """
+    with _errors_as_value_error("plan" if as_plan else "schedule"):
+        value = _Reader(names, as_plan=as_plan).read(text)
+        if isinstance(value, Schedule | Controller):
+            return value
+        return _core.constant(_checked_number(value))
 
 
 def read_rules(text: str, names: Names) -> list[Rule]:
-    """One rule, or several with commas between them."""
-    with _reading("rules"):
-        value = _Reader(names, True).read(text)
-        rules = value if isinstance(value, list) else [value]
-        if wrong := [type(each).__name__ for each in rules if not isinstance(each, Rule)]:
-            raise ValueError(f"expected Rule(detector, action), got {wrong[0]}")
-        return rules
+    """Build the rules that `text` describes: one rule, or several with commas between them.
 
-
-@contextlib.contextmanager
-def _reading(what: str) -> Iterator[None]:
-    try:
-        yield
-    except (RecursionError, MemoryError):
-        raise ValueError(f"cannot read the {what}: it is nested too deeply") from None
-    except (ValueError, TypeError) as error:
-        reason = str(error).replace("\n", " ")
-        raise ValueError(f"cannot read the {what}: {reason}") from None
+    Raises:
+        ValueError: For whatever is wrong with the text.
+    """
+    with _errors_as_value_error("rules"):
+        value = _Reader(names, as_plan=True).read(text)
+        items = value if isinstance(value, list) else [value]
+        return [_checked_rule(item) for item in items]
 
 
 def run_names_in(text: str) -> set[str]:
-    """Those of RUN_NAMES that a plan uses. Checks as much as can be without their values."""
-    reader = _Reader({}, True)
+    """Those of `RUN_NAMES` that the text of a plan uses as numbers.
+
+    Raises:
+        ValueError: For the mistakes that show without those numbers: the syntax, and unknown names.
+    """
     try:
-        return reader.check(text)
+        return _Reader({}, as_plan=True).find_run_names(text)
     except (RecursionError, MemoryError):
-        return set()  # Reading it says what is wrong.
+        return set()  # The text is nested too deeply, which `read` will report.
     except ValueError as error:
         raise ValueError(f"cannot read the plan: {error}") from None
 
 
+@contextlib.contextmanager
+def _errors_as_value_error(subject: str) -> Iterator[None]:
+    """Turn any error of reading into a ValueError of one line: "cannot read the <subject>: ..."."""
+    try:
+        yield
+    except (RecursionError, MemoryError):
+        raise ValueError(f"cannot read the {subject}: it is nested too deeply") from None
+    except (ValueError, TypeError) as error:
+        reason = str(error).replace("\n", " ")
+        raise ValueError(f"cannot read the {subject}: {reason}") from None
+
+
+class _PlacedError(ValueError):
+    """An error whose message already says where in the text it is."""
+
+
 class _Reader:
-    def __init__(self, given: Names, as_plan: bool) -> None:
-        self._given, self._as_plan = given, as_plan
-        self._names = dict(PLAN_NAMES if as_plan else SCHEDULE_NAMES)
-        self._values_held = 0.0
-        self._text = ""
+    """Reads one text."""
 
-    def read(self, text: str) -> Any:
-        for name, piece in innermost_first(*screened(text, has_rules=self._as_plan)):
-            self._names[name] = self._value(self._tree(piece))
-        return self._names[""]
+    def __init__(self, given_names: Names, *, as_plan: bool) -> None:
+        self._given_names = given_names
+        self._as_plan = as_plan
+        # The fixed names, to which the pieces of the text are added as they are read.
+        self._known_names = dict(PLAN_NAMES if as_plan else SCHEDULE_NAMES)
+        self._sum_of_windows = 0.0
+        # The text of the piece that is being read. The positions of nodes refer to it.
+        self._piece_text = ""
 
-    def check(self, text: str) -> set[str]:
-        used = set()
-        for name, piece in innermost_first(*screened(text, has_rules=True)):
-            nodes = list(ast.walk(self._tree(piece)))
-            callees = {node.func for node in nodes if isinstance(node, ast.Call)}
-            for node in nodes:
-                if isinstance(node, ast.Name) and node.id == "warmup" and node in callees:
-                    continue
-                if isinstance(node, ast.Name) and node.id in RUN_NAMES:
-                    used.add(node.id)
-                elif isinstance(node, ast.Name | ast.Attribute):
-                    self._value(node)
-            self._names[name] = None
-        return used
+    def read(self, text: str) -> object:
+        """Whatever `text` evaluates to, which the caller must check."""
+        screened = screen(text, may_have_rules=self._as_plan)
+        for piece in pieces_innermost_first(screened):
+            tree = self._parse(piece.text)
+            self._known_names[piece.name] = self._value_of(tree)
+        return self._known_names[WHOLE_TEXT]
 
-    def _tree(self, text: str) -> ast.expr:
-        self._text = text
+    def find_run_names(self, text: str) -> set[str]:
+        """Those of `RUN_NAMES` that `text` uses. It checks the other names, and builds nothing."""
+        used_names = set()
+        screened = screen(text, may_have_rules=True)
+        for piece in pieces_innermost_first(screened):
+            tree = self._parse(piece.text)
+            used_names |= self._find_run_names_in_tree(tree)
+            self._known_names[piece.name] = None  # So that later pieces may name it.
+        return used_names
+
+    def _find_run_names_in_tree(self, tree: ast.expr) -> set[str]:
+        nodes = list(ast.walk(tree))
+        callees = {node.func for node in nodes if isinstance(node, ast.Call)}
+        used_names = set()
+        for node in nodes:
+            if isinstance(node, ast.Name) and node.id in RUN_NAMES:
+                is_the_recipe = node.id == "warmup" and node in callees
+                if not is_the_recipe:
+                    used_names.add(node.id)
+            elif isinstance(node, ast.Name | ast.Attribute):
+                self._value_of(node)  # This refuses an unknown name, and a name with a prefix.
+        return used_names
+
+    def _parse(self, piece_text: str) -> ast.expr:
+        self._piece_text = piece_text
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # `ast` warns of some text that is then refused.
-                return ast.parse(text.lstrip(), mode="eval").body
+                return ast.parse(piece_text.lstrip(), mode="eval").body
         except SyntaxError as error:
-            place = self._place(error.lineno or 1, (error.offset or 1) - 1, in_bytes=False)
-            raise ValueError(f"{error.msg[:200]}{place}") from None
+            line = error.lineno or 1
+            column = (error.offset or 1) - 1
+            place = describe_ast_place(piece_text, line, column, column_is_in_bytes=False)
+            raise ValueError(f"{error.msg[:_MAX_SYNTAX_REASON]}{place}") from None
 
-    def _place(self, line: int, column: int, *, in_bytes: bool) -> str:
-        body = self._text.lstrip()
-        *before, own = body.split("\n")[:line]
-        if in_bytes:
-            column = len(own.encode()[:column].decode(errors="ignore"))
-        index = len(self._text) - len(body) + sum(len(each) + 1 for each in before) + max(column, 0)
-        return place_of(self._text, min(index, len(self._text) - 1))
-
-    def _value(self, node: ast.expr) -> Any:
+    def _value_of(self, node: ast.expr) -> object:
+        """Evaluate `node`. An error's message is given the place of the innermost failed node."""
         try:
             return self._evaluate(node)
         except _PlacedError:
             raise
         except (ValueError, TypeError, OverflowError) as error:
-            place = self._place(node.lineno, node.col_offset, in_bytes=True)
-            raise _PlacedError(f"{str(error)[: 450 if self._as_plan else 300]}{place}") from None
+            max_length = _MAX_PLAN_REASON if self._as_plan else _MAX_SCHEDULE_REASON
+            reason = str(error)[:max_length]
+            place = describe_ast_place(
+                self._piece_text, node.lineno, node.col_offset, column_is_in_bytes=True
+            )
+            raise _PlacedError(f"{reason}{place}") from None
 
-    def _evaluate(self, node: ast.expr) -> Any:
+    def _evaluate(self, node: ast.expr) -> object:
         match node:
             case ast.Constant(bool() | str() | None as value):
                 return value
             case ast.Constant(int() | float() as number):
-                return float(number)  # So that no power of whole numbers can run for ever.
+                # Every number is a float, since a power of integers could take for ever.
+                return float(number)
             case ast.List(items) | ast.Tuple(items):
-                return list(map(self._value, items))
+                return list(map(self._value_of, items))
             case ast.Name("warmup"):
-                return self._given_value("warmup")
+                return self._given_number("warmup")  # It is not called, so it is not the recipe.
+            case ast.Name(name) if name in self._known_names:
+                return self._known_names[name]
             case ast.Name(name):
-                return self._names[name] if name in self._names else self._given_value(name)
-            case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
-                signed = _operand(self._value(operand))
-                return _like(-signed, signed) if isinstance(sign, ast.USub) else signed
+                return self._given_number(name)
+            case ast.UnaryOp(ast.UAdd(), operand):
+                return _checked_operand(self._value_of(operand))
+            case ast.UnaryOp(ast.USub(), operand):
+                return _negate(self._value_of(operand))
             case ast.BinOp(left, operation, right):
-                return _operate(operation, self._value(left), self._value(right))
-            case ast.Call(ast.Name("warmup"), args, keywords):
-                return self._call(recipes.warmup, args, keywords)
-            case ast.Call(callee, args, keywords):
-                return self._call(self._value(callee), args, keywords)
+                return _apply_operator(operation, self._value_of(left), self._value_of(right))
+            case ast.Call(ast.Name("warmup"), arguments, keywords):
+                return self._call(recipes.warmup, arguments, keywords)
+            case ast.Call(callee, arguments, keywords):
+                return self._call(self._value_of(callee), arguments, keywords)
             case ast.Attribute(attr=name):
-                raise ValueError(f"names take no prefix: write {name[:40]!r} alone")
+                raise ValueError(f"names take no prefix: write {name[:_MAX_QUOTED_NAME]!r} alone")
         raise ValueError(f"this kind of expression is not allowed: {type(node).__name__}")
 
-    def _given_value(self, name: str) -> float:
-        if name in self._given:
-            return Computed(self._given[name]())
-        if name in PLAN_NAMES.keys() - RUN_NAMES:
-            raise ValueError(f"{name} belongs to a plan, and this takes a schedule: use parse_plan")
+    def _given_number(self, name: str) -> float:
+        """The number that the caller gave under this name."""
+        if name not in self._given_names:
+            raise ValueError(self._explain_missing_name(name))
+        get_number = self._given_names[name]
+        return Computed(get_number())
+
+    def _explain_missing_name(self, name: str) -> str:
         if name in RUN_NAMES:
-            reader = "parse_plan" if self._as_plan else "parse"
-            raise ValueError(
-                f"{name!r} has no value. Give it one, as in {reader}(text, {name}=...)"
-            )
-        known = sorted(each for each in [*self._names, *self._given] if each[:1].isalpha())
-        raise ValueError(
-            f"unknown name {name[:40]!r}; known: {', '.join(known)}. "
-            f"To give it a value, pass {name[:20]}="
+            function = "parse_plan" if self._as_plan else "parse"
+            return f"{name!r} has no value. Give it one, as in {function}(text, {name}=...)"
+        if name in PLAN_NAMES:
+            return f"{name} belongs to a plan, and this takes a schedule: use parse_plan"
+
+        # The names of the text's own pieces do not start with a letter, and are left out.
+        all_names = [*self._known_names, *self._given_names]
+        usable_names = sorted(known for known in all_names if known[:1].isalpha())
+        return (
+            f"unknown name {name[:_MAX_QUOTED_NAME]!r}; known: {', '.join(usable_names)}. "
+            f"To give it a value, pass {name[:_MAX_NAME_IN_ADVICE]}="
         )
 
-    def _call(self, callee: Any, args: list[ast.expr], keywords: list[ast.keyword]) -> Any:
+    def _call(
+        self, callee: object, argument_nodes: list[ast.expr], keyword_nodes: list[ast.keyword]
+    ) -> object:
         if not callable(callee):
             raise ValueError("only a function or a schedule can be called")
-        named = {keyword.arg or "**": self._value(keyword.value) for keyword in keywords}
-        if len(named) < len(keywords):
+
+        keywords: dict[str, object] = {}
+        for keyword in keyword_nodes:
+            # `**mapping` has no name. No function takes one called "**", so it is refused below.
+            keywords[keyword.arg or "**"] = self._value_of(keyword.value)
+        if len(keywords) < len(keyword_nodes):
             raise ValueError("an argument is given twice")
-        values = list(map(self._value, args))
+        arguments = list(map(self._value_of, argument_nodes))
+
+        self._check_call(callee, arguments, keywords)
+        return callee(*arguments, **keywords)
+
+    def _check_call(
+        self, callee: Callable[..., object], arguments: list[object], keywords: dict[str, object]
+    ) -> None:
         if isinstance(callee, Schedule):
-            for value in [*values, *named.values()]:
-                _operand(value)
-        else:
-            first = _first_argument(callee, values, named)
-            if callee in (Trend, LastK) and isinstance(first, float) and 0 < first <= MAX_WINDOW:
-                self._hold(first)
-        return callee(*values, **named)
+            # In Python a schedule also takes a list of steps, but a text has no use for the array.
+            for argument in [*arguments, *keywords.values()]:
+                _checked_operand(argument)
+            return
 
-    def _hold(self, window: float) -> None:
-        """Counted here too, since the detectors are built before their controller can count."""
-        self._values_held += window
-        if self._values_held > 3 * MAX_WINDOW:
-            raise ValueError(f"the sum of the rules' windows must be at most {3 * MAX_WINDOW}")
+        by_parameter = _match_to_parameters(callee, arguments, keywords)
+        if callee is Trend:
+            self._count_window(by_parameter["window"])
+        elif callee is LastK:
+            self._count_window(by_parameter["k"])
+
+    def _count_window(self, window: object) -> None:
+        """Limit the memory of all the text's detectors, before the next one allocates its window.
+
+        A Controller checks the same sum, but only after all of its detectors have been built.
+        """
+        if not (isinstance(window, float) and 0 < window <= MAX_WINDOW):
+            return  # The detector refuses this window itself.
+        self._sum_of_windows += window
+        if self._sum_of_windows > _MAX_SUM_OF_WINDOWS:
+            raise ValueError(f"the sum of the rules' windows must be at most {_MAX_SUM_OF_WINDOWS}")
 
 
-@functools.cache
-def _signature_of(function: Any) -> Any:
-    import inspect  # Slow to import, and needed only here.
-
-    return inspect.signature(function)
-
-
-def _first_argument(function: Any, values: list[Any], named: dict[str, Any]) -> Any:
-    """Also checks them all against the function's signature."""
+def _match_to_parameters(
+    function: Callable[..., object], arguments: list[object], keywords: dict[str, object]
+) -> Mapping[str, object]:
+    """The arguments of a call, by their parameters' names. Raises ValueError if they do not fit."""
     try:
-        return next(iter(_signature_of(function).bind(*values, **named).arguments.values()), None)
+        return _signature_of(function).bind(*arguments, **keywords).arguments
     except TypeError as error:
         raise ValueError(f"{function.__name__}: {error}") from None
 
 
-def _operate(operation: ast.operator, left: Any, right: Any) -> Any:
+@functools.cache
+def _signature_of(function: Callable[..., object]) -> "Signature":
+    import inspect  # It is slow to import, and only this function needs it.
+
+    return inspect.signature(function)
+
+
+def _negate(value: object) -> _Operand:
+    operand = _checked_operand(value)
+    if isinstance(operand, Computed):
+        return Computed(-operand)
+    return -operand
+
+
+def _apply_operator(operation: ast.operator, left: object, right: object) -> _Operand:
+    """The result of a binary operator: a schedule if either side is one, or else a number."""
     apply = _OPERATORS[type(operation)]
-    left, right = _operand(left), _operand(right)
-    if isinstance(left, Schedule) or isinstance(right, Schedule):
-        return apply(left, right)
-    expression: Schedule = apply(_core.constant(left), right)
+    left_operand = _checked_operand(left)
+    right_operand = _checked_operand(right)
+    if isinstance(left_operand, Schedule) or isinstance(right_operand, Schedule):
+        return apply(left_operand, right_operand)
+
+    # Two numbers are combined as a constant schedule, so that they follow the core's arithmetic.
+    expression = apply(_core.constant(left_operand), right_operand)
     try:
-        return _like(expression(0), left, right)
+        result = expression(0)
     except ValueError:
         raise ValueError(f"{expression!r} must be a finite number") from None
+    # A number that depends on a given name stays marked, so that it may be rounded to a whole one.
+    if isinstance(left_operand, Computed) or isinstance(right_operand, Computed):
+        return Computed(result)
+    return result
 
 
-def _like(result: Any, *operands: object) -> Any:
-    return Computed(result) if any(isinstance(each, Computed) for each in operands) else result
-
-
-def _operand(value: object) -> Schedule | float:
-    return value if isinstance(value, Schedule) else _number(value)
-
-
-def _number(value: object) -> float:
-    if not isinstance(value, float):
-        kind = "a function that is not called" if callable(value) else type(value).__name__
-        advice = ". Put it in Controller(schedule, Rule(...))" if kind in PLAN_NAMES else ""
-        raise ValueError(f"expected a number or a schedule, got {kind}{advice}")
+def _checked_rule(value: object) -> Rule:
+    """`value` if it is a rule. Otherwise raises ValueError."""
+    if not isinstance(value, Rule):
+        raise ValueError(f"expected Rule(detector, action), got {type(value).__name__}")
     return value
+
+
+def _checked_operand(value: object) -> _Operand:
+    """`value` if it is a schedule or a number. Otherwise raises ValueError."""
+    if isinstance(value, Schedule):
+        return value
+    return _checked_number(value)
+
+
+def _checked_number(value: object) -> float:
+    """`value`, which is not a schedule, if it is a number. Otherwise raises ValueError."""
+    if isinstance(value, float):
+        return value
+    kind = "a function that is not called" if callable(value) else type(value).__name__
+    message = f"expected a number or a schedule, got {kind}"
+    if kind in PLAN_NAMES:  # Such as a rule, a detector or an action.
+        message += ". Put it in Controller(schedule, Rule(...))"
+    raise ValueError(message)
