@@ -1,7 +1,7 @@
 """Drawing schedules with matplotlib."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 from paceline._core import Schedule
 from paceline._driver.plans import RunInfo, ScheduleLike, to_schedule
@@ -12,7 +12,16 @@ from paceline._support.text import escape_for_terminal
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# The most steps at which a schedule is evaluated. A longer run is sampled evenly.
 _MAX_SAMPLES = 1_000_000
+# The width for which `plot` draws a curve, in columns of pixels.
+_PLOT_COLUMNS = 2000
+# A longer label is shortened to this many characters.
+_MAX_LABEL_LENGTH = 90
+# The width and the height of a new figure, in inches.
+_FIGURE_SIZE = (8, 4)
+# The gap between the axes and a legend below them, in font sizes. It leaves room for the x label.
+_LEGEND_GAP = 4.5
 
 
 def plot(
@@ -21,62 +30,116 @@ def plot(
     *,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw a schedule, a list of them, or a dict of them by label, over the first `steps` steps.
+    """Draw schedules with matplotlib, which the `plot` extra installs.
 
-    In a schedule's text, `total` is `steps`. Draws on `ax`, or on a new figure with the legend
-    below the curves, and returns the axes.
+    Args:
+        schedules: A schedule, a list of them, or a dict of them by label. Each may be a `Schedule`,
+            a number or a schedule's text, in which `total` is `steps`. Without a dict, a curve is
+            labelled with its schedule's text.
+        steps: How many steps to draw, from step 0.
+        ax: The axes to draw on. By default it makes a new figure, with the legend below the curves.
 
-    >>> len(plot(["cosine(1, 0, total)", "linear(1, 0, total)"], 100).lines)
-    2
+    Returns:
+        The axes.
+
+    Example:
+        >>> axes = plot(["cosine(1, 0, total)", "linear(1, 0, total)"], 100)
+        >>> [line.get_label() for line in axes.lines]
+        ['cosine(1, 0, total)', 'linear(1, 0, total)']
     """
     advice = "A plot knows only its own length, as `total`: write the number"
     run = RunInfo(total=checked_whole("steps", steps, 1), epoch=advice, lr=advice)
-    if isinstance(schedules, Mapping):
-        labelled = [(label, to_schedule(each, run)) for label, each in schedules.items()]
-    else:
-        listed: Any = schedules if isinstance(schedules, list | tuple) else [schedules]
-        built = [(each, to_schedule(each, run)) for each in listed]
-        labelled = [
-            (given if isinstance(given, str) else repr(each), each) for given, each in built
-        ]
-    curves = [(label, outline(each, steps, 2000)) for label, each in labelled]
-    if ax is None:
-        with needs_extra("plot"):
-            from matplotlib import pyplot
+    # The curves are computed first, so that a bad schedule leaves no half-drawn figure.
+    curves = [
+        (label, outline(schedule, steps, _PLOT_COLUMNS))
+        for label, schedule in _labelled_schedules(schedules, run)
+    ]
 
-        ax = pyplot.figure(figsize=(8, 4), layout="constrained").add_subplot()
-    for label, curve in curves:
-        ax.plot(*curve, label=plain(label, 90))
+    if ax is None:
+        ax = _new_axes()
+    for label, (curve_steps, curve_rates) in curves:
+        ax.plot(curve_steps, curve_rates, label=plain(label, _MAX_LABEL_LENGTH))
     ax.set(xlabel="step", ylabel="learning rate")
-    # Without a layout engine, a legend outside the axes would fall off the figure.
-    if curves and ax.figure.get_constrained_layout():
-        ax.legend(
-            loc="upper center",
-            bbox_to_anchor=(0.5, 0),
-            borderaxespad=4.5,
-            fontsize="small",
-            frameon=False,
-        )
-    elif curves:
-        ax.legend(loc="best", fontsize="small")
+    if curves:
+        _add_legend(ax)
     return ax
 
 
+def _labelled_schedules(
+    schedules: ScheduleLike | Sequence[ScheduleLike] | Mapping[str, ScheduleLike], run: RunInfo
+) -> list[tuple[str, Schedule]]:
+    """The first argument of `plot`, as pairs of a label and a built schedule."""
+    if isinstance(schedules, Mapping):
+        return [(label, to_schedule(given, run)) for label, given in schedules.items()]
+
+    if not isinstance(schedules, list | tuple):
+        schedules = [cast(ScheduleLike, schedules)]  # `to_schedule` refuses any other sequence.
+    labelled = []
+    for given in schedules:
+        schedule = to_schedule(given, run)
+        label = given if isinstance(given, str) else repr(schedule)
+        labelled.append((label, schedule))
+    return labelled
+
+
+def _new_axes() -> "Axes":
+    with needs_extra("plot"):
+        from matplotlib import pyplot
+
+    figure = pyplot.figure(figsize=_FIGURE_SIZE, layout="constrained")
+    return figure.add_subplot()
+
+
+def _add_legend(ax: "Axes") -> None:
+    """Put the legend below the axes if the figure makes room for it there, or else inside them."""
+    if ax.figure.get_constrained_layout():
+        ax.legend(
+            loc="upper center",
+            bbox_to_anchor=(0.5, 0),
+            borderaxespad=_LEGEND_GAP,
+            fontsize="small",
+            frameon=False,
+        )
+    else:
+        # Without a layout engine, a legend outside the axes would fall off the figure.
+        ax.legend(loc="best", fontsize="small")
+
+
 def plain(text: object, most: int = 70) -> str:
-    """`text` as a label that matplotlib neither reads as a formula nor hides from a legend."""
-    shown = escape_for_terminal(text, most).replace("$", r"\$")
-    return f" {shown}" if shown.startswith("_") else shown
+    """`text` as a label that matplotlib shows literally, shortened to `most` characters."""
+    label = escape_for_terminal(text, most)
+    label = label.replace("$", r"\$")  # matplotlib reads text between two `$` as a formula.
+    if label.startswith("_"):
+        return f" {label}"  # A legend leaves out a label that starts with an underscore.
+    return label
 
 
 def outline(schedule: Schedule, steps: int, columns: int) -> tuple[list[float], list[float]]:
-    """Points that draw the schedule at this width: the ends and the extremes of each column."""
-    import numpy as np  # `import paceline` does not load it.
+    """The few points of a schedule that are enough to draw it at a given width.
 
-    count = checked_whole("steps", steps, 1)
-    places = np.floor(np.linspace(0, count - 1, min(count, _MAX_SAMPLES)) + 0.5)
-    values = schedule(places)
-    chosen = set()
-    for part in np.array_split(np.arange(len(places)), min(columns, len(places))):
-        chosen |= {part[0], part[-1], part[values[part].argmin()], part[values[part].argmax()]}
-    order = sorted(chosen)
-    return places[order].tolist(), values[order].tolist()
+    Each column keeps its first, last, lowest and highest point, so that a restart or a peak that
+    is narrower than a column still shows.
+
+    Args:
+        schedule: The schedule to draw.
+        steps: How many steps to draw, from step 0.
+        columns: The width of the drawing, in pixels or characters.
+
+    Returns:
+        The steps of the points, in order, and the schedule's values at those steps.
+    """
+    import numpy as np  # It is imported here because `import paceline` must not load it.
+
+    step_count = checked_whole("steps", steps, 1)
+    sample_count = min(step_count, _MAX_SAMPLES)
+    evenly_spaced = np.linspace(0, step_count - 1, sample_count)
+    sampled_steps = np.floor(evenly_spaced + 0.5)  # The nearest whole steps.
+    values = schedule(sampled_steps)
+
+    kept_indices = set()
+    for indices in np.array_split(np.arange(sample_count), min(columns, sample_count)):
+        lowest = indices[values[indices].argmin()]
+        highest = indices[values[indices].argmax()]
+        kept_indices |= {indices[0], indices[-1], lowest, highest}
+    in_order = sorted(kept_indices)
+    return sampled_steps[in_order].tolist(), values[in_order].tolist()
