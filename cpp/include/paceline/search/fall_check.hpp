@@ -11,13 +11,15 @@ namespace paceline {
 // gradient's has none, or if the loss keeps going back up, as when two losses take turns.
 class FallCheck {
  public:
-  void add_loss(double loss);  // Requires a finite one.
+  void add_loss(double loss);  // Requires a finite loss.
 
-  // The loss has been seen to fall from one level to another. Later blocks must stay down.
+  // Records that the mean loss has fallen from `from` to `to`.
   void begin(double from, double to);
+
+  // Takes the mean loss of a later block. After a real fall, most stay below its halfway level.
   void add_block(double mean);
 
-  // After a rollback, the restored weights' loss may be above the fall with no fault in it.
+  // Call it after a rollback. The restored weights may have a higher loss though the fall was real.
   void forget_fall();
 
   bool is_real() const;
@@ -26,8 +28,9 @@ class FallCheck {
 
  private:
   detail::LossLevel level_;
-  std::optional<double> halfway_;  // Down the fall.
-  std::int64_t blocks_ = 0, blocks_above_ = 0;
+  std::optional<double> halfway_;  // The loss halfway down the fall.
+  std::int64_t blocks_ = 0;        // The number of blocks since the fall.
+  std::int64_t blocks_above_ = 0;  // How many of them were above halfway_.
 };
 
 }  // namespace paceline

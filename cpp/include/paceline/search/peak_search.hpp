@@ -1,52 +1,67 @@
-// The plan behind `auto`: climb until the loss stops falling, hold that rate, and decay to 0.
+// The plan behind `auto`: raise the rate until the loss stops falling, hold that rate, and decay to
+// 0. docs/auto.md describes the method.
+//
+// PeakSearch makes the decisions, with these parts:
+//
+//   Arrivals    how often the losses arrive, and how late
+//   Pacing      how long a block of losses and a decade of rates take
+//   RatePath    the rates that have been used, and those that are planned
+//   RangeTest   what the losses of a climb show
+//   FallCheck   whether a fall of the loss was real
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "paceline/detectors/plateau.hpp"
 #include "paceline/schedule/schedule.hpp"
+#include "paceline/search/arrivals.hpp"
 #include "paceline/search/fall_check.hpp"
+#include "paceline/search/pacing.hpp"
 #include "paceline/search/range_test.hpp"
+#include "paceline/search/rate_path.hpp"
 
 namespace paceline {
 
+// Wherever a method takes `now`, that is the controller's step. It is ahead of the step of the
+// latest loss, by more if the losses arrive late.
 class PeakSearch {
  public:
-  // With no `steps`, the peak is held until the loss reaches a plateau.
+  // `steps` is the length of the run. With none, the peak is held until the loss reaches a plateau.
+  // The rate never passes `ceiling`.
   PeakSearch(std::optional<std::int64_t> steps, std::optional<double> ceiling);
 
-  // The rates so far, and those now intended. A climb goes only a little past the latest loss.
+  // The rates so far, and those now planned. A climb is planned only a little past the latest loss.
   Schedule schedule() const;
 
   enum class Phase {
-    fast_climb,  // Through the rates that are too small to do anything, until the loss falls.
-    slow_climb,  // Until the loss stops falling.
-    hold,        // At the peak. With `steps`, the schedule then decays by itself.
-    cooldown,    // With no `steps`, after a plateau.
-    stopped,     // The loss never fell, and there was no rate to go on at.
+    fast_climb,  // The rate rises quickly through values too small to matter, until the loss falls.
+    slow_climb,  // The rate rises slowly, until the loss stops falling.
+    hold,        // The rate is at its peak. With `steps`, the schedule includes the decay to 0.
+    cooldown,    // With no `steps`, the rate falls to 0 after a plateau.
+    stopped,     // The loss never fell, and the host has no rate of its own to go on with.
   };
 
   // What the host can do if the loss never falls.
   struct Fallback {
-    bool can_restore = false;        // The weights that the run started from.
-    std::optional<double> own_rate;  // The optimizer's. Requires that it is positive.
+    bool can_restore = false;        // Whether it can restore the weights that the run began with.
+    std::optional<double> own_rate;  // The optimizer's own rate, if known. It must be positive.
   };
 
+  // What the controller must do after a call.
   struct Outcome {
     bool replanned = false;      // Whether schedule() has changed, which it does only from `now`.
-    std::optional<double> peak;  // Just found. A rate that was only guessed is not given.
+    std::optional<double> peak;  // The peak that has just been found. A mere guess is not given.
     std::string notice;          // A warning for the user, or empty.
-    bool restores = false;       // The starting weights must be restored.
-    bool stops = false;          // The run must stop.
+    bool restores = false;       // Whether the starting weights must be restored.
+    bool stops = false;          // Whether the run must stop.
   };
 
-  // Takes each update's loss, in order and perhaps late. `now` is the controller's step.
+  // Takes the loss of an update. The losses must come in order, and may be late.
   Outcome observe(const Observation& seen, std::int64_t now, const Fallback& fallback);
 
-  // The weights have gone back, so the latest losses no longer describe them.
+  // Drops the latest losses after a rollback, since they do not describe the restored weights.
   Outcome forget(std::int64_t now);
 
   bool is_searching() const { return phase_ == Phase::fast_climb || phase_ == Phase::slow_climb; }
@@ -54,76 +69,77 @@ class PeakSearch {
   // The step at which the search stops the run, once that is known.
   std::optional<std::int64_t> end() const;
 
-  // The most losses that may come at a time without slowing the search, if it has a limit.
-  std::optional<std::int64_t> longest_period() const;
+  // The most losses that may arrive at a time without slowing the search, if there is a limit.
+  std::optional<std::int64_t> longest_period() const { return pacing().longest_period(); }
 
   std::optional<std::int64_t> steps() const { return steps_; }
   std::optional<double> ceiling() const { return ceiling_; }
 
-  // A state that was saved under other `steps` keeps its peak, and decays by these.
+  // A state that was saved under other `steps` keeps its peak, and decays by this search's `steps`.
   void store(Archive& archive);
 
  private:
-  // How fast the losses come, and how late. All in the units of the step.
-  struct Arrivals {
-    std::int64_t count = 0, first = 0, last = 0, lag = 0;
+  Pacing pacing() const { return Pacing(steps_, arrivals_); }
 
-    void add(std::int64_t step, std::int64_t now);
-    double stride() const;  // From one loss to the next.
-    void store(Archive& archive);
-  };
+  // An outcome that says only that schedule() has changed.
+  static Outcome replanned() { return {true, {}, {}}; }
 
-  // The rates up to the end of the search: geometric between corners.
-  struct Path {
-    std::vector<double> steps, rates;
-
-    double at(double step) const { return schedule()(step); }
-    Schedule schedule() const;
-    void add(double step, double rate);
-    void cut_at(double step);  // Drops what was intended after it.
-    void store(Archive& archive);
-  };
-
-  bool is_too_short() const;
-  bool is_lag_costly() const;
-  double horizon() const;
-  double block_length() const;
-  double decade_length(bool is_slow) const;
-  double caution() const;  // How many times longer than that a decade should now take.
-  double highest_rate() const;
-  double harmless_rate() const;
-  bool has_waited_at_harmless_rate() const;
-  double last_sound_rate() const;  // Of the latest block of finite losses, or 0.
-  bool is_out_of_time(std::int64_t now) const;
-
-  Outcome search(const Observation& seen, std::int64_t now);
-  Outcome take_non_finite(double rate, std::int64_t now);
-  Outcome climb_fast(double rate, std::int64_t now);
-  Outcome climb_slowly(double rate, std::int64_t now);
+  // peak_search.cpp: the plan after the search.
   Outcome await_plateau(const Observation& seen, std::int64_t now);
 
-  Outcome climb_on(std::int64_t now, bool is_slow);
-  void step_back(std::int64_t now, double rate);
+  // peak_search_climb.cpp: what each loss of a climb leads to.
+  enum class Speed { fast, slow };
+  Speed speed_of_phase() const { return phase_ == Phase::slow_climb ? Speed::slow : Speed::fast; }
+  Outcome take_loss(const Observation& seen, std::int64_t now);
+  Outcome take_non_finite_loss(double rate, std::int64_t now);
+  Outcome take_finite_loss(const Observation& seen, std::int64_t now);
+  // These two decide when a block has closed. `rate` is that of the block's last loss.
+  Outcome judge_fast_climb(double rate, std::int64_t now);
+  Outcome judge_slow_climb(double rate, std::int64_t now);
+
+  // peak_search_climb.cpp: planning the next rates of a climb.
+  Outcome climb_on(std::int64_t now, Speed speed);
+  void step_back(std::int64_t now, double rate);  // Drops the rate at once, to at most `rate`.
+  double decade_length(Speed speed) const;
+  double slowdown() const;  // How many times longer than usual a decade should now take.
+
+  // peak_search_climb.cpp: the ways in which a search ends.
+  Outcome end_too_short(std::int64_t now);
+  Outcome end_out_of_time(std::int64_t now);
   Outcome accept_peak(std::int64_t now, double peak, std::string notice = {});
   Outcome give_up(std::int64_t now, const std::string& reason);
-  double hold_at(std::int64_t now, double rate, double warmup);  // Returns it, within the ceiling.
+  // Holds the lower of `rate` and the ceiling, and returns that. A rise takes `warmup` steps.
+  double hold_at(std::int64_t now, double rate, double warmup);
+
+  // peak_search_limits.cpp: how high and for how long a climb may go.
+  double highest_rate() const;   // The limit that the phase and the ceiling set.
+  double harmless_rate() const;  // The limit that keeps weights which cannot be restored from harm.
+  bool has_waited_at_harmless_rate() const;
+  double last_finite_rate() const;  // The rate of the latest block of finite losses, or 0.
+  bool is_out_of_time(std::int64_t now) const;
 
   std::optional<std::int64_t> steps_;
   std::optional<double> ceiling_;
 
-  Fallback fallback_;  // As of the latest loss. Not stored.
+  Fallback fallback_;  // As given with the latest loss. It is not stored.
 
   Phase phase_ = Phase::fast_climb;
   Arrivals arrivals_;
-  Path path_;
+  RatePath path_;
   RangeTest range_test_;
   FallCheck fall_;
-  std::int64_t block_from_ = 0;
-  std::int64_t fresh_from_ = 0;  // Late losses from before this step are of rates since given up.
-  std::int64_t non_finite_ = 0;  // In a row.
-  bool has_retreated_ = false, told_of_lag_ = false, was_too_short_ = false;
-  std::int64_t settled_at_ = 0, cooling_from_ = 0;  // Where the search ended, and the hold.
-  Plateau plateau_;
+  Plateau plateau_;  // Ends the hold of a run that has no `steps`.
+
+  std::int64_t block_start_ = 0;  // The step of the first loss in the open block.
+  // The step of the latest step back. Late losses from before it are of abandoned rates.
+  std::int64_t stepped_back_at_ = 0;
+  std::int64_t search_end_ = 0;      // The step at which the search ended.
+  std::int64_t cooldown_start_ = 0;  // The step at which the hold ended.
+
+  std::int64_t non_finite_in_a_row_ = 0;
+  bool has_retreated_ = false;  // Whether non-finite losses have already caused a step back.
+  bool has_warned_of_lag_ = false;
+  bool was_too_short_ = false;  // Whether the search was skipped because the run is too short.
 };
 
 }  // namespace paceline

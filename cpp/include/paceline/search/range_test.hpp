@@ -1,4 +1,4 @@
-// What the losses say while the rate climbs. It measures, and leaves every choice to PeakSearch.
+// Statistics of the losses while the rate climbs. PeakSearch makes every decision from them.
 #pragma once
 
 #include <cstdint>
@@ -13,13 +13,13 @@ namespace paceline {
 class RangeTest {
  public:
   static constexpr std::size_t kMaxBlocks = 512;
-  static constexpr std::int64_t kLeastValues = 4;  // Of a block.
+  static constexpr std::int64_t kLeastValues = 4;  // The fewest losses in a block.
 
   struct Block {
     double place = 0;     // The mean of log10(rate).
-    double mean = 0;      // Of the losses.
-    double variance = 0;  // Of one loss.
-    double count = 0;
+    double mean = 0;      // The mean of the losses.
+    double variance = 0;  // The variance of one loss.
+    double count = 0;     // The number of losses.
 
     void store(Archive& archive);
   };
@@ -27,7 +27,7 @@ class RangeTest {
   // Requires a positive rate and a finite loss.
   void add(double rate, double loss);
 
-  // Requires kLeastValues in the open block, and room for one more.
+  // Requires kLeastValues in the open block, and room for one more block.
   void close_block();
 
   void keep_first(std::size_t count);  // Drops the later blocks, and the open one.
@@ -48,7 +48,7 @@ class RangeTest {
   // How many losses it takes to see the least fall that matters.
   double values_to_see_fall() const;
 
-  // Whether the latest block is clearly above the earlier ones, by as much as a fall must be below.
+  // Whether the latest block is clearly above the earlier ones. It needs the same margin as a fall.
   bool has_risen() const;
 
   // Whether the latest losses are far above the best so far.
@@ -58,7 +58,7 @@ class RangeTest {
   // has been seen to tell.
   std::optional<double> clarity_of_fall() const;
 
-  // Whether the loss has stopped falling over that stretch.
+  // Whether the loss has stopped falling over the last quarter decade of rates.
   bool has_levelled() const;
 
   // The lowest rate at which the smoothed loss is nearly at its best. Requires a block.
@@ -71,7 +71,7 @@ class RangeTest {
 
  private:
   std::vector<Block> blocks_;
-  Block open_;  // Its `variance` is the sum of squared deviations.
+  Block open_;  // The block that is being filled. Its `variance` is the sum of squared deviations.
   bool was_outlier_ = false;
 };
 
