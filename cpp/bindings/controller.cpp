@@ -9,6 +9,143 @@ namespace {
 
 using namespace py::literals;
 
+constexpr const char* kControllerDoc = R"(Controller(schedule, *rules)
+--
+
+Gives the learning rate of each update, from a schedule and from rules that watch the run.
+
+It holds all of the run's state. Read `rate` before an update, and call `advance` with the loss
+after it, or give the controller to a framework's `Scheduler`, which does both.
+
+Args:
+    schedule: A `Schedule`, a schedule's text, or a number for a constant rate. It may also be a
+        Controller that has not started, and the result is then a copy of that one with more rules.
+    *rules: Up to 1,000 of `Rule(detector, action)`. The controller works on copies of them.
+
+Example:
+    >>> controller = Controller(0.1, Rule(Patience(2), Cut(0.5)))
+    >>> [controller.advance(loss) for loss in (1.0, 1.0, 1.0)]
+    [0.1, 0.1, 0.05])";
+
+constexpr const char* kAutoDoc = R"(auto(steps=None, *rules, ceiling=None)
+--
+
+Make a Controller that finds its own peak learning rate, from the training loss alone.
+
+The rate climbs from a tiny value until the loss stops falling, is held at the peak that this shows,
+and then decays to 0. An event of the kind "peak" has the rate that was found as its value. If the
+run is too short for a search, or its loss never falls, a warning says what is done instead.
+
+Args:
+    steps: The length of the run, in updates or in tokens. The decay begins at 60% of it, and ends
+        at `steps`. With None, the peak is held until `Plateau` fires. The run then cools down for
+        half as many steps as it has taken, and stops.
+    *rules: Rules to add, as for any Controller.
+    ceiling: A rate that is never passed. It becomes the peak if the loss still falls there.
+
+Example:
+    >>> auto(10_000).rate
+    1e-07
+    >>> auto(10_000, Rule(Divergence(), Rollback()), ceiling=0.1)
+    auto(10000, Rule(Divergence(), Rollback()), ceiling=0.1))";
+
+constexpr const char* kEventDoc =
+    R"(A record of something that a Controller decided or noticed, as its `events` lists them.
+
+Args:
+    step: The first step that uses `new_rate`.
+    kind: For an action, "cut", "anneal", "rewarm", "rollback" or "stop". Otherwise "pin", "scale",
+        "deadline", "peak", "nonfinite" for the first of a run of such losses, or "plateau" for a
+        rule that fired and changed nothing.
+    metric: The name of the metric that caused it, or None if none did.
+    value: That metric's value. For "pin", "scale" and "peak", it is the pinned rate, the factor
+        and the peak rate. It is None if there is no such number.
+    old_rate: The learning rate before the event.
+    new_rate: The learning rate after the event.
+
+Example:
+    >>> controller = Controller(0.1)
+    >>> _ = controller.apply(Cut(0.5))
+    >>> controller.events
+    [Event(step=0, kind='cut', metric=None, value=None, old_rate=0.1, new_rate=0.05)])";
+
+constexpr const char* kAdvanceDoc = R"(advance($self, /, loss=None, *, by=1)
+--
+
+Record that one update is done, and feed its loss to the rules that watch "loss".
+
+Args:
+    loss: The training loss of that update. With None, no rule is fed.
+    by: How far `step` moves. For a schedule that counts tokens, give the tokens of the batch.
+
+Returns:
+    The rate for the next update.)";
+
+constexpr const char* kObserveDoc = R"(observe(self, /, metric, value)
+--
+
+Feed a value to the rules that watch `metric`. The step does not move.
+
+Args:
+    metric: The name that the rules were given, such as "val_loss". If no rule has it, this warns.
+    value: The metric's latest value.
+
+Returns:
+    The rate for the next update.)";
+
+constexpr const char* kApplyDoc = R"(apply(self, /, action)
+--
+
+Perform an action now, as a rule does when its detector fires.
+
+Args:
+    action: A `Cut`, an `Anneal`, a `Rewarm`, a `Rollback` or a `Stop`.
+
+Returns:
+    The rate for the next update.)";
+
+constexpr const char* kPinDoc = R"(pin(self, /, rate)
+--
+
+Hold the learning rate at one value, while the schedule's steps go on.
+
+Rules that cut, rewarm or anneal are not fed while the rate is pinned. An anneal overrides the pin.
+
+Args:
+    rate: The rate to hold, or None to go back to the plan's rate.
+
+Returns:
+    The rate for the next update.)";
+
+constexpr const char* kSeekDoc = R"(seek(self, /, step)
+--
+
+Move to another step of the schedule, without feeding any rule or changing `updates`.
+
+Args:
+    step: The step of the next update. It may be before the current step.
+
+Returns:
+    The rate for the next update.)";
+
+constexpr const char* kLoadControllerDoc = R"(load_state_dict(self, /, state)
+--
+
+Resume a run from its saved state, or raise ValueError and change nothing.
+
+Args:
+    state: What `state_dict` returned. If it was saved under another schedule or other rules, this
+        controller keeps its own, with a warning. The step, the cuts and any pin carry over.)";
+
+constexpr const char* kTakeRollbackDoc = R"(take_rollback(self, /)
+--
+
+Ask whether the weights must be restored. A loop of your own calls this after each update.
+
+Returns:
+    None, or once after each `Rollback`, the update at which the trouble began. Restore weights
+    that were saved while `updates` was below that number.)";
+
 // These live as long as the process. The parsers are Python's, and are given when it imports them.
 py::handle event_type, schedule_parser, plan_parser;
 
@@ -117,20 +254,15 @@ PyObject* advance(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObj
   });
 }
 
-PyMethodDef controller_methods[] = {
-    fast_method("advance", &advance,
-                "advance($self, /, loss=None, *, by=1)\n--\n\n"
-                "One update is done, and `step` moves by `by`. Feed the rules on the loss, and\n"
-                "return the next rate."),
-    {}};
+PyMethodDef controller_methods[] = {fast_method("advance", &advance, kAdvanceDoc), {}};
 
 const Controller& held_by(PyObject* self) { return Box<Controller>::of(self); }
 
 PyGetSetDef controller_getters[] = {
     {"rate", [](PyObject* self, void*) { return PyFloat_FromDouble(held_by(self).rate()); },
-     nullptr, "The rate for the next update.", nullptr},
+     nullptr, "The learning rate for the next update.", nullptr},
     {"step", [](PyObject* self, void*) { return PyLong_FromLongLong(held_by(self).step()); },
-     nullptr, "Where the next update is on the schedule.", nullptr},
+     nullptr, "The step of the schedule at which the next update is.", nullptr},
     {"updates", [](PyObject* self, void*) { return PyLong_FromLongLong(held_by(self).updates()); },
      nullptr, "How many updates are done. It equals `step` unless `by` or `seek` was used.",
      nullptr},
@@ -157,6 +289,23 @@ py::tuple reduce(const Controller& self) {
   return py::make_tuple(type, arguments, write_state(self.state()));
 }
 
+void bind_event(py::module_& module) {
+  const std::pair<const char*, const char*> fields[] = {
+      {"step", "The first step that uses `new_rate`."},
+      {"kind", "What happened, such as \"cut\" or \"rollback\"."},
+      {"metric", "The name of the metric that caused it, or None."},
+      {"value", "The number that goes with it, or None."},
+      {"old_rate", "The learning rate before it."},
+      {"new_rate", "The learning rate after it."}};
+  py::list names;
+  for (const auto& [name, doc] : fields) names.append(name);
+  const py::object namedtuple = py::module_::import("collections").attr("namedtuple");
+  event_type = namedtuple("Event", names, "module"_a = "paceline").release();
+  event_type.attr("__doc__") = kEventDoc;
+  for (const auto& [name, doc] : fields) event_type.attr(name).attr("__doc__") = doc;
+  module.attr("Event") = event_type;
+}
+
 }  // namespace
 
 py::list to_python(const std::vector<Event>& events) {
@@ -178,58 +327,35 @@ void bind_controller(py::module_& module) {
       },
       "parse"_a, "parse_plan"_a,
       "read_text_with(parse, parse_plan)\n--\n\nFor `Controller(text)`, and for pickles.");
-  module.def("auto", &make_search, "steps"_a = py::none(), "ceiling"_a = py::none(),
-             R"(auto(steps=None, *rules, ceiling=None)
---
+  module.def("auto", &make_search, "steps"_a = py::none(), "ceiling"_a = py::none(), kAutoDoc);
+  bind_event(module);
 
-A Controller that finds its own peak rate, from the training loss alone.
-
-The rate climbs from a tiny value until the loss stops falling, settles there, and decays to 0 at
-`steps`. With no `steps`, it holds the peak until a Plateau, cools down and stops. It never passes
-`ceiling`. The event "peak" has the rate that it found as its value.
-
->>> auto(10_000, Rule(Divergence(), Rollback()), ceiling=0.1)
-auto(10000, Rule(Divergence(), Rollback()), ceiling=0.1))");
-  const py::object namedtuple = py::module_::import("collections").attr("namedtuple");
-  event_type =
-      namedtuple("Event", "step kind metric value old_rate new_rate", "module"_a = "paceline")
-          .release();
-  event_type.attr("__doc__") =
-      "A decision. `step` is the first update that uses `new_rate`.\n\n"
-      ">>> c = Controller(0.1)\n>>> _ = c.apply(Cut(0.5))\n>>> c.events[0].kind, "
-      "c.events[0].new_rate\n('cut', 0.05)";
-  module.attr("Event") = event_type;
-
-  BoxType<Controller>(module, "Controller", R"(Controller(schedule, *rules)
---
-
-A schedule or its text, the rules that watch the run, and all the state of both.
-
-Given an unstarted Controller in place of a schedule, it is a copy of that one with more rules.
-
->>> c = Controller(0.1, Rule(Patience(2), Cut(0.5)))
->>> [c.advance(loss) for loss in (1.0, 1.0, 1.0)]
-[0.1, 0.1, 0.05])",
+  BoxType<Controller>(module, "Controller", kControllerDoc,
                       {{Py_tp_methods, controller_methods}, {Py_tp_getset, controller_getters}})
       .constructor(&make_controller, "schedule"_a)
-      .property("schedule", &Controller::schedule)
-      .property("rules", &copies_of_rules, "Copies of the rules, with their detectors as they are.")
-      .property("metrics", &metrics_of, "The names of the metrics that the rules watch.")
+      .property("schedule", &Controller::schedule,
+                "The schedule, without the effects of any action. Under `auto`, it changes as the "
+                "search goes on.")
+      .property("rules", &copies_of_rules,
+                "Copies of the rules, with what their detectors have seen so far.")
+      .property(
+          "metrics", &metrics_of,
+          "The names of the metrics that the rules watch. Under `auto`, \"loss\" is always one.")
       .property(
           "scale", [](const Controller& self) { return self.current().effect<Cut>().scale; },
-          "The product of the cuts so far.")
+          "The product of the factors by which cuts and rollbacks have lowered the rate.")
       .property(
           "pinned", [](const Controller& self) { return or_none(self.current().pinned()); },
-          "The pinned rate, or None.")
+          "The rate that is pinned, or None if none is.")
       .property(
           "annealing",
           [](const Controller& self) { return self.current().effect<Anneal>().start.has_value(); },
           "Whether an anneal has begun.")
       .property(
           "events", [](const Controller& self) { return to_python(self.events()); },
-          "Up to 10,000 events, oldest first. Those that changed nothing are dropped first.")
-      .def("observe", &observe, "metric"_a, "value"_a,
-           "observe(self, /, metric, value)\n--\n\nFeed the rules on `metric`; return the rate.")
+          "A list of the events so far, oldest first. It keeps 10,000, and those that changed "
+          "nothing are dropped first.")
+      .def("observe", &observe, "metric"_a, "value"_a, kObserveDoc)
       .def(
           "apply",
           [](Controller& self, py::handle action) {
@@ -237,7 +363,7 @@ Given an unstarted Controller in place of a schedule, it is a copy of that one w
             self.apply(given);
             return after_recording(self, given);
           },
-          "action"_a, "apply(self, /, action)\n--\n\nPerform an action by hand; return the rate.")
+          "action"_a, kApplyDoc)
       .def(
           "pin",
           [](Controller& self, py::handle rate) {
@@ -245,29 +371,23 @@ Given an unstarted Controller in place of a schedule, it is a copy of that one w
             self.pin(given);
             return after_recording(self, given);
           },
-          "rate"_a, "pin(self, /, rate)\n--\n\nHold the rate until `pin(None)`; return the rate.")
-      .def("seek", &seek, "step"_a,
-           "seek(self, /, step)\n--\n\nMove to `step` without feeding any rule; return the rate.")
+          "rate"_a, kPinDoc)
+      .def("seek", &seek, "step"_a, kSeekDoc)
       .def(
           "reset",
           [](Controller& self) {
             self.reset();
             after_manual_change(self, true);
           },
-          "reset(self, /)\n--\n\nGo back to step 0, with nothing seen or decided.")
+          "reset(self, /)\n--\n\nGo back to step 0, and forget every value, action and event.")
       .def(
           "state_dict", [](const Controller& self) { return write_state(self.state()); },
-          "state_dict(self, /)\n--\n\nAll the state, as plain builtins with a format version.")
-      .loaded_by(
-          &load,
-          "load_state_dict(self, /, state)\n--\n\n"
-          "Restore all of `state`, or raise ValueError and change nothing.\n\n"
-          "If it was saved under another schedule or other rules, these win, with a warning.")
+          "state_dict(self, /)\n--\n\nReturn all of the run's state for a checkpoint, as plain "
+          "builtins with a format version.")
+      .loaded_by(&load, kLoadControllerDoc)
       .def(
           "take_rollback", [](Controller& self) { return or_none(self.take_rollback()); },
-          "take_rollback(self, /)\n--\n\n"
-          "None, or once after each Rollback, the update at which the trouble began: restore\n"
-          "weights that were saved while `updates` was below it.")
+          kTakeRollbackDoc)
       .def("__reduce__", &reduce);
   module.attr("__all__").attr("extend")(py::make_tuple("Controller", "Event", "auto"));
 }

@@ -8,6 +8,54 @@ namespace {
 
 using namespace py::literals;
 
+constexpr const char* kUpdateDoc = R"(update($self, /, value)
+--
+
+Take the next value, and return whether the detector's condition holds.
+
+Args:
+    value: The next loss or metric. It may be NaN or infinite.)";
+
+constexpr const char* kUpdateWithRateDoc = R"(update($self, /, value, rate)
+--
+
+Take the next value, and return whether the detector's condition holds.
+
+Args:
+    value: The next loss or metric. It may be NaN or infinite.
+    rate: The current learning rate.)";
+
+constexpr const char* kScanDoc = R"(scan(self, /, array, rates=None)
+--
+
+Call `update` for each value in turn, and return the answers as an array of bools.
+
+Ctrl-C interrupts a long scan, and leaves the detector as it was before the scan.
+
+Args:
+    array: The values, oldest first. They follow any that the detector has already taken.
+    rates: The learning rate at each value. With these, the detector allows for warm-ups and
+        restarts, as it does in a rule.)";
+
+constexpr const char* kLoadDetectorDoc = R"(load_state_dict(self, /, state)
+--
+
+Restore a saved state, or raise ValueError and change nothing.
+
+Args:
+    state: What `state_dict` returned, for a detector of the same kind with the same arguments.)";
+
+constexpr const char* kStepsWithoutDecreaseDoc = R"(steps_without_decrease(self, /, robust=False)
+--
+
+Return `count_steps_without_decrease` of the values in the window, at this detector's `confidence`.
+
+Unlike `update`, this reads the whole window.
+
+Args:
+    robust: Whether to leave the worst `trim` share of the values out of the fit, as
+        `count_steps_without_decrease_robust` does.)";
+
 template <class D>
 constexpr bool kTakesRate = std::is_invocable_v<decltype(&D::update), D&, double, double>;
 
@@ -75,42 +123,32 @@ py::array_t<bool> scan(D& detector, py::handle array, py::handle given_rates) {
 }
 
 void add_own_methods(BoxType<Trend>& type) {
-  type.def("__len__", [](const Trend& self) { return self.size(); })
+  type.def(
+          "__len__", [](const Trend& self) { return self.size(); },
+          "__len__(self, /)\n--\n\nThe number of values that the window holds.")
       .def(
           "steps_without_decrease",
           [](const Trend& self, py::handle robust) {
             return self.steps_without_decrease(to_flag(robust, "robust"));
           },
-          "robust"_a = false,
-          "steps_without_decrease(self, /, robust=False)\n--\n\n"
-          "dlib's count over the values held. Unlike `update`, this reads them all.");
+          "robust"_a = false, kStepsWithoutDecreaseDoc);
 }
 
 template <class D>
 void bind_detector(py::module_& module) {
   static PyMethodDef methods[] = {
-      fast_method("update", &update<D>,
-                  kTakesRate<D>
-                      ? "update($self, /, value, rate)\n--\n\n"
-                        "Take the next value and the current rate; say whether the condition holds."
-                      : "update($self, /, value)\n--\n\n"
-                        "Take the next value, and say whether the detector's condition holds."),
-      {}};
+      fast_method("update", &update<D>, kTakesRate<D> ? kUpdateWithRateDoc : kUpdateDoc), {}};
   KindType<D> type(module, {{Py_tp_methods, methods}});
   type.def(
-          "reset", [](D& self) { self.reset(); }, "reset(self, /)\n--\n\nForget every value.")
+          "reset", [](D& self) { self.reset(); },
+          "reset(self, /)\n--\n\nForget every value, as if it had just been built.")
       .def(
           "state_dict", [](const D& self) { return write_state(self.state()); },
-          "state_dict(self, /)\n--\n\nThe detector's state, as plain builtins.")
-      .loaded_by([](D& self, py::handle state) { self.load(read_state(state)); },
-                 "load_state_dict(self, /, state)\n--\n\n"
-                 "Restore the state of a detector with the same arguments, or raise ValueError.");
+          "state_dict(self, /)\n--\n\nReturn all that the detector remembers, as plain builtins "
+          "for a checkpoint.")
+      .loaded_by([](D& self, py::handle state) { self.load(read_state(state)); }, kLoadDetectorDoc);
   if constexpr (!kTakesRate<D>) {
-    type.def(
-        "scan", &scan<D>, "array"_a, "rates"_a = py::none(),
-        "scan(self, /, array, rates=None)\n--\n\n"
-        "An `update` for each value, as an array of bools.\n\n"
-        "Given the learning rate of each, it allows for warm-ups and restarts as a rule does.");
+    type.def("scan", &scan<D>, "array"_a, "rates"_a = py::none(), kScanDoc);
   }
   if constexpr (std::is_same_v<D, Trend>) add_own_methods(type);
 }

@@ -106,7 +106,8 @@ class KindType : public BoxType<T> {
     std::vector<const char*> names;
     for_each_parameter<T>([&](const auto& parameter) {
       names.push_back(parameter.name);
-      add_attribute(parameter.name, parameter.get, "");
+      const std::string doc = std::string("The value of the argument `") + parameter.name + "`.";
+      add_attribute(parameter.name, parameter.get, doc.c_str());
     });
     std::apply([&](const auto&... each) { (add_attribute(each.name, each.get, each.doc), ...); },
                T::readings());

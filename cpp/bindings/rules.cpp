@@ -7,6 +7,28 @@ namespace {
 
 using namespace py::literals;
 
+constexpr const char* kRuleDoc = R"(Rule(detector, action=None, *, metric='loss', cooldown=0)
+--
+
+Tells a Controller to perform `action` whenever `detector` fires on the values of `metric`.
+
+After it fires, the detector starts afresh. `Patience` keeps its best value, though, and `Tiered`
+its previous one.
+
+Args:
+    detector: What to watch for, such as `Plateau()` or `Divergence()`. The rule works on a copy.
+    action: What to do, such as `Cut(0.5)` or `Stop()`. With None, the controller only records an
+        event.
+    metric: The name of the values to watch. "loss" is the training loss, which the controller's
+        `advance` takes. Any other metric is given to its `observe`.
+    cooldown: How many values are not counted after the detector fires, except towards the best
+        value of `Patience`.
+
+Example:
+    >>> controller = Controller(0.1, Rule(Patience(1), Cut(0.5), metric="val_loss"))
+    >>> [controller.observe("val_loss", value) for value in (2.0, 1.0, 1.5)]
+    [0.1, 0.1, 0.05])";
+
 template <class... Each>
 const Detector& to_detector(py::handle object, Kinds<Each...> kinds) {
   const Detector* found = nullptr;
@@ -55,31 +77,24 @@ Action to_action(py::handle object, std::string_view what) {
 
 void bind_rules(py::module_& module) {
   bind_actions(module, Actions{});
-  BoxType<Rule>(module, "Rule", R"(Rule(detector, action=None, *, metric='loss', cooldown=0)
---
-
-When `detector` fires on `metric`, do `action`; with none, only record an event.
-
-The detector then starts afresh, and the next `cooldown` values are not counted.
-
->>> c = Controller(0.1, Rule(Patience(1), Cut(0.5), metric="val_loss"))
->>> [c.observe("val_loss", value) for value in (2.0, 1.0, 1.5)]
-[0.1, 0.1, 0.05])")
+  BoxType<Rule>(module, "Rule", kRuleDoc)
       .constructor(&make_rule, "detector"_a, "action"_a = py::none(), py::kw_only(),
                    "metric"_a = "loss", "cooldown"_a = 0)
       .compared_by_text()
       .pickled_by({"detector", "action", "metric", "cooldown"})
       .property(
           "detector", [](const Rule& self) { return copy_of(self.detector(), Detectors{}); },
-          "A copy of the rule's detector.")
-      .property("action",
-                [](const Rule& self) -> py::object {
-                  if (!self.action()) return py::none();
-                  return std::visit([](const auto& action) { return py::cast(action); },
-                                    *self.action());
-                })
-      .property("metric", &Rule::metric)
-      .property("cooldown", &Rule::cooldown);
+          "A copy of the rule's detector, with what it has seen so far.")
+      .property(
+          "action",
+          [](const Rule& self) -> py::object {
+            if (!self.action()) return py::none();
+            return std::visit([](const auto& action) { return py::cast(action); }, *self.action());
+          },
+          "The action that is performed when the detector fires, or None.")
+      .property("metric", &Rule::metric, "The name of the metric that the detector is fed.")
+      .property("cooldown", &Rule::cooldown,
+                "How many values are not counted after the detector fires.");
   module.attr("__all__").attr("append")("Rule");
 }
 

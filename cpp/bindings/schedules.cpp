@@ -7,6 +7,159 @@ namespace {
 using namespace py::literals;
 using Operation = Schedule (*)(const Schedule&, const Schedule&);
 
+constexpr const char* kScheduleDoc =
+    R"(An immutable function from the step to a value, which is usually the learning rate.
+
+It has no constructor. Build one with a recipe such as `cosine`, with a building block such as
+`piecewise`, or with `parse`. Schedules and numbers combine with `+ - * / // **`.
+
+What `schedule(step)` returns depends on its argument:
+
+- A step, counted from 0, gives a float. A negative or non-finite step raises ValueError.
+- A list or an array of steps gives a float64 array, with the same values bit for bit.
+- Another schedule gives their composition, which is a schedule too.
+
+`repr` gives the text that `parse` reads back, and two schedules are equal when their texts are. A
+schedule can be hashed, pickled, and shared among threads.
+
+Example:
+    >>> halving = 0.5 ** step
+    >>> halving(2)
+    0.25
+    >>> halving([0, 1, 2]).tolist()
+    [1.0, 0.5, 0.25]
+    >>> halving(step // 10)
+    (0.5 ** step)(step // 10))";
+
+constexpr const char* kConstantDoc = R"(constant(v)
+--
+
+The schedule that has the same value at every step.
+
+Args:
+    v: The value, which must be finite.
+
+Example:
+    >>> constant(0.1)(1000)
+    0.1)";
+
+constexpr const char* kMinimumDoc = R"(minimum(a, b)
+--
+
+The schedule that is the lower of two schedules at each step.
+
+Args:
+    a: A schedule or a number.
+    b: Another schedule or number.
+
+Example:
+    >>> minimum(step, 2)([1, 3]).tolist()
+    [1.0, 2.0])";
+
+constexpr const char* kMaximumDoc = R"(maximum(a, b)
+--
+
+The schedule that is the higher of two schedules at each step.
+
+Args:
+    a: A schedule or a number.
+    b: Another schedule or number.
+
+Example:
+    >>> maximum(step, 2)([1, 3]).tolist()
+    [2.0, 3.0])";
+
+constexpr const char* kLogDoc = R"(log(a)
+--
+
+The schedule that is the natural logarithm of another at each step.
+
+Args:
+    a: A schedule or a number. Where it is not positive, the logarithm is not finite, and a
+        schedule raises ValueError for a result that is not finite.
+
+Example:
+    >>> (log(step + 1) / log(100))([0, 9, 99]).round(9).tolist()
+    [0.0, 0.5, 1.0])";
+
+constexpr const char* kPiecewiseDoc = R"(piecewise(points, shape='linear')
+--
+
+The schedule that interpolates between knots, and is flat before the first and after the last.
+
+With p the share of a segment that is done, the shapes go from a value `a` to a value `b` so:
+
+- "linear" is `a + (b - a) * p`.
+- "cosine" is `b + (a - b) * (1 + cos(pi * p)) / 2`.
+- "sqrt", the "1-sqrt" cooldown, is `b + (a - b) * (1 - sqrt(p))`.
+- "geometric" is `a * (b / a)**p`.
+- "hold" stays at `a` until the next knot.
+
+Args:
+    points: The knots, as pairs `(step, value)` in the order of their steps. The value at a knot is
+        exact. Two knots on one step are a jump, and the second gives that step's value.
+    shape: The name of a shape for all the segments, or a list with a name for each segment.
+
+Example:
+    >>> piecewise([(0, 0), (10, 1), (20, 0)])(15)
+    0.5
+    >>> piecewise([(0, 0), (10, 1), (20, 0)], ["linear", "hold"])([5, 15, 20]).tolist()
+    [0.5, 1.0, 0.0])";
+
+constexpr const char* kChainDoc = R"(chain(stages)
+--
+
+The schedule that runs several schedules in turn.
+
+Args:
+    stages: Pairs `(start, schedule)` in the order of their starts, of which the first must be 0.
+        From its start until the next, a stage gives `schedule(step - start)`, so it counts steps
+        from its own start. A number may stand for a constant schedule.
+
+Example:
+    >>> chain([(0, 1), (10, step)])([9, 10, 13]).tolist()
+    [1.0, 0.0, 3.0])";
+
+constexpr const char* kRepeatDoc = R"(repeat(cycle, period, *, growth=1, gain=1)
+--
+
+The schedule that runs `cycle` over its steps from 0 to `period`, again and again.
+
+Cycle k, counted from 0, is stretched by `growth**k` and multiplied by `gain**k`.
+
+Args:
+    cycle: The schedule of the first cycle.
+    period: The length of the first cycle. It must be positive, and may be fractional.
+    growth: How many times longer a cycle is than the one before. It must be at least 1.
+    gain: What the values are multiplied by from one cycle to the next. It must not be negative.
+
+Example:
+    >>> repeat(step, 10, gain=0.5)([3, 13, 23]).tolist()
+    [3.0, 1.5, 0.75])";
+
+constexpr const char* kSgdrDoc =
+    R"(sgdr(high, low, period, *, growth=2, peak_decay=1, inclusive=False)
+--
+
+Cosine annealing with warm restarts (Loshchilov and Hutter, arXiv:1608.03983).
+
+Cycle k, counted from 0, lasts `period * growth**k` steps and starts at the peak
+`max(low, high * peak_decay**k)`. With p the share of the cycle that is done, the value is
+`low + (peak - low) * (1 + cos(pi * p)) / 2`.
+
+Args:
+    high: The rate at the start of the first cycle. It must be at least `low`.
+    low: The rate towards which every cycle falls.
+    period: The length of the first cycle. It must be positive, and may be fractional.
+    growth: How many times longer a cycle is than the one before. It must be at least 1.
+    peak_decay: What the peak is multiplied by at each restart. It must not be negative.
+    inclusive: Whether to add one step to each cycle, so that the rate reaches `low` before the
+        restart.
+
+Example:
+    >>> sgdr(1, 0, 10)([0, 5, 10, 20, 30]).tolist()
+    [1.0, 0.5, 1.0, 0.5, 1.0])";
+
 template <class Step>
 void evaluate_without_gil(const Schedule& schedule, const Step* steps, py::array_t<double>& out) {
   double* const values = out.mutable_data();
@@ -85,13 +238,7 @@ void def_operator(BoxType<Schedule>& type, const std::string& name, Operation op
 
 void bind_type(py::module_& module) {
   Box<Schedule>::call_slot = &schedule_call;
-  BoxType<Schedule> type(
-      module, "Schedule",
-      "An immutable function of the step, built by `sgdr`, `piecewise`, `parse` and the rest.\n\n"
-      "Call it with a step for a float, with an array of steps for an array, or with another\n"
-      "schedule to compose the two. `repr` gives the text that `parse` reads back.\n\n"
-      ">>> (0.5 ** step)(2), (0.5 ** step)(step // 10)\n(0.25, (0.5 ** step)(step // 10))",
-      {slot(Py_tp_call, &PyVectorcall_Call)});
+  BoxType<Schedule> type(module, "Schedule", kScheduleDoc, {slot(Py_tp_call, &PyVectorcall_Call)});
   type.constructor([](const py::args&, const py::kwargs&) {
         throw py::type_error("build a Schedule with paceline.sgdr, paceline.parse and the like");
       })
@@ -144,76 +291,48 @@ void bind_schedules(py::module_& module) {
   module.def(
       "instruction_set", &instruction_set,
       "instruction_set()\n--\n\nWhat arrays are evaluated with: 'avx512', 'avx2' or 'portable'.");
-  module.def("with_mistake", [](py::handle schedule, py::handle note) {
-    return to_schedule(schedule, "schedule").with_mistake(to_text(note, "note"));
-  });
-  module.def("mistake_in", [](py::handle schedule) -> py::object {
-    const auto note = to_schedule(schedule, "schedule").mistake();
-    if (!note) return py::none();
-    return py::str(*note);
-  });
+  module.def(
+      "with_mistake",
+      [](py::handle schedule, py::handle note) {
+        return to_schedule(schedule, "schedule").with_mistake(to_text(note, "note"));
+      },
+      "with_mistake(schedule, note, /)\n--\n\nAn equal schedule that keeps a recipe's warning "
+      "about one of its arguments.");
+  module.def(
+      "mistake_in",
+      [](py::handle schedule) -> py::object {
+        const auto note = to_schedule(schedule, "schedule").mistake();
+        if (!note) return py::none();
+        return py::str(*note);
+      },
+      "mistake_in(schedule, /)\n--\n\nThe note that `with_mistake` left on a schedule or on a part "
+      "of it, or None.");
   module.def(
       "constant", [](py::handle v) { return constant(to_number(v, "constant: value")); }, "v"_a,
-      "constant(v)\n--\n\nThe schedule that is `v` at every step.\n\n>>> constant(0.1)(1000)\n0.1");
+      kConstantDoc);
   module.def(
       "minimum",
       [](py::handle a, py::handle b) {
         return minimum(to_schedule(a, "minimum: a"), to_schedule(b, "minimum: b"));
       },
-      "a"_a, "b"_a,
-      "minimum(a, b)\n--\n\nThe lower of two schedules at each step.\n\n>>> minimum(step, 2)([1, "
-      "3]).tolist()\n[1.0, 2.0]");
+      "a"_a, "b"_a, kMinimumDoc);
   module.def(
       "maximum",
       [](py::handle a, py::handle b) {
         return maximum(to_schedule(a, "maximum: a"), to_schedule(b, "maximum: b"));
       },
-      "a"_a, "b"_a,
-      "maximum(a, b)\n--\n\nThe higher of two schedules at each step.\n\n>>> maximum(step, 2)([1, "
-      "3]).tolist()\n[2.0, 3.0]");
+      "a"_a, "b"_a, kMaximumDoc);
   module.def(
-      "log", [](py::handle a) { return logarithm(to_schedule(a, "log: a")); }, "a"_a,
-      R"(log(a)
---
-
-The natural logarithm of a schedule at each step.
-
->>> (log(step + 1) / log(100))([0, 9, 99]).round(9).tolist()
-[0.0, 0.5, 1.0])");
-  module.def("piecewise", &make_piecewise, "points"_a, "shape"_a = "linear",
-             R"(piecewise(points, shape='linear')
---
-
-Interpolate between knots (step, value), held flat before the first and after the last.
-
-`shape` is one name, or one per segment: hold, linear, cosine, geometric or sqrt (the "1-sqrt"
-cooldown). Two knots on one step are a jump.
-
->>> piecewise([(0, 0), (10, 1), (20, 0)])(15)
-0.5)");
-  module.def("chain", &make_chain, "stages"_a, R"(chain(stages)
---
-
-RateState stages (start, schedule) in turn. Each counts steps from its own start; the first start is 0.
-
->>> chain([(0, 1), (10, step)])(13)
-3.0)");
+      "log", [](py::handle a) { return logarithm(to_schedule(a, "log: a")); }, "a"_a, kLogDoc);
+  module.def("piecewise", &make_piecewise, "points"_a, "shape"_a = "linear", kPiecewiseDoc);
+  module.def("chain", &make_chain, "stages"_a, kChainDoc);
   module.def(
       "repeat",
       [](py::handle cycle, py::handle period, py::handle growth, py::handle gain) {
         return repeat(to_schedule(cycle, "repeat: cycle"), to_number(period, "repeat: period"),
                       to_number(growth, "repeat: growth"), to_number(gain, "repeat: gain"));
       },
-      "cycle"_a, "period"_a, py::kw_only(), "growth"_a = 1, "gain"_a = 1,
-      R"(repeat(cycle, period, *, growth=1, gain=1)
---
-
-RateState `cycle` over its steps 0..period, again and again.
-
-Cycle k is stretched by growth**k and multiplied by gain**k.
-
->>> repeat(step, 10, gain=0.5)(13)
-1.5)");
+      "cycle"_a, "period"_a, py::kw_only(), "growth"_a = 1, "gain"_a = 1, kRepeatDoc);
   module.def(
       "sgdr",
       [](py::handle high, py::handle low, py::handle period, py::handle growth,
@@ -224,18 +343,7 @@ Cycle k is stretched by growth**k and multiplied by gain**k.
                     to_flag(inclusive, "sgdr: inclusive"));
       },
       "high"_a, "low"_a, "period"_a, py::kw_only(), "growth"_a = 2, "peak_decay"_a = 1,
-      "inclusive"_a = false,
-      R"(sgdr(high, low, period, *, growth=2, peak_decay=1, inclusive=False)
---
-
-Cosine annealing with warm restarts (Loshchilov and Hutter, arXiv:1608.03983).
-
-Cycle k lasts period * growth**k steps and peaks at max(low, high * peak_decay**k). With p the share
-of the cycle that is done, the value is low + (peak - low) * (1 + cos(pi * p)) / 2. `inclusive` adds
-one step to each cycle, so that it reaches `low`.
-
->>> sgdr(1, 0, 10)([0, 5, 10, 20, 30]).tolist()
-[1.0, 0.5, 1.0, 0.5, 1.0])");
+      "inclusive"_a = false, kSgdrDoc);
 }
 
 }  // namespace paceline::bindings

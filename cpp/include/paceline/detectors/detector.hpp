@@ -168,8 +168,9 @@ class DetectorOf : public Detector {
   }
   static auto trouble_reading() {
     return reading("trouble_since", &Detector::trouble_since,
-                   "In a rule, the update at which trouble began that it has fired on and not seen "
-                   "end, or that it suspects now. Otherwise None.");
+                   "In a rule, the update at which the current trouble began, or None if there is "
+                   "none. Trouble is current if it has fired the detector and not ended, or if it "
+                   "is suspected and has not yet lasted long enough to fire it.");
   }
 
  private:

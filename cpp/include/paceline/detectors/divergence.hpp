@@ -12,17 +12,26 @@ class Divergence final : public detail::EpisodeDetector<Divergence> {
  public:
   static constexpr const char* kName = "Divergence";
   static constexpr const char* kDoc =
-      R"(True once when the values have left their best level and stayed away.
+      R"(True once when the values have left their best level and stayed away. It needs no tuning.
 
 They must have been clearly worse for a twentieth of the run and at least 16 values, or NaN or
-infinite 5 times in a row. In a rule it allows for a warm restart or a rewarm, and also sees the
-losses of updates that a gradient scaler skipped. It fires again only after a recovery, or if a
-rollback brings none. A loss that opens at about 0 or wanders round it, as a policy gradient's does,
-fires it only by turning non-finite, until that loss has clearly improved.
+infinite 5 times in a row. In a rule, it allows for the rise that follows a warm restart or a
+rewarm, and it also sees the losses of updates that a gradient scaler skipped. It fires again only
+after a recovery, or if a rollback brings no recovery.
 
->>> divergence = Divergence()
->>> divergence.scan([2.0] * 50 + [float("nan")] * 50).nonzero()[0].tolist(), divergence.onset
-([54], 50))";
+A loss that starts at about 0 or wanders round 0, as a policy gradient's does, fires it only by
+turning non-finite, until that loss has clearly improved.
+
+Args:
+    mode: "min" if lower values are better, or "max" if higher ones are. In a rule, a detector that
+        is given no mode takes one from the trainer, or else from the metric's name.
+
+Example:
+    >>> divergence = Divergence()
+    >>> divergence.scan([2.0] * 50 + [float("nan")] * 50).nonzero()[0].tolist()
+    [54]
+    >>> divergence.onset
+    50)";
 
   explicit Divergence(Mode mode = Mode::min) : EpisodeDetector(mode) {}
 

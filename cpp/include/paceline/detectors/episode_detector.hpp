@@ -35,10 +35,10 @@ class EpisodeDetector : public DetectorOf<D> {
   static auto readings() {
     return std::tuple(DetectorOf<D>::skipped_reading(),
                       reading("onset", &D::onset,
-                              "The index of the value at which the trouble that it last fired on "
-                              "began, or None."),
+                              "The index of the first value of the trouble that it last fired on, "
+                              "or None if it has not fired."),
                       reading("in_episode", &D::in_episode,
-                              "Whether the values have yet to recover from that trouble."),
+                              "Whether it has fired, and the values have not yet recovered."),
                       DetectorOf<D>::trouble_reading());
   }
 

@@ -12,8 +12,18 @@ class LastK final : public DetectorOf<LastK> {
   static constexpr const char* kDoc =
       R"(True when none of the last `k` values beats the first of them by more than `threshold`.
 
->>> LastK(2, threshold=0.5).scan([3, 2, 1.9]).tolist()
-[False, False, True])";
+This is the test of tensorpack's monitor. It is false until it has `k` values, and it leaves
+non-finite values out.
+
+Args:
+    k: How many of the latest values it compares, from 1 to 10,000,000.
+    threshold: The improvement on the first of those values that is too small to count.
+    mode: "min" if lower values are better, or "max" if higher ones are. In a rule, a detector that
+        is given no mode takes one from the trainer, or else from the metric's name.
+
+Example:
+    >>> LastK(2, threshold=0.5).scan([3, 2, 1.9]).tolist()
+    [False, False, True])";
 
   explicit LastK(std::int64_t k, double threshold = 0, Mode mode = Mode::min);
 

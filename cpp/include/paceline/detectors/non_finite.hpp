@@ -12,8 +12,12 @@ class NonFinite final : public DetectorOf<NonFinite> {
 
 In a rule, it also sees the losses of updates that a gradient scaler skipped.
 
->>> NonFinite(2).scan([float("nan"), 1, float("inf"), float("nan")]).tolist()
-[False, False, False, True])";
+Args:
+    count: How many non-finite values in a row make it true. It must be at least 1.
+
+Example:
+    >>> NonFinite(2).scan([float("nan"), 1, float("inf"), float("nan")]).tolist()
+    [False, False, False, True])";
 
   explicit NonFinite(std::int64_t count = 1);
 

@@ -11,13 +11,21 @@ class Patience final : public DetectorOf<Patience> {
  public:
   static constexpr const char* kName = "Patience";
   static constexpr const char* kDoc =
-      R"(True from the `patience`-th value in a row that fails to beat the best.
+      R"(True once `patience` values in a row have failed to beat the best, until one does.
 
-To beat it, a value must be better by atol + rtol * abs(best). This is Keras's count; torch's
-`patience=p` is `Patience(p + 1)`.
+A value beats the best so far if it is better by more than `atol + rtol * abs(best)`. A non-finite
+value is a failure. This counts as Keras does, so torch's `patience=p` is `Patience(p + 1)`.
 
->>> Patience(2).scan([3, 2, 2, 2]).tolist()
-[False, False, False, True])";
+Args:
+    patience: How many failures in a row make it true. It must be at least 1.
+    atol: The improvement that is too small to count, as an amount.
+    rtol: The improvement that is too small to count, as a share of the best value.
+    mode: "min" if lower values are better, or "max" if higher ones are. In a rule, a detector that
+        is given no mode takes one from the trainer, or else from the metric's name.
+
+Example:
+    >>> Patience(2).scan([3, 2, 2, 2]).tolist()
+    [False, False, False, True])";
 
   explicit Patience(std::int64_t patience, double atol = 0, double rtol = 0, Mode mode = Mode::min);
 

@@ -12,14 +12,23 @@ class Plateau final : public DetectorOf<Plateau> {
  public:
   static constexpr const char* kName = "Plateau";
   static constexpr const char* kDoc =
-      R"(True when the values have been shown to have stopped falling. It needs no window.
+      R"(True once when the values have been shown to have stopped falling. It needs no window.
 
-It judges the stage: the values since the start, its last firing or the last rise of the rate, and
-at least 128 of them. It fires when the last quarter or more of the stage is level, and the stretch
-before that fell fast enough for the difference to show. A spike and its recovery are not level.
+It judges the current stage, which is the values since the start, since it last fired, or since the
+learning rate last rose. It needs at least 128 of them. It fires when the last quarter or more of
+the stage is level, and the stretch before that fell fast enough for the difference to show. A spike
+and its recovery do not count as level. Non-finite values are left out.
 
->>> Plateau().scan([max(1000 - step, 0) for step in range(2000)]).nonzero()[0].tolist()
-[1327])";
+Args:
+    mode: "min" if lower values are better, or "max" if higher ones are. In a rule, a detector that
+        is given no mode takes one from the trainer, or else from the metric's name.
+
+Example:
+    This loss is flat from step 1,000 on.
+
+    >>> losses = [max(1000 - step, 0) for step in range(2000)]
+    >>> Plateau().scan(losses).nonzero()[0].tolist()
+    [1327])";
 
   static constexpr std::size_t kBlocks = 128;
 
@@ -35,7 +44,9 @@ before that fell fast enough for the difference to show. A spike and its recover
 
   static auto readings() {
     return std::tuple(skipped_reading(),
-                      reading("stage", &Plateau::stage, "How many values the stage has had."));
+                      reading("stage", &Plateau::stage,
+                              "How many values it has taken since the start, since it last fired, "
+                              "or since the rate last rose."));
   }
 
   Finding feed(const Observation& seen) override;

@@ -13,13 +13,22 @@ class Spike final : public detail::EpisodeDetector<Spike> {
   static constexpr const char* kDoc =
       R"(True once when three values in a row are far above the recent level. It needs no tuning.
 
-"Far" is well beyond the recent noise, and at least 5% of the level. In a rule it allows for a warm
-restart or a rewarm. It fires again only after the values have calmed down. A loss that opens at
-about 0 or wanders round it, as a policy gradient's does, cannot fire it until it has clearly improved.
+"Far" is well beyond the recent noise, and at least 5% of the level. In a rule, it allows for the
+rise that follows a warm restart or a rewarm. It fires again only after the values have calmed down.
 
->>> spike = Spike()
->>> spike.scan([2.0] * 50 + [9.0] * 10 + [2.0] * 50).nonzero()[0].tolist(), spike.onset
-([52], 50))";
+A loss that starts at about 0 or wanders round 0, as a policy gradient's does, cannot fire it until
+that loss has clearly improved.
+
+Args:
+    mode: "min" if lower values are better, or "max" if higher ones are. In a rule, a detector that
+        is given no mode takes one from the trainer, or else from the metric's name.
+
+Example:
+    >>> spike = Spike()
+    >>> spike.scan([2.0] * 50 + [9.0] * 10 + [2.0] * 50).nonzero()[0].tolist()
+    [52]
+    >>> spike.onset
+    50)";
 
   explicit Spike(Mode mode = Mode::min) : EpisodeDetector(mode) {}
 

@@ -23,14 +23,22 @@ class Tiered final : public DetectorOf<Tiered> {
  public:
   static constexpr const char* kName = "Tiered";
   static constexpr const char* kDoc =
-      R"(True when the value fell too little for how low it already is.
+      R"(True when a value improves too little on the previous one, for how low that already is.
 
-For some tier (drop, loss, rate), the value fell by less than `drop` from a previous one below
-`loss`, while the current rate is above `rate`. The default tiers are the MAC network's.
+Its `update` takes the current learning rate as well as the value, and it has no `scan`. It is never
+true for the first value, and it leaves non-finite values out.
 
->>> tiered = Tiered([(0.1, 2.0, 1e-5)])
->>> [tiered.update(loss, 1e-3) for loss in (3.0, 1.5, 1.45)]
-[False, False, True])";
+Args:
+    tiers: From 1 to 1,000 triples `(drop, loss, rate)`. It is true if, for some triple,
+        `previous - value < drop` and `previous < loss`, and the current learning rate is above
+        `rate`. The default tiers are those of the MAC network.
+    mode: "min" if lower values are better, or "max" if higher ones are. In a rule, a detector that
+        is given no mode takes one from the trainer, or else from the metric's name.
+
+Example:
+    >>> tiered = Tiered([(0.1, 2.0, 1e-5)])
+    >>> [tiered.update(loss, 1e-3) for loss in (3.0, 1.5, 1.45)]
+    [False, False, True])";
 
   static constexpr std::size_t kMaxTiers = 1000;
   static std::vector<Tier> default_tiers();

@@ -15,11 +15,23 @@ class Trend final : public DetectorOf<Trend> {
   static constexpr const char* kDoc =
       R"(dlib's test of whether the last `window` values have stopped falling.
 
-`update` is true when the window is full and a line fitted to it falls with a probability below
-`confidence`, both as it is and without its highest `trim` share of values. It takes O(log window).
+It fits a line to the window, and finds the probability that this line falls, given the noise around
+it. `update` is true when the window is full and that probability is below `confidence`, both for
+all the values and without the worst `trim` share of them. An update takes O(log window) time.
 
->>> Trend(3).scan([3, 2, 1, 2, 3]).tolist()
-[False, False, False, True, True])";
+Non-finite values are left out. `len()` gives the number of values that the window holds.
+
+Args:
+    window: How many of the latest values the line is fitted to, from 3 to 10,000,000.
+    confidence: The probability of a fall below which it fires. It must be above 0.5 and below 1.
+        The default fires only when the line is flat or rising, and a higher one fires sooner.
+    trim: The share of the values, from 0 to 1, that the second fit leaves out as bad batches.
+    mode: "min" if lower values are better, or "max" if higher ones are. In a rule, a detector that
+        is given no mode takes one from the trainer, or else from the metric's name.
+
+Example:
+    >>> Trend(3).scan([3, 2, 1, 2, 3]).tolist()
+    [False, False, False, True, True])";
 
   explicit Trend(std::int64_t window, double confidence = 0.51, double trim = 0.1,
                  Mode mode = Mode::min);
@@ -49,9 +61,12 @@ class Trend final : public DetectorOf<Trend> {
   static auto readings() {
     return std::tuple(
         skipped_reading(),
-        reading("slope", &Trend::slope, "The least-squares change per step of the values held."),
-        reading("probability_of_decrease", &Trend::probability_of_decrease,
-                "The probability that the values held are improving."));
+        reading(
+            "slope", &Trend::slope,
+            "The least-squares slope of the window's values, per value. It is 0 for fewer than 2."),
+        reading(
+            "probability_of_decrease", &Trend::probability_of_decrease,
+            "The probability that the window's values are improving. It is 0.5 for fewer than 3."));
   }
 
   Finding feed(const Observation& seen) override;

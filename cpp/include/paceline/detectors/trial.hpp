@@ -10,15 +10,20 @@ class Trial final : public DetectorOf<Trial> {
  public:
   static constexpr const char* kName = "Trial";
   static constexpr const char* kDoc =
-      R"(Scores one of `tune`'s trials by its losses, and is true once that trial is ruined.
+      R"(Scores one of `tune`'s trials by its losses, and is true when that trial is ruined.
 
-A trial is ruined by five losses in a row that are non-finite, or over 10,000 times the larger of 1
-and its first two losses. A loss that has ever been 0 or less, as a policy gradient's is, has no
-such scale, and is judged only by whether it is finite.
+A trial is ruined by five bad losses in a row. A loss is bad if it is non-finite, or over 10,000
+times the largest of 1 and the first two losses. If any loss has been 0 or less, as a policy
+gradient's may be, the losses have no such scale, and only a non-finite one is bad.
 
->>> trial = Trial(10)
->>> bool(trial.scan([9, 8, 7, 6, 5, 4, 3, 2, 1, 0]).any()), trial.first_loss, trial.final_loss
-(False, 9.0, 0.5))";
+Args:
+    steps: The length of the trial. `final_loss` is the mean over the last fifth of these steps.
+
+Example:
+    >>> trial = Trial(10)
+    >>> _ = trial.scan([9, 8, 7, 6, 5, 4, 3, 2, 1, 0])
+    >>> trial.ruined, trial.first_loss, trial.final_loss
+    (False, 9.0, 0.5))";
 
   explicit Trial(std::int64_t steps);
 
@@ -31,12 +36,14 @@ such scale, and is judged only by whether it is finite.
 
   static auto parameters() { return std::tuple(required("steps", &Trial::steps)); }
   static auto readings() {
-    return std::tuple(
-        reading("ruined", &Trial::ruined, "Whether it has fired."),
-        reading("first_loss", &Trial::first_loss, "The loss at step 0, if that was finite."),
-        reading("final_loss", &Trial::final_loss,
-                "The mean of the finite losses in the last fifth of the steps, if it had any."),
-        skipped_reading());
+    return std::tuple(reading("ruined", &Trial::ruined,
+                              "Whether the trial has ever had five bad losses in a row."),
+                      reading("first_loss", &Trial::first_loss,
+                              "The loss at step 0, or None if there was no finite one."),
+                      reading("final_loss", &Trial::final_loss,
+                              "The mean of the finite losses in the last fifth of the steps, or "
+                              "None if there were none."),
+                      skipped_reading());
   }
 
   Finding feed(const Observation& seen) override;

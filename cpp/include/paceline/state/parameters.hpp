@@ -1,7 +1,7 @@
 // How a detector or an action describes itself. Its text, and its Python constructor, attributes
 // and pickle, all follow from these static members:
 //
-//   kName, kDoc     its name, and its docstring without the signature
+//   kName, kDoc     its name, and its docstring without the signature, with "Args:" and "Example:"
 //   parameters()    a tuple of Parameter, in the order of its constructor's arguments
 //   readings()      a tuple of Reading: what else Python may ask of it
 #pragma once

@@ -1,7 +1,7 @@
 // What an action is. It is an immutable value that describes itself (parameters.hpp), and has
 //
 //   bool perform(RateState&, const Cause&) const   which says whether it changed anything
-//   struct Effect : NoEffect                 all that actions of its kind have done to one run
+//   struct Effect : NoEffect                       all that actions of its kind have done to a run
 //
 // Constructors throw std::invalid_argument for a bad argument.
 #pragma once

@@ -9,13 +9,26 @@ class Anneal : public ActionOf<Anneal> {
  public:
   static constexpr const char* kName = "Anneal";
   static constexpr const char* kDoc =
-      R"(Take the current rate to `to` over `steps`, and then stop the run: a cooldown on demand.
+      R"(Take the current rate to `to` over `steps` as a cooldown, and then stop the run.
 
-An anneal that finds the rate at 0, as at the start of a warm-up, waits until it has stopped rising.
+An anneal overrides a pin, and a second anneal does not restart it. If it finds the rate at 0 or on
+the first step of a warm-up, it waits until the rate has stopped rising. If the schedule has already
+ended at 0, it stops the run at once.
 
->>> c = Controller(0.5)
->>> c.apply(Anneal(2, to=0.25)), c.advance(), c.advance(), c.stopped
-(0.5, 0.375, 0.25, True))";
+Args:
+    steps: The length of the cooldown. It must be at least 1.
+    shape: The shape of the cooldown, as in `piecewise`. It is "linear", "cosine", "sqrt" (the
+        "1-sqrt" cooldown), "hold", or "geometric", which needs `to` to be above 0.
+    to: The rate at the end of the cooldown.
+
+Example:
+    >>> controller = Controller(0.5)
+    >>> controller.apply(Anneal(2, to=0.25))
+    0.5
+    >>> [controller.advance() for _ in range(2)]
+    [0.375, 0.25]
+    >>> controller.stopped
+    True)";
 
   explicit Anneal(std::int64_t steps, Shape shape = Shape::linear, double to = 0);
 

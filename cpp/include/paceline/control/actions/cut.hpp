@@ -12,12 +12,20 @@ class Cut : public ActionOf<Cut> {
   static constexpr const char* kDoc =
       R"(Multiply the schedule by `factor` from now on.
 
-The rate is max(scheduled * scale, min(floor, scheduled)), so a floor limits cuts and never lifts a
-warm-up. With `stop_at_floor`, a cut that finds the rate at its floor for good stops the run.
+With `scale` the product of the cuts, the rate is `max(scheduled * scale, min(floor, scheduled))`.
+So a floor limits the cuts, and never lifts a warm-up. A cut that finds the rate at its floor
+changes nothing.
 
->>> c = Controller(0.1)
->>> [c.apply(Cut(0.5, floor=0.04)) for _ in range(3)]
-[0.05, 0.04, 0.04])";
+Args:
+    factor: What the rate is multiplied by. It must be above 0 and below 1.
+    floor: The rate below which the cuts do not go. The latest cut that took effect sets it.
+    stop_at_floor: Whether a cut that finds the rate at its floor stops the run. It does so only if
+        the rate will not come back above the floor, so not in a warm-up or in a cycle's trough.
+
+Example:
+    >>> controller = Controller(0.1)
+    >>> [controller.apply(Cut(0.5, floor=0.04)) for _ in range(3)]
+    [0.05, 0.04, 0.04])";
 
   explicit Cut(double factor, double floor = 0, bool stop_at_floor = false);
 

@@ -8,11 +8,19 @@ class Rewarm : public ActionOf<Rewarm> {
  public:
   static constexpr const char* kName = "Rewarm";
   static constexpr const char* kDoc =
-      R"(Drop the rate to 0, and climb in a line back to the plan's over `steps`.
+      R"(Warm up again. The rate drops to 0, and climbs in a line back to the plan's rate.
 
->>> c = Controller(0.5)
->>> c.apply(Rewarm(2)), c.advance(), c.advance()
-(0.0, 0.25, 0.5))";
+It does nothing once an anneal has begun.
+
+Args:
+    steps: The length of the climb. It must be at least 1.
+
+Example:
+    >>> controller = Controller(0.5)
+    >>> controller.apply(Rewarm(2))
+    0.0
+    >>> [controller.advance() for _ in range(3)]
+    [0.25, 0.5, 0.5])";
 
   explicit Rewarm(std::int64_t steps);
 

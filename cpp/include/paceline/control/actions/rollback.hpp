@@ -8,18 +8,25 @@ class Rollback : public ActionOf<Rollback> {
  public:
   static constexpr const char* kName = "Rollback";
   static constexpr const char* kDoc =
-      R"(Go back to the weights from before the trouble began. The step and the data go on.
+      R"(Go back to the weights from before the trouble began. The step and the data do not go back.
 
-By default it keeps the rate, and halves it if the trouble soon comes back. With a `factor`, each
-rollback multiplies the rate by that. Firing once more after `limit` rollbacks goes back a last time
-and stops the run. An adapter restores its own snapshot; in a loop of your own, ask
-`take_rollback()` after each update.
+An adapter restores its own snapshot of the weights. In a loop of your own, call the controller's
+`take_rollback()` after each update, and restore the weights when it returns a number.
 
->>> c = Controller(0.1, Rule(NonFinite(), Rollback()))
->>> [c.advance(loss) for loss in (1.0, float("nan"), 1.0, float("nan"))]
-[0.1, 0.1, 0.1, 0.05]
->>> c.take_rollback(), c.take_rollback()
-(1, None))";
+Args:
+    factor: What each rollback multiplies the rate by. It must be above 0 and at most 1. By default
+        the rate is kept, and is halved only if the trouble comes back soon, which is within 1,000
+        updates or a tenth of the run so far.
+    limit: How many rollbacks the run goes on after. One more goes back a last time, and stops it.
+
+Example:
+    >>> controller = Controller(0.1, Rule(NonFinite(), Rollback()))
+    >>> [controller.advance(loss) for loss in (1.0, float("nan"), 1.0, float("nan"))]
+    [0.1, 0.1, 0.1, 0.05]
+    >>> controller.take_rollback()
+    1
+    >>> controller.take_rollback() is None
+    True)";
   static constexpr bool kSteers = false;
 
   explicit Rollback(std::optional<double> factor = std::nullopt, std::int64_t limit = 5);

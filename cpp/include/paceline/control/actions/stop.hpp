@@ -8,13 +8,16 @@ class Stop : public ActionOf<Stop> {
  public:
   static constexpr const char* kName = "Stop";
   static constexpr const char* kDoc =
-      R"(Ask the host to end the run, by setting the controller's `stopped`.
+      R"(Ask the training loop to end the run, by setting the controller's `stopped`.
 
-With `after`, the run stops that many steps later. Of two such stops, the earlier counts.
+Args:
+    after: How many steps later the run stops. Of two such stops, the one that is due first counts.
 
->>> c = Controller(0.1, Rule(NonFinite(), Stop()))
->>> c.advance(float("nan")), c.stopped
-(0.1, True))";
+Example:
+    >>> controller = Controller(0.1, Rule(NonFinite(), Stop()))
+    >>> _ = controller.advance(float("nan"))
+    >>> controller.stopped
+    True)";
   static constexpr bool kSteers = false;
 
   explicit Stop(std::int64_t after = 0);
