@@ -1,29 +1,27 @@
-"""How soon do Spike and Divergence see trouble, and how often none, beside two peers? Seeded.
+"""How soon do Spike and Divergence see trouble, and how often do they raise a false alarm?
 
-The peers take a millisecond a value, so the tables use vectorised copies of their rules, which are
-first checked against the real ones. OLMo-core is checked only where it is installed.
+It prints tables for docs/evaluation.md, with the rules of OLMo-core and Lightning beside ours.
+Everything is seeded.
 """
 
-import importlib.util
-import runpy
-import sys
-import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from types import SimpleNamespace
 
-import blow_up_runs as runs
+import blow_up_runs
+import markdown_tables
 import numpy as np
 import torch
-from curves import NOISES, bump, healthy, real_log, vanishing
-from lightning.fabric import Fabric
-from lightning.fabric.utilities.spike import SpikeDetection, TrainingSpikeException
-from numpy.lib.stride_tricks import sliding_window_view
+from blow_up_peers import check_copies, lightning_alarms, olmo_alarms
+from curves import NOISES, bump, firings, healthy, real_log, vanishing
 from numpy_runs import POLICY_LOSSES, Policy, memorise
 
 import paceline as pace
 
+RULES = ("Spike", "Divergence", "OLMo-core", "Lightning")
+
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
-LOGS = {
+# The title of each real log, by its name in `real_log`.
+REAL_LOGS = {
     "spike": "Pythia 160M, spike at 1,310",
     "wmt": "WMT, spikes at 26,800, 35,400 and 42,900",
     "drift": "Pythia 14M, drift from 51,500",
@@ -34,155 +32,169 @@ LOGS = {
     "lightning": "Lightning, calm",
     "grpo": "GRPO, sound",
 }
-SEED = 1
+ALARMS_LISTED = 3  # The most alarms whose steps a cell shows.
+
+# The generated curves.
+LENGTH = 5000
+TROUBLE_STEP = 3000
+HEALTHY_SEEDS = range(1000, 1100)
+TROUBLE_SEEDS = range(1000, 1020)
+
+# The small trainings. The loss at which one ends is the mean of its last FINAL_LOSSES.
+TRAINING_SEED = 1
+FINAL_LOSSES = 50
+
+# The runs of a policy gradient.
+POLICY_SEEDS = range(10)
+POLICY_RATE = 0.02
+POLICY_UPDATES = 1000
+
+Alarms = list[int]  # The indices of the losses at which one rule fired in one run.
+Row = Sequence[object]
 
 
-def olmo(values):
-    """The steps that SkipStepOptimizer skips: 6 deviations above the mean of the last 128."""
-    found = []
-    with np.errstate(all="ignore"):
-        for at in range(63, min(128, len(values))):
-            if not values[at] - values[:at].mean() <= 6 * values[:at].std(ddof=1):
-                found.append(at)
-        if len(values) > 128:
-            before = sliding_window_view(values[:-1], 128)
-            is_sound = values[128:] - before.mean(1) <= 6 * before.std(1, ddof=1)
-            found += (128 + np.flatnonzero(~is_sound)).tolist()
-    return found
+def alarms_by_rule(losses: np.ndarray, rates: np.ndarray | None = None) -> list[Alarms]:
+    """The alarms of one run, for each of `RULES`. Only our detectors are given the rates."""
+    return [
+        firings(pace.Spike(), losses, rates),
+        firings(pace.Divergence(), losses, rates),
+        olmo_alarms(losses),
+        lightning_alarms(losses),
+    ]
 
 
-def lightning(values):
-    """Where SpikeDetection raises, by default: at a rise to 3 times the mean of the last 10."""
-    found, kept = [], [float(values[0])]
-    for at, value in enumerate(values[1:].tolist(), 1):
-        mean = sum(kept) / len(kept)
-        if not abs(value) < np.inf or (value > kept[-1] and abs(value - mean) >= abs(2 * mean)):
-            found.append(at)
-        else:
-            kept = [*kept[-9:], value]
-    return found
+def runs_by_rule(curves: Iterable[np.ndarray]) -> list[Sequence[Alarms]]:
+    """For each of `RULES`, its alarms in each of these runs."""
+    by_run = [alarms_by_rule(losses) for losses in curves]
+    return list(zip(*by_run, strict=True))
 
 
-def real_olmo(values):
-    # Its downloader cannot be installed beside transformers, and plays no part in the rule.
-    sys.modules["cached_path"] = SimpleNamespace(cached_path=None)
-    folder = Path(importlib.util.find_spec("olmo_core").origin).parent
-    rule = runpy.run_path(folder / "optim" / "skip_step_optimizer.py")["SkipStepOptimizer"]
-    optimizer = rule([torch.zeros(1)], {})
-    for at, value in enumerate(torch.tensor(values)):
-        optimizer.latest_loss = value
-        if optimizer.get_step_factor() == 0:
-            yield at
+def count_runs_with_alarms(runs: Sequence[Alarms]) -> int:
+    return sum(1 for alarms in runs if alarms)
 
 
-def real_lightning(values):
-    with tempfile.TemporaryDirectory() as folder:
-        fabric, rule = Fabric(accelerator="cpu"), SpikeDetection(exclude_batches_path=folder)
-        for at, value in enumerate(torch.tensor(values)):
-            try:
-                rule.on_train_batch_end(fabric, value, None, at)
-            except TrainingSpikeException:
-                yield at
+def median_delay_cell(runs: Sequence[Alarms], trouble_step: int) -> str:
+    """How long after `trouble_step` the first alarm came, as the median over the runs."""
+    first_alarms = []
+    for alarms in runs:
+        later_alarms = [step for step in alarms if step >= trouble_step]
+        first_alarms.append(min(later_alarms, default=np.inf))
+    median = np.median(first_alarms)
+    return f"{median - trouble_step:.0f} late" if median < np.inf else "none"
 
 
-def check_the_copies():
-    values = vanishing(600, 0) + bump(600, 100, 9, 5) + bump(600, 400, 3, 20)
-    assert list(real_lightning(values)) == lightning(values) != []
-    if importlib.util.find_spec("olmo_core"):
-        assert list(real_olmo(values)) == olmo(values) != []
-    else:
-        print("ai2-olmo-core is not installed, so the copy of its rule went unchecked.")
+def first_alarm_cell(alarms: Alarms) -> str:
+    return f"step {alarms[0]:,}" if alarms else "none"
 
 
-def alarms(values, rates=None):
-    """Those of each of the four rules."""
-    ours = [pace.Spike(), pace.Divergence()]
-    found = [np.flatnonzero(detector.scan(values, rates)).tolist() for detector in ours]
-    return [*found, olmo(values), lightning(values)]
+def steps_cell(steps: Sequence[int]) -> str:
+    """The first few steps, and how many more there are."""
+    if not steps:
+        return "none"
+    cell = "; ".join(f"{step:,}" for step in steps[:ALARMS_LISTED])
+    if len(steps) > ALARMS_LISTED:
+        cell += f" and {len(steps) - ALARMS_LISTED} more"
+    return cell
 
 
-def table(title, rows):
-    print(f"\n| {title} | Spike | Divergence | OLMo-core | Lightning |\n|---|---|---|---|---|")
-    for row in rows:
-        print(f"| {' | '.join(map(str, row))} |", flush=True)
+def real_log_rows() -> Iterator[Row]:
+    """The steps at which each rule fires on the real logs."""
+    for name, title in REAL_LOGS.items():
+        log = real_log(DATA, name)
+        cells = [steps_cell(log.steps[alarms].tolist()) for alarms in alarms_by_rule(log.values)]
+        yield [title, *cells]
 
 
-def listed(steps):
-    shown = "; ".join(f"{step:,}" for step in steps[:3]) or "none"
-    return shown + (f" and {len(steps) - 3} more" if len(steps) > 3 else "")
+def generated_rows() -> Iterator[Row]:
+    """The share of healthy curves with a false alarm, and then the delays on troubled curves."""
+    for kind in NOISES:
+        curves = [healthy(kind, LENGTH, seed) for seed in HEALTHY_SEEDS]
+        yield false_alarm_row(f"sound, {kind} noise", curves)
+    curves = [vanishing(LENGTH, seed) for seed in HEALTHY_SEEDS]
+    yield false_alarm_row("sound, falls to near 0", curves)
 
-
-def real_rows():
-    for name, title in LOGS.items():
-        steps, values = real_log(DATA, name)
-        yield title, *(listed(steps[found].tolist()) for found in alarms(values))
-
-
-def generated_rows():
-    kinds = {f"{kind} noise": lambda seed, k=kind: healthy(k, 5000, seed) for kind in NOISES}
-    kinds["falls to near 0"] = lambda seed: vanishing(5000, seed)
-    for title, curve in kinds.items():
-        found = [alarms(curve(seed)) for seed in range(1000, 1100)]
-        yield f"sound, {title}", *(f"{sum(map(bool, each))}%" for each in zip(*found, strict=True))
-    after = np.maximum(np.arange(5000) - 3000, 0)
+    steps_since_trouble = np.maximum(np.arange(LENGTH) - TROUBLE_STEP, 0)
     troubles = {
-        "a spike of 1 that passes": bump(5000, 3000, 1, 30),
-        "a jump of 1 that lasts": bump(5000, 3000, 1, np.inf),
-        "a drift of 1 per 1,000 steps": after / 1000,
+        "a spike of 1 that passes": bump(LENGTH, TROUBLE_STEP, height=1, decay=30),
+        "a jump of 1 that lasts": bump(LENGTH, TROUBLE_STEP, height=1, decay=np.inf),
+        "a drift of 1 per 1,000 steps": steps_since_trouble / 1000,
     }
     for title, trouble in troubles.items():
-        found = [alarms(healthy("Gaussian", 5000, seed) + trouble) for seed in range(1000, 1020)]
-        yield title, *(delay(each, 3000) for each in zip(*found, strict=True))
+        curves = [healthy("Gaussian", LENGTH, seed) + trouble for seed in TROUBLE_SEEDS]
+        cells = [median_delay_cell(runs, TROUBLE_STEP) for runs in runs_by_rule(curves)]
+        yield [title, *cells]
 
 
-def delay(found, start):
-    """The median over the runs."""
-    middle = np.median([min((at for at in each if at >= start), default=np.inf) for each in found])
-    return f"{middle - start:.0f} late" if middle < np.inf else "none"
+def false_alarm_row(title: str, curves: Sequence[np.ndarray]) -> Row:
+    shares = [count_runs_with_alarms(runs) / len(curves) for runs in runs_by_rule(curves)]
+    return [title, *(f"{share:.0%}" for share in shares)]
 
 
-def training_rows():
-    for task, (*_, steps) in runs.TASKS.items():
-        sound = [runs.train(task, case, SEED) for case in runs.SOUND]
-        counts = np.sum([list(map(len, alarms(*each))) for each in sound], axis=0)
-        yield f"{task}: false alarms", *counts
-        for case in runs.UNSOUND:
-            values, rates = runs.train(task, case, SEED)
-            ends = f"{values[-50:].mean():.2g} for {sound[0][0][-50:].mean():.2g}"
-            found = alarms(values, rates)
+def training_rows() -> Iterator[Row]:
+    """For each small task, a row of false alarms, and then a row for each harmful case."""
+    for name, task in blow_up_runs.TASKS.items():
+        healthy_runs = {
+            case: blow_up_runs.train(task, case, TRAINING_SEED)
+            for case in blow_up_runs.HEALTHY_CASES
+        }
+        false_alarms = np.zeros(len(RULES), int)
+        for run in healthy_runs.values():
+            false_alarms += [len(alarms) for alarms in alarms_by_rule(run.losses, run.rates)]
+        yield [f"{name}: false alarms", *false_alarms]
+
+        healthy_end = final_loss(healthy_runs["cosine"])
+        for case in blow_up_runs.HARMFUL_CASES:
+            run = blow_up_runs.train(task, case, TRAINING_SEED)
+            by_rule = alarms_by_rule(run.losses, run.rates)
             if case == "corrupt batches":
-                cells = [delay([each], runs.corrupt_stretch(steps).start) for each in found]
+                trouble_step = blow_up_runs.corrupt_steps(task.steps).start
+                cells = [median_delay_cell([alarms], trouble_step) for alarms in by_rule]
             else:
-                cells = [f"step {each[0]:,}" if each else "none" for each in found]
-            yield f"{task}: {case} (ends at {ends})", *cells
+                cells = [first_alarm_cell(alarms) for alarms in by_rule]
+            yield [f"{name}: {case} (ends at {final_loss(run):.2g} for {healthy_end:.2g})", *cells]
 
 
-def rising_rows():
-    """How many of ten sound runs have any alarm."""
-    kinds = {loss: [policy_losses(loss, seed) for seed in range(10)] for loss in POLICY_LOSSES}
-    kinds["Memorising, four epochs"] = [
+def final_loss(run: blow_up_runs.Run) -> float:
+    return run.losses[-FINAL_LOSSES:].mean()
+
+
+def rising_loss_rows() -> Iterator[Row]:
+    """How many of ten healthy runs have any alarm, for kinds of run whose loss rises."""
+    curves_by_title = {}
+    for loss_name in POLICY_LOSSES:
+        curves_by_title[loss_name] = [policy_losses(loss_name, seed) for seed in POLICY_SEEDS]
+    curves_by_title["Memorising, four epochs"] = [
         memorise(examples, rate)
         for examples in (8000, 16_000)
         for rate in (0.05, 0.1, 0.2, 0.3, 0.5)
     ]
-    for title, curves in kinds.items():
-        yield title, *(sum(map(bool, each)) for each in zip(*map(alarms, curves), strict=True))
+    for title, curves in curves_by_title.items():
+        counts = [count_runs_with_alarms(runs) for runs in runs_by_rule(curves)]
+        yield [title, *counts]
 
 
-def policy_losses(loss, seed):
-    policy = Policy(loss, seed)
-    return np.array([policy(0.02) for _ in range(1000)])
+def policy_losses(loss_name: str, seed: int) -> np.ndarray:
+    policy = Policy(loss_name, seed)
+    return np.array([policy(POLICY_RATE) for _ in range(POLICY_UPDATES)])
 
 
-def main():
+def print_table(title: str, rows: Iterable[Row]) -> None:
+    print()
+    print(markdown_tables.heading(title, *RULES))
+    for cells in rows:
+        print(markdown_tables.row(*cells), flush=True)
+
+
+def main() -> None:
     torch.set_num_threads(1)
-    torch.set_flush_denormal(True)  # Dead models are full of them, and run several times slower.
-    check_the_copies()
+    # A model that has blown up is full of denormal numbers, which make it several times slower.
+    torch.set_flush_denormal(True)
+    check_copies()
     if DATA.is_dir():
-        table("Real log", real_rows())
-    table("Generated", generated_rows())
-    table("Small training", training_rows())
-    table("Sound, with a rising loss", rising_rows())
+        print_table("Real log", real_log_rows())
+    print_table("Generated", generated_rows())
+    print_table("Small training", training_rows())
+    print_table("Sound, with a rising loss", rising_loss_rows())
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Times our code beside a peer, and prints one table of the ratios.
+"""Times our code beside a peer's, and prints one table of the ratios.
 
 A shared machine's speed drifts by more than the differences of interest. So the two sides take
 turns, round by round, and a ratio is the median over the rounds.
@@ -8,64 +8,157 @@ import os
 import platform
 import statistics
 import timeit
+from collections.abc import Mapping
 from importlib.metadata import distributions
 
 import pytest
-from measuring import duration, figure
+from measuring import Side, duration, figure
 
 from paceline._core import instruction_set
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-PEERS = ["numpy", "dlib", "torch", "keras", "tensorflow", "jax", "optax", "tensorpack"]
-PEERS += ["lightning", "transformers", "pandas", "pyarrow"]
-ROWS = [("Work", "Peer", "Ours", "Theirs", "Ratio", "Target"), ("---",) * 6]
+# The packages whose versions are printed below the table.
+PEERS = [
+    "numpy",
+    "dlib",
+    "torch",
+    "keras",
+    "tensorflow",
+    "jax",
+    "optax",
+    "tensorpack",
+    "lightning",
+    "transformers",
+    "pandas",
+    "pyarrow",
+]
+
+# A row with no target shows "so many times faster" only if our cost is below this share of theirs.
+CLEARLY_FASTER = 0.8
+
+HEADING = ("Work", "Peer", "Ours", "Theirs", "Ratio", "Target")
+# The Markdown table. The benchmarks add their rows, and pytest prints it at the end.
+ROWS = [HEADING, ("---",) * len(HEADING)]
 
 
-def add_row(work, peer, ours, theirs, cost, at_most=None, faster=None):
-    """`cost` is ours over theirs. A target is a cost `at_most`, or so many times `faster`."""
-    is_cost = at_most is not None or (faster is None and cost >= 0.8)
-    ratio = f"{figure(cost)}x the cost" if is_cost else f"{figure(1 / cost)}x faster"
-    target = ""
-    if at_most or faster:
-        reached = cost <= (at_most or 1 / faster)
-        target = f"{at_most or faster:,}x: {'met' if reached else 'MISSED'}"
+def add_row(
+    work: str,
+    peer: str,
+    ours: str,
+    theirs: str,
+    cost: float,
+    at_most: float | None = None,
+    faster: float | None = None,
+) -> None:
+    """Add a row to the table. A target that is missed is marked, and does not fail the test.
+
+    Args:
+        work: What was measured.
+        peer: What it is compared with.
+        ours: Our measurement, as text.
+        theirs: The peer's measurement, as text.
+        cost: Our measurement divided by the peer's.
+        at_most: A target, as the highest `cost` that meets it.
+        faster: A target, as how many times faster ours must be.
+    """
+    if at_most is not None or (faster is None and cost >= CLEARLY_FASTER):
+        ratio = f"{figure(cost)}x the cost"
+    else:
+        ratio = f"{figure(1 / cost)}x faster"
+
+    if at_most:
+        target = _target_cell(at_most, is_met=cost <= at_most)
+    elif faster:
+        target = _target_cell(faster, is_met=cost <= 1 / faster)
+    else:
+        target = ""
     ROWS.append((work, peer, ours, theirs, ratio, target))
+
+
+def _target_cell(target: float, *, is_met: bool) -> str:
+    verdict = "met" if is_met else "MISSED"
+    return f"{target:,}x: {verdict}"
 
 
 @pytest.fixture
 def note():
-    """Add a row for something else than a mean time."""
+    """`add_row`, for a measurement that is not a mean time, such as memory or a worst case."""
     return add_row
 
 
 @pytest.fixture
 def race(benchmark):
-    """Each side is (statement, runs per round, units of work per run); `names` are their locals."""
+    """A function that times our statement and a peer's in turns, and adds a row to the table."""
 
-    def compare(work, peer, ours, theirs, names, *, rounds=31, **target):
-        setup = "\n".join(f"{name} = names[{name!r}]" for name in names)
-        timers = [timeit.Timer(side[0], setup, globals={"names": names}) for side in (ours, theirs)]
-        their_times = []
-        benchmark.pedantic(
-            lambda: timers[0].timeit(ours[1]),
-            setup=lambda: their_times.append(timers[1].timeit(theirs[1]) / theirs[1] / theirs[2]),
-            rounds=rounds,
-            warmup_rounds=1,
+    def compare(
+        work: str,
+        peer: str,
+        ours: tuple[str, int, int],
+        theirs: tuple[str, int, int],
+        names: Mapping[str, object],
+        *,
+        rounds: int = 31,
+        at_most: float | None = None,
+        faster: float | None = None,
+    ) -> None:
+        """Time both sides, after one round of warm-up.
+
+        Args:
+            work: What is measured.
+            peer: What it is compared with.
+            ours: Our `Side`, or a tuple of its fields.
+            theirs: The peer's `Side`, or a tuple of its fields.
+            names: The local variables of both statements.
+            rounds: How many rounds are measured.
+            at_most: A target, as for `add_row`.
+            faster: A target, as for `add_row`.
+        """
+        our_times, their_times = _time_in_turns(
+            benchmark, Side(*ours), Side(*theirs), names, rounds
         )
-        our_times = [each / ours[1] / ours[2] for each in benchmark.stats.stats.data]
-        cost = statistics.median(a / b for a, b in zip(our_times, their_times[1:], strict=True))
-        times = [duration(statistics.median(each)) for each in (our_times, their_times[1:])]
-        add_row(work, peer, *times, cost, **target)
+        ratios = [
+            our_time / their_time
+            for our_time, their_time in zip(our_times, their_times, strict=True)
+        ]
+        our_cell = duration(statistics.median(our_times))
+        their_cell = duration(statistics.median(their_times))
+        add_row(work, peer, our_cell, their_cell, statistics.median(ratios), at_most, faster)
 
     return compare
 
 
+def _time_in_turns(
+    benchmark, ours: Side, theirs: Side, names: Mapping[str, object], rounds: int
+) -> tuple[list[float], list[float]]:
+    """Our seconds and the peer's, for one unit of work in each round."""
+    # The names become local variables of the timed code, which are the quickest to look up.
+    setup = "\n".join(f"{name} = names[{name!r}]" for name in names)
+    our_timer = timeit.Timer(ours.statement, setup, globals={"names": names})
+    their_timer = timeit.Timer(theirs.statement, setup, globals={"names": names})
+
+    their_times = []
+
+    def time_theirs() -> None:
+        their_times.append(their_timer.timeit(theirs.runs) / theirs.runs / theirs.units)
+
+    # pytest-benchmark times our side. It calls `setup` before each round, which is the peer's turn.
+    benchmark.pedantic(
+        lambda: our_timer.timeit(ours.runs), setup=time_theirs, rounds=rounds, warmup_rounds=1
+    )
+    our_times = [seconds / ours.runs / ours.units for seconds in benchmark.stats.stats.data]
+    return our_times, their_times[1:]  # The peer's first time is from the warm-up.
+
+
 def pytest_terminal_summary(terminalreporter):
-    widths = [max(map(len, column)) for column in zip(*ROWS, strict=True)]
+    """Print the table, and the versions of what was measured."""
+    columns = zip(*ROWS, strict=True)
+    widths = [max(map(len, column)) for column in columns]
     for row in ROWS:
-        terminalreporter.write_line(f"| {' | '.join(map(str.ljust, row, widths))} |")
-    installed = {each.name: each.version for each in distributions()}
+        cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        terminalreporter.write_line(f"| {' | '.join(cells)} |")
+
+    installed = {package.name: package.version for package in distributions()}
     versions = ", ".join(f"{name} {installed[name]}" for name in PEERS if name in installed)
     python = platform.python_version()
     terminalreporter.write_line(f"Python {python}, {instruction_set()}, {versions}")

@@ -1,85 +1,131 @@
-"""Small real trainings whose losses rise although they are sound, in NumPy. Seeded."""
+"""Small, seeded trainings in NumPy whose losses rise although nothing is wrong with them."""
 
 import numpy as np
 
-PROMPTS, TOKENS, WORDS, GROUP = 16, 4, 6, 8
+# The classifier of `memorise`. An example is a bag of a few words from a large vocabulary.
+VOCABULARY_SIZE = 50_000
+WORDS_IN_A_BAG = 8
+CLASSES = 10
+BATCH_SIZE = 32
+EPOCHS = 4
+# The weights are multiplied by WEIGHT_DECAY_FACTOR once in so many updates.
+WEIGHT_DECAY_EVERY = 10
+WEIGHT_DECAY_FACTOR = 0.99
+
+# The task of `Policy`. Each prompt has one right answer, which is a few tokens long.
+PROMPTS = 16
+ANSWER_LENGTH = 4
+TOKEN_CHOICES = 6
+PROMPTS_IN_AN_UPDATE = 2
+GROUP_SIZE = 8  # The answers that are sampled for a prompt.
 KL_WEIGHT = 0.04
 
-# GRPO's surrogate is 0 on fresh samples, which leaves the KL term. REINFORCE's wanders round 0.
-POLICY_LOSSES = "GRPO", "REINFORCE", "REINFORCE with a running baseline"
+# GRPO's surrogate loss is 0 on fresh samples, which leaves only its KL term. REINFORCE's loss
+# wanders round 0.
+POLICY_LOSSES = ("GRPO", "REINFORCE", "REINFORCE with a running baseline")
 
 
-def log_softmax(logits):
+def log_softmax(logits: np.ndarray) -> np.ndarray:
     return logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
 
 
-def memorise(examples, rate):
-    """The losses of four epochs on bags of rare words with random labels, under weight decay.
+def memorise(examples: int, rate: float) -> np.ndarray:
+    """The losses of a linear classifier that memorises random labels, under weight decay.
 
-    The loss steps down as each epoch begins, and creeps up as the last one is forgotten.
+    The loss steps down as each epoch begins, and creeps up as the previous epoch is forgotten.
+
+    Args:
+        examples: The number of examples, which must be a multiple of the batch size.
+        rate: The learning rate of SGD.
     """
-    rng, weights, losses = np.random.default_rng(0), np.zeros((50_000, 10)), []
-    bags, labels = rng.integers(len(weights), size=(examples, 8)), rng.integers(10, size=examples)
-    for _ in range(4):
-        for rows in rng.permutation(examples).reshape(-1, 32):
-            logs = log_softmax(weights[bags[rows]].sum(1))
-            losses.append(-logs[np.arange(32), labels[rows]].mean())
-            error = np.exp(logs) - np.eye(10)[labels[rows]]
-            np.add.at(weights, bags[rows], -rate * error[:, None])
-            if len(losses) % 10 == 0:
-                weights *= 0.99
+    rng = np.random.default_rng(0)
+    bags = rng.integers(VOCABULARY_SIZE, size=(examples, WORDS_IN_A_BAG))
+    labels = rng.integers(CLASSES, size=examples)
+    weights = np.zeros((VOCABULARY_SIZE, CLASSES))
+
+    losses = []
+    for _ in range(EPOCHS):
+        for rows in rng.permutation(examples).reshape(-1, BATCH_SIZE):
+            log_probabilities = log_softmax(weights[bags[rows]].sum(1))
+            losses.append(-log_probabilities[np.arange(BATCH_SIZE), labels[rows]].mean())
+            logit_gradients = np.exp(log_probabilities) - np.eye(CLASSES)[labels[rows]]
+            np.add.at(weights, bags[rows], -rate * logit_gradients[:, None])
+            if len(losses) % WEIGHT_DECAY_EVERY == 0:
+                weights *= WEIGHT_DECAY_FACTOR
     return np.array(losses)
 
 
 class Policy:
-    """A softmax policy that answers each prompt with tokens, and earns the share that are right.
+    """A softmax policy that answers prompts with tokens. Its reward is the share that are right.
 
-    Each update samples a group of answers to two prompts, and takes an Adam step.
+    Call it with a learning rate for one update, which samples a group of answers to two prompts
+    and takes a step of Adam.
+
+    Args:
+        loss: One of `POLICY_LOSSES`.
+        seed: The seed of the task, the first weights and the sampling.
     """
 
-    def __init__(self, loss, seed):
-        self.loss, self.rng = loss, np.random.default_rng(seed)
-        self.answers = self.rng.integers(WORDS, size=(PROMPTS, TOKENS))
-        self.logits = self.rng.normal(0, 0.5, (PROMPTS, TOKENS, WORDS))
-        self.reference = log_softmax(self.logits)
-        self.mean, self.square = np.zeros_like(self.logits), np.zeros_like(self.logits)
-        self.updates, self.baseline = 0, None
+    def __init__(self, loss: str, seed: int) -> None:
+        self._loss_name = loss
+        self._rng = np.random.default_rng(seed)
+        self._right_answers = self._rng.integers(TOKEN_CHOICES, size=(PROMPTS, ANSWER_LENGTH))
+        self.logits = self._rng.normal(0, 0.5, (PROMPTS, ANSWER_LENGTH, TOKEN_CHOICES))
+        # The log-probabilities of the untrained policy, for GRPO's KL term.
+        self._reference = log_softmax(self.logits)
+        self._baseline: float | None = None  # The running mean of the rewards.
+        # The state of Adam.
+        self._updates = 0
+        self._first_moment = np.zeros_like(self.logits)
+        self._second_moment = np.zeros_like(self.logits)
 
     @property
-    def reward(self):
-        """The expected one."""
-        chances = np.exp(log_softmax(self.logits))
-        return np.take_along_axis(chances, self.answers[..., None], -1).mean()
+    def reward(self) -> float:
+        """The expected reward of the policy as it is now."""
+        probabilities = np.exp(log_softmax(self.logits))
+        return np.take_along_axis(probabilities, self._right_answers[..., None], -1).mean()
 
-    def __call__(self, rate):
-        """One update. Returns its loss."""
-        prompts = self.rng.choice(PROMPTS, 2, replace=False)
-        logs = log_softmax(self.logits[prompts])
-        words = (logs + self.rng.gumbel(size=(GROUP, *logs.shape))).argmax(-1)
-        advantages = self.advantages((words == self.answers[prompts]).mean(-1))[..., None]
-        chosen = np.eye(WORDS)[words]
-        weights = -advantages
-        if self.loss == "GRPO":
-            gap = (chosen * (self.reference[prompts] - logs)).sum(-1)
-            loss = (KL_WEIGHT * (np.exp(gap) - gap - 1) - advantages).mean()
-            weights = weights + KL_WEIGHT * (1 - np.exp(gap))
+    def __call__(self, rate: float) -> float:
+        """Make one update at this learning rate, and return its loss."""
+        prompts = self._rng.choice(PROMPTS, PROMPTS_IN_AN_UPDATE, replace=False)
+        log_probabilities = log_softmax(self.logits[prompts])
+        # The largest logit after Gumbel noise is a sample of the softmax. The axes of the samples
+        # are the member of the group, the prompt and the position in the answer.
+        gumbel_noise = self._rng.gumbel(size=(GROUP_SIZE, *log_probabilities.shape))
+        tokens = (log_probabilities + gumbel_noise).argmax(-1)
+        one_hot_tokens = np.eye(TOKEN_CHOICES)[tokens]
+        rewards = (tokens == self._right_answers[prompts]).mean(-1)
+        advantages = self._advantages(rewards)[..., None]
+
+        # `token_gradients` is the loss's derivative by the log-probability of each sampled token.
+        if self._loss_name == "GRPO":
+            log_ratios = (one_hot_tokens * (self._reference[prompts] - log_probabilities)).sum(-1)
+            kl_estimates = np.exp(log_ratios) - log_ratios - 1
+            loss = (KL_WEIGHT * kl_estimates - advantages).mean()
+            token_gradients = -advantages + KL_WEIGHT * (1 - np.exp(log_ratios))
         else:
-            loss = -(advantages * (chosen * logs).sum(-1)).mean()
-        slope = np.zeros_like(self.logits)
-        slope[prompts] = (weights[..., None] * (chosen - np.exp(logs))).mean(0)
-        self.descend(slope, rate)
+            token_log_probabilities = (one_hot_tokens * log_probabilities).sum(-1)
+            loss = -(advantages * token_log_probabilities).mean()
+            token_gradients = -advantages
+
+        gradient = np.zeros_like(self.logits)
+        log_softmax_gradients = one_hot_tokens - np.exp(log_probabilities)
+        gradient[prompts] = (token_gradients[..., None] * log_softmax_gradients).mean(0)
+        self._adam_step(gradient, rate)
         return float(loss)
 
-    def advantages(self, rewards):
-        if "baseline" not in self.loss:
+    def _advantages(self, rewards: np.ndarray) -> np.ndarray:
+        """The rewards less a running baseline, or else standardised within each prompt's group."""
+        if "baseline" not in self._loss_name:
             return (rewards - rewards.mean(0)) / (rewards.std(0) + 1e-4)
-        before = rewards.mean() if self.baseline is None else self.baseline
-        self.baseline = 0.9 * before + 0.1 * rewards.mean()
-        return rewards - before
+        baseline = rewards.mean() if self._baseline is None else self._baseline
+        self._baseline = 0.9 * baseline + 0.1 * rewards.mean()
+        return rewards - baseline
 
-    def descend(self, slope, rate):
-        self.updates += 1
-        self.mean += 0.1 * (slope - self.mean)
-        self.square += 0.001 * (slope**2 - self.square)
-        size = np.sqrt(self.square / (1 - 0.999**self.updates)) + 1e-8
-        self.logits -= rate * self.mean / (1 - 0.9**self.updates) / size
+    def _adam_step(self, gradient: np.ndarray, rate: float) -> None:
+        """Adam with its usual settings: betas of 0.9 and 0.999, and an epsilon of 1e-8."""
+        self._updates += 1
+        self._first_moment += 0.1 * (gradient - self._first_moment)
+        self._second_moment += 0.001 * (gradient**2 - self._second_moment)
+        denominator = np.sqrt(self._second_moment / (1 - 0.999**self._updates)) + 1e-8
+        self.logits -= rate * self._first_moment / (1 - 0.9**self._updates) / denominator

@@ -1,73 +1,98 @@
-"""How soon does Plateau notice that a generated curve has stopped falling? Seeded.
+"""How soon does Plateau notice that a generated curve has stopped falling?
 
-Beside it is the Trend that was tuned for each kind of curve, and so knows when it flattens.
+It prints a table for docs/evaluation.md. Beside Plateau is a Trend that was tuned for each kind of
+curve, and so has the advantage of knowing when that kind flattens. Everything is seeded.
 """
 
 import itertools
+from typing import NamedTuple
 
+import markdown_tables
 import numpy as np
 from curves import NOISES, flattening
+from delay_scores import (
+    MAX_FALSE_ALARMS,
+    TrendSettings,
+    best_settings,
+    first_firing,
+    score,
+    trend_firings,
+)
 
 import paceline as pace
 
-FALSE_ALARMS = 0.04  # A margin, so that fresh curves stay near 5%.
-# Where the curves flatten, their length, and how many are used for tuning and for testing.
-SETTINGS = [
-    (300, 1200, 300, 1000),
-    (1000, 3000, 200, 1000),
-    (3000, 6000, 100, 500),
-    (10_000, 16_000, 50, 300),
-    (100_000, 150_000, 25, 100),
+
+class Size(NamedTuple):
+    flat_from: int  # The step at which the curves stop falling.
+    length: int
+    tuning_curves: int  # How many curves the Trend is tuned on.
+    test_curves: int  # How many other curves both rules are scored on.
+
+
+SIZES = [
+    Size(300, 1200, 300, 1000),
+    Size(1000, 3000, 200, 1000),
+    Size(3000, 6000, 100, 500),
+    Size(10_000, 16_000, 50, 300),
+    Size(100_000, 150_000, 25, 100),
 ]
+FALLS = [5, 20]  # How far the curves fall, in standard deviations of the noise.
+
+# The Trends that are tried: so many windows at each confidence.
+CONFIDENCES = [0.51, 0.9]
+WINDOWS_TRIED = 24
+
+# The first few curves are enough to rule out most short windows, by their false alarms.
+SCREENING_CURVES = 6
+MAX_SCREENING_ALARMS = 2
 
 
-def first(flags):
-    return flags.argmax() if flags.any() else len(flags)
+def tune_trend(curves: np.ndarray, flat_from: int) -> TrendSettings:
+    """The Trend with the least median delay on these curves, and few enough false alarms."""
+    shortest_window = 4 * flat_from**0.4
+    longest_window = 2 * flat_from
+    windows = np.geomspace(shortest_window, longest_window, WINDOWS_TRIED).astype(int).tolist()
 
-
-def trend_firings(data, window, confidence):
-    return np.array([first(pace.Trend(window, confidence=confidence).scan(each)) for each in data])
-
-
-def score(firings, flat_from, average=np.mean):
-    """The share of false alarms, and the average delay of the others."""
-    late = firings[firings >= flat_from]
-    return 1 - len(late) / len(firings), average(late) - flat_from if len(late) else np.inf
-
-
-def best_of(trials, flat_from, average=np.mean):
-    """The settings with the least delay, among those with few enough false alarms."""
-    scored = [(*score(firings, flat_from, average), settings) for settings, firings in trials]
-    return min((delay, settings) for alarms, delay, settings in scored if alarms <= FALSE_ALARMS)[1]
-
-
-def tuned_trend(data, flat_from):
-    """Its window and confidence. A longer window only adds delay, once one is quiet enough."""
     trials = []
-    for confidence in 0.51, 0.9:
-        for window in np.geomspace(4 * flat_from**0.4, 2 * flat_from, 24).astype(int).tolist():
-            # The first few curves are enough to rule out most short windows.
-            if (trend_firings(data[:6, :flat_from], window, confidence) < flat_from).sum() > 2:
+    for confidence in CONFIDENCES:
+        for window in windows:
+            settings = TrendSettings(window, confidence)
+            if not passes_screening(curves, flat_from, settings):
                 continue
-            trials.append(((window, confidence), trend_firings(data, window, confidence)))
-            if score(trials[-1][1], flat_from)[0] <= FALSE_ALARMS:
-                break
-    return best_of(trials, flat_from, np.median)
+            firings = trend_firings(curves, settings)
+            trials.append((settings, firings))
+            if score(firings, flat_from).false_alarms <= MAX_FALSE_ALARMS:
+                break  # A longer window would only add delay.
+    return best_settings(trials, flat_from, np.median)
 
 
-def main():
-    print("| Noise | Fall | N | Plateau | Tuned Trend | Its window |")
-    print("|---|---|---|---|---|---|")
-    for noise, fall, setting in itertools.product(NOISES, [5, 20], SETTINGS):
-        flat_from, length, tuning, testing = setting
-        chosen = tuned_trend(flattening(noise, fall, flat_from, length, tuning, 0), flat_from)
-        data = flattening(noise, fall, flat_from, length, testing, 1)
-        ours = np.array([first(pace.Plateau().scan(each)) for each in data])
-        scores = [
-            score(each, flat_from, np.median) for each in (ours, trend_firings(data, *chosen))
-        ]
-        cells = " | ".join(f"{delay / flat_from:.2f} ({alarms:.1%})" for alarms, delay in scores)
-        print(f"| {noise} | {fall} | {flat_from:,} | {cells} | {chosen[0]:,} |", flush=True)
+def passes_screening(curves: np.ndarray, flat_from: int, settings: TrendSettings) -> bool:
+    falling_parts = curves[:SCREENING_CURVES, :flat_from]
+    false_alarms = (trend_firings(falling_parts, settings) < flat_from).sum()
+    return false_alarms <= MAX_SCREENING_ALARMS
+
+
+def plateau_firings(curves: np.ndarray) -> np.ndarray:
+    return np.array([first_firing(pace.Plateau().scan(losses)) for losses in curves])
+
+
+def score_cell(firings: np.ndarray, flat_from: int) -> str:
+    """The median delay as a share of `flat_from`, and the share of false alarms."""
+    false_alarms, delay = score(firings, flat_from, np.median)
+    return f"{delay / flat_from:.2f} ({false_alarms:.1%})"
+
+
+def main() -> None:
+    print(markdown_tables.heading("Noise", "Fall", "N", "Plateau", "Tuned Trend", "Its window"))
+    for noise, fall, size in itertools.product(NOISES, FALLS, SIZES):
+        flat_from = size.flat_from
+        tuning_curves = flattening(noise, fall, flat_from, size.length, size.tuning_curves, seed=0)
+        test_curves = flattening(noise, fall, flat_from, size.length, size.test_curves, seed=1)
+        trend = tune_trend(tuning_curves, flat_from)
+        plateau_cell = score_cell(plateau_firings(test_curves), flat_from)
+        trend_cell = score_cell(trend_firings(test_curves, trend), flat_from)
+        cells = [noise, fall, f"{flat_from:,}", plateau_cell, trend_cell, f"{trend.window:,}"]
+        print(markdown_tables.row(*cells), flush=True)
 
 
 if __name__ == "__main__":

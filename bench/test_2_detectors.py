@@ -1,3 +1,5 @@
+"""The speed and the memory of Trend and of the drop-ins for dlib's functions, beside dlib's."""
+
 import collections
 import gc
 import time
@@ -6,17 +8,25 @@ import timeit
 import dlib
 import numpy as np
 import pytest
-from measuring import BOTH_COUNTS, DLIB, allocated_bytes, curve, duration
+from measuring import BOTH_COUNTS, DLIB, Side, allocated_bytes, curve, duration
 
 import paceline as pace
 
+DLIB_COUNTS = BOTH_COUNTS.format("dlib")  # It reads the window from the list `held`.
+MAX_BYTES_PER_VALUE = 200
 
-def filled(window, values):
-    """A full Trend, whose last verdict is checked against dlib's, and the values that it holds."""
-    trend, held = pace.Trend(window), values[-window:]
-    counts = eval(BOTH_COUNTS.format("dlib"), {"dlib": dlib, "held": held})
-    assert trend.scan(values)[-1] == (counts == (window, window))
-    return trend, held
+
+def full_trend(window: int, values: list[float]) -> pace.Trend:
+    """A Trend that has taken all the values. Its last verdict is checked against dlib's."""
+    trend = pace.Trend(window)
+    last_verdict = trend.scan(values)[-1]
+    dlib_counts = eval(DLIB_COUNTS, {"dlib": dlib, "held": values[-window:]})
+    assert last_verdict == (dlib_counts == (window, window))
+    return trend
+
+
+def chunks(values: list[float], size: int) -> list[list[float]]:
+    return [values[start : start + size] for start in range(0, len(values), size)]
 
 
 @pytest.mark.parametrize(
@@ -33,22 +43,29 @@ def filled(window, values):
     ],
 )
 def test_an_update_beside_dlib(race, kind, window, faster):
-    # Longer than the window, so that the value which leaves is not the one which enters.
+    # The curve is longer than the window, so the value that leaves is not the one that enters.
     values = curve(kind, 50_000 + window)
-    trend, held = filled(window, values)
-    names = {"trend": trend, "values": values, "dlib": dlib, "held": held}
-    ours = ("for value in values: trend.update(value)", 1, len(values))
-    theirs = (BOTH_COUNTS.format("dlib"), 50_000 // window + 1, 1)
-    work, rounds = f"Trend.update, window {window:,}, {kind}", 31 if window < 10**6 else 7
+    trend = full_trend(window, values)
+    names = {"trend": trend, "values": values, "dlib": dlib, "held": values[-window:]}
+    ours = Side("for value in values: trend.update(value)", units=len(values))
+    theirs = Side(DLIB_COUNTS, runs=50_000 // window + 1)
+    work = f"Trend.update, window {window:,}, {kind}"
+    rounds = 31 if window < 10**6 else 7
     race(work, DLIB, ours, theirs, names, rounds=rounds, faster=faster)
 
 
 def test_a_quantile_that_swings_across_ties_beside_flat_noise(race):
-    swinging, flat = [2.0, *[1.0] * 9] * 15_000, curve("flat noise", 150_000)
-    names = {"ours": filled(100_001, swinging)[0], "theirs": filled(100_001, flat)[0]}
-    names |= {"swinging": swinging, "flat": flat}
-    ours = "for value in swinging: ours.update(value)", 1, len(swinging)
-    theirs = "for value in flat: theirs.update(value)", 1, len(flat)
+    # A tenth of the values are high, so the trimmed quantile keeps moving between two tied values.
+    swinging = ([2.0] + [1.0] * 9) * 15_000
+    flat = curve("flat noise", 150_000)
+    names = {
+        "ours": full_trend(100_001, swinging),
+        "theirs": full_trend(100_001, flat),
+        "swinging": swinging,
+        "flat": flat,
+    }
+    ours = Side("for value in swinging: ours.update(value)", units=len(swinging))
+    theirs = Side("for value in flat: theirs.update(value)", units=len(flat))
     work = "Trend.update, window 100,001, every tenth value high"
     race(work, "flat noise", ours, theirs, names, rounds=7, at_most=4)
 
@@ -56,75 +73,94 @@ def test_a_quantile_that_swings_across_ties_beside_flat_noise(race):
 @pytest.mark.parametrize("kind", ["flat noise", "falling"])
 def test_a_scan_beside_updates(race, kind):
     values = curve(kind, 100_000)
-    names = {
-        "a": pace.Trend(501),
-        "b": pace.Trend(501),
-        "array": np.array(values),
-        "values": values,
-    }
-    sides = ("a.scan(array)", 1, 100_000), ("for value in values: b.update(value)", 1, 100_000)
-    race(f"Trend.scan, window 501, {kind}", "an update for each value", *sides, names)
-    assert names["a"].state_dict() == names["b"].state_dict()
+    scanned = pace.Trend(501)
+    updated = pace.Trend(501)
+    names = {"a": scanned, "b": updated, "array": np.array(values), "values": values}
+    scan = Side("a.scan(array)", units=len(values))
+    updates = Side("for value in values: b.update(value)", units=len(values))
+    race(f"Trend.scan, window 501, {kind}", "an update for each value", scan, updates, names)
+    assert scanned.state_dict() == updated.state_dict()
 
 
 @pytest.mark.parametrize("kind", ["flat noise", "falling"])
 def test_the_drop_ins_beside_dlib(race, kind):
-    values = curve(kind, 50_100)
-    lists = [values[i : i + 501] for i in range(0, 50_100, 501)]
-    names = {"lists": lists, "dlib": dlib, "pace": pace}
-    ours, theirs = (
-        f"[({BOTH_COUNTS.format(name)}) for held in lists]" for name in ("pace", "dlib")
-    )
-    assert eval(ours, dict(names)) == eval(theirs, dict(names))
-    work = f"The two counts on a list of 501, {kind}"
-    race(work, DLIB, (ours, 1, 100), (theirs, 1, 100), names, faster=8)
+    windows = chunks(curve(kind, 100 * 501), 501)
+    names = {"lists": windows, "dlib": dlib, "pace": pace}
+    ours = Side(f"[({BOTH_COUNTS.format('pace')}) for held in lists]", units=len(windows))
+    theirs = Side(f"[({DLIB_COUNTS}) for held in lists]", units=len(windows))
+    assert eval(ours.statement, dict(names)) == eval(theirs.statement, dict(names))
+    race(f"The two counts on a list of 501, {kind}", DLIB, ours, theirs, names, faster=8)
 
 
 def test_advance_beside_its_parts(race):
-    # A steady fall keeps the window full, and the rule quiet.
-    s, values = pace.cosine(0.1, 0, 10**8), curve("falling", 32 * 50_000)
-    c, trend = pace.Controller(s, pace.Rule(pace.Trend(501), pace.Cut(0.5))), pace.Trend(501)
-    parts = [values[i : i + 50_000] for i in range(0, len(values), 50_000)]
-    names = {"c": c, "trend": trend, "s": s, "ours": iter(parts), "theirs": iter(parts)}
-    ours = ("for value in next(ours): c.advance(value)", 1, 50_000)
-    theirs = ("for value in next(theirs): trend.update(value); s(12_345)", 1, 50_000)
-    race(
-        "Controller.advance with a Trend", "update plus a lookup", ours, theirs, names, at_most=1.3
+    # Each of the 31 rounds, and the warm-up, takes the next part of one steadily falling curve. So
+    # the window stays full, and the rule never fires.
+    updates_in_a_round = 50_000
+    parts = chunks(curve("falling", 32 * updates_in_a_round), updates_in_a_round)
+    schedule = pace.cosine(0.1, 0, 10**8)
+    controller = pace.Controller(schedule, pace.Rule(pace.Trend(501), pace.Cut(0.5)))
+    trend = pace.Trend(501)
+    names = {
+        "c": controller,
+        "trend": trend,
+        "s": schedule,
+        "ours": iter(parts),
+        "theirs": iter(parts),
+    }
+    ours = Side("for value in next(ours): c.advance(value)", units=updates_in_a_round)
+    theirs = Side(
+        "for value in next(theirs): trend.update(value); s(12_345)", units=updates_in_a_round
     )
-    assert c.rules[0].detector.state_dict() == trend.state_dict()
+    work = "Controller.advance with a Trend"
+    race(work, "update plus a lookup", ours, theirs, names, at_most=1.3)
+    assert controller.rules[0].detector.state_dict() == trend.state_dict()
+
+
+def seconds_of_slowest_update(window: int, values: list[float]) -> float:
+    """An update's time is its least in three identical runs, which leaves out interruptions."""
+    clock = time.perf_counter_ns
+    timestamps = [0] * len(values)
+    nanoseconds_by_run = []
+    for _ in range(3):
+        update = pace.Trend(window).update
+        for i, value in enumerate(values):
+            update(value)
+            timestamps[i] = clock()
+        nanoseconds_by_run.append(np.diff(timestamps))
+    return np.min(nanoseconds_by_run, axis=0).max() * 1e-9
 
 
 @pytest.mark.parametrize("window", [100, 4096, 10**6])
 @pytest.mark.parametrize("kind", ["flat noise", "bfloat16 ties"])
 def test_the_worst_single_update(note, window, kind):
-    """Each step's least time over three identical runs, which leaves out interruptions."""
-    values, clock, runs = curve(kind, 2 * window + 100_000), time.perf_counter_ns, []
-    stamps = [0] * len(values)
-    for _ in range(3):
-        update = pace.Trend(window).update
-        for i, value in enumerate(values):
-            update(value)
-            stamps[i] = clock()
-        runs.append(np.diff(stamps))
-    worst = np.min(runs, axis=0).max() * 1e-9
-    names = {"dlib": dlib, "held": filled(window, values)[1]}
-    theirs = min(timeit.repeat(BOTH_COUNTS.format("dlib"), number=1, repeat=5, globals=names))
+    values = curve(kind, 2 * window + 100_000)
+    our_seconds = seconds_of_slowest_update(window, values)
+    full_trend(window, values)  # This checks that both sides give the same verdict.
+    names = {"dlib": dlib, "held": values[-window:]}
+    their_seconds = min(timeit.repeat(DLIB_COUNTS, number=1, repeat=5, globals=names))
     work = f"The worst update, window {window:,}, {kind}"
-    note(work, DLIB, duration(worst), duration(theirs), worst / theirs)
+    note(work, DLIB, duration(our_seconds), duration(their_seconds), our_seconds / their_seconds)
 
 
 @pytest.mark.parametrize("window", [100, 10_000, 10**6])
 def test_memory_per_value(note, window):
-    values, copies = np.array(curve("flat noise", 2 * window)), 10**6 // window
+    values = np.array(curve("flat noise", 2 * window))
+    copies = 10**6 // window  # Enough detectors to hold a million values in all.
     gc.collect()
-    before, trends = allocated_bytes(), [pace.Trend(window) for _ in range(copies)]
+    bytes_before = allocated_bytes()
+    trends = [pace.Trend(window) for _ in range(copies)]
     for trend in trends:
         trend.scan(values)
-    ours = (allocated_bytes() - before) / (copies * window)
-    held = collections.deque(values.tolist(), window)
-    theirs = held.__sizeof__() / window + held[0].__sizeof__()
-    assert 8 <= ours <= 200
-    cells = f"{ours:.0f} B", f"{theirs:.0f} B", ours / theirs
+    our_bytes = (allocated_bytes() - bytes_before) / (copies * window)
+    assert 8 <= our_bytes <= MAX_BYTES_PER_VALUE
+
+    deque = collections.deque(values.tolist(), maxlen=window)
+    their_bytes = deque.__sizeof__() / window + deque[0].__sizeof__()
     note(
-        f"Memory per value, window {window:,}", "a deque of floats", *cells, round(200 / theirs, 1)
+        f"Memory per value, window {window:,}",
+        "a deque of floats",
+        f"{our_bytes:.0f} B",
+        f"{their_bytes:.0f} B",
+        our_bytes / their_bytes,
+        at_most=round(MAX_BYTES_PER_VALUE / their_bytes, 1),
     )

@@ -1,11 +1,13 @@
-import types
+"""The speed of the adapters for Keras, TensorFlow 1 and tensorpack."""
+
+from types import ModuleType, SimpleNamespace
 
 import dlib
 import keras
 import numpy as np
 import tensorflow as tf
 import tensorpack.callbacks
-from measuring import BOTH_COUNTS, DLIB, curve
+from measuring import BOTH_COUNTS, DLIB, Side, curve
 from pytest import approx
 
 import paceline as pace
@@ -13,81 +15,113 @@ import paceline.keras
 import paceline.tensorpack
 import paceline.tf1
 
-STEPS = 400
+STEPS = 400  # In one `fit`, with one example in a batch.
 SGDR = pace.sgdr(0.1, 0, 50)
-X = np.ones((STEPS, 4), np.float32)
+INPUTS = np.ones((STEPS, 4), np.float32)
+TARGETS = INPUTS[:, :1]
 
 
-def small_model(rate):
+def small_model(rate: float | keras.optimizers.schedules.LearningRateSchedule) -> keras.Model:
+    """A linear model that has made one update, so that its training step is compiled."""
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
     model.compile(keras.optimizers.SGD(rate), "mse")
-    model.train_on_batch(X[:1], X[:1, :1])
+    model.train_on_batch(INPUTS[:1], TARGETS[:1])
     return model
 
 
-def check_rates_agree(ours, theirs):
-    assert float(ours.optimizer.learning_rate) == approx(
-        float(theirs.optimizer.learning_rate), 1e-3
-    )
+def check_rates_agree(our_model: keras.Model, their_model: keras.Model) -> None:
+    our_rate = float(our_model.optimizer.learning_rate)
+    their_rate = float(their_model.optimizer.learning_rate)
+    assert our_rate == approx(their_rate, rel=1e-3)
 
 
 def test_the_in_graph_schedule_beside_kerass(race):
-    """Either is a few percent of a step, so the steps take turns in short rounds, outside `fit`."""
-    names = {
-        "ours": small_model(paceline.keras.LearningRateSchedule(SGDR, 100_000)),
-        "theirs": small_model(keras.optimizers.schedules.CosineDecayRestarts(0.1, 50)),
-        "data": iter(tf.data.Dataset.from_tensors((X[:1], X[:1, :1])).repeat()),
-    }
-    sides = ("ours.train_function(data)", 20, 1), ("theirs.train_function(data)", 20, 1)
-    race("A Keras step, in-graph SGDR", "CosineDecayRestarts", *sides, names, rounds=401, at_most=1)
-    check_rates_agree(names["ours"], names["theirs"])
+    """A schedule is a few percent of a step, so the sides take many short turns, outside `fit`."""
+    our_model = small_model(paceline.keras.LearningRateSchedule(SGDR, 100_000))
+    their_model = small_model(keras.optimizers.schedules.CosineDecayRestarts(0.1, 50))
+    batches = tf.data.Dataset.from_tensors((INPUTS[:1], TARGETS[:1])).repeat()
+    names = {"ours": our_model, "theirs": their_model, "data": iter(batches)}
+    ours = Side("ours.train_function(data)", runs=20)
+    theirs = Side("theirs.train_function(data)", runs=20)
+    work = "A Keras step, in-graph SGDR"
+    race(work, "CosineDecayRestarts", ours, theirs, names, rounds=401, at_most=1)
+    check_rates_agree(our_model, their_model)
+
+
+class HandWrittenCallback(keras.callbacks.Callback):
+    """Sets the rate before each batch, as a user would without our callback."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.step = 1  # `small_model` has made one update.
+
+    def on_train_batch_begin(self, batch: int, logs: dict[str, float] | None = None) -> None:
+        self.model.optimizer.learning_rate = SGDR(self.step)
+        self.step += 1
+
+
+def fit(model: keras.Model, callback: keras.callbacks.Callback) -> None:
+    model.fit(INPUTS, TARGETS, batch_size=1, verbose=0, callbacks=[callback])
 
 
 def test_the_callback_beside_a_hand_written_one(race):
-    class ByHand(keras.callbacks.Callback):
-        step = 1
-
-        def on_train_batch_begin(self, batch, logs=None):
-            self.model.optimizer.learning_rate = SGDR(self.step)
-            self.step += 1
-
-    ours, theirs = small_model(0.1), small_model(0.1)
+    our_model = small_model(0.1)
+    their_model = small_model(0.1)
     names = {
-        "fit": lambda model, callback: model.fit(X, X[:, :1], 1, verbose=0, callbacks=[callback]),
-        "ours": (ours, paceline.keras.Scheduler(SGDR)),
-        "theirs": (theirs, ByHand()),
+        "fit": fit,
+        "ours": (our_model, paceline.keras.Scheduler(SGDR)),
+        "theirs": (their_model, HandWrittenCallback()),
     }
-    sides = ("fit(*ours)", 1, STEPS), ("fit(*theirs)", 1, STEPS)
-    race("A Keras step, callback", "a hand-written callback", *sides, names, at_most=1)
-    check_rates_agree(ours, theirs)
+    ours = Side("fit(*ours)", units=STEPS)
+    theirs = Side("fit(*theirs)", units=STEPS)
+    race("A Keras step, callback", "a hand-written callback", ours, theirs, names, at_most=1)
+    check_rates_agree(our_model, their_model)
 
 
 def test_the_hooks_own_work_beside_dlib(race):
     with tf.Graph().as_default():
         hook = paceline.tf1.LearningRateHook({"total_loss": tf.constant(0.0)})
         hook.begin()
-    values = curve("falling", 32 * 5000)  # Once a tag flatlines, the hook has less to do.
-    runs = [
-        tf.compat.v1.train.SessionRunValues({"total_loss": np.float32(v)}, None, None)
-        for v in values
+
+    # The losses keep falling, since the hook has less to do once they have flattened. There are
+    # enough for the 31 rounds and the warm-up.
+    steps_in_a_round = 5000
+    losses = curve("falling", 32 * steps_in_a_round)
+    results = [
+        tf.compat.v1.train.SessionRunValues({"total_loss": np.float32(loss)}, None, None)
+        for loss in losses
     ]
-    parts = iter([runs[i : i + 5000] for i in range(0, len(runs), 5000)])
-    names = {"hook": hook, "parts": parts, "dlib": dlib, "held": values[:501]}
-    ours = "for run in next(parts): hook.before_run(None); hook.after_run(None, run); hook.ok()"
-    theirs = (BOTH_COUNTS.format("dlib"), 50, 1)
-    race("LearningRateHook, per step", DLIB, (ours, 1, 5000), theirs, names, faster=50)
+    starts = range(0, len(results), steps_in_a_round)
+    parts = [results[start : start + steps_in_a_round] for start in starts]
+
+    names = {"hook": hook, "parts": iter(parts), "dlib": dlib, "held": losses[:501]}
+    ours = Side(
+        "for run in next(parts): hook.before_run(None); hook.after_run(None, run); hook.ok()",
+        units=steps_in_a_round,
+    )
+    theirs = Side(BOTH_COUNTS.format("dlib"), runs=50)
+    race("LearningRateHook, per step", DLIB, ours, theirs, names, faster=50)
     assert hook.ok()
 
 
+def resumed_setter(module: ModuleType, target: SimpleNamespace) -> tensorpack.callbacks.Callback:
+    """The module's setter of `target.rate`, in a trainer that has resumed at step 5,000,000."""
+    parameter = module.ObjAttrParam(target, "rate")
+    knots = [(0, 0.1), (10**6, 0.01), (10**7, 0.001)]
+    setter = module.ScheduledHyperParamSetter(parameter, knots, step_based=True)
+    setter.trainer = SimpleNamespace(global_step=5_000_000, epoch_num=1)
+    return setter
+
+
 def test_tensorpacks_resume_beside_the_original(race):
-    names, targets = {}, []
-    for side, module in ("ours", paceline.tensorpack), ("theirs", tensorpack.callbacks):
-        targets.append(types.SimpleNamespace(rate=1.0))
-        param = module.ObjAttrParam(targets[-1], "rate")
-        knots = [(0, 0.1), (10**6, 0.01), (10**7, 0.001)]
-        names[side] = module.ScheduledHyperParamSetter(param, knots, step_based=True)
-        names[side].trainer = types.SimpleNamespace(global_step=5_000_000, epoch_num=1)
-    sides = ("ours.before_train()", 1000, 1), ("theirs.before_train()", 1, 1)
+    our_target = SimpleNamespace(rate=1.0)
+    their_target = SimpleNamespace(rate=1.0)
+    names = {
+        "ours": resumed_setter(paceline.tensorpack, our_target),
+        "theirs": resumed_setter(tensorpack.callbacks, their_target),
+    }
+    ours = Side("ours.before_train()", runs=1000)
+    theirs = Side("theirs.before_train()")
     work = "tensorpack's resume at step 5,000,000"
-    race(work, "the original", *sides, names, rounds=3, faster=1000)
-    assert targets[0].rate == targets[1].rate == 0.01
+    race(work, "the original", ours, theirs, names, rounds=3, faster=1000)
+    assert our_target.rate == their_target.rate == 0.01

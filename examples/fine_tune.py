@@ -1,10 +1,12 @@
-"""LoRA on a small pretrained model, under TRL's SFTTrainer, with a blow-up survived.
+"""LoRA on a small pretrained model, under TRL's SFTTrainer, in a run that survives a blow-up.
 
 The trainer's arguments are what they would be without paceline, which adds one callback. The model
-learns to write docstrings, from those of Python's own library. `Sabotage` is only there to give the
-run something to survive: leave it out of your copy.
+learns to write docstrings, from those of Python's standard library. `Sabotage` is only there to
+cause the blow-up, so leave it out of your copy.
 
-Usage: python examples/fine_tune.py [MODEL] [FOLDER]      It needs trl and peft.
+It needs trl and peft.
+
+Usage: python examples/fine_tune.py [MODEL] [FOLDER]
 """
 
 import ast
@@ -16,29 +18,39 @@ from typing import Any
 import torch
 from datasets import Dataset
 from peft import LoraConfig
-from transformers import TrainerCallback
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from trl import SFTConfig, SFTTrainer
 
 from paceline.transformers import Scheduler
 
+SABOTAGE_STEP = 85
+
 
 class Sabotage(TrainerCallback):
-    """Scrambles the adapter in mid-run, as one very bad update would."""
+    """Replaces the LoRA weights with noise in mid-run, as one very bad update would."""
 
-    def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if state.global_step == 85:
-            for weight in kwargs["model"].parameters():
-                if weight.requires_grad:
-                    weight.data.normal_()
+    def on_step_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        if state.global_step != SABOTAGE_STEP:
+            return
+        model: torch.nn.Module = kwargs["model"]
+        for weight in model.parameters():
+            if weight.requires_grad:
+                weight.data.normal_()
 
 
 def docstrings() -> Dataset:
-    texts = [
-        f"def {node.name}: {docstring.splitlines()[0]}"
-        for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
-        for node in ast.walk(ast.parse(path.read_bytes()))
-        if isinstance(node, ast.FunctionDef) and (docstring := ast.get_docstring(node))
-    ]
+    """The name and the first docstring line of every documented function in the library."""
+    texts = []
+    for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py")):
+        tree = ast.parse(path.read_bytes())
+        functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+        for function in functions:
+            docstring = ast.get_docstring(function)
+            if docstring:
+                first_line = docstring.splitlines()[0]
+                texts.append(f"def {function.name}: {first_line}")
     return Dataset.from_dict({"text": texts})
 
 
@@ -66,10 +78,10 @@ def main(model: str = "distilbert/distilgpt2", folder: str = "fine-tuned") -> No
         peft_config=LoraConfig(r=8, target_modules="all-linear", task_type="CAUSAL_LM"),
         callbacks=[Scheduler(rules="Rule(Divergence(), Rollback())"), Sabotage()],
     )
-    before = trainer.evaluate()["eval_loss"]
+    loss_before = trainer.evaluate()["eval_loss"]
     trainer.train()
-    after = trainer.evaluate()["eval_loss"]
-    print(f"held-out loss {before:.3f} before, and {after:.3f} after")
+    loss_after = trainer.evaluate()["eval_loss"]
+    print(f"held-out loss {loss_before:.3f} before, and {loss_after:.3f} after")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """A tiny GPT on Python's own sources: Muon and AdamW, a plan in tokens, a deadline and a branch.
 
-The main run holds its rate for as long as it likes. Halfway, it asks what a cooldown would give: a
-forecast answers from the losses so far, and a branch measures it, and leaves the run as it was.
+The main run holds a constant rate for most of its length. Halfway, it finds out in two ways what
+loss a cooldown would give. A forecast predicts it from the losses so far. A branch measures it, and
+then puts the run back as it was.
 
 Usage: python examples/language_model.py [FOLDER]
 """
@@ -18,106 +19,156 @@ import paceline as pace
 from paceline.torch import Scheduler
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-CONTEXT, WIDTH, TOKENS = 64, 64, 500_000
-COOLDOWN = TOKENS // 10
-BATCH_SIZE = pace.linear(8, 32, TOKENS / 2)  # A schedule can drive other things than a rate.
+VOCABULARY = 256  # A token is a byte.
+CONTEXT = 64  # The tokens in a sequence.
+WIDTH = 64
+LAYERS = 2
+HELD_OUT_SEQUENCES = 100  # The first sequences, which are never trained on.
 
-# Steps are tokens here. `lr` is AdamW's own rate in the plan, and Muon's in Muon's schedule.
+TOTAL_TOKENS = 500_000
+COOLDOWN_TOKENS = TOTAL_TOKENS // 10
+TOKENS_BETWEEN_EVALUATIONS = TOTAL_TOKENS // 50
+# A schedule can drive other things than a rate. This one gives the sequences in a batch.
+BATCH_SIZE = pace.linear(8, 32, TOTAL_TOKENS / 2)
+
+# The steps of these count tokens. `lr` is AdamW's rate in PLAN, and Muon's rate in MUON_SCHEDULE.
 PLAN = """Controller(
     wsd(lr, total, warmup=0.02 * total, decay=0.2 * total),
     Rule(Divergence(), Rollback()),
 )"""
-MUONS_SCHEDULE = "wsd(lr, total, warmup=0, decay=0.3 * total, shape='sqrt')"
+MUON_SCHEDULE = "wsd(lr, total, warmup=0, decay=0.3 * total, shape='sqrt')"
+
+
+def transformer_block() -> nn.Module:
+    return nn.TransformerEncoderLayer(
+        WIDTH,
+        nhead=4,
+        dim_feedforward=4 * WIDTH,
+        dropout=0,
+        activation="gelu",
+        batch_first=True,
+        norm_first=True,
+    )
 
 
 class Gpt(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.tokens, self.places = nn.Embedding(256, WIDTH), nn.Embedding(CONTEXT, WIDTH)
-        options = {"batch_first": True, "norm_first": True}
-        self.blocks = nn.ModuleList(
-            nn.TransformerEncoderLayer(WIDTH, 4, 4 * WIDTH, 0, "gelu", **options) for _ in range(2)
-        )
-        self.head = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 256))
+        self.token_embedding = nn.Embedding(VOCABULARY, WIDTH)
+        self.position_embedding = nn.Embedding(CONTEXT, WIDTH)
+        self.blocks = nn.ModuleList(transformer_block() for _ in range(LAYERS))
+        self.head = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, VOCABULARY))
 
-    def forward(self, text: Tensor) -> Tensor:
+    def forward(self, sequences: Tensor) -> Tensor:
         """The loss of predicting each byte from those before it."""
-        mask = nn.Transformer.generate_square_subsequent_mask(CONTEXT, text.device)
-        x = self.tokens(text[:, :-1]) + self.places.weight
+        inputs = sequences[:, :-1]
+        targets = sequences[:, 1:]
+        mask = nn.Transformer.generate_square_subsequent_mask(CONTEXT, sequences.device)
+        hidden = self.token_embedding(inputs) + self.position_embedding.weight
         for block in self.blocks:
-            x = block(x, mask, is_causal=True)
-        return nn.functional.cross_entropy(self.head(x).flatten(0, 1), text[:, 1:].flatten())
+            hidden = block(hidden, mask, is_causal=True)
+        logits = self.head(hidden)
+        return nn.functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
+
+
+def make_optimizers(model: Gpt) -> list[torch.optim.Optimizer]:
+    """Muon for the matrices of the blocks, and AdamW for all the other weights."""
+    matrices = {weight for weight in model.blocks.parameters() if weight.ndim == 2}
+    muon_weights = [weight for weight in model.parameters() if weight in matrices]
+    adamw_weights = [weight for weight in model.parameters() if weight not in matrices]
+    return [torch.optim.Muon(muon_weights, lr=0.02), torch.optim.AdamW(adamw_weights, lr=0.01)]
 
 
 class Job:
-    def __init__(self, text: Tensor, deadline: pace.Deadline) -> None:
+    """The data, the model, the optimizers and the scheduler of one run."""
+
+    def __init__(self, sequences: Tensor, deadline: pace.Deadline) -> None:
         torch.manual_seed(0)
-        self.text, self.model = text, Gpt().to(DEVICE)
-        matrices = {weight for weight in self.model.blocks.parameters() if weight.ndim == 2}
-        weights = list(self.model.parameters())
-        self.optimizers: list[torch.optim.Optimizer] = [
-            torch.optim.Muon([weight for weight in weights if weight in matrices], lr=0.02),
-            torch.optim.AdamW([weight for weight in weights if weight not in matrices], lr=0.01),
-        ]
+        self.sequences = sequences
+        self.model = Gpt().to(DEVICE)
+        self.optimizers = make_optimizers(self.model)
         self.scheduler = Scheduler(
             self.optimizers,
             PLAN,
-            total=TOKENS,
-            schedules={0: MUONS_SCHEDULE},  # Groups are counted across the optimizers.
+            total=TOTAL_TOKENS,
+            schedules={0: MUON_SCHEDULE},  # Groups are counted across the optimizers.
             deadline=deadline,
             model=self.model,
         )
 
     @property
-    def tokens(self) -> int:
+    def tokens_done(self) -> int:
         return self.scheduler.controller.step
 
-    def train(self, until: float = TOKENS) -> None:
-        while self.tokens < until and not self.scheduler.stopped:
-            size = round(BATCH_SIZE(self.tokens))
-            loss = self.model(self.text[torch.randint(100, len(self.text), (size,))])
+    def train(self, until_tokens: int = TOTAL_TOKENS) -> None:
+        while self.tokens_done < until_tokens and not self.scheduler.stopped:
+            batch_size = round(BATCH_SIZE(self.tokens_done))
+            rows = torch.randint(HELD_OUT_SEQUENCES, len(self.sequences), (batch_size,))
+            loss = self.model(self.sequences[rows])
             self.model.zero_grad()
             loss.backward()
             for optimizer in self.optimizers:
                 optimizer.step()
-            self.scheduler.step(loss, by=size * CONTEXT)
+            self.scheduler.step(loss, by=batch_size * CONTEXT)
 
     def held_out_loss(self) -> float:
         with torch.no_grad():
-            return float(self.model(self.text[:100]))  # These are never trained on.
+            return float(self.model(self.sequences[:HELD_OUT_SEQUENCES]))
 
     def report(self, name: str) -> None:
-        print(f"{name}: held-out loss {self.held_out_loss():.3f} after {self.tokens:,} tokens")
+        print(f"{name}: held-out loss {self.held_out_loss():.3f} after {self.tokens_done:,} tokens")
 
 
-def pythons_sources() -> Tensor:
-    """In shuffled pieces, each a context and the byte that follows it."""
-    files = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
-    text = torch.frombuffer(bytearray(b"".join(map(Path.read_bytes, files))), dtype=torch.uint8)
-    pieces = text.unfold(0, CONTEXT + 1, CONTEXT + 1).long()
-    order = torch.randperm(len(pieces), generator=torch.Generator().manual_seed(0))
-    return pieces[order].to(DEVICE)
+def load_sequences() -> Tensor:
+    """Python's standard library, cut into shuffled rows of a context and the byte after it."""
+    paths = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+    source = b"".join(path.read_bytes() for path in paths)
+    tokens = torch.frombuffer(bytearray(source), dtype=torch.uint8)
+    sequences = tokens.unfold(0, size=CONTEXT + 1, step=CONTEXT + 1).long()
+    order = torch.randperm(len(sequences), generator=torch.Generator().manual_seed(0))
+    return sequences[order].to(DEVICE)
+
+
+def train_first_half(job: Job) -> tuple[dict[int, float], dict[int, float]]:
+    """Return the rates and the held-out losses along the way, by the number of updates done."""
+    controller = job.scheduler.controller
+    rates = {0: 0.0}
+    losses = {}
+    interval = TOKENS_BETWEEN_EVALUATIONS
+    for until_tokens in range(interval, TOTAL_TOKENS // 2 + 1, interval):
+        job.train(until_tokens)
+        rates[controller.updates] = controller.rate
+        losses[controller.updates] = job.held_out_loss()
+    return rates, losses
+
+
+def forecast_cooldown(job: Job, rates: dict[int, float], losses: dict[int, float]) -> pace.Forecast:
+    """Predict the held-out loss after a cooldown that starts now."""
+    # A forecast counts updates, not tokens.
+    tokens_per_update = BATCH_SIZE(job.tokens_done) * CONTEXT
+    last_update = job.scheduler.controller.updates + round(COOLDOWN_TOKENS / tokens_per_update)
+    used_schedule = pace.piecewise(rates.items())
+    cooled_schedule = pace.piecewise([*rates.items(), (last_update, 0)])
+    return pace.forecast(
+        list(losses), list(losses.values()), used_schedule, cooled_schedule, total=last_update
+    )
 
 
 def main(folder: str = ".") -> None:
     logging.basicConfig(format="%(message)s", level=logging.INFO)
-    # Make it first thing, with a little less than the job's limit. On a machine too slow to finish
-    # the plan, the run then still cools down, and stops in time.
+    # Make the deadline first, with a little less time than the job's limit. On a machine that is
+    # too slow to finish the plan, the run then still cools down, and stops in time.
     deadline = pace.Deadline(15 * 60)
-    job, rates, losses = Job(pythons_sources(), deadline), {0: 0.0}, {}
-    plan = job.scheduler.controller
-    for until in range(TOKENS // 50, TOKENS // 2 + 1, TOKENS // 50):
-        job.train(until)
-        rates[plan.updates], losses[plan.updates] = plan.rate, job.held_out_loss()
+    job = Job(load_sequences(), deadline)
+
+    rates, losses = train_first_half(job)
     job.report("Halfway")
 
-    # A forecast counts updates, not tokens.
-    end = plan.updates + round(COOLDOWN / (BATCH_SIZE(job.tokens) * CONTEXT))
-    used, cooled = pace.piecewise(rates.items()), pace.piecewise([*rates.items(), (end, 0)])
-    told = pace.forecast(list(losses), list(losses.values()), used, cooled, total=end)
-    print(f"The forecast of a cooldown: {told.loss:.3f}, from {told.low:.3f} to {told.high:.3f}")
+    forecast = forecast_cooldown(job, rates, losses)
+    interval = f"from {forecast.low:.3f} to {forecast.high:.3f}"
+    print(f"The forecast of a cooldown: {forecast.loss:.3f}, {interval}")
 
-    with job.scheduler.branch(pace.Anneal(COOLDOWN)):
+    with job.scheduler.branch(pace.Anneal(COOLDOWN_TOKENS)):
         job.train()
         job.report("Cooled down from halfway")
         torch.save(job.model.state_dict(), Path(folder) / "cooled.pt")

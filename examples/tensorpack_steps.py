@@ -4,7 +4,6 @@ Usage: python examples/tensorpack_steps.py [BATCH]
 """
 
 import sys
-from typing import Any
 
 import numpy as np
 import tensorflow.compat.v1 as tf
@@ -13,28 +12,43 @@ from tensorpack import DataFromList, ModelDesc, SimpleTrainer, TrainConfig, laun
 import paceline as pace
 from paceline.tensorpack import Scheduler
 
+FEATURES = 8
+BATCHES_IN_AN_EPOCH = 20
+DEFAULT_BATCH_SIZE = 64
+
 
 class Regression(ModelDesc):
-    def inputs(self) -> list[Any]:
-        return [tf.TensorSpec((None, 8), tf.float32, "x"), tf.TensorSpec((None,), tf.float32, "y")]
+    """A linear model with a squared error."""
 
-    def build_graph(self, x: Any, y: Any) -> Any:
-        weights = tf.get_variable("weights", (8,))
-        return tf.reduce_mean(tf.square(tf.linalg.matvec(x, weights) - y), name="cost")
+    def inputs(self) -> list[tf.TensorSpec]:
+        return [
+            tf.TensorSpec((None, FEATURES), tf.float32, "x"),
+            tf.TensorSpec((None,), tf.float32, "y"),
+        ]
 
-    def optimizer(self) -> Any:
+    def build_graph(self, x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+        weights = tf.get_variable("weights", (FEATURES,))
+        errors = tf.linalg.matvec(x, weights) - y
+        return tf.reduce_mean(tf.square(errors), name="cost")
+
+    def optimizer(self) -> tf.train.Optimizer:
+        # The scheduler finds this variable by its name, and writes the rate to it.
         rate = tf.get_variable("learning_rate", initializer=0.0, trainable=False)
-        return tf.train.MomentumOptimizer(rate, 0.9)
+        return tf.train.MomentumOptimizer(rate, momentum=0.9)
 
 
-def main(batch: int) -> None:
+def main(batch_size: int) -> None:
     tf.disable_eager_execution()
-    inputs = np.random.default_rng(0).standard_normal((20, batch, 8), np.float32)
-    plan = pace.multistep(pace.scale_for_batch(0.1, batch), milestones=[3, 6], factor=0.1)
+    shape = (BATCHES_IN_AN_EPOCH, batch_size, FEATURES)
+    inputs = np.random.default_rng(0).standard_normal(shape, np.float32)
+    batches = [[x, x.sum(1)] for x in inputs]  # The target is the sum of the features.
+
+    first_rate = pace.scale_for_batch(0.1, batch_size)
+    plan = pace.multistep(first_rate, milestones=[3, 6], factor=0.1)
     scheduler = Scheduler("learning_rate", plan, unit="epoch")
     config = TrainConfig(
         model=Regression(),
-        dataflow=DataFromList([[x, x.sum(1)] for x in inputs]),
+        dataflow=DataFromList(batches),
         callbacks=[scheduler],
         max_epoch=8,
     )
@@ -43,4 +57,4 @@ def main(batch: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 64)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else DEFAULT_BATCH_SIZE)

@@ -11,15 +11,32 @@ from decisions.training import Result
 
 
 def cached(task: Task, method: str, seed: int, run: Callable[[], Result]) -> Result:
-    """The result of `run`. `method` must name every setting that the run depends on."""
-    setting = f"{task.name} {task.optimizer.name} {task.steps}x{task.batch}"
-    folder, name = (re.sub(r"[^\w.]+", "-", each) for each in (setting, f"{method} seed {seed}"))
-    path = FOLDER / "runs" / folder / f"{name}.npz"
+    """The result of `run`, from the disk if it has been computed before.
+
+    Args:
+        task: The task that is trained.
+        method: A name for the run. It must include every other setting that the run depends on.
+        seed: The seed of the run.
+        run: Trains, and returns the result.
+    """
+    folder_name = _file_name(f"{task.name} {task.optimizer.name} {task.steps}x{task.batch}")
+    run_name = _file_name(f"{method} seed {seed}")
+    path = FOLDER / "runs" / folder_name / f"{run_name}.npz"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(".partial.npz")
-        np.savez(partial, **run()._asdict())
-        partial.replace(path)  # So that an interrupted run leaves nothing to be believed.
+        result = run()
+        # The file is renamed once it is whole, so an interruption leaves no broken result.
+        partial_path = path.with_suffix(".partial.npz")
+        np.savez(partial_path, **result._asdict())
+        partial_path.replace(path)
     with np.load(path) as saved:
-        validation, test, losses, rates = (saved[field] for field in Result._fields)
-    return Result(float(validation), float(test), losses, rates)
+        return Result(
+            validation=float(saved["validation"]),
+            test=float(saved["test"]),
+            losses=saved["losses"],
+            rates=saved["rates"],
+        )
+
+
+def _file_name(text: str) -> str:
+    return re.sub(r"[^\w.]+", "-", text)

@@ -1,4 +1,7 @@
-"""`auto` and its peers. Each takes a task, and gives one result for each seed."""
+"""`auto` and its peers. A method takes a task, and gives one result for each seed.
+
+The optional packages are imported where they are used, so that a method needs only its own.
+"""
 
 import dataclasses
 import hashlib
@@ -15,165 +18,206 @@ import paceline as pace
 from decisions.cache import cached
 from decisions.optimizers import WEIGHT_DECAY
 from decisions.tasks import Task
-from decisions.training import Pacer, Planned, Result, Scheduled, batches, held_out_loss, train
+from decisions.training import (
+    MakeRateSetter,
+    Planned,
+    RateSetter,
+    Result,
+    Scheduled,
+    batches,
+    held_out_loss,
+    train,
+)
 
 SEEDS = (0, 1, 2)
-WARMUP = 0.05  # The share of the run, for every peer that has a warmup.
-LONGEST = 100_000
+WARMUP_SHARE = 0.05  # The share of the run that is a warm-up, for every peer that has one.
+LONGEST_RUN = 100_000  # `auto()` has no length, and is cut off after this many steps.
+
+# By default, a scheduler fetches the losses of `auto` from a device at least this many times in a
+# run, and at least once in so many updates.
+FEWEST_FETCHES = 200
+LONGEST_FETCH_PERIOD = 32
 
 Runs = list[Result]
 
 
-def _runs(
-    task: Task, name: str, make_pacer: Callable[[nn.Module], Pacer], seeds: Sequence[int] = SEEDS
+def _run_seeds(
+    task: Task, name: str, make_rate_setter: MakeRateSetter, seeds: Sequence[int] = SEEDS
 ) -> Runs:
-    return [cached(task, name, seed, partial(train, task, make_pacer, seed)) for seed in seeds]
-
-
-def _optimizer(task: Task, model: nn.Module) -> torch.optim.Optimizer:
-    return task.optimizer.build(model.parameters(), lr=task.optimizer.default_rate)
+    """One run for each seed. `name` names them in the cache."""
+    return [
+        cached(task, name, seed, partial(train, task, make_rate_setter, seed)) for seed in seeds
+    ]
 
 
 def _best_rate(runs_at: Callable[[float], Runs], guess: float) -> float:
     """Walk a grid with factors of 2 until a rate beats both its neighbours on validation data."""
 
-    def score(rate: float) -> tuple[float, float]:
-        return mean(run.validation for run in runs_at(rate)), rate  # If all diverge, go down.
+    def loss_then_rate(rate: float) -> tuple[float, float]:
+        # The rate breaks ties, so the walk goes down if all the runs diverge.
+        return mean(run.validation for run in runs_at(rate)), rate
 
-    while (best := min(guess / 2, guess, guess * 2, key=score)) != guess:
-        guess = best
-    return guess
+    rate = guess
+    while True:
+        best = min(rate / 2, rate, rate * 2, key=loss_then_rate)
+        if best == rate:
+            return rate
+        rate = best
 
 
 def cosine_schedule(task: Task, peak: float) -> pace.Schedule:
-    return pace.cosine(peak, 0, task.steps, warmup=round(WARMUP * task.steps))
+    return pace.cosine(peak, 0, task.steps, warmup=round(WARMUP_SHARE * task.steps))
 
 
-def _schedule_pacer(task: Task, schedule: pace.Schedule, model: nn.Module) -> Pacer:
-    return Planned(_optimizer(task, model), pace.Controller(schedule))
+def _follow_schedule(task: Task, schedule: pace.Schedule, model: nn.Module) -> RateSetter:
+    return Planned(task.default_optimizer(model), pace.Controller(schedule))
 
 
 def cosine(task: Task, peak: float, seeds: Sequence[int] = SEEDS) -> Runs:
-    make_pacer = partial(_schedule_pacer, task, cosine_schedule(task, peak))
-    return _runs(task, f"cosine {peak:g}", make_pacer, seeds)
+    """A warm-up to `peak`, and a cosine decay to 0."""
+    make_rate_setter = partial(_follow_schedule, task, cosine_schedule(task, peak))
+    return _run_seeds(task, f"cosine {peak:g}", make_rate_setter, seeds)
 
 
 def tuned_peak(task: Task) -> float:
-    return _best_rate(partial(cosine, task), task.guess)
+    """The peak on the grid at which the cosine has the lowest validation loss."""
+    return _best_rate(partial(cosine, task), task.peak_guess)
 
 
 def tuned_cosine(task: Task) -> Runs:
+    """The baseline that every other method is compared with."""
     return cosine(task, tuned_peak(task))
 
 
 def default_cosine(task: Task) -> Runs:
+    """The cosine, with the optimizer's default rate as its peak."""
     return cosine(task, task.optimizer.default_rate)
 
 
 def range_test_cosine(task: Task) -> Runs:
-    """The range test's own 100 updates are free."""
+    """The cosine, with the peak that Lightning's range test suggests.
+
+    The range test's own 100 updates are not taken out of the run.
+    """
 
     def run(seed: int) -> Result:
         from decisions.range_test import suggested_rate
 
         schedule = cosine_schedule(task, suggested_rate(task, seed))
-        return train(task, partial(_schedule_pacer, task, schedule), seed)
+        return train(task, partial(_follow_schedule, task, schedule), seed)
 
     return [cached(task, "range test", seed, partial(run, seed)) for seed in SEEDS]
 
 
-class _ReduceOnPlateau(Pacer):
-    """Reads the validation loss 25 times a run, and cuts by 5 after two readings with no gain."""
+class _ReduceOnPlateau(RateSetter):
+    """torch's ReduceLROnPlateau. It divides the rate by 5 after two validations with no gain."""
 
-    def __init__(self, task: Task, rate: float, model: nn.Module) -> None:
-        super().__init__(task.optimizer.build(model.parameters(), lr=rate))
-        self._task, self._model, self._updates = task, model, itertools.count(1)
+    VALIDATIONS_IN_A_RUN = 25
+
+    def __init__(self, task: Task, first_rate: float, model: nn.Module) -> None:
+        super().__init__(task.optimizer.build(model.parameters(), lr=first_rate))
+        self._task = task
+        self._model = model
+        self._updates = 0
+        self._validate_every = task.steps // self.VALIDATIONS_IN_A_RUN
         self._scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(
             self.optimizer, factor=0.2, patience=1
         )
 
     def step(self, loss: float) -> bool:
-        if next(self._updates) % (self._task.steps // 25) == 0:
+        self._updates += 1
+        if self._updates % self._validate_every == 0:
             validation = self._task.data().validation
             self._scheduler.step(held_out_loss(self._task, self._model, validation))
         return False
 
 
 def reduce_on_plateau(task: Task) -> Runs:
-    """Its first rate is tuned too, on one seed."""
+    """ReduceLROnPlateau. Its first rate is tuned on the grid too, but on one seed only."""
 
-    def runs_at(rate: float, seeds: Sequence[int] = SEEDS[:1]) -> Runs:
-        return _runs(task, f"plateau {rate:g}", partial(_ReduceOnPlateau, task, rate), seeds)
+    def runs_at(first_rate: float, seeds: Sequence[int]) -> Runs:
+        make_rate_setter = partial(_ReduceOnPlateau, task, first_rate)
+        return _run_seeds(task, f"plateau {first_rate:g}", make_rate_setter, seeds)
 
-    return runs_at(_best_rate(runs_at, tuned_peak(task) / 2), SEEDS)
+    best_rate = _best_rate(partial(runs_at, seeds=SEEDS[:1]), guess=tuned_peak(task) / 2)
+    return runs_at(best_rate, SEEDS)
 
 
 def prodigy(task: Task) -> Runs:
-    """In place of the task's optimizer, under the cosine that its authors advise."""
+    """Prodigy in place of the task's optimizer, under the cosine that its authors advise."""
     from prodigyopt import Prodigy
 
-    def make_pacer(model: nn.Module) -> Pacer:
+    def make_rate_setter(model: nn.Module) -> RateSetter:
         optimizer = Prodigy(model.parameters(), weight_decay=WEIGHT_DECAY)
         return Planned(optimizer, pace.Controller(pace.cosine(1, 0, task.steps)))
 
-    return _runs(task, "Prodigy", make_pacer)
+    return _run_seeds(task, "Prodigy", make_rate_setter)
 
 
-class _ScheduleFree(Pacer):
+class _ScheduleFree(RateSetter):
+    BATCHES_FOR_STATISTICS = 50
+
     def __init__(self, task: Task, model: nn.Module) -> None:
         from schedulefree import AdamWScheduleFree
 
-        warmup = round(WARMUP * task.steps)
+        warmup = round(WARMUP_SHARE * task.steps)
         super().__init__(
             AdamWScheduleFree(model.parameters(), warmup_steps=warmup, weight_decay=WEIGHT_DECAY)
         )
-        self._task, self._model = task, model
+        self._task = task
+        self._model = model
         self.optimizer.train()
 
     @torch.no_grad()
     def finish(self) -> None:
-        """Switch to the averaged weights, and give batch norm their statistics, as advised."""
+        """Switch to the averaged weights, and update batch norm for them, as its authors advise."""
         self.optimizer.eval()
-        for batch in itertools.islice(batches(self._task, 0), 50):
+        for batch in itertools.islice(batches(self._task, seed=0), self.BATCHES_FOR_STATISTICS):
             self._model(batch.inputs)
 
 
 def schedule_free(task: Task) -> Runs:
-    """In place of the task's optimizer, at its default rate."""
-    return _runs(task, "Schedule-Free", partial(_ScheduleFree, task))
+    """Schedule-Free AdamW in place of the task's optimizer, at its own default rate."""
+    return _run_seeds(task, "Schedule-Free", partial(_ScheduleFree, task))
 
 
-def build() -> str:
-    """Names the compiled core, so that a changed `auto` is never judged by an old one's runs."""
+def core_hash() -> str:
+    """A hash of the compiled module, for a run's name, so that a new build trains afresh."""
     return hashlib.sha256(Path(pace._core.__file__).read_bytes()).hexdigest()[:12]
 
 
 def auto(task: Task) -> Runs:
-    def make_pacer(model: nn.Module) -> Pacer:
-        return Planned(_optimizer(task, model), pace.auto(task.steps))
+    """`auto`, with each loss given to it at once."""
 
-    return _runs(task, f"auto {build()}", make_pacer)
+    def make_rate_setter(model: nn.Module) -> RateSetter:
+        return Planned(task.default_optimizer(model), pace.auto(task.steps))
+
+    return _run_seeds(task, f"auto {core_hash()}", make_rate_setter)
 
 
-def auto_with_late_losses(task: Task, period: int = 32) -> Runs:
-    def make_pacer(model: nn.Module) -> Pacer:
-        return Scheduled(_optimizer(task, model), pace.auto(task.steps), sync_every=period)
+def auto_with_late_losses(task: Task, period: int = LONGEST_FETCH_PERIOD) -> Runs:
+    """`auto`, with the losses given to it only once in `period` updates."""
 
-    return _runs(task, f"auto late {period} {build()}", make_pacer)
+    def make_rate_setter(model: nn.Module) -> RateSetter:
+        return Scheduled(task.default_optimizer(model), pace.auto(task.steps), sync_every=period)
+
+    return _run_seeds(task, f"auto late {period} {core_hash()}", make_rate_setter)
 
 
 def auto_as_on_a_gpu(task: Task) -> Runs:
-    """With the period that the scheduler takes by default for losses on a device."""
-    return auto_with_late_losses(task, min(task.steps // 200, 32))
+    """`auto`, with the period that the scheduler takes by default for losses on a device."""
+    period = min(task.steps // FEWEST_FETCHES, LONGEST_FETCH_PERIOD)
+    return auto_with_late_losses(task, period)
 
 
 def auto_with_no_length(task: Task) -> tuple[Runs, Runs]:
-    """Its runs, and the cosine tuned for their mean length. None may pass `LONGEST` steps."""
-    endless = dataclasses.replace(task, steps=LONGEST)
+    """The runs of `auto()`, and those of a cosine that was tuned for their mean length."""
 
-    def make_pacer(model: nn.Module) -> Pacer:
-        return Planned(_optimizer(task, model), pace.auto())
+    def make_rate_setter(model: nn.Module) -> RateSetter:
+        return Planned(task.default_optimizer(model), pace.auto())
 
-    runs = _runs(endless, f"auto with no length {build()}", make_pacer)
-    steps = round(mean(len(run.losses) for run in runs))
-    return runs, tuned_cosine(dataclasses.replace(task, steps=steps, guess=tuned_peak(task) / 2))
+    long_task = dataclasses.replace(task, steps=LONGEST_RUN)
+    runs = _run_seeds(long_task, f"auto with no length {core_hash()}", make_rate_setter)
+    mean_steps = round(mean(len(run.losses) for run in runs))
+    matched_task = dataclasses.replace(task, steps=mean_steps, peak_guess=tuned_peak(task) / 2)
+    return runs, tuned_cosine(matched_task)

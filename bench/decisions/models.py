@@ -1,4 +1,4 @@
-"""Small networks of the usual kinds."""
+"""Small networks of the usual kinds, for the data sets in `data`."""
 
 import itertools
 from collections.abc import Callable
@@ -9,128 +9,168 @@ from torch.nn import functional
 
 from decisions import data
 
+CLASSES = 10  # Both the signals and the digits have so many.
+SIGNAL_LENGTH = 40
+
 
 def mlp(*widths: int, activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
-    layers = [(nn.Linear(*pair), activation()) for pair in itertools.pairwise(widths)]
-    return nn.Sequential(*itertools.chain(*layers))[:-1]
+    """Linear layers between these widths, with an activation after all but the last."""
+    layers: list[nn.Module] = []
+    for inputs, outputs in itertools.pairwise(widths):
+        layers += [nn.Linear(inputs, outputs), activation()]
+    return nn.Sequential(*layers[:-1])
 
 
-def character_mlp() -> nn.Module:
-    embedding = nn.Embedding(data.CHARACTERS, 12)
-    return nn.Sequential(embedding, nn.Flatten(), mlp(8 * 12, 128, data.CHARACTERS))
+def character_mlp(embedding_width: int = 12) -> nn.Module:
+    return nn.Sequential(
+        nn.Embedding(data.CHARACTERS, embedding_width),
+        nn.Flatten(),
+        mlp(data.SHORT_CONTEXT * embedding_width, 128, data.CHARACTERS),
+    )
 
 
-def signal_convnet() -> nn.Module:
-    layers: list[nn.Module] = [nn.Unflatten(1, (1, 40))]
-    for before, after in itertools.pairwise([1, 12, 12]):
-        layers += [nn.Conv1d(before, after, 5, 2, 2, bias=False), nn.BatchNorm1d(after), nn.ReLU()]
-    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(12 * 10, 10))
+def signal_convnet(channels: int = 12) -> nn.Module:
+    layers: list[nn.Module] = [nn.Unflatten(1, (1, SIGNAL_LENGTH))]
+    for inputs, outputs in itertools.pairwise([1, channels, channels]):
+        convolution = nn.Conv1d(inputs, outputs, kernel_size=5, stride=2, padding=2, bias=False)
+        layers += [convolution, nn.BatchNorm1d(outputs), nn.ReLU()]
+    final_length = SIGNAL_LENGTH // 4  # Each convolution has halved it.
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(channels * final_length, CLASSES))
 
 
 class DigitConvnet(nn.Module):
-    """Shifts each training batch by up to a pixel, since there are few digits to learn from."""
+    """It shifts each training batch by up to a pixel, since there are few digits to learn from."""
 
     def __init__(self) -> None:
         super().__init__()
         layers: list[nn.Module] = []
-        for before, after in itertools.pairwise([1, 8, 16]):
-            layers += [nn.Conv2d(before, after, 3, 2, 1), nn.BatchNorm2d(after), nn.ReLU()]
-        self.layers = nn.Sequential(*layers, nn.Flatten(), nn.Linear(16 * 4 * 4, 10))
+        for inputs, outputs in itertools.pairwise([1, 8, 16]):
+            convolution = nn.Conv2d(inputs, outputs, kernel_size=3, stride=2, padding=1)
+            layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU()]
+        features = 16 * 4 * 4  # The two convolutions take 14 by 14 pixels to 4 by 4.
+        self.layers = nn.Sequential(*layers, nn.Flatten(), nn.Linear(features, CLASSES))
 
     def forward(self, images: Tensor) -> Tensor:
         if self.training:
-            images = images.roll(torch.randint(-1, 2, (2,)).tolist(), (2, 3))
+            shifts = torch.randint(-1, 2, (2,)).tolist()
+            images = images.roll(shifts, dims=(2, 3))
         return self.layers(images)
 
 
 class SignalGru(nn.Module):
-    """Reads five samples at a time."""
+    """It reads a signal five samples at a time, and classifies it by its last hidden state."""
 
-    def __init__(self) -> None:
+    SAMPLES_AT_A_TIME = 5
+
+    def __init__(self, width: int = 32) -> None:
         super().__init__()
-        self.gru, self.head = nn.GRU(5, 32, batch_first=True), nn.Linear(32, 10)
+        self.gru = nn.GRU(self.SAMPLES_AT_A_TIME, width, batch_first=True)
+        self.head = nn.Linear(width, CLASSES)
 
     def forward(self, signals: Tensor) -> Tensor:
-        return self.head(self.gru(signals.unflatten(1, (8, 5)))[1][0])
+        _, last_states = self.gru(signals.unflatten(1, (-1, self.SAMPLES_AT_A_TIME)))
+        return self.head(last_states[0])
 
 
 class CharacterLstm(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, embedding_width: int = 16, width: int = 48) -> None:
         super().__init__()
-        self.embedding = nn.Embedding(data.CHARACTERS, 16)
-        self.lstm, self.head = nn.LSTM(16, 48, batch_first=True), nn.Linear(48, data.CHARACTERS)
+        self.embedding = nn.Embedding(data.CHARACTERS, embedding_width)
+        self.lstm = nn.LSTM(embedding_width, width, batch_first=True)
+        self.head = nn.Linear(width, data.CHARACTERS)
 
     def forward(self, characters: Tensor) -> Tensor:
-        return self.head(self.lstm(self.embedding(characters))[0])
+        hidden, _ = self.lstm(self.embedding(characters))
+        return self.head(hidden)
 
 
 class CharacterTransformer(nn.Module):
     """Two causal pre-norm blocks."""
 
-    def __init__(self, width: int = 32, length: int = 32) -> None:
+    def __init__(self, width: int = 32, length: int = data.LONG_CONTEXT) -> None:
         super().__init__()
         self.embedding = nn.Embedding(data.CHARACTERS, width)
-        self.places = nn.Parameter(0.1 * torch.randn(length, width))
+        self.position_embedding = nn.Parameter(0.1 * torch.randn(length, width))
         nn.init.normal_(self.embedding.weight, std=0.1)
         self.blocks = nn.Sequential(_Block(width), _Block(width))
         self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, data.CHARACTERS))
 
     def forward(self, characters: Tensor) -> Tensor:
-        return self.head(self.blocks(self.embedding(characters) + self.places))
+        embedded = self.embedding(characters) + self.position_embedding
+        return self.head(self.blocks(embedded))
 
 
 class _Block(nn.Module):
+    """Causal attention and then an MLP, each with a layer norm before it and a residual."""
+
+    HEADS = 2
+
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
-        self.merge = nn.Linear(width, width)
+        self.input_projection = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.output_projection = nn.Linear(width, width)
         self.mlp = nn.Sequential(nn.LayerNorm(width), mlp(width, 3 * width, width))
 
-    def forward(self, x: Tensor) -> Tensor:
-        queries, keys, values = self.project(x).unflatten(2, (3, 2, -1)).permute(2, 0, 3, 1, 4)
-        heard = functional.scaled_dot_product_attention(queries, keys, values, is_causal=True)
-        x = x + self.merge(heard.transpose(1, 2).flatten(2))
-        return x + self.mlp(x)
+    def forward(self, hidden: Tensor) -> Tensor:
+        projected = self.input_projection(hidden).unflatten(2, (3, self.HEADS, -1))
+        # The axes of each of these three are the batch, the head, the position and the feature.
+        queries, keys, values = projected.permute(2, 0, 3, 1, 4)
+        attended = functional.scaled_dot_product_attention(queries, keys, values, is_causal=True)
+        hidden = hidden + self.output_projection(attended.transpose(1, 2).flatten(2))
+        return hidden + self.mlp(hidden)
+
+
+def _silence_transformers() -> None:
+    from transformers import logging
+
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
 
 
 class PretrainedBert(nn.Module):
     """BERT-tiny with a new head. Every weight trains, but unused tokens are dropped, for speed."""
 
+    PADDING_TOKEN = 0
+
     def __init__(self) -> None:
-        from transformers import AutoModel, logging
+        from transformers import AutoModel
 
         super().__init__()
-        logging.set_verbosity_error()
-        logging.disable_progress_bar()
-        self.bert = AutoModel.from_pretrained(data.PRETRAINED)
-        self.used = torch.cat([part.inputs for part in data.comments()]).unique()
-        rows = self.bert.get_input_embeddings().weight.detach()[self.used]
-        self.bert.set_input_embeddings(nn.Embedding.from_pretrained(rows, freeze=False))
-        self.head = nn.Linear(rows.shape[1], len(data.COMMENTED))
+        _silence_transformers()
+        self.bert = AutoModel.from_pretrained(data.PRETRAINED_BERT)
+        self.used_tokens = torch.cat([part.inputs for part in data.comments()]).unique()
+        embeddings = self.bert.get_input_embeddings().weight.detach()[self.used_tokens]
+        self.bert.set_input_embeddings(nn.Embedding.from_pretrained(embeddings, freeze=False))
+        self.head = nn.Linear(embeddings.shape[1], len(data.COMMENTED_PACKAGES))
 
     def forward(self, tokens: Tensor) -> Tensor:
-        encoded = self.bert(torch.searchsorted(self.used, tokens), attention_mask=tokens != 0)
+        renumbered = torch.searchsorted(self.used_tokens, tokens)
+        encoded = self.bert(renumbered, attention_mask=tokens != self.PADDING_TOKEN)
         return self.head(encoded.pooler_output)
 
 
 class PretrainedPythia(nn.Module):
-    """Pythia-14M with only the tokens that the data uses, for speed. `lora` is a rank."""
+    """Pythia-14M with only the tokens that its data uses, for speed. It takes them renumbered.
 
-    def __init__(self, tokens: Callable[[], data.Data], lora: int | None = None) -> None:
-        from transformers import AutoModelForCausalLM, logging
+    Args:
+        load_tokens: Gives the data in Pythia's own tokens.
+        lora_rank: The rank of a LoRA adapter. With None, every weight trains.
+    """
+
+    def __init__(self, load_tokens: Callable[[], data.Data], lora_rank: int | None = None) -> None:
+        from transformers import AutoModelForCausalLM
 
         super().__init__()
-        logging.set_verbosity_error()
-        logging.disable_progress_bar()
+        _silence_transformers()
         model = AutoModelForCausalLM.from_pretrained(data.PRETRAINED_LM, dtype=torch.float32)
-        used = data.used_tokens(tokens())
-        for layer in model.get_input_embeddings(), model.get_output_embeddings():
-            layer.weight = nn.Parameter(layer.weight.detach()[used])
-        if lora is not None:
+        used_tokens = data.used_tokens(load_tokens())
+        for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
+            layer.weight = nn.Parameter(layer.weight.detach()[used_tokens])
+        if lora_rank is not None:
             from peft import LoraConfig, get_peft_model
 
-            settings = LoraConfig(r=lora, lora_alpha=2 * lora, target_modules="all-linear")
-            model = get_peft_model(model, settings)
+            config = LoraConfig(r=lora_rank, lora_alpha=2 * lora_rank, target_modules="all-linear")
+            model = get_peft_model(model, config)
         self.model = model
 
     def forward(self, tokens: Tensor) -> Tensor:

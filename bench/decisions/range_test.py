@@ -5,6 +5,7 @@ import io
 import logging
 import tempfile
 import warnings
+from collections.abc import Iterator
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
@@ -15,10 +16,12 @@ from decisions.tasks import Task
 from decisions.training import batches, new_model
 
 
-class _Module(LightningModule):
+class _TaskModule(LightningModule):
     def __init__(self, task: Task, seed: int) -> None:
         super().__init__()
-        self.task, self.model, self.lr = task, new_model(task, seed), task.optimizer.default_rate
+        self.task = task
+        self.model = new_model(task, seed)
+        self.lr = task.optimizer.default_rate  # The range test looks for an attribute of this name.
 
     def training_step(self, batch: Examples) -> torch.Tensor:
         return self.task.loss(self.model(batch.inputs), batch.targets)
@@ -27,11 +30,18 @@ class _Module(LightningModule):
         return self.task.optimizer.build(self.parameters(), lr=self.lr)
 
 
-def suggested_rate(task: Task, seed: int) -> float:
+@contextlib.contextmanager
+def _silenced() -> Iterator[None]:
+    """Hide Lightning's messages, and the range test's progress bar, which has no switch."""
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
-    quiet = contextlib.redirect_stderr(io.StringIO())  # Its progress bar has no switch.
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(), quiet:
+    with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
         warnings.simplefilter("ignore")
+        yield
+
+
+def suggested_rate(task: Task, seed: int) -> float:
+    """The range test's suggestion, or the optimizer's default rate if it has none."""
+    with tempfile.TemporaryDirectory() as folder, _silenced():
         trainer = Trainer(
             accelerator="cpu",
             default_root_dir=folder,
@@ -39,5 +49,5 @@ def suggested_rate(task: Task, seed: int) -> float:
             enable_checkpointing=False,
             enable_progress_bar=False,
         )
-        found = Tuner(trainer).lr_find(_Module(task, seed), batches(task, seed))
-    return found.suggestion() or task.optimizer.default_rate
+        finder = Tuner(trainer).lr_find(_TaskModule(task, seed), batches(task, seed))
+    return finder.suggestion() or task.optimizer.default_rate

@@ -6,11 +6,11 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
-from itertools import chain
-from statistics import geometric_mean, mean, median, stdev
+from statistics import geometric_mean, mean, median
 from typing import NamedTuple
 
 import torch
+from markdown_tables import heading, row
 from torch import nn
 
 import paceline as pace
@@ -18,15 +18,27 @@ from decisions import methods, table
 from decisions.cache import cached
 from decisions.data import Data, Examples
 from decisions.tasks import FINE_TUNINGS, KEPT_OUT, TASKS, TUNING, Task
-from decisions.training import Pacer, Planned, Result, train
+from decisions.training import Planned, RateSetter, Result, train
 from paceline.tuning._trials import trial_plan
 
-HELD_OUT = 512  # The validation examples that judge a trial.
-OPTUNA_TRIALS, OPTUNA_RANDOM_TRIALS, OPTUNA_REACH = 10, 4, 100
+TRIAL_EXAMPLES = 512  # The validation examples on which a trial is scored.
+TUNE_WARMUP_SHARE = 0.05  # The plan that `tune` returns peaks at this share of the run.
+
+# Optuna runs so many trials, of which the first few are at random rates. It searches up to
+# OPTUNA_RANGE times above and below the optimizer's default rate.
+OPTUNA_TRIALS = 10
+OPTUNA_RANDOM_TRIALS = 4
+OPTUNA_RANGE = 100
 
 
 class Tuned(NamedTuple):
-    """One seed's whole run. The cost is in runs, and includes that one."""
+    """What a method gave for one seed.
+
+    Attributes:
+        result: The whole run at the rate that it found.
+        cost: The updates of its search and of that run, as a number of whole runs.
+        has_doubts: Whether `tune` warned that it doubts its rate.
+    """
 
     result: Result
     cost: float
@@ -34,68 +46,98 @@ class Tuned(NamedTuple):
 
 
 def _run(task: Task, name: str, plan: pace.Controller, seed: int) -> Result:
-    def make_pacer(model: nn.Module) -> Pacer:
-        optimizer = task.optimizer.build(model.parameters(), lr=task.optimizer.default_rate)
-        return Planned(optimizer, plan)
+    def make_rate_setter(model: nn.Module) -> RateSetter:
+        return Planned(task.default_optimizer(model), plan)
 
-    return cached(task, name, seed, partial(train, task, make_pacer, seed))
+    return cached(task, name, seed, partial(train, task, make_rate_setter, seed))
 
 
-def _trial(task: Task, seed: int, plan: pace.Controller) -> float:
-    """If the trial is in the cache, the plan is given its losses from there."""
-    training, (inputs, targets), _ = task.data()
-    part, unused = (Examples(inputs[:count], targets[:count]) for count in (HELD_OUT, 1))
-    smaller = dataclasses.replace(task, data=lambda: Data(training, part, unused))
-    result = _run(smaller, f"trial {plan.schedule} on {HELD_OUT}", plan, seed)
+def _first(examples: Examples, count: int) -> Examples:
+    return Examples(examples.inputs[:count], examples.targets[:count])
+
+
+def _run_trial(task: Task, seed: int, plan: pace.Controller) -> float:
+    """Train under a trial's plan, and return the loss on a part of the validation examples."""
+    data = task.data()
+    # A trial's test loss is never used, so one example stands in for the test set.
+    trial_data = Data(
+        training=data.training,
+        validation=_first(data.validation, TRIAL_EXAMPLES),
+        test=_first(data.validation, 1),
+    )
+    trial_task = dataclasses.replace(task, data=lambda: trial_data)
+    result = _run(trial_task, f"trial {plan.schedule} on {TRIAL_EXAMPLES}", plan, seed)
+
+    # If the result came from the cache, the plan has not seen its losses, which `tune` reads.
     for loss in result.losses[plan.step :]:
         plan.advance(loss)
     return result.validation
 
 
 def _whole_run(task: Task, tuning: pace.Tuning, seed: int) -> Tuned:
-    result = _run(task, tuning.plan, pace.parse_plan(tuning.plan, total=task.steps), seed)
-    return Tuned(result, 1 + tuning.cost, bool(tuning.doubts))
+    """Train for the task's full length, under the plan that a search has found."""
+    plan = pace.parse_plan(tuning.plan, total=task.steps)
+    result = _run(task, tuning.plan, plan, seed)
+    return Tuned(result, cost=1 + tuning.cost, has_doubts=bool(tuning.doubts))
 
 
 @cache
 def tune(task: Task, seed: int, budget: float = 1) -> Tuned:
-    """From the optimizer's default rate."""
-    options = {"start": task.optimizer.default_rate, "budget": budget, "progress": False}
+    """`tune`, started from the optimizer's default rate."""
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "tune: ")  # The table counts them.
-        tuning = pace.tune(partial(_trial, task, seed), task.steps, **options)
+        warnings.filterwarnings("ignore", "tune: ")  # The table counts these warnings.
+        tuning = pace.tune(
+            partial(_run_trial, task, seed),
+            task.steps,
+            start=task.optimizer.default_rate,
+            budget=budget,
+            progress=False,
+        )
     return _whole_run(task, tuning, seed)
 
 
 def optuna(task: Task, seed: int) -> Tuned:
-    """One run's updates would be a single whole trial, so it gets short ones, as `tune` does."""
-    from optuna import create_study, logging, samplers
+    """Optuna's TPE sampler, with one run's updates for its search.
 
-    start, plans = task.optimizer.default_rate, []
+    That would pay for only one trial of full length, so it is given short trials, as `tune` is.
+    """
+    from optuna import Trial, create_study, logging, samplers
 
-    def objective(trial):
-        rate = trial.suggest_float("rate", start / OPTUNA_REACH, start * OPTUNA_REACH, log=True)
-        plans.append(trial_plan(rate, task.steps // OPTUNA_TRIALS))
-        return _trial(task, seed, plans[-1])
+    lowest_rate = task.optimizer.default_rate / OPTUNA_RANGE
+    highest_rate = task.optimizer.default_rate * OPTUNA_RANGE
+    plans = []
+
+    def objective(trial: Trial) -> float:
+        rate = trial.suggest_float("rate", lowest_rate, highest_rate, log=True)
+        plan = trial_plan(rate, task.steps // OPTUNA_TRIALS)
+        plans.append(plan)
+        return _run_trial(task, seed, plan)
 
     logging.set_verbosity(logging.WARNING)
     sampler = samplers.TPESampler(n_startup_trials=OPTUNA_RANDOM_TRIALS, seed=seed)
     study = create_study(sampler=sampler)
     study.optimize(objective, OPTUNA_TRIALS)
+
     cost = sum(plan.step for plan in plans) / task.steps
-    return _whole_run(task, pace.Tuning(study.best_params["rate"], [], cost), seed)
+    tuning = pace.Tuning(study.best_params["rate"], [], cost)
+    return _whole_run(task, tuning, seed)
 
 
 def auto(task: Task, seed: int) -> Tuned:
-    return Tuned(methods.auto(task)[seed], 1)
+    """`auto`, which searches within its one run."""
+    return Tuned(methods.auto(task)[seed], cost=1)
 
 
-COLUMNS: Mapping[str, Callable[[Task, int], Tuned]] = {
+# The methods that are compared, by the titles of their columns.
+METHODS: Mapping[str, Callable[[Task, int], Tuned]] = {
     "`tune`": tune,
     "`tune`, `budget=0.3`": partial(tune, budget=0.3),
     "Optuna": optuna,
     "`auto`": auto,
 }
+METHODS_THAT_WARN = ("`tune`", "`tune`, `budget=0.3`")
+
+# A group is summarised only if all of its tasks were run.
 GROUPS = {
     "tuning tasks": TUNING,
     "kept-out tasks": KEPT_OUT,
@@ -104,69 +146,104 @@ GROUPS = {
 }
 
 
-def _excess(task: Task, runs: Sequence[Tuned]) -> float:
-    best = table.mean_loss(methods.tuned_cosine(task))
-    return table.mean_loss([run.result for run in runs]) / best - 1
+def _grid_cost(task: Task) -> int:
+    return table.grid_cost(task, methods.tuned_peak(task))
 
 
-def comparison(tasks: Sequence[Task]) -> Iterator[str]:
+def comparison_table(tasks: Sequence[Task]) -> Iterator[str]:
     """How far each method's test loss is above the tuned cosine's, and its cost in runs."""
-    yield from table.heading("Task", *COLUMNS, "The grid's cost")
-    runs, excess = {}, {}
+    yield heading("Task", *METHODS, "The grid's cost")
+    excesses: dict[Task, list[float]] = {}  # For each task, the excess loss of each method.
+    runs_by_method: dict[str, list[Tuned]] = {title: [] for title in METHODS}
     for task in tasks:
-        runs[task] = [[method(task, seed) for seed in methods.SEEDS] for method in COLUMNS.values()]
-        excess[task] = [_excess(task, each) for each in runs[task]]
-        costs = [mean(run.cost for run in each) for each in runs[task]]
-        cells = [f"{table.percent(e)} ({c:.1f})" for e, c in zip(excess[task], costs, strict=True)]
-        yield table.row(table.name(task), *cells, table.grid_cost(task, methods.tuned_peak(task)))
-    for label, summarise in ("Median", median), ("Mean", mean), ("Worst", max):
-        for name, group in GROUPS.items():
-            if set(group) <= set(tasks):
-                columns = zip(*(excess[task] for task in group), strict=True)
-                cells = [table.percent(summarise(column)) for column in columns]
-                yield table.row(f"**{label}, {name}**", *cells, "")
-    columns = [list(chain(*column)) for column in zip(*runs.values(), strict=True)]
-    grid = mean(table.grid_cost(task, methods.tuned_peak(task)) for task in tasks)
-    costs = [mean(run.cost for run in column) for column in columns]
-    yield table.row("**Mean cost in runs**", *(f"{cost:.2f}" for cost in [*costs, grid]))
-    doubts = [f"{sum(run.has_doubts for run in column)} of {len(column)}" for column in columns]
-    yield table.row("**Searches that warned**", *doubts[:2], "", "", "")
+        excesses[task] = []
+        cells = []
+        for title, method in METHODS.items():
+            runs = [method(task, seed) for seed in methods.SEEDS]
+            excess = table.excess_loss(task, [run.result for run in runs])
+            cost = mean(run.cost for run in runs)
+            runs_by_method[title] += runs
+            excesses[task].append(excess)
+            cells.append(f"{table.excess_cell(excess)} ({cost:.1f})")
+        yield row(table.task_cell(task), *cells, _grid_cost(task))
+
+    yield from _summary_rows(excesses)
+    yield _cost_row(tasks, runs_by_method)
+    yield _warnings_row(runs_by_method)
 
 
-def peaks(tasks: Sequence[Task]) -> Iterator[str]:
-    yield from table.heading(
-        "Task", "Steps", "Tuned peak", "Its loss", "Peak of `tune`", "Its loss"
-    )
+def _summary_rows(excesses: Mapping[Task, Sequence[float]]) -> Iterator[str]:
+    for statistic_name, statistic in [("Median", median), ("Mean", mean), ("Worst", max)]:
+        for group_name, group in GROUPS.items():
+            if all(task in excesses for task in group):
+                cells = table.summary_cells([excesses[task] for task in group], statistic)
+                yield row(f"**{statistic_name}, {group_name}**", *cells, "")
+
+
+def _cost_row(tasks: Sequence[Task], runs_by_method: Mapping[str, Sequence[Tuned]]) -> str:
+    costs = []
+    for runs in runs_by_method.values():
+        costs.append(mean(run.cost for run in runs))
+    costs.append(mean(_grid_cost(task) for task in tasks))
+    return row("**Mean cost in runs**", *(f"{cost:.2f}" for cost in costs))
+
+
+def _warnings_row(runs_by_method: Mapping[str, Sequence[Tuned]]) -> str:
+    cells = []
+    for title, runs in runs_by_method.items():
+        warned = sum(run.has_doubts for run in runs)
+        cells.append(f"{warned} of {len(runs)}" if title in METHODS_THAT_WARN else "")
+    return row("**Searches that warned**", *cells, "")
+
+
+def peaks_table(tasks: Sequence[Task]) -> Iterator[str]:
+    """For each task, the peak and the loss of the tuned cosine and of `tune`."""
+    yield heading("Task", "Steps", "Tuned peak", "Its loss", "Peak of `tune`", "Its loss")
     for task in tasks:
-        found = [tune(task, seed).result for seed in methods.SEEDS]
-        peak = geometric_mean(run.rates[math.ceil(0.05 * task.steps)] for run in found)
-        best, own = (
-            f"{table.mean_loss(runs):.4g} ± {stdev(run.test for run in runs):.2g}"
-            for runs in (methods.tuned_cosine(task), found)
+        tune_runs = [tune(task, seed).result for seed in methods.SEEDS]
+        peak_step = math.ceil(TUNE_WARMUP_SHARE * task.steps)
+        tune_peak = geometric_mean(run.rates[peak_step] for run in tune_runs)
+        yield row(
+            table.task_cell(task),
+            f"{task.steps:,}",
+            f"{methods.tuned_peak(task):g}",
+            table.loss_cell(methods.tuned_cosine(task)),
+            f"{tune_peak:.2g}",
+            table.loss_cell(tune_runs),
         )
-        tuned = f"{methods.tuned_peak(task):g}"
-        yield table.row(table.name(task), f"{task.steps:,}", tuned, best, f"{peak:.2g}", own)
 
 
-def far_starts(tasks: Sequence[Task]) -> Iterator[str]:
-    """The rate that `tune` finds, as a multiple of the tuned peak. One seed of each tuning task."""
-    yield from table.heading("Task", "From 1,000 times too low", "From 1,000 times too high")
-    for task in filter(TUNING.__contains__, tasks):
-        peak, trial = methods.tuned_peak(task), partial(_trial, task, 0)
-        found = [pace.tune(trial, task.steps, start=peak * f, progress=False) for f in (1e-3, 1e3)]
-        yield table.row(task.name, *(f"{tuning.rate / peak:.2f}" for tuning in found))
+def far_starts_table(tasks: Sequence[Task]) -> Iterator[str]:
+    """The rate that `tune` finds from a bad start, as a multiple of the tuned peak.
+
+    It uses one seed of each tuning task.
+    """
+    yield heading("Task", "From 1,000 times too low", "From 1,000 times too high")
+    for task in tasks:
+        if task not in TUNING:
+            continue
+        peak = methods.tuned_peak(task)
+        run_trial = partial(_run_trial, task, 0)
+        cells = []
+        for factor in (1e-3, 1e3):
+            tuning = pace.tune(run_trial, task.steps, start=peak * factor, progress=False)
+            cells.append(f"{tuning.rate / peak:.2f}")
+        yield row(task.name, *cells)
 
 
 def main() -> None:
-    known = {task.name: task for task in TASKS + FINE_TUNINGS}
+    tasks_by_name = {task.name: task for task in TASKS + FINE_TUNINGS}
     parser = argparse.ArgumentParser(prog="python -m decisions.tuning", description=__doc__)
-    parser.add_argument("--task", action="append", choices=known, help="default: all of them")
-    tasks = [known[name] for name in parser.parse_args().task or known]
+    parser.add_argument(
+        "--task", action="append", choices=tasks_by_name, help="default: all of them"
+    )
+    arguments = parser.parse_args()
+    tasks = [tasks_by_name[name] for name in arguments.task or tasks_by_name]
+
     torch.set_num_threads(1)
-    for rows in comparison, peaks, far_starts:
-        for row in rows(tasks):
-            print(row, flush=True)
-        print()
+    table.print_table(comparison_table(tasks))
+    table.print_table(peaks_table(tasks))
+    table.print_table(far_starts_table(tasks))
 
 
 if __name__ == "__main__":
