@@ -34,7 +34,7 @@ PEERS = [
     "pyarrow",
 ]
 
-# A row with no target shows "so many times faster" only if our cost is below this share of theirs.
+# A row with no target is worded as "3x faster" only if our cost is below this share of theirs.
 CLEARLY_FASTER = 0.8
 
 HEADING = ("Work", "Peer", "Ours", "Theirs", "Ratio", "Target")

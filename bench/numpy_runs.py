@@ -8,7 +8,7 @@ WORDS_IN_A_BAG = 8
 CLASSES = 10
 BATCH_SIZE = 32
 EPOCHS = 4
-# The weights are multiplied by WEIGHT_DECAY_FACTOR once in so many updates.
+# The weights are multiplied by WEIGHT_DECAY_FACTOR once in WEIGHT_DECAY_EVERY updates.
 WEIGHT_DECAY_EVERY = 10
 WEIGHT_DECAY_FACTOR = 0.99
 

@@ -38,7 +38,7 @@ SIZES = [
 ]
 FALLS = [5, 20]  # How far the curves fall, in standard deviations of the noise.
 
-# The Trends that are tried: so many windows at each confidence.
+# The Trends that are tried: WINDOWS_TRIED windows at each confidence.
 CONFIDENCES = [0.51, 0.9]
 WINDOWS_TRIED = 24
 

@@ -20,7 +20,7 @@ from paceline.torch import Scheduler
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 STEPS = 3000
 BATCH_SIZE = 64
-# Of the 1,797 digits, these many are for training and for validation. The rest are for the test.
+# How many of the 1,797 digits are for training and for validation. The rest are for the test.
 TRAINING_SIZE = 1100
 VALIDATION_SIZE = 350
 MAX_PIXEL_VALUE = 16

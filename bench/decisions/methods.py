@@ -33,8 +33,8 @@ SEEDS = (0, 1, 2)
 WARMUP_SHARE = 0.05  # The share of the run that is a warm-up, for every peer that has one.
 LONGEST_RUN = 100_000  # `auto()` has no length, and is cut off after this many steps.
 
-# By default, a scheduler fetches the losses of `auto` from a device at least this many times in a
-# run, and at least once in so many updates.
+# By default, a scheduler fetches the losses of `auto` from a device at least FEWEST_FETCHES times
+# in a run, and at least once in LONGEST_FETCH_PERIOD updates.
 FEWEST_FETCHES = 200
 LONGEST_FETCH_PERIOD = 32
 

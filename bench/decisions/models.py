@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from decisions import data
 
-CLASSES = 10  # Both the signals and the digits have so many.
+CLASSES = 10  # The number of classes of both the signals and the digits.
 SIGNAL_LENGTH = 40
 
 

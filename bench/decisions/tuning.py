@@ -24,7 +24,7 @@ from paceline.tuning._trials import trial_plan
 TRIAL_EXAMPLES = 512  # The validation examples on which a trial is scored.
 TUNE_WARMUP_SHARE = 0.05  # The plan that `tune` returns peaks at this share of the run.
 
-# Optuna runs so many trials, of which the first few are at random rates. It searches up to
+# Optuna runs OPTUNA_TRIALS trials, of which the first few are at random rates. It searches up to
 # OPTUNA_RANGE times above and below the optimizer's default rate.
 OPTUNA_TRIALS = 10
 OPTUNA_RANDOM_TRIALS = 4
