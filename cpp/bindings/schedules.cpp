@@ -87,7 +87,7 @@ constexpr const char* kPiecewiseDoc = R"(piecewise(points, shape='linear')
 
 The schedule that interpolates between knots, and is flat before the first and after the last.
 
-With p the share of a segment that is done, the shapes go from a value `a` to a value `b` so:
+For a segment from a value `a` to a value `b`, of which the share p is done:
 
 - "linear" is `a + (b - a) * p`.
 - "cosine" is `b + (a - b) * (1 + cos(pi * p)) / 2`.
