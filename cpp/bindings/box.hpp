@@ -98,8 +98,8 @@ struct Box {
 
   static int traverse(PyObject* self, visitproc visit, void* argument) {
     int result = visit(reinterpret_cast<PyObject*>(Py_TYPE(self)), argument);
-    of(self).each_object([&](py::handle each) {
-      if (each && result == 0) result = visit(each.ptr(), argument);
+    of(self).each_object([&](py::handle object) {
+      if (object && result == 0) result = visit(object.ptr(), argument);
     });
     return result;
   }

@@ -48,10 +48,10 @@ void deliver(Handle& self) {
 // The slot of each unsent update, with the loss that the host gave, or True if it is in the slot.
 py::list unsent(const Handle& self) {
   py::list pairs;
-  for (const DeferredUpdate& each : std::deque(self->deferred.updates)) {
-    if (each.is_sent) continue;
-    pairs.append(
-        py::make_tuple(each.slot, each.loss_is_in_slot ? py::bool_(true) : or_none(each.loss)));
+  for (const DeferredUpdate& update : std::deque(self->deferred.updates)) {
+    if (update.is_sent) continue;
+    pairs.append(py::make_tuple(update.slot,
+                                update.loss_is_in_slot ? py::bool_(true) : or_none(update.loss)));
   }
   return pairs;
 }
@@ -59,9 +59,10 @@ py::list unsent(const Handle& self) {
 // In the order of `PendingUpdate`, in python/paceline/_driver/state.py.
 py::list pending_rows(const Handle& self) {
   py::list rows;
-  for (const DeferredUpdate& each : std::deque(self->deferred.updates)) {
-    rows.append(py::make_tuple(each.index, each.step, each.rate, each.is_skipped, each.then_rose,
-                               or_none(each.loss), each.by, each.must_be_undone));
+  for (const DeferredUpdate& update : std::deque(self->deferred.updates)) {
+    rows.append(py::make_tuple(update.index, update.step, update.rate, update.is_skipped,
+                               update.then_rose, or_none(update.loss), update.by,
+                               update.must_be_undone));
   }
   return rows;
 }
@@ -105,9 +106,9 @@ void apply_overrides(Handle& self, py::handle rate, py::handle anneal, py::handl
 }
 
 py::tuple overrides_of(const Handle& self) {
-  const Overrides each = self->current().overrides();
-  return py::make_tuple(or_none(each.rate), or_none(each.anneal), each.stop, or_none(each.scale),
-                        or_none(each.rewarm));
+  const Overrides overrides = self->current().overrides();
+  return py::make_tuple(or_none(overrides.rate), or_none(overrides.anneal), overrides.stop,
+                        or_none(overrides.scale), or_none(overrides.rewarm));
 }
 
 py::list take_notices(Handle& self) {
@@ -122,7 +123,7 @@ py::list manual_changes(const Handle& self) {
   if (self->host.manual_tick != self->ticks()) return changes;
   for (const auto& change : std::vector(self->host.manual_changes)) {
     const Action* const action = std::get_if<Action>(&change);
-    changes.append(action ? std::visit([](const auto& each) { return py::cast(each); }, *action)
+    changes.append(action ? std::visit([](const auto& given) { return py::cast(given); }, *action)
                           : or_none(std::get<std::optional<double>>(change)));
   }
   return changes;

@@ -152,9 +152,9 @@ std::vector<double> to_series(py::handle object, std::string_view what) {
     }
     return series;
   }
-  const std::string each = "each value in " + std::string(what);
+  const std::string item_name = "each value in " + std::string(what);
   for_each_item(object, what, kMaxSeries,
-                [&](const py::object& item) { series.push_back(to_number(item, each)); });
+                [&](const py::object& item) { series.push_back(to_number(item, item_name)); });
   return series;
 }
 

@@ -48,7 +48,7 @@ py::object to_attribute(const T& value) {
 
 template <class T, class Visit>
 void for_each_parameter([[maybe_unused]] Visit visit) {
-  std::apply([&](const auto&... each) { (visit(each), ...); }, T::parameters());
+  std::apply([&](const auto&... parameters) { (visit(parameters), ...); }, T::parameters());
 }
 
 template <class T>
@@ -83,8 +83,8 @@ T construct(const py::args& args, const py::kwargs& kwargs) {
     return static_cast<Type>(*parameter.fallback);
   };
   // In braces, so that they are taken in order.
-  auto values =
-      std::apply([&](const auto&... each) { return std::tuple{take(each)...}; }, T::parameters());
+  auto values = std::apply(
+      [&](const auto&... parameters) { return std::tuple{take(parameters)...}; }, T::parameters());
   if (by_position < args.size() || by_name < kwargs.size()) throw mismatch();
   T made = std::make_from_tuple<T>(std::move(values));
   if constexpr (std::is_base_of_v<Detector, T>) {
@@ -109,8 +109,11 @@ class KindType : public BoxType<T> {
       const std::string doc = std::string("The value of the argument `") + parameter.name + "`.";
       add_attribute(parameter.name, parameter.get, doc.c_str());
     });
-    std::apply([&](const auto&... each) { (add_attribute(each.name, each.get, each.doc), ...); },
-               T::readings());
+    std::apply(
+        [&](const auto&... readings) {
+          (add_attribute(readings.name, readings.get, readings.doc), ...);
+        },
+        T::readings());
     this->constructor(&construct<T>).pickled_by(names);
     module.attr("__all__").attr("append")(T::kName);
   }

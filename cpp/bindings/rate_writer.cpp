@@ -58,10 +58,11 @@ bool RateWriter::write(const Controller& controller) {
   if (!has_same_groups() || !std::all_of(groups_.begin(), groups_.end(), is_as_written)) {
     return false;
   }
-  for (Group& each : groups_) {
-    write_rate(each, each.own ? controller.rate_for(*each.own) : controller.rate() * each.ratio);
+  for (Group& group : groups_) {
+    write_rate(group,
+               group.own ? controller.rate_for(*group.own) : controller.rate() * group.ratio);
   }
-  for (const Extra& each : extras_) write_extra(each, controller.step());
+  for (const Extra& extra : extras_) write_extra(extra, controller.step());
   return true;
 }
 
@@ -125,8 +126,16 @@ py::list RateWriter::overwritten() const {
 
 void RateWriter::each_object(const ObjectVisitor& visit) const {
   for (const py::object& optimizer : optimizers_) visit(optimizer);
-  for (const Group& each : groups_) visit(each.dict), visit(each.tensor), visit(each.written);
-  for (const Extra& each : extras_) visit(each.dict), visit(each.key), visit(each.tensor);
+  for (const Group& group : groups_) {
+    visit(group.dict);
+    visit(group.tensor);
+    visit(group.written);
+  }
+  for (const Extra& extra : extras_) {
+    visit(extra.dict);
+    visit(extra.key);
+    visit(extra.tensor);
+  }
 }
 
 void bind_rate_writer(py::module_& module) {

@@ -48,7 +48,7 @@ class StateReader {
     const Py_ssize_t size = PySequence_Fast_GET_SIZE(list);
     checked_count("the length of " + place, size, 0, kMaxWindow);
     PyObject **const first = PySequence_Fast_ITEMS(list), **const last = first + size;
-    if (size > 0 && std::all_of(first, last, [](PyObject* each) { return PyFloat_Check(each); })) {
+    if (size > 0 && std::all_of(first, last, [](PyObject* item) { return PyFloat_Check(item); })) {
       checked_count("state: the number of values in all", numbers_ += size, 0, kMaxValuesHeld);
       std::vector<double> numbers(static_cast<std::size_t>(size));
       std::transform(first, last, numbers.begin(),
@@ -56,8 +56,8 @@ class StateReader {
       return {std::move(numbers)};
     }
     Value::List items;
-    for (PyObject** each = first; each < last; ++each)
-      items.push_back(read(*each, place, depth + 1));
+    for (PyObject** item = first; item < last; ++item)
+      items.push_back(read(*item, place, depth + 1));
     return {std::move(items)};
   }
 

@@ -83,10 +83,10 @@ class Stepper {
   }
 
   void each_object(const ObjectVisitor& visit) const {
-    for (const py::object* each :
+    for (const py::object* object :
          {&on_due_, &to_scalar_, &prepare, &tensor_type, &is_grad_enabled, &set_grad_enabled,
           &loss_slots_, &skip_slots_, &writer, &on_stale, &watched, &watched_name}) {
-      visit(*each);
+      visit(*object);
     }
   }
 

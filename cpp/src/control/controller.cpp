@@ -166,9 +166,9 @@ PACELINE_NOINLINE void Controller::undo(DeferredUpdate& update) {
     lowered(later.index, 1);
     lowered(later.step, update.by);
   }
-  for (Progress& each : progress_) {
-    lowered(each.first_update, each.first_update > update.index);
-    lowered(each.last_update, each.last_update > update.index);
+  for (Progress& progress : progress_) {
+    lowered(progress.first_update, progress.first_update > update.index);
+    lowered(progress.last_update, progress.last_update > update.index);
   }
   diagnostics_.skipped_late(run_, update.index);
 }
@@ -221,7 +221,7 @@ PACELINE_NOINLINE void Controller::act(std::size_t index, const Observation& see
 
 bool Controller::perform(const Action& action, const Cause& cause) {
   const bool changed =
-      std::visit([&](const auto& each) { return each.perform(run_, cause); }, action);
+      std::visit([&](const auto& given) { return given.perform(run_, cause); }, action);
   forget_abandoned();
   return changed;
 }

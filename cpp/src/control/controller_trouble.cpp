@@ -17,14 +17,14 @@ std::optional<std::int64_t> Controller::trouble_since() const {
     if (!rule.watches_for_trouble() || !(rule.acts_by<Rollback>() || rule.acts_by<Stop>()))
       continue;
     const std::unique_ptr<Detector> detector = rule.detector().clone();
-    for (const DeferredUpdate& each : deferred.updates) {
-      const bool is_skipped = each.is_skipped || each.must_be_undone;
-      if (!rule.watches_loss() || !each.loss || each.index < progress_[i].first_update ||
+    for (const DeferredUpdate& update : deferred.updates) {
+      const bool is_skipped = update.is_skipped || update.must_be_undone;
+      if (!rule.watches_loss() || !update.loss || update.index < progress_[i].first_update ||
           (is_skipped && !detector->sees_skipped_updates())) {
         continue;
       }
       const Finding finding =
-          detector->feed({each.index, each.step, *each.loss, each.rate, rate()});
+          detector->feed({update.index, update.step, *update.loss, update.rate, rate()});
       if (finding.fired) note(finding.since);
     }
     if (const auto since = detector->trouble_since()) note(onset_for(i, *since));
@@ -35,8 +35,8 @@ std::optional<std::int64_t> Controller::trouble_since() const {
 void Controller::act_on_trouble(std::int64_t onset, bool weights_are_non_finite) {
   auto rule = std::find_if(rules_.begin(), rules_.end(), std::mem_fn(&Rule::acts_by<Rollback>));
   if (rule == rules_.end()) {
-    rule = std::find_if(rules_.begin(), rules_.end(), [](const Rule& each) {
-      return each.watches_for_trouble() && each.acts_by<Stop>();
+    rule = std::find_if(rules_.begin(), rules_.end(), [](const Rule& candidate) {
+      return candidate.watches_for_trouble() && candidate.acts_by<Stop>();
     });
   }
   if (rule == rules_.end()) return;

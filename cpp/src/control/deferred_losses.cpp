@@ -5,26 +5,27 @@
 namespace paceline {
 
 void DeferredLosses::mark_sent() {
-  for (DeferredUpdate& each : updates) each.is_sent = true;
+  for (DeferredUpdate& update : updates) update.is_sent = true;
 }
 
 void DeferredLosses::fill(bool sent, const Slots& losses, const Slots& skips, bool are_means) {
-  for (DeferredUpdate& each : updates) {
-    if (each.is_sent != sent) continue;
-    if (each.slot < losses.size() && (std::exchange(each.loss_is_in_slot, false) || are_means)) {
-      each.loss = losses[each.slot];
+  for (DeferredUpdate& update : updates) {
+    if (update.is_sent != sent) continue;
+    if (update.slot < losses.size() &&
+        (std::exchange(update.loss_is_in_slot, false) || are_means)) {
+      update.loss = losses[update.slot];
     }
-    if (each.slot < skips.size() && std::exchange(each.skip_is_in_slot, false)) {
-      each.must_be_undone = skips[each.slot].value_or(0) != 0;
+    if (update.slot < skips.size() && std::exchange(update.skip_is_in_slot, false)) {
+      update.must_be_undone = skips[update.slot].value_or(0) != 0;
     }
   }
 }
 
 void DeferredLosses::align(std::int64_t ticks, std::int64_t period) {
   std::int64_t slot = ticks % period;
-  for (auto each = updates.rbegin(); each != updates.rend(); ++each) {
-    each->is_sent = --slot < 0;
-    each->slot = each->is_sent ? kNoSlot : static_cast<std::size_t>(slot);
+  for (auto update = updates.rbegin(); update != updates.rend(); ++update) {
+    update->is_sent = --slot < 0;
+    update->slot = update->is_sent ? kNoSlot : static_cast<std::size_t>(slot);
   }
 }
 

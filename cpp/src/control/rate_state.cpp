@@ -10,7 +10,7 @@ constexpr double kMaxScale = 1e6;
 
 template <class Tuple, class Visit>
 void for_each(Tuple& effects, Visit visit) {
-  std::apply([&](auto&... each) { (visit(each), ...); }, effects);
+  std::apply([&](auto&... effect) { (visit(effect), ...); }, effects);
 }
 
 // The samples grow ever further apart, by a ratio that no cycle keeps in time with.

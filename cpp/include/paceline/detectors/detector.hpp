@@ -137,7 +137,7 @@ class DetectorOf : public Detector {
     const auto look = [&](const auto& value) {
       if constexpr (std::is_same_v<decltype(value), const Mode&>) found = value;
     };
-    std::apply([&](const auto&... each) { (look(std::invoke(each.get, self())), ...); },
+    std::apply([&](const auto&... parameters) { (look(std::invoke(parameters.get, self())), ...); },
                D::parameters());
     return found;
   }
@@ -153,8 +153,8 @@ class DetectorOf : public Detector {
         return value;
       }
     };
-    const auto make = [&](const auto&... each) {
-      return std::make_unique<D>(argument(std::invoke(each.get, self()))...);
+    const auto make = [&](const auto&... parameters) {
+      return std::make_unique<D>(argument(std::invoke(parameters.get, self()))...);
     };
     std::unique_ptr<Detector> made = std::apply(make, D::parameters());
     made->mode_was_assumed = mode_was_assumed;

@@ -79,7 +79,7 @@ std::string text_of(const T& self) {
     if (named) text.append(parameter.name).append("=");
     text += argument_text(value);
   };
-  std::apply([&](const auto&... each) { (write(each), ...); }, T::parameters());
+  std::apply([&](const auto&... parameters) { (write(parameters), ...); }, T::parameters());
   return std::string(T::kName) + "(" + text + ")";
 }
 
