@@ -6,137 +6,158 @@ Given a path, it draws the picture of docs/forecast.md there.
 
 import sys
 from pathlib import Path
-from statistics import median
+from tempfile import TemporaryDirectory
 
 import forecast_cases as cases
 import numpy as np
 from forecast_cases import Case
+from numpy.typing import NDArray
 
 import paceline as pace
 
-SHARES = (0.3, 0.5, 0.7)
+SEEN_SHARES = (0.3, 0.5, 0.7)  # Each of the other runs is asked for its end from these shares.
+COLUMNS = ("Answered", "Error", "Held", "Half-width", "Last value", "Power law")
+POWER_LAW_EXPONENTS = np.geomspace(0.02, 2, 60)
 
 
-def last_value(case: Case) -> float:
-    return case.seen._replace(level=None).end()
+def power_law_baseline(case: Case) -> float:
+    """Fit `a + b * step ** -c` to the last four fifths by least squares, ignoring the rate."""
+    last_step = case.seen.steps[-1]
+    is_fitted = case.seen.steps >= last_step / 5
+    steps = case.seen.steps[is_fitted] / last_step
+    losses = case.seen.losses[is_fitted]
+    asked_step = case.asked.steps[-1] / last_step
 
-
-def power_law(case: Case) -> float:
-    """`a + b * step ** -c` through the last four fifths, by least squares, blind to the rate."""
-    kept = case.seen.steps >= case.seen.steps[-1] / 5
-    steps, losses = case.seen.steps[kept] / case.seen.steps[-1], case.seen.losses[kept]
     fits = []
-    for exponent in np.geomspace(0.02, 2, 60):
+    for exponent in POWER_LAW_EXPONENTS:
         line = np.polyfit(steps**-exponent, losses, 1)
-        misfit = np.sum((np.polyval(line, steps**-exponent) - losses) ** 2)
-        end = (case.asked.steps[-1] / case.seen.steps[-1]) ** -exponent
-        fits.append((misfit, np.polyval(line, end)))
-    return min(fits)[1]
+        squared_error = np.sum((np.polyval(line, steps**-exponent) - losses) ** 2)
+        fits.append((squared_error, np.polyval(line, asked_step**-exponent)))
+    _, prediction = min(fits)
+    return float(prediction)
 
 
 def answered(questions: list[Case]) -> list[tuple[Case, pace.Forecast]]:
+    """Return each case that is not refused, with its forecast."""
     answers = []
     for case in questions:
         seen, asked = case
         try:
-            found = pace.forecast(
+            forecast = pace.forecast(
                 seen.steps, seen.losses, seen.schedule, asked.schedule, total=asked.steps[-1]
             )
         except ValueError as error:
             if not str(error).startswith("no forecast"):
                 raise
         else:
-            answers.append((case, found))
+            answers.append((case, forecast))
     return answers
 
 
-def row(title: str, questions: list[Case], *, relative: bool = False) -> str:
-    """Medians over the forecasts that are not refused."""
-    answers = answered(questions)
+def print_heading(title: str) -> None:
+    """Start a Markdown table."""
+    headings = [title, *COLUMNS]
+    print(f"\n| {' | '.join(headings)} |")
+    print("|---" * len(headings) + "|")
 
-    def typical(size) -> str:
+
+def print_row(title: str, questions: list[Case], *, relative: bool = False) -> None:
+    """Print medians over the forecasts that are not refused, if `relative` as shares of the end."""
+    answers = answered(questions)
+    ends = np.array([case.asked.end() for case, _ in answers])
+    losses = np.array([forecast.loss for _, forecast in answers])
+    lows = np.array([forecast.low for _, forecast in answers])
+    highs = np.array([forecast.high for _, forecast in answers])
+    last_values = np.array([case.seen.last_level() for case, _ in answers])
+    power_laws = np.array([power_law_baseline(case) for case, _ in answers])
+
+    def median_size(differences: NDArray[np.float64]) -> str:
         if relative:
-            return f"{median(abs(size(c, f)) / c.asked.end() for c, f in answers):.1%}"
-        return f"{median(abs(size(c, f)) for c, f in answers):.3f}"
+            return f"{np.median(np.abs(differences) / ends):.1%}"
+        return f"{np.median(np.abs(differences)):.3f}"
 
     cells = [
         title,
         f"{len(answers):,} of {len(questions):,}",
-        typical(lambda case, found: found.loss - case.asked.end()),
-        f"{np.mean([f.low <= c.asked.end() <= f.high for c, f in answers]):.0%}",
-        typical(lambda case, found: (found.high - found.low) / 2),
-        typical(lambda case, found: last_value(case) - case.asked.end()),
-        typical(lambda case, found: power_law(case) - case.asked.end()),
+        median_size(losses - ends),
+        f"{np.mean((lows <= ends) & (ends <= highs)):.0%}",
+        median_size((highs - lows) / 2),
+        median_size(last_values - ends),
+        median_size(power_laws - ends),
     ]
-    return f"| {' | '.join(cells)} |"
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def heading(title: str) -> str:
-    names = [title, "Answered", "Error", "Held", "Half-width", "Last value", "Power law"]
-    return f"\n| {' | '.join(names)} |\n{'|---' * len(names)}|"
+def print_language_models(title: str, *, is_tuning: bool) -> None:
+    """Print the table of the families on which the narrow prior was chosen, or of the others."""
+    validation = [run for run in cases.language_models("val") if cases.is_tuning(run) == is_tuning]
+    training = [run for run in cases.language_models("train") if cases.is_tuning(run) == is_tuning]
+    questions_by_title = {
+        "Half of the validation losses, to the end": cases.from_a_share(validation, 0.5),
+        "A quarter of them": cases.from_a_share(validation, 0.25),
+        "Half of the training losses, to the end": cases.from_a_share(training, 0.5),
+        "The same, against the denoised end": cases.from_a_share(cases.denoised(training), 0.5),
+        "One run, to another schedule or length": cases.from_another_run(validation),
+        "A dip of 400 steps, to a cooldown's end": cases.from_a_dip(validation),
+    }
+    print_heading(title)
+    for row_title, questions in questions_by_title.items():
+        if questions:
+            print_row(row_title, questions)
 
 
-def language_models() -> None:
-    for title, is_tuning in ("Other families", False), ("Tuning families", True):
-        held_out, training = (
-            [run for run in cases.language_models(kind) if cases.is_tuning(run) == is_tuning]
-            for kind in ("val", "train")
-        )
-        denoised = cases.denoised(training)
-        print(heading(title))
-        for name, questions in {
-            "Half of the validation losses, to the end": cases.from_a_share(held_out, 0.5),
-            "A quarter of them": cases.from_a_share(held_out, 0.25),
-            "Half of the training losses, to the end": cases.from_a_share(training, 0.5),
-            "The same, against the denoised end": cases.from_a_share(denoised, 0.5),
-            "One run, to another schedule or length": cases.from_another_run(held_out),
-            "A dip of 400 steps, to a cooldown's end": cases.from_a_dip(held_out),
-        }.items():
-            if questions:
-                print(row(name, questions), flush=True)
+def print_other_runs() -> None:
+    """Print the table of the small tasks, Pythia and AlgoPerf."""
+    from decisions.tasks import KEPT_OUT  # It needs torch, and the other tables do not.
 
-
-def other_runs() -> None:
-    from decisions.tasks import KEPT_OUT
-
-    small, kept_out = list(cases.small_tasks()), tuple(task.name for task in KEPT_OUT)
-    print(heading("Runs"))
-    for name, runs in {
-        "The twelve small tasks": small,
-        "Their four kept-out tasks alone": [run for run in small if run.name.startswith(kept_out)],
+    small_runs = list(cases.small_tasks())
+    kept_out_names = tuple(task.name for task in KEPT_OUT)
+    kept_out_runs = [run for run in small_runs if run.name.startswith(kept_out_names)]
+    runs_by_title = {
+        "The twelve small tasks": small_runs,
+        "Their four kept-out tasks alone": kept_out_runs,
         "Pythia and AlgoPerf": list(cases.long_runs()),
-    }.items():
-        questions = [case for share in SHARES for case in cases.from_a_share(runs, share)]
-        print(row(name, questions, relative=True), flush=True)
+    }
+    print_heading("Runs")
+    for title, runs in runs_by_title.items():
+        questions = [case for share in SEEN_SHARES for case in cases.from_a_share(runs, share)]
+        print_row(title, questions, relative=True)
 
 
-def picture(path: Path) -> None:
-    """What `paceline forecast -o` draws for the first half of a log, with the second half added."""
-    from tempfile import TemporaryDirectory
-
-    from paceline.cli import _figures, _forecast_picture
+def save_picture(path: Path) -> None:
+    """Draw what `paceline forecast -o` does for the first half of a log, and add the second."""
+    # These need the `cli` extra, and the core's tests import this module without it.
+    from paceline.cli._figures import add_legend, drawing
+    from paceline.cli._forecast.picture import draw_forecasts
+    from paceline.cli._forecast.text import Answer
     from paceline.logs import read
-    from paceline.logs._analysis.curves import rate_curve
+    from paceline.logs._analysis.curves import read_rate_curve
     from paceline.logs._analysis.forecast import LoggedRun
 
-    whole = cases.DATA / "llmc-gpt2-124m.log"
+    whole_path = cases.DATA / "llmc-gpt2-124m.log"
+    first_half, _, _ = whole_path.read_text().partition("s:9781 ")
     with TemporaryDirectory() as folder:
-        half = Path(folder, "train.log")
-        half.write_text(whole.read_text().partition("s:9781 ")[0])
-        log = read(half)
-    run = LoggedRun(log, None, rate_curve(log))
-    steps, losses = read(whole).series(run.curve.name)
-    with _figures.drawing(path, 5) as figure:
-        _forecast_picture.draw(figure, run, [run.carried_on(run.length), run.cooldown(2000)])
-        later = steps > run.now
-        figure.axes[0].plot(steps[later], losses[later], "k.", markersize=3, label="what happened")
-        figure.axes[0].set_ylabel("validation loss")
-        _figures.add_legend(figure, 2)
+        half_path = Path(folder, "train.log")
+        half_path.write_text(first_half)
+        log = read(half_path)
+    run = LoggedRun(log, metric=None, rate=read_rate_curve(log))
+    questions = [run.carry_on(run.length), run.cool_down(2000)]
+    answers = [Answer(question, run.answer(question)) for question in questions]
+    steps, losses = read(whole_path).series(run.curve.name)
+    is_later = steps > run.last_step
+
+    with drawing(path, height=5) as figure:
+        draw_forecasts(figure, run, answers)
+        loss_axes = figure.axes[0]
+        loss_axes.plot(steps[is_later], losses[is_later], "k.", markersize=3, label="what happened")
+        loss_axes.set_ylabel("validation loss")
+        add_legend(figure, columns=2)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        picture(Path(sys.argv[1]))
+    if len(sys.argv) > 1:
+        save_picture(Path(sys.argv[1]))
     else:
-        language_models()
-        other_runs()
+        print_language_models("Other families", is_tuning=False)
+        print_language_models("Tuning families", is_tuning=True)
+        print_other_runs()

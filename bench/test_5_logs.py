@@ -1,8 +1,15 @@
+"""The time and the memory that reading a log takes, and the time of one whole command.
+
+`race` and `note` are in conftest.py. Each side of a race is a statement, the number of times that
+it runs in a round, and the units of work in one run.
+"""
+
 import json
 import subprocess
 import sys
 import tracemalloc
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas
@@ -10,85 +17,140 @@ import pytest
 
 from paceline.logs import read
 
-GPT2 = Path(__file__).resolve().parents[2] / "shared" / "data" / "llmc-gpt2-124m.log"
+GPT2_LOG = Path(__file__).resolve().parents[2] / "shared" / "data" / "llmc-gpt2-124m.log"
+LONG_ROWS = 10**6
+SHORT_ROWS = 10**5
+
+
+class Layout(NamedTuple):
+    """How a log is written."""
+
+    header: str
+    row: str  # It has a field for the step, and one for the loss.
+
+    def write(self, path: Path, losses: list[float]) -> Path:
+        rows = [self.row.format(step, loss) for step, loss in enumerate(losses)]
+        path.write_text(self.header + "".join(rows), newline="")
+        return path
+
+
 FORMATS = {
-    "CSV": ("step,loss,lr\n", "{},{},0.001\n"),
-    "key:value": ("", "s:{} loss:{} lr:0.001\n"),
-    "JSON lines": ("", '{{"step": {}, "loss": {}, "lr": 0.001}}\n'),
+    "CSV": Layout("step,loss,lr\n", "{},{},0.001\n"),
+    "key:value": Layout("", "s:{} loss:{} lr:0.001\n"),
+    "JSON lines": Layout("", '{{"step": {}, "loss": {}, "lr": 0.001}}\n'),
+}
+TABLES = {
+    "CSV": FORMATS["CSV"],
+    "CSV with CRLF and NA": Layout("epoch,loss,val_loss\r\n", "{},{},NA\r\n"),
+    "CSV with a column of dates": Layout("date,step,loss\n", "2026-01-31 10:15:00,{},{}\n"),
 }
 
+# This prints how much a process's peak resident size grows as it reads a table. tracemalloc would
+# see neither Arrow's memory nor all of pandas'. A first, tiny table loads the libraries.
+MEMORY_SCRIPT = """
+import re, sys
+from {module} import {function} as read
 
-def peak_bytes(path):
+def peak_bytes():
+    return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+
+read(sys.argv[1])
+before = peak_bytes()
+read(sys.argv[2])
+print(peak_bytes() - before)
+"""
+
+
+def random_losses() -> list[float]:
+    return np.random.default_rng(0).random(LONG_ROWS).tolist()
+
+
+def run_python(*arguments: str | Path) -> bytes:
+    return subprocess.check_output([sys.executable, *arguments])
+
+
+def traced_peak_bytes(path: Path) -> int:
+    """Return the most memory that Python held while it read the log."""
     tracemalloc.start()
     read(path)
-    peak = tracemalloc.get_traced_memory()[1]
+    _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     return peak
 
 
+def resident_growth_bytes(module: str, function: str, tiny_path: Path, path: Path) -> int:
+    """Return how much a process of its own grows as that function reads `path`. It needs Linux."""
+    script = MEMORY_SCRIPT.format(module=module, function=function)
+    return int(run_python("-c", script, tiny_path, path))
+
+
 @pytest.mark.parametrize("kind", FORMATS)
 def test_reading_is_linear(race, note, tmp_path, kind):
-    header, row = FORMATS[kind]
-    losses = np.random.default_rng(0).random(10**6).tolist()
-    names = {"read": read, "long": tmp_path / "long", "short": tmp_path / "short"}
-    for name, size in ("long", 10**6), ("short", 10**5):
-        names[name].write_text(header + "".join(map(row.format, range(size), losses)))
-    assert read(names["short"]).series("loss")[1].tolist() == losses[: 10**5]
-    sides = ("read(long)", 1, 10**6), ("read(short)", 2, 10**5)
-    race(f"Reading 10^6 rows of {kind}, per row", "10^5 rows", *sides, names, rounds=2, at_most=1.5)
-    long, short = peak_bytes(names["long"]) / 10**6, peak_bytes(names["short"]) / 10**5
-    cells = f"{long:.0f} B", f"{short:.0f} B", long / short
-    note(f"Peak memory for 10^6 rows of {kind}, per row", "10^5 rows", *cells, at_most=1.5)
+    losses = random_losses()
+    long_path = FORMATS[kind].write(tmp_path / "long", losses)
+    short_path = FORMATS[kind].write(tmp_path / "short", losses[:SHORT_ROWS])
+    assert read(short_path).series("loss")[1].tolist() == losses[:SHORT_ROWS]
 
-
-# In a process of its own, by the resident size: tracemalloc sees neither Arrow's memory nor all of
-# pandas'. A first, tiny table loads the libraries.
-GROWTH = """
-import re, sys
-from {} as read
-def peak():
-    return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
-read(sys.argv[1])
-before = peak()
-read(sys.argv[2])
-print(peak() - before)
-"""
-
-
-TABLES = {
-    "CSV": FORMATS["CSV"],
-    "CSV with CRLF and NA": ("epoch,loss,val_loss\r\n", "{},{},NA\r\n"),
-    "CSV with a column of dates": ("date,step,loss\n", "2026-01-31 10:15:00,{},{}\n"),
-}
+    race(
+        f"Reading 10^6 rows of {kind}, per row",
+        "10^5 rows",
+        ("read(long_path)", 1, LONG_ROWS),
+        ("read(short_path)", 2, SHORT_ROWS),
+        {"read": read, "long_path": long_path, "short_path": short_path},
+        rounds=2,
+        at_most=1.5,
+    )
+    long_bytes = traced_peak_bytes(long_path) / LONG_ROWS
+    short_bytes = traced_peak_bytes(short_path) / SHORT_ROWS
+    note(
+        f"Peak memory for 10^6 rows of {kind}, per row",
+        "10^5 rows",
+        f"{long_bytes:.0f} B",
+        f"{short_bytes:.0f} B",
+        long_bytes / short_bytes,
+        at_most=1.5,
+    )
 
 
 @pytest.mark.parametrize("kind", TABLES)
 def test_a_table_beside_pandas(race, note, tmp_path, kind):
-    header, row = TABLES[kind]
-    losses = np.random.default_rng(0).random(10**6).tolist()
-    tiny, path = tmp_path / "tiny.csv", tmp_path / "log.csv"
-    tiny.write_text(header + row.format(0, 1), newline="")
-    path.write_text(header + "".join(map(row.format, range(10**6), losses)), newline="")
+    losses = random_losses()
+    tiny_path = TABLES[kind].write(tmp_path / "tiny.csv", [1])
+    path = TABLES[kind].write(tmp_path / "log.csv", losses)
     assert read(path).series("loss")[1].tolist() == losses
     assert np.allclose(pandas.read_csv(path)["loss"], losses)
-    names = {"read": read, "read_csv": pandas.read_csv, "path": path}
-    sides = ("read(path)", 1, 1), ("read_csv(path)", 1, 1)
-    race(f"Reading 10^6 rows of {kind}", "pandas.read_csv", *sides, names, rounds=9, at_most=4)
+
+    race(
+        f"Reading 10^6 rows of {kind}",
+        "pandas.read_csv",
+        ("read(path)", 1, 1),
+        ("read_csv(path)", 1, 1),
+        {"read": read, "read_csv": pandas.read_csv, "path": path},
+        rounds=9,
+        at_most=4,
+    )
     if sys.platform == "linux":
-        ours, theirs = (
-            int(subprocess.check_output([sys.executable, "-c", GROWTH.format(each), tiny, path]))
-            for each in ("paceline.logs import read", "pandas import read_csv")
+        our_bytes = resident_growth_bytes("paceline.logs", "read", tiny_path, path)
+        their_bytes = resident_growth_bytes("pandas", "read_csv", tiny_path, path)
+        note(
+            f"Peak memory for 10^6 rows of {kind}",
+            "pandas.read_csv",
+            f"{our_bytes / 1e6:.0f} MB",
+            f"{their_bytes / 1e6:.0f} MB",
+            our_bytes / their_bytes,
+            at_most=1,
         )
-        cells = f"{ours / 1e6:.0f} MB", f"{theirs / 1e6:.0f} MB", ours / theirs
-        note(f"Peak memory for 10^6 rows of {kind}", "pandas.read_csv", *cells, at_most=1)
 
 
-@pytest.mark.skipif(not GPT2.exists(), reason="the real logs in ../shared/data are absent")
+@pytest.mark.skipif(not GPT2_LOG.exists(), reason="the real logs in ../shared/data are absent")
 def test_replay_beside_starting_python(race):
-    def run(*arguments):
-        return subprocess.check_output([sys.executable, *arguments])
-
-    names = {"run": run, "replay": ["-m", "paceline", "replay", GPT2]}
-    assert json.loads(run(*names["replay"], "--json"))["suggested_window"] == 1000
-    sides = ("run(*replay)", 1, 1), ("run('-c', 'import numpy')", 1, 1)
-    race("paceline replay of the GPT-2 log", "starting Python with NumPy", *sides, names, rounds=5)
+    replay = ["-m", "paceline", "replay", GPT2_LOG]
+    assert json.loads(run_python(*replay, "--json"))["suggested_window"] == 1000
+    race(
+        "paceline replay of the GPT-2 log",
+        "starting Python with NumPy",
+        ("run_python(*replay)", 1, 1),
+        ("run_python('-c', 'import numpy')", 1, 1),
+        {"run_python": run_python, "replay": replay},
+        rounds=5,
+    )

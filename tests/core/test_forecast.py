@@ -1,4 +1,5 @@
 import math
+import pickle
 
 import forecast_cases as cases
 import forecasts
@@ -6,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 from pytest import approx
+from support import run_python
 
 import paceline as pace
 
@@ -107,6 +109,9 @@ def test_a_long_run_is_sampled_up_to_its_last_loss():
         (noisy(np.full(100, 3.0), 0.02), "does not fall"),
         (np.full(100, 3.0), "does not fall"),
         (power_law(STEPS) - 5, "above 0"),
+        (np.where(STEPS < 7000, power_law(STEPS), 7), "the run has diverged. Its loss rose at"),
+        (np.append(power_law(STEPS[:99]), 30), "the run has had a setback"),
+        (1e120 * power_law(STEPS), r"under 1e\+100"),
     ],
 )
 def test_a_run_outside_the_law_is_refused_with_the_cause(losses, cause):
@@ -195,3 +200,26 @@ def test_tokens_that_would_give_a_useless_interval_are_refused():
         short_run_in_tokens(1024)
     with pytest.raises(ValueError, match="forecast: by"):
         short_run_in_tokens(1024, by=0)
+
+
+WITH_NUMPY_ALONE = """
+import sys
+sys.modules.update(pyarrow=None, scipy=None, regex=None)
+import paceline
+steps = range(1, 4001)
+# The loss half recovers from a long setback, so the diagnosis must measure its trend.
+losses = [3 - t / 2000 + 4 * (2000 <= t < 2300) + 1.2 * (t >= 2300) for t in steps]
+print(paceline.forecast(steps, losses, 1, total=5000).loss < losses[-1])
+print("paceline.logs" in sys.modules)
+"""
+
+
+def test_a_forecast_needs_no_extra():
+    assert run_python("-c", WITH_NUMPY_ALONE).split() == ["True", "False"]
+
+
+def test_a_pickled_forecast_names_its_public_module():
+    found = pace.Forecast(3.0, 2.75, 3.25, is_guess=False)
+    pickled = pickle.dumps(found, protocol=0)
+    assert b"cpaceline.forecasting\nForecast\n" in pickled
+    assert pickle.loads(pickled) == found

@@ -98,6 +98,7 @@ for path in "log.csv", "train.log":
 
 def test_resuming_needs_no_extra_and_the_rest_names_it(tmp_path):
     (tmp_path / "control.txt").write_text("stop: no\n")
-    (tmp_path / "train.log").write_bytes(TEXT.encode())
+    lines = [f"step {step}: loss {9 - step}, lr 0.{9 - step}\n" for step in range(8)]
+    (tmp_path / "train.log").write_text("".join(lines))  # Its rates need SciPy to be fitted.
     lines = run_python("-c", WITHOUT_THE_EXTRA, tmp_path).splitlines()
     assert lines == ["(1, 0.1) {'stop': 0.0}", "paceline[logs]", "paceline[logs]"]

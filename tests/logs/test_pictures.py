@@ -6,8 +6,8 @@ from logs.commands import cli, falling, flattening, write, write_run
 from matplotlib.figure import Figure
 
 import paceline as pace
+from paceline._diagnosis.curve import Curve
 from paceline.cli._figures import draw_curve
-from paceline.logs._analysis.curves import Curve
 
 
 @pytest.fixture

@@ -5,211 +5,287 @@ Which way a metric improves is in the core's metric_names.cpp, which the rules s
 
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from paceline import _core
+from paceline._core import higher_is_better as core_higher_is_better
+
+SUM_SEPARATOR = " + "  # It joins the names of a loss's parts into the name of their sum.
+# The text in a column with one of these names says whether a row is of training or validation.
+PHASE_KEYS = ("mode", "split", "phase", "stage", "set")
+# The text in a column with one of these names says which series a row's `value` belongs to.
+NAME_KEYS = ("tag", "key", "metric", "name", "variable")
+
+# These are whole names, as `simplify_name` gives them, in order of preference.
+# fmt: off
+_STEP_NAMES = (
+    "globalstep", "trainerglobalstep", "trainglobalstep", "currentsteps", "numupdates",
+    "timetotaltimesteps", "totaltimesteps", "step", "episode", "timesteps", "steps",
+    "trainstep", "iteration", "iter", "iters", "iterations", "it", "s",
+)
+_EPOCH_NAMES = ("epoch", "epochnum", "epochs", "ep")
+_TOTAL_LOSS_NAMES = (
+    "trainlossstep", "lossstep", "batchloss",
+    "trainloss", "trainingloss", "losstrain", "trl", "traintotalloss", "trainlosstotal",
+    "loss", "totalloss", "losstotalloss", "losstotal", "lossall", "lmloss", "trainlmloss",
+    "totalcost", "cost", "损失",
+)
+_RATE_NAMES = ("learningrate", "lr", "trainlr", "trainlearningrate", "学习率")
+# fmt: on
 
 
 def _any_word(words: str) -> re.Pattern[str]:
-    """To search the result of `_words` with."""
+    """Compile a pattern that finds any of these space-separated expressions as a whole word."""
     return re.compile(f"(?<![a-z])({'|'.join(words.split())})(?![a-z])")
 
 
-# Whole names, most telling first. They are compared without their case and punctuation.
-_STEPS = (
-    *("globalstep", "trainerglobalstep", "trainglobalstep", "currentsteps", "numupdates"),
-    *("timetotaltimesteps", "totaltimesteps", "step", "episode", "timesteps", "steps"),
-    *("trainstep", "iteration", "iter", "iters", "iterations", "it", "s"),
-)
-_EPOCHS = ("epoch", "epochnum", "epochs", "ep")
-_LOSSES = (
-    *("trainlossstep", "lossstep", "batchloss"),
-    *("trainloss", "trainingloss", "losstrain", "trl", "traintotalloss", "trainlosstotal"),
-    *("loss", "totalloss", "losstotalloss", "losstotal", "lossall", "lmloss", "trainlmloss"),
-    *("totalcost", "cost", "损失"),
-)
-_RATES = ("learningrate", "lr", "trainlr", "trainlearningrate", "学习率")
-# Their text says whether a row is of validation, or what its `value` is.
-PHASE_KEYS = ("mode", "split", "phase", "stage", "set")
-NAME_KEYS = ("tag", "key", "metric", "name", "variable")
+# These patterns are searched for in a name after `_lower_case_words`.
 
+# llm.c calls its test loss `tel`.
 _LOSS = re.compile(r"loss(?!less|ar|y)|(?<![a-z])(nll|xent|cross.?entropy)(?![a-z])|^tel$")
-_ERROR = _any_word(
+# Other metrics in which lower is better.
+_ERROR_METRIC = _any_word(
     r"err\w* r?mse\w? ma[ep]e? smape l[12] ce bce [wc]er eer ppl perplexity bp[bcd] kl fid lpips "
     r"brier distance"
 )
+# A learning rate, but not the minimum or the maximum of one that W&B adds to its exports.
 _RATE = re.compile(r"(^|[^a-z])(lr|learning.?rate)($|[^a-z])(?!.*_m(in|ax)$)")
-# llm.c calls its test loss `tel`, and Ultralytics puts its evaluation under `metrics/`.
+# Validation or test data. Ultralytics puts its evaluation under `metrics/`.
 _HELD_OUT = re.compile(
     r"(^|[^a-z])(val(i|id|idation|idate|idating)?|eval(uation|uate|uating)?|test(ing)?|dev)"
     r"($|[^a-z]|loss|acc|err)|^tel$|^metrics/(?!train)"
 )
+# A series that only describes another, such as `loss__max`, `loss_scale` or `best_accuracy`.
 _DERIVED = re.compile(r"__m(in|ax)$|scale|weights?$|(^|[^a-z])best")
-_HALF_A_METRIC = _any_word("precision recall sensitivity specificity p r")
+# A metric that can be raised at the cost of its counterpart, and so says little alone.
+_ONE_SIDED_METRIC = _any_word("precision recall sensitivity specificity p r")
 _REWARD = _any_word(r"rewards? rew eprewmean (?<=[_ ])returns? returns?(?=[_ ])")
-# All that may stand beside it in the name of the whole reward, and not of a part or a spread.
-_BESIDE_REWARD = _any_word(
+# The name of the whole reward has no other words than these. That of a part or a spread does.
+_WORDS_BESIDE_REWARD = _any_word(
     r"mean avg average total running ep episod\w+ train\w* val\w* eval\w* test rlhf"
 )
 # Losses that do not add up: means of one loss, or those of opponents, actors and critics.
-_NOT_A_PART = _any_word(
+_NOT_A_LOSS_PART = _any_word(
     r"avg average mean running smooth(ed)? ema min max std epoch step batch d g gen\w* dis\w* "
     r"real fake actor critic policy value pg q\w?"
 )
-# Clocks, counts and speeds: they are logged beside the metrics, and say nothing of the model.
+# Clocks, counts and speeds. They are logged beside the metrics, and say nothing of the model.
 _BOOKKEEPING = _any_word(
     r"(run|wall)?time(stamp)? eta elapsed duration sec(ond)?s? ms dt mem(ory)? [ftwu]ps mfu num "
     r"count index idx batch(es)? samples tokens updates? steps? iter(ation)?s? epochs? rank data$"
 )
-_COPY = re.compile(r" \(\d+\)$")
+
+# These patterns are matched against a name as it is.
+
+# The ending that a reader adds where two kinds of line use one name, as in `loss (2)`.
+_DUPLICATE = re.compile(r" \(\d+\)$")
 _DECISION = re.compile(r"(.*/|)paceline/([a-z]+)(?:_(.+))?")
+# The last part of a name, after a folder or after the run's name that W&B puts in front.
+_LAST_PART = re.compile(r"(^|/| - )((?!/| - ).)*$")
+
+# A loss can be the training loss if it has at least this share of the values of the longest one.
+_LEAST_LENGTH_SHARE = 0.75
 
 
 class DecisionKey(NamedTuple):
     """The parts of a name such as `train/paceline/cut_eval_loss`."""
 
-    prefix: str
-    kind: str
-    detail: str  # "step", "back_to" or a metric's name. Empty for the new rate.
+    prefix: str  # "train/" in that example.
+    kind: str  # "cut" in that example.
+    detail: str  # "step", "back_to" or a metric's name. It is empty for the new rate.
 
 
 def decision_key(name: str) -> DecisionKey | None:
-    """None unless an adapter logged it for a decision. Such a series is no metric and no rate."""
-    found = _DECISION.fullmatch(name) if "paceline/" in name else None
-    return None if found is None else DecisionKey(*found.groups(""))
+    """Split a name that an adapter logged for a decision, or return None for any other.
+
+    Such a series is neither a metric nor a rate.
+    """
+    if "paceline/" not in name:  # This is much quicker than the pattern.
+        return None
+    match = _DECISION.fullmatch(name)
+    return None if match is None else DecisionKey(*match.groups(""))
 
 
 @functools.lru_cache(4096)
-def bare(name: str) -> str:
-    """In lower case, without punctuation, and without the run's name, which W&B puts in front."""
+def simplify_name(name: str) -> str:
+    """Return it in lower case, without punctuation or the run's name that W&B puts in front."""
     return re.sub(r"[\W_]", "", name.rpartition(" - ")[2].casefold())
 
 
-def epochs_among(names: Iterable[str]) -> list[str]:
-    return _named(names, _EPOCHS)
-
-
-def counters_among(names: Iterable[str]) -> list[str]:
-    """The names that can give the step, best first."""
-    return _named(names, _STEPS + _EPOCHS)
-
-
 def higher_is_better(name: str) -> bool:
-    return _core.higher_is_better(name.encode(errors="replace").decode())
+    """Whether the name is that of a score, such as an accuracy or a reward."""
+    # A JSON key may hold a lone surrogate, which the core cannot take.
+    return core_higher_is_better(name.encode(errors="replace").decode())
 
 
 def is_held_out(name: str) -> bool:
-    """Whether it speaks of validation or test data."""
-    return _HELD_OUT.search(_words(name)) is not None and not decision_key(name)
+    """Whether the name is that of a series of validation or test data."""
+    return _has(_HELD_OUT, name) and not decision_key(name)
 
 
 def is_loss(name: str) -> bool:
-    words = _words(name)
-    return bool(_LOSS.search(words) or bare(name) in _LOSSES) and not _DERIVED.search(words)
+    """Whether the name is that of a loss, of training or of validation."""
+    words = _lower_case_words(name)
+    is_named_like_one = _LOSS.search(words) is not None or simplify_name(name) in _TOTAL_LOSS_NAMES
+    return is_named_like_one and _DERIVED.search(words) is None
 
 
 def is_metric(name: str) -> bool:
-    """Whether it says which way is better. Only then is there a best value."""
-    is_known = is_loss(name) or _ERROR.search(_words(name)) or higher_is_better(name)
-    return bool(is_known) and _is_own(name)
+    """Whether the name says which way is better. Only then does the series have a best value."""
+    has_direction = is_loss(name) or _has(_ERROR_METRIC, name) or higher_is_better(name)
+    return has_direction and _is_primary(name)
 
 
-def losses_among(counts: Mapping[str, int]) -> list[str]:
-    """The likeliest names for the training loss, given each series' length. One is a clear answer.
-
-    A mean over an epoch or over the run often has the more telling name, so length comes first.
-    """
-    likely = [name for name in counts if is_loss(name) and _is_own(name) and not is_held_out(name)]
-    known = _named(likely, _LOSSES) or [name for name in likely if bare(_leaf(name)) in _LOSSES]
-    most = max((counts[name] for name in known or likely), default=0)
-    longest = [name for name in known or likely if 4 * counts[name] >= 3 * most]
-    if known:
-        spelled = bare if bare(longest[0]) in _LOSSES else lambda name: bare(_leaf(name))
-        return [name for name in longest if spelled(name) == spelled(longest[0])]
-    return longest or _unnamed(counts)
-
-
-def are_parts(losses: list[str]) -> bool:
+def are_loss_parts(losses: list[str]) -> bool:
     """Whether these are the terms of one model's loss, with no total among them."""
-    folders = {re.sub(r"(^|/| - )((?!/| - ).)*$", "", name) for name in losses}
-    is_other = any(_is_total(name) or _NOT_A_PART.search(_words(_leaf(name))) for name in losses)
-    return len(losses) > 1 and len(folders) == 1 and not is_other
+    folders = {_LAST_PART.sub("", name) for name in losses}
+    if len(losses) < 2 or len(folders) > 1:
+        return False
+    return not any(
+        _is_total_loss(name) or _has(_NOT_A_LOSS_PART, _without_folder(name)) for name in losses
+    )
+
+
+def epochs_among(names: Iterable[str]) -> list[str]:
+    """Return the names that count epochs, best first."""
+    return _known_among(names, _EPOCH_NAMES)
+
+
+def counters_among(names: Iterable[str]) -> list[str]:
+    """Return the names that can give the step, best first."""
+    return _known_among(names, _STEP_NAMES + _EPOCH_NAMES)
+
+
+def losses_among(lengths: Mapping[str, int]) -> list[str]:
+    """Return the likeliest names for the training loss. A single name is a clear answer.
+
+    Args:
+        lengths: The number of values under each name.
+    """
+    losses = [
+        name for name in lengths if is_loss(name) and _is_primary(name) and not is_held_out(name)
+    ]
+    if not losses:
+        return _only_unnamed_series(lengths)
+    simplify: Callable[[str], str] = simplify_name
+    totals = _known_among(losses, _TOTAL_LOSS_NAMES)
+    if not totals:  # A total may also be in a folder, as `model/loss` is.
+        simplify = _simplify_last_part
+        totals = [name for name in losses if simplify(name) in _TOTAL_LOSS_NAMES]
+
+    # A mean over an epoch or over the run often has the preferred name, so length comes first.
+    candidates = totals or losses
+    longest = max(lengths[name] for name in candidates)
+    candidates = [name for name in candidates if lengths[name] >= _LEAST_LENGTH_SHARE * longest]
+    if not totals:
+        return candidates
+    return [name for name in candidates if simplify(name) == simplify(candidates[0])]
 
 
 def rewards_among(names: Iterable[str]) -> list[str]:
-    """The likeliest names for the reward of reinforcement learning. One is a clear answer."""
-    stems = {name: _words(_leaf(name.removesuffix("/mean"))) for name in names if _is_own(name)}
-    found = [
-        name
-        for name, stem in stems.items()
-        if _REWARD.search(stem) and not bare(_BESIDE_REWARD.sub("", _REWARD.sub("", stem)))
-    ]
-    found = [name for name in found if not is_held_out(name)] or found
-    return [name for name in found if stems[name] == stems[found[0]]]
+    """Return the likeliest names for the reward of reinforcement learning.
+
+    A single name is a clear answer. The reward of training comes before that of an evaluation.
+    """
+    stems = {}
+    for name in names:
+        stem = _lower_case_words(_without_folder(name.removesuffix("/mean")))
+        if _is_primary(name) and _is_whole_reward(stem):
+            stems[name] = stem
+    rewards = [name for name in stems if not is_held_out(name)] or list(stems)
+    return [name for name in rewards if stems[name] == stems[rewards[0]]]
 
 
 def validation_among(names: Iterable[str]) -> list[str]:
-    """The metrics of held-out data: those of validation before those of a test, losses first.
+    """Return the metrics of held-out data: those of validation before a test's, and losses first.
 
-    The parts of a loss that has no total come last, since one part alone says little.
+    A loss in parts with no total comes after the other metrics, since one part alone says little.
     """
     metrics = [name for name in names if is_held_out(name) and is_metric(name)]
     metrics = [name for name in metrics if is_loss(name) or not _is_bookkeeping(name)]
-    is_in_parts = are_parts([name for name in metrics if is_loss(name) and " + " not in name])
+    logged_losses = [name for name in metrics if is_loss(name) and SUM_SEPARATOR not in name]
+    is_loss_in_parts = are_loss_parts(logged_losses)
 
     def rank(name: str) -> tuple[bool, ...]:
-        is_late = is_loss(name) == is_in_parts
-        is_half = _HALF_A_METRIC.search(_words(name)) is not None
-        return "test" in name.casefold(), is_late, not _is_total(name), is_half
+        """Each True puts the name later."""
+        is_test = "test" in name.casefold()
+        is_lesser_kind = is_loss(name) if is_loss_in_parts else not is_loss(name)
+        return is_test, is_lesser_kind, not _is_total_loss(name), _has(_ONE_SIDED_METRIC, name)
 
     return sorted(metrics, key=rank)
 
 
 def rates_among(names: Iterable[str]) -> list[str]:
-    """The likeliest names for the learning rate."""
-    names = [name for name in names if not (_COPY.search(name) or decision_key(name))]
-    partial = [name for name in names if _RATE.search(name.casefold()) and not is_held_out(name)]
-    return _named(names, _RATES) or partial or _named(names, ("rate",)) or _unnamed(names)
+    """Return the likeliest names for the learning rate. A single name is a clear answer."""
+    names = [name for name in names if not _DUPLICATE.search(name) and not decision_key(name)]
+    return (
+        _known_among(names, _RATE_NAMES)
+        or [name for name in names if _RATE.search(name.casefold()) and not is_held_out(name)]
+        or _known_among(names, ("rate",))
+        or _only_unnamed_series(names)
+    )
 
 
-def by_likelihood(names: Iterable[str]) -> list[str]:
-    """For a user to choose a metric from, without what cannot be one."""
-    names = [name for name in names if not (_RATE.search(_words(name)) or decision_key(name))]
+def metric_candidates(names: Iterable[str]) -> list[str]:
+    """Return the names that a user may choose a metric from, likeliest first."""
+    names = [name for name in names if not _has(_RATE, name) and not decision_key(name)]
     names = [name for name in names if is_metric(name) or not _is_bookkeeping(name)]
-    return sorted(names, key=lambda n: (not is_metric(n), is_held_out(n), higher_is_better(n)))
+
+    def rank(name: str) -> tuple[bool, ...]:
+        """Each True puts the name later."""
+        return not is_metric(name), is_held_out(name), higher_is_better(name)
+
+    return sorted(names, key=rank)
 
 
-def _named(names: Iterable[str], known: tuple[str, ...]) -> list[str]:
-    found = [name for name in names if bare(name) in known]
-    return sorted(found, key=lambda name: known.index(bare(name)))
+def _known_among(names: Iterable[str], known: tuple[str, ...]) -> list[str]:
+    """Return the names that simplify to a known one, in the order of `known`."""
+    matches = [name for name in names if simplify_name(name) in known]
+    return sorted(matches, key=lambda name: known.index(simplify_name(name)))
 
 
-def _is_own(name: str) -> bool:
-    """And not derived from another series, or the second to use its name."""
-    return not (_DERIVED.search(_words(name)) or _COPY.search(name) or decision_key(name))
+def _only_unnamed_series(names: Iterable[str]) -> list[str]:
+    """A bare column or a TensorBoard export holds one series, `value`, which may have any role."""
+    others = [name for name in names if not counters_among([name]) and not _is_bookkeeping(name)]
+    return _known_among(others, ("value",)) if len(others) == 1 else []
 
 
-def _is_total(name: str) -> bool:
-    stem = re.sub("val(idation|id|i)?|eval(uation)?|test|dev", "", bare(_leaf(name)), count=1)
-    return stem in _LOSSES or " + " in name
+def _is_primary(name: str) -> bool:
+    """Whether the series is not derived from another, not a duplicate and not a decision."""
+    return not (_has(_DERIVED, name) or _DUPLICATE.search(name) or decision_key(name))
+
+
+def _is_total_loss(name: str) -> bool:
+    held_out_word = "val(idation|id|i)?|eval(uation)?|test|dev"
+    stem = re.sub(held_out_word, "", _simplify_last_part(name), count=1)
+    return stem in _TOTAL_LOSS_NAMES or SUM_SEPARATOR in name
+
+
+def _is_whole_reward(words: str) -> bool:
+    if _REWARD.search(words) is None:
+        return False
+    other_words = _WORDS_BESIDE_REWARD.sub("", _REWARD.sub("", words))
+    return simplify_name(other_words) == ""
 
 
 def _is_bookkeeping(name: str) -> bool:
-    """In `val_acc_epoch` and `epoch_accuracy`, the counter says only how often it was logged."""
-    return _BOOKKEEPING.search(re.sub(r"_(epoch|step)$|epoch_", "", _words(name))) is not None
+    # In `val_acc_epoch` and `epoch_accuracy`, the counter says only how often it was logged.
+    words = re.sub(r"_(epoch|step)$|epoch_", "", _lower_case_words(name))
+    return _BOOKKEEPING.search(words) is not None
 
 
-def _words(name: str) -> str:
-    """In lower case, with `valLoss` as two words."""
+def _has(pattern: re.Pattern[str], name: str) -> bool:
+    return pattern.search(_lower_case_words(name)) is not None
+
+
+def _lower_case_words(name: str) -> str:
+    """Return the name in lower case, with `valLoss` as the two words `val_loss`."""
     return re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", name).casefold()
 
 
-def _leaf(name: str) -> str:
+def _without_folder(name: str) -> str:
     return name.rpartition("/")[2]
 
 
-def _unnamed(names: Iterable[str]) -> list[str]:
-    """A bare column, or a TensorBoard export, holds one series and does not say which."""
-    others = [name for name in names if not (counters_among([name]) or _is_bookkeeping(name))]
-    return _named(others, ("value",)) if len(others) == 1 else []
+def _simplify_last_part(name: str) -> str:
+    return simplify_name(_without_folder(name))

@@ -3,79 +3,119 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from paceline._diagnosis.curve import Curve, Floats, Unit
 from paceline._support.text import escape_for_terminal
-from paceline.logs._analysis.curves import Curve
-from paceline.logs._log import Log, Unit
+from paceline.logs._log import Log
 from paceline.logs._names import decision_key, is_held_out, is_loss
 
-_ABRUPT = 10  # Times the least difference between its values. A loss may also be rounded to 0.
-_NEGLIGIBLE = 1e-3  # Of its first value.
+_FEWEST_ZEROS = 2  # A single closing 0 may be chance.
+# A loss may also be rounded to 0. Its drop to 0 is abrupt only if it comes from above this many
+# times the least difference between its values, and from above this share of its first value.
+_ABRUPT_RESOLUTIONS = 10
+_ABRUPT_SHARE = 1e-3
+_MISSING_GAPS = 2  # A loss is missing if the run goes on for this many times its longest gap.
 
 
 class Ending(NamedTuple):
-    last_step: float | None  # Of its last value other than 0, if it has one.
+    """Where the loss of a dead run ended.
+
+    Attributes:
+        last_step: The step of its last value other than 0, or None if it has none.
+        steps_go_on_to: The step that the run reached.
+        is_zero: Whether the loss is 0 from then on. Otherwise it is missing.
+    """
+
+    last_step: float | None
     steps_go_on_to: float
-    is_zero: bool  # Whether it is 0 from then on, or else missing.
+    is_zero: bool
 
 
 class NonFinite(NamedTuple):
+    """The first value of a series that is NaN or infinite.
+
+    Attributes:
+        metric: The series' name.
+        step: The step of that value.
+        unit: What the step counts.
+    """
+
     metric: str
-    step: float  # Of its first value that is NaN or infinite.
+    step: float
     unit: Unit
 
 
-def ending_of(log: Log, loss: Curve) -> Ending | None:
-    """None unless it is the training loss, and falls silent or drops to 0 for good."""
+def find_ending(log: Log, loss: Curve) -> Ending | None:
+    """Return None unless this is the training loss, and it drops to 0 for good or goes missing."""
     if loss.name != log.training_loss or len(loss.steps) < 2:
         return None
-    alive = np.flatnonzero(loss.values)
-    if not len(alive):
-        return Ending(None, loss.step(-1), True)
-    if len(loss.values) - 2 > alive[-1] and _stops_abruptly(loss.values[alive[0] : alive[-1] + 1]):
-        return Ending(loss.step(int(alive[-1])), loss.step(-1), True)
-    gap = np.diff(loss.steps).max()
-    onward = {
-        name: each.steps
-        for name, each in log._series.items()
-        if each.unit == loss.unit != "positions" and not is_held_out(name)
-        if len(each.steps) and each.steps[-1] > loss.step(-1) + 2 * gap
-    }
-    # Only what was logged beside the loss counts. Another loss may take over, as in a later stage.
-    ends = [steps[-1].item() for steps in onward.values() if loss.step(-1) in steps]
-    if ends and log._shares_steps and not any(map(is_loss, onward)):
-        return Ending(loss.step(-1), max(ends), False)
+    return _ending_in_zeros(loss) or _ending_in_missing_values(log, loss)
+
+
+def describe_ending(loss: Curve, ending: Ending) -> str:
+    """Return a sentence or two on how the loss ended, without the final full stop."""
+    name = escape_for_terminal(loss.name)
+    if ending.last_step is None:
+        return f"{name!r} is 0 from the start, so nothing is learned"
+    run_end = f"{ending.steps_go_on_to:,.12g}"
+    if ending.is_zero:
+        cause = f"It is exactly 0 from there to {run_end}, which is how transformers logs a NaN"
+    else:
+        cause = f"The run goes on to {run_end} without it, as when a NaN is left out"
+    return f"{name!r} ended at {loss.unit.removesuffix('s')} {ending.last_step:,.12g}. {cause}"
+
+
+def find_nonfinite(log: Log, besides: str) -> list[NonFinite]:
+    """Return the other series that have a NaN or an infinity, with the validation metrics first."""
+    logged_names = log.names  # These leave out the sum of a loss in parts.
+    findings = []
+    for name in dict.fromkeys([*log.validation_metrics, *logged_names]):
+        series = log._series[name]
+        if name == besides or name not in logged_names or series.trouble or decision_key(name):
+            continue
+        nonfinite_steps = series.steps[~np.isfinite(series.values)]
+        if len(nonfinite_steps) > 0:
+            findings.append(NonFinite(name, nonfinite_steps[0].item(), series.unit))
+    return findings
+
+
+def _ending_in_zeros(loss: Curve) -> Ending | None:
+    nonzero = np.flatnonzero(loss.values)
+    if len(nonzero) == 0:
+        return Ending(last_step=None, steps_go_on_to=loss.step(-1), is_zero=True)
+    last_nonzero = int(nonzero[-1])
+    closing_zeros = len(loss.values) - last_nonzero - 1
+    values_before = loss.values[nonzero[0] : last_nonzero + 1]
+    if closing_zeros >= _FEWEST_ZEROS and _is_abrupt_drop_to_zero(values_before):
+        return Ending(loss.step(last_nonzero), steps_go_on_to=loss.step(-1), is_zero=True)
     return None
 
 
-def described(loss: Curve, ending: Ending) -> str:
-    if ending.last_step is None:
-        return f"{escape_for_terminal(loss.name)!r} is 0 from the start, so nothing is learned"
-    cause = (
-        "It is exactly 0 from there to {}, which is how transformers logs a NaN"
-        if ending.is_zero
-        else "The run goes on to {} without it, as when a NaN is left out"
-    )
-    where = f"{loss.unit[:-1]} {ending.last_step:,.12g}"
-    return f"{escape_for_terminal(loss.name)!r} ended at {where}. " + cause.format(
-        f"{ending.steps_go_on_to:,.12g}"
-    )
-
-
-def nonfinite_in(log: Log, besides: str) -> list[NonFinite]:
-    """With the validation metrics first."""
-    found = []
-    for name in dict.fromkeys([*log.validation_metrics, *log.names]):
-        steps, values, _, unit, trouble = log._series[name]
-        is_shown = name != besides and name in log.names and not (trouble or decision_key(name))
-        if len(broken := steps[~np.isfinite(values)]) and is_shown:
-            found.append(NonFinite(name, broken[0].item(), unit))
-    return found
-
-
-def _stops_abruptly(values: NDArray[np.float64]) -> bool:
-    if not (np.isfinite(values) & (values > 0)).all():  # Then zeros are among its usual values.
+def _is_abrupt_drop_to_zero(values_before: Floats) -> bool:
+    is_always_positive = (np.isfinite(values_before) & (values_before > 0)).all()
+    if not is_always_positive:  # Then zeros are among its usual values.
         return False
-    resolution = np.diff(np.unique(values)).min(initial=values.min())
-    return bool(np.median(values[-3:]) > max(_ABRUPT * resolution, _NEGLIGIBLE * values[0]))
+    resolution = np.diff(np.unique(values_before)).min(initial=values_before.min())
+    threshold = max(_ABRUPT_RESOLUTIONS * resolution, _ABRUPT_SHARE * values_before[0])
+    return bool(np.median(values_before[-3:]) > threshold)
+
+
+def _ending_in_missing_values(log: Log, loss: Curve) -> Ending | None:
+    """Return the ending if series that were logged beside the loss go on long after it."""
+    if loss.unit == "positions" or not log._shares_steps:
+        return None
+    last_step = loss.step(-1)
+    long_after = last_step + _MISSING_GAPS * np.diff(loss.steps).max()
+    later_ends = []
+    for name, series in log._series.items():
+        if series.unit != loss.unit or is_held_out(name):
+            continue
+        if len(series.steps) == 0 or series.steps[-1] <= long_after:
+            continue
+        if is_loss(name):  # Another loss has taken over, as in a later stage.
+            return None
+        if last_step in series.steps:
+            later_ends.append(series.steps[-1].item())
+    if not later_ends:
+        return None
+    return Ending(last_step, steps_go_on_to=max(later_ends), is_zero=False)

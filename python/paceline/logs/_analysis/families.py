@@ -1,236 +1,386 @@
 """The recipes that logged rates are tried against, simplest first, with first guesses for each."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from paceline import recipes
 from paceline._core import Schedule, constant, sgdr
+from paceline._diagnosis.curve import Floats, Indices, Steps
 from paceline._support.arguments import checked_in_range
+from paceline.recipes import (
+    cosine,
+    cyclic,
+    exponential,
+    inverse_sqrt,
+    linear,
+    multistep,
+    one_cycle,
+    polynomial,
+    rex,
+    warmup as add_warmup,
+    wsd,
+)
 
-Numbers = dict[str, float]
+Numbers = dict[str, float]  # A recipe's arguments, by name.
 
-_LENGTHS = (1.0, 2.0, 8.0)  # Of the log so far: a run may be far from finished.
-_MOST_LEVELS = 12
-_HIGHEST_POWER = 10  # Above it, a polynomial only mimics an exponential.
+# Guesses of a run's length, as multiples of the log so far. A run may be far from finished.
+_LENGTH_FACTORS = (1.0, 2.0, 8.0)
+_MOST_LEVELS = 12  # A rate with more levels than this is not spelled out level by level.
+_HIGHEST_POWER = 10  # Above this power, a polynomial only mimics an exponential.
+_RESTART_JUMP = 0.25  # A rise by this share of the peak from one line to the next is a restart.
+_NEAR_PEAK = 0.99  # A run whose first rate is above this share of the peak may have no warm-up.
+# An exponential's factor for each step is too near 1 to fit or to read, so in a run of more than
+# this many steps the factor is given for this many.
+_LONG_PERIOD = 1000
 
 
 class Family(NamedTuple):
-    """`text` and `build` spell the same schedule, from the same numbers."""
+    """A recipe with unknown numbers. `text` and `build` give the same schedule from those numbers.
+
+    Attributes:
+        text: The recipe's text, with a field such as `{peak}` for each number.
+        build: It takes the numbers as keywords.
+        guesses: The numbers to start a fit from, each in the order in which they should be rounded.
+    """
 
     text: str
     build: Callable[..., Schedule]
-    guesses: list[Numbers]  # Each in the order in which its numbers should be rounded.
+    guesses: list[Numbers]
+
+    @property
+    def unknown_count(self) -> int:
+        """How many numbers must be fitted."""
+        return len(self.guesses[0])
 
 
-def families(steps: NDArray[Any], rates: NDArray[np.float64]) -> Iterator[Family]:
-    """For rates that are not all the same."""
-    top = int(rates.argmax())
-    last, peak, low = float(steps[-1]), float(rates[top]), float(rates[-1])
-    if top and low == peak and np.sum(rates == peak) <= np.sum(rates == np.median(rates)) < top:
-        yield Family(
-            f"linear({{start}}, {{peak}}, {last + 1:.15g})",
-            lambda start, peak: recipes.linear(start, peak, last + 1),
-            [{"start": 0, "peak": peak}],
-        )
-    falls = np.flatnonzero(np.diff(rates) < 0)
-    rises = np.flatnonzero(np.diff(rates) > 0.25 * peak)
-    rises = rises[rises > falls.min(initial=len(rates))]
-    if len(rises):
-        yield _restarts(_round_steps(steps, rises[:2] + 1), peak, float(rates.min()))
-    elif len(falls) and falls[0] and np.any(np.diff(rates[falls[0] :]) > 0):
-        yield _triangles(float(steps[falls[0]]), peak, float(rates.min()))
+class _Landmarks(NamedTuple):
+    """The points of the logged rates from which the first guesses are made."""
 
-    ramp = float(steps[top]) if top else float(steps[0]) / 2
-    at_peak = steps[rates == peak]
-    held = float(at_peak[-1]) if len(at_peak) > 1 else ramp
-    decays = list(_decays(peak, low, last, held, ramp))
-    if top:
-        yield from _warmed(Family("{peak}", lambda peak: constant(peak), [{"peak": peak}]), ramp)
-    if not top or rates[0] > 0.99 * peak:
-        yield from (_with_warmup(each, None) for each in decays)
-        yield _exponential(peak, low, last)
-    if ramp > 0:
-        yield from (_with_warmup(each, ramp) for each in decays)
-        guess = {"peak": peak, "warmup": ramp}
-        yield Family("inverse_sqrt({peak}, {warmup})", recipes.inverse_sqrt, [guess])
-    if top:
-        yield from _one_cycles(float(rates[0]), peak, low, last, ramp)
-        yield from _warmed(_exponential(peak, low, last), ramp)
-        for each in decays[:2]:
-            yield list(_warmed(_with_warmup(each, None), ramp))[-1]
+    first_rate: float
+    peak: float
+    last_rate: float
+    warmup_end: float  # The step at which a warm-up seems to end.
+    decay_start: float  # The last step at the peak.
+    last_step: float
 
 
-def staircases(steps: NDArray[Any], rates: NDArray[np.float64]) -> Iterator[Family]:
-    """For a rate that is held, and cut by one factor, perhaps after a warm-up."""
-    top = int(rates.argmax())
-    changes = top + 1 + np.flatnonzero(np.diff(rates[top:]))
-    if not len(changes) or 2 * len(changes) >= len(rates) - top or rates[changes[0]] <= 0:
+def smooth_families(steps: Steps, rates: Floats) -> Iterator[Family]:
+    """Yield the ramps, cycles and decays that may fit rates which are not all the same."""
+    marks = _find_landmarks(steps, rates)
+    has_rise = rates.argmax() > 0
+    if _is_one_rising_line(rates):
+        yield _rising_line(marks)
+    yield from _cycles(steps, rates)
+
+    decays = list(_decays(marks))
+    if has_rise:
+        level = Family("{peak}", lambda peak: constant(peak), [{"peak": marks.peak}])
+        yield _after_warmup_from_zero(level, marks.warmup_end)
+        yield _after_warmup_from_any_rate(level, marks.warmup_end)
+    if not has_rise or marks.first_rate > _NEAR_PEAK * marks.peak:
+        for decay in decays:
+            yield _without_warmup_argument(decay)
+        yield _exponential(marks)
+    if marks.warmup_end > 0:
+        for decay in decays:
+            yield _with_warmup_argument(decay, marks.warmup_end)
+        guess = {"peak": marks.peak, "warmup": marks.warmup_end}
+        yield Family("inverse_sqrt({peak}, {warmup})", inverse_sqrt, [guess])
+    if has_rise:
+        yield from _one_cycles(marks)
+        yield _after_warmup_from_zero(_exponential(marks), marks.warmup_end)
+        yield _after_warmup_from_any_rate(_exponential(marks), marks.warmup_end)
+        for recipe in (linear, cosine):
+            decay = _without_warmup_argument(_simple_decay(recipe, marks))
+            yield _after_warmup_from_any_rate(decay, marks.warmup_end)
+
+
+def staircase_families(steps: Steps, rates: Floats) -> Iterator[Family]:
+    """Yield the recipes for a rate that is held and cut by one factor, perhaps after a warm-up."""
+    peak_index = int(rates.argmax())
+    cuts = peak_index + 1 + np.flatnonzero(np.diff(rates[peak_index:]))
+    is_mostly_held = 2 * len(cuts) < len(rates) - peak_index
+    if len(cuts) == 0 or not is_mostly_held or rates[cuts[0]] <= 0:
         return
-    peak, places = float(rates[top]), steps[changes].astype(float)
-    guess = {"factor": float(rates[changes[0]]) / peak, "peak": peak}
-    if not top and len(changes) > 2:
-        every = float(np.round(np.diff(places).mean()))
-        yield Family(
-            f"exponential({{peak}}, {{factor}}, {every:.15g}, staircase=True)",
-            lambda peak, factor: recipes.exponential(peak, factor, every, staircase=True),
-            [guess],
-        )
-    if len(changes) > _MOST_LEVELS:
+    peak = float(rates[peak_index])
+    guess = {"factor": float(rates[cuts[0]]) / peak, "peak": peak}
+    cut_steps = steps[cuts].astype(float)
+
+    if peak_index == 0 and len(cuts) > 2:
+        yield _even_staircase(float(np.round(np.diff(cut_steps).mean())), guess)
+    if len(cuts) > _MOST_LEVELS:
         return
-
-    def cuts(places: NDArray[np.float64], start: float) -> Family:
-        milestones = (places - start).tolist()
-        listed = ", ".join(f"{each:.15g}" for each in milestones)
-        return Family(
-            f"multistep({{peak}}, [{listed}], {{factor}})",
-            lambda peak, factor: recipes.multistep(peak, milestones, factor),
-            [guess],
-        )
-
-    choices = _round_steps(steps, changes), places
-    if not top:
-        yield from (cuts(each, 0) for each in choices)
+    milestone_choices = (_roundest_steps(steps, cuts), cut_steps)
+    if peak_index == 0:
+        for milestones in milestone_choices:
+            yield _multistep(milestones.tolist(), guess)
         return
-    # The milestones count from the end of the ramp, so that is settled first.
-    ends = [float(steps[top])]
-    if top > 1 and (rise := rates[top - 1] - rates[0]) > 0:
-        ends.append(round(steps[0] + (peak - rates[0]) * (steps[top - 1] - steps[0]) / rise))
-    nearby = dict.fromkeys(end + offset for offset in (0, -1, 1) for end in ends)
-    for end in sorted(nearby, key=lambda end: end % 10 != 0):
-        yield from (_after_ramp(cuts(each, end), end) for each in choices)
+    # The milestones count from the end of the warm-up, so that is settled first.
+    for warmup_end in _likely_warmup_ends(steps, rates):
+        for milestones in milestone_choices:
+            staircase = _multistep((milestones - warmup_end).tolist(), guess)
+            yield _after_fixed_warmup(staircase, warmup_end)
 
 
-def held_levels(steps: NDArray[Any], rates: NDArray[np.float64]) -> str | None:
-    """A few levels that follow no formula, spelled out."""
+def spell_out_levels(steps: Steps, rates: Floats) -> str | None:
+    """Return the text of a `piecewise` schedule, if the rate has only a few long levels."""
     starts = np.flatnonzero(np.diff(rates, prepend=np.nan) != 0)
     if len(starts) > min(_MOST_LEVELS, len(rates) / 4):
         return None
-    knots = ", ".join(f"({steps[i]:.15g}, {rates[i]:.8g})" for i in starts)
+    knots = ", ".join(f"({steps[start]:.15g}, {rates[start]:.8g})" for start in starts)
     return f"piecewise([{knots}], 'hold')"
 
 
-def _round_steps(steps: NDArray[Any], changes: NDArray[np.intp]) -> NDArray[np.float64]:
-    """For each change, the roundest step between the line that shows it and the line before."""
-
-    def roundest(before: float, after: float) -> float:
-        floors = (after // 10**power * 10**power for power in range(15, -1, -1))
-        return next((step for step in floors if step >= max(before, 1)), after)
-
-    return np.array([roundest(*steps[i - 1 : i + 1].tolist()) for i in changes], float)
-
-
-def _decays(peak: float, low: float, last: float, held: float, ramp: float) -> Iterator[Family]:
-    """Their texts end in `{ramp})`, and their builders take `warmup`."""
-    guesses = [{"low": low * (n == 1), "peak": peak, "total": n * last} for n in _LENGTHS]
-
-    def plain(recipe: Callable[..., Schedule]) -> Family:
-        return Family(
-            f"{recipe.__name__}({{peak}}, {{low}}, {{total}}{{ramp}})",
-            lambda peak, low, total, warmup: recipe(peak, low, total, warmup=warmup),
-            guesses,
-        )
-
-    def wsd(shape: str) -> Family:
-        ending = "" if shape == "linear" else f", shape={shape!r}"
-        starts = [
-            {"low": low / n, "peak": peak, "total": held + decay, "decay": decay}
-            for n in _LENGTHS[:2]
-            for decay in [n * (last - held)]
-        ]
-        return Family(
-            f"wsd({{peak}}, {{total}}{{ramp}}, decay={{decay}}, low={{low}}{ending})",
-            lambda peak, total, **rest: recipes.wsd(peak, total, shape=shape, **rest),
-            starts,
-        )
-
-    yield from map(plain, (recipes.linear, recipes.cosine))
-    if ramp < held < last:
-        yield from map(wsd, ("linear", "cosine", "geometric", "sqrt"))
-    yield plain(recipes.rex)
-    yield Family(
-        "polynomial({peak}, {low}, {total}, {power}{ramp})",
-        _polynomial,
-        # A power below 1, such as the usual 0.9, is too steep at its end to be fitted from afar.
-        [
-            {"power": power, "low": 0, "peak": peak, "total": total}
-            for power, total in [(0.9, last + 1), (1.5, 1.1 * last), (1.5, 2 * last)]
-        ],
+def _find_landmarks(steps: Steps, rates: Floats) -> _Landmarks:
+    peak_index = int(rates.argmax())
+    peak = float(rates[peak_index])
+    # If the first line has the peak, a warm-up may have ended before it.
+    warmup_end = float(steps[peak_index]) if peak_index > 0 else float(steps[0]) / 2
+    steps_at_peak = steps[rates == peak]
+    return _Landmarks(
+        first_rate=float(rates[0]),
+        peak=peak,
+        last_rate=float(rates[-1]),
+        warmup_end=warmup_end,
+        decay_start=float(steps_at_peak[-1]) if len(steps_at_peak) > 1 else warmup_end,
+        last_step=float(steps[-1]),
     )
 
 
-def _polynomial(peak: float, low: float, total: float, power: float, warmup: float) -> Schedule:
-    checked_in_range("power", power, 0, _HIGHEST_POWER)
-    return recipes.polynomial(peak, low, total, power, warmup=warmup)
+def _roundest_steps(steps: Steps, changes: Indices) -> Floats:
+    """For each change, return the roundest step between its line and the line before."""
+    roundest = [
+        _roundest_between(steps[index - 1].item(), steps[index].item()) for index in changes
+    ]
+    return np.array(roundest, float)
 
 
-def _with_warmup(decay: Family, ramp: float | None) -> Family:
-    if ramp is not None:
-        guesses = [{**each, "warmup": ramp} for each in decay.guesses]
-        return Family(decay.text.replace("{ramp}", ", warmup={warmup}"), decay.build, guesses)
-    text = decay.text.replace("{ramp}", ", warmup=0" if decay.text.startswith("wsd") else "")
+def _roundest_between(earliest: float, latest: float) -> float:
+    for power in range(15, -1, -1):
+        rounded_down: float = latest // 10**power * 10**power
+        if rounded_down >= max(earliest, 1):
+            return rounded_down
+    return latest
+
+
+# A warm-up that is still under way
+
+
+def _is_one_rising_line(rates: Floats) -> bool:
+    """Whether the rates end at their peak, and have held it no longer than they held their median.
+
+    Rates that are printed roughly repeat even while they rise.
+    """
+    peak_index = rates.argmax()
+    peak = rates[peak_index]
+    count_at_peak = np.sum(rates == peak)
+    count_at_median = np.sum(rates == np.median(rates))
+    return bool(rates[-1] == peak and count_at_peak <= count_at_median < peak_index)
+
+
+def _rising_line(marks: _Landmarks) -> Family:
+    total = marks.last_step + 1
+    return Family(
+        f"linear({{start}}, {{peak}}, {total:.15g})",
+        lambda start, peak: linear(start, peak, total),
+        [{"start": 0, "peak": marks.peak}],
+    )
+
+
+# Cycles
+
+
+def _cycles(steps: Steps, rates: Floats) -> Iterator[Family]:
+    """Yield `sgdr` if the rate jumps up after a fall, or `cyclic` if it rises slowly after one."""
+    moves = np.diff(rates)
+    falls = np.flatnonzero(moves < 0)
+    if len(falls) == 0:
+        return
+    first_fall = falls[0]
+    peak = float(rates.max())
+    low = float(rates.min())
+    jumps = np.flatnonzero(moves > _RESTART_JUMP * peak)
+    restarts = jumps[jumps > first_fall] + 1
+    if len(restarts) > 0:
+        yield _warm_restarts(_roundest_steps(steps, restarts[:2]), peak, low)
+    elif first_fall > 0 and np.any(moves[first_fall:] > 0):
+        guess = {"up": float(steps[first_fall]), "low": low, "high": peak}
+        yield Family("cyclic({low}, {high}, {up})", cyclic, [guess])
+
+
+def _warm_restarts(restart_steps: Floats, peak: float, low: float) -> Family:
+    """`restart_steps` holds the first restart, and the second if the log has one."""
+    period = float(restart_steps[0])
+    growths = [1, 2]
+    if len(restart_steps) > 1 and period != 0:
+        second_period = restart_steps[1] - period
+        growths = [max(round(second_period / period), 1)]
+    guesses = [{"growth": growth, "period": period, "high": peak, "low": low} for growth in growths]
+    return Family("sgdr({high}, {low}, {period}, growth={growth})", sgdr, guesses)
+
+
+def _one_cycles(marks: _Landmarks) -> Iterator[Family]:
+    """Yield `one_cycle` with its default first and last rates, and then with any."""
+    guesses = []
+    for factor in _LENGTH_FACTORS:
+        length = factor * marks.last_step
+        guesses.append({"peak": marks.peak, "steps": length + 1, "rise": marks.warmup_end / length})
+    yield Family("one_cycle({peak}, {steps}, rise={rise})", one_cycle, guesses)
+    yield Family(
+        "one_cycle({peak}, {steps}, rise={rise}, start={start}, end={end})",
+        one_cycle,
+        _add_to_guesses(guesses, start=marks.first_rate, end=marks.last_rate),
+    )
+
+
+# Decays
+
+
+def _decays(marks: _Landmarks) -> Iterator[Family]:
+    """Yield the decays that take a `warmup` argument.
+
+    Their texts have the field `{warmup_argument}` in its place. `_with_warmup_argument` or
+    `_without_warmup_argument` must fill that in before they are fitted.
+    """
+    yield _simple_decay(linear, marks)
+    yield _simple_decay(cosine, marks)
+    if marks.warmup_end < marks.decay_start < marks.last_step:
+        for shape in ("linear", "cosine", "geometric", "sqrt"):
+            yield _hold_and_decay(shape, marks)
+    yield _simple_decay(rex, marks)
+    yield _polynomial_decay(marks)
+
+
+def _simple_decay(recipe: Callable[..., Schedule], marks: _Landmarks) -> Family:
+    guesses = []
+    for factor in _LENGTH_FACTORS:
+        low = marks.last_rate if factor == 1 else 0.0  # An unfinished run likely decays to 0.
+        guesses.append({"low": low, "peak": marks.peak, "total": factor * marks.last_step})
+    return Family(
+        recipe.__name__ + "({peak}, {low}, {total}{warmup_argument})",
+        lambda peak, low, total, warmup: recipe(peak, low, total, warmup=warmup),
+        guesses,
+    )
+
+
+def _hold_and_decay(shape: str, marks: _Landmarks) -> Family:
+    guesses = []
+    for factor in _LENGTH_FACTORS[:2]:
+        decay = factor * (marks.last_step - marks.decay_start)
+        total = marks.decay_start + decay
+        low = marks.last_rate / factor
+        guesses.append({"low": low, "peak": marks.peak, "total": total, "decay": decay})
+    shape_argument = "" if shape == "linear" else f", shape={shape!r}"
+    return Family(
+        "wsd({peak}, {total}{warmup_argument}, decay={decay}, low={low}" + shape_argument + ")",
+        lambda peak, total, **numbers: wsd(peak, total, shape=shape, **numbers),
+        guesses,
+    )
+
+
+def _polynomial_decay(marks: _Landmarks) -> Family:
+    def build(peak: float, low: float, total: float, power: float, warmup: float) -> Schedule:
+        checked_in_range("power", power, 0, _HIGHEST_POWER)
+        return polynomial(peak, low, total, power, warmup=warmup)
+
+    # A power below 1, such as the usual 0.9, is steep at its end, and needs a close first guess.
+    powers_and_totals = [
+        (0.9, marks.last_step + 1),
+        (1.5, 1.1 * marks.last_step),
+        (1.5, 2 * marks.last_step),
+    ]
+    guesses = [
+        {"power": power, "low": 0, "peak": marks.peak, "total": total}
+        for power, total in powers_and_totals
+    ]
+    return Family("polynomial({peak}, {low}, {total}, {power}{warmup_argument})", build, guesses)
+
+
+def _exponential(marks: _Landmarks) -> Family:
+    period = 1 if marks.last_step <= _LONG_PERIOD else _LONG_PERIOD
+    whole_decay = max(marks.last_rate / marks.peak, 1e-9)  # The last rate may be printed as 0.
+    factor = whole_decay ** (period / max(marks.last_step, 1))
+    period_argument = "" if period == 1 else f", {period}"
+    return Family(
+        "exponential({peak}, {factor}" + period_argument + ")",
+        lambda peak, factor: exponential(peak, factor, period),
+        [{"peak": marks.peak, "factor": factor}],
+    )
+
+
+# Staircases
+
+
+def _even_staircase(period: float, guess: Numbers) -> Family:
+    return Family(
+        f"exponential({{peak}}, {{factor}}, {period:.15g}, staircase=True)",
+        lambda peak, factor: exponential(peak, factor, period, staircase=True),
+        [guess],
+    )
+
+
+def _multistep(milestones: list[float], guess: Numbers) -> Family:
+    listed = ", ".join(f"{milestone:.15g}" for milestone in milestones)
+    return Family(
+        f"multistep({{peak}}, [{listed}], {{factor}})",
+        lambda peak, factor: multistep(peak, milestones, factor),
+        [guess],
+    )
+
+
+def _likely_warmup_ends(steps: Steps, rates: Floats) -> list[float]:
+    """Return the steps at which a warm-up may have ended, with multiples of 10 first."""
+    peak_index = int(rates.argmax())
+    ends = [float(steps[peak_index])]
+    # The warm-up may also have ended between two lines, where its slope reaches the peak.
+    logged_rise = rates[peak_index - 1] - rates[0]
+    if peak_index > 1 and logged_rise > 0:
+        logged_steps = steps[peak_index - 1] - steps[0]
+        whole_rise = rates[peak_index] - rates[0]
+        ends.append(round(steps[0] + whole_rise * logged_steps / logged_rise))
+    nearby = dict.fromkeys(end + offset for offset in (0, -1, 1) for end in ends)
+    return sorted(nearby, key=lambda end: end % 10 != 0)
+
+
+# Adding a warm-up to a family
+
+
+def _with_warmup_argument(decay: Family, warmup_end: float) -> Family:
+    text = decay.text.replace("{warmup_argument}", ", warmup={warmup}")
+    return Family(text, decay.build, _add_to_guesses(decay.guesses, warmup=warmup_end))
+
+
+def _without_warmup_argument(decay: Family) -> Family:
+    argument = ", warmup=0" if decay.text.startswith("wsd") else ""  # `wsd` has no default for it.
+    text = decay.text.replace("{warmup_argument}", argument)
     return Family(text, lambda **numbers: decay.build(warmup=0, **numbers), decay.guesses)
 
 
-def _warmed(body: Family, ramp: float) -> Iterator[Family]:
-    """After a ramp from 0, and after one from elsewhere."""
-
-    def build(warmup: float, start: float = 0, **rest: float) -> Schedule:
-        return recipes.warmup(body.build(**rest), warmup, start)
-
-    guesses = [{**each, "warmup": ramp} for each in body.guesses]
-    yield Family(f"warmup({body.text}, {{warmup}})", build, guesses)
-    guesses = [{**each, "start": 0} for each in guesses]
-    yield Family(f"warmup({body.text}, {{warmup}}, start={{start}})", build, guesses)
-
-
-def _after_ramp(body: Family, end: float) -> Family:
+def _after_warmup_from_zero(body: Family, warmup_end: float) -> Family:
     return Family(
-        f"warmup({body.text}, {end:.15g}, start={{start}})",
-        lambda start, **rest: recipes.warmup(body.build(**rest), end, start),
-        [{**each, "start": 0} for each in body.guesses],
+        f"warmup({body.text}, {{warmup}})",
+        lambda warmup, **numbers: add_warmup(body.build(**numbers), warmup, 0),
+        _add_to_guesses(body.guesses, warmup=warmup_end),
     )
 
 
-def _exponential(peak: float, low: float, last: float) -> Family:
-    """A factor for each step is too near 1 to fit or to read, so a long run has a longer period."""
-    every = 1 if last <= 1000 else 1000
-    factor = max(low / peak, 1e-9) ** (every / max(last, 1))
+def _after_warmup_from_any_rate(body: Family, warmup_end: float) -> Family:
     return Family(
-        "exponential({peak}, {factor}" + (")" if every == 1 else f", {every})"),
-        lambda peak, factor: recipes.exponential(peak, factor, every),
-        [{"peak": peak, "factor": factor}],
+        f"warmup({body.text}, {{warmup}}, start={{start}})",
+        lambda warmup, start, **numbers: add_warmup(body.build(**numbers), warmup, start),
+        _add_to_guesses(body.guesses, warmup=warmup_end, start=0),
     )
 
 
-def _one_cycles(
-    start: float, peak: float, low: float, last: float, ramp: float
-) -> Iterator[Family]:
-    guesses = [{"peak": peak, "steps": n * last + 1, "rise": ramp / (n * last)} for n in _LENGTHS]
-    yield Family("one_cycle({peak}, {steps}, rise={rise})", recipes.one_cycle, guesses)
-    yield Family(
-        "one_cycle({peak}, {steps}, rise={rise}, start={start}, end={end})",
-        recipes.one_cycle,
-        [{**each, "start": start, "end": low} for each in guesses],
-    )
-
-
-def _restarts(places: NDArray[Any], peak: float, low: float) -> Family:
-    period = float(places[0])
-    growth = max(round((places[1] - period) / period), 1) if len(places) > 1 and period else None
+def _after_fixed_warmup(body: Family, warmup_end: float) -> Family:
+    """Only the warm-up's first rate is fitted, and not its length."""
     return Family(
-        "sgdr({high}, {low}, {period}, growth={growth})",
-        sgdr,
-        [
-            {"growth": each, "period": period, "high": peak, "low": low}
-            for each in ([1, 2] if growth is None else [growth])
-        ],
+        f"warmup({body.text}, {warmup_end:.15g}, start={{start}})",
+        lambda start, **numbers: add_warmup(body.build(**numbers), warmup_end, start),
+        _add_to_guesses(body.guesses, start=0),
     )
 
 
-def _triangles(up: float, peak: float, low: float) -> Family:
-    return Family(
-        "cyclic({low}, {high}, {up})", recipes.cyclic, [{"up": up, "low": low, "high": peak}]
-    )
+def _add_to_guesses(guesses: list[Numbers], **numbers: float) -> list[Numbers]:
+    return [{**guess, **numbers} for guess in guesses]

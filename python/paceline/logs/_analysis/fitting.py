@@ -1,131 +1,202 @@
 """Fitting the numbers of one recipe to logged rates, and rounding them as a person would have."""
 
-import itertools
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from paceline._diagnosis.curve import Floats, Indices, Steps
 from paceline._support.extras import needs_extra
 from paceline.logs._analysis.check import OFFSETS
 from paceline.logs._analysis.families import Family, Numbers
 
-_SAMPLES = 300
-_EVALUATIONS = 200
-_REFUSED = 1e30  # In tolerances. The solver needs finite errors.
-_DIGITS = 10
-_LEVELS = ("start", "low", "end")  # Rates that may be 0, and so are measured against the peak.
+_SAMPLE_SIZE = 300  # The solver sees about this many rates. Its answer is then checked on all.
+_MOST_EVALUATIONS = 200
+_LARGEST_ERROR = 1e30  # In tolerances. The solver needs finite errors.
+_MOST_DIGITS = 10
+# These numbers are rates that may be 0, so the solver moves them in units of the peak.
+_RATE_NAMES = ("start", "low", "end")
 
 
 class Target(NamedTuple):
-    steps: NDArray[Any]
-    rates: NDArray[np.float64]
-    tolerances: NDArray[np.float64]
+    """Logged rates, and how far a schedule may be from each."""
 
-    def part(self, chosen: slice | NDArray[np.intp]) -> "Target":
+    steps: Steps
+    rates: Floats
+    tolerances: Floats
+
+    def select(self, chosen: slice | Indices) -> "Target":
+        """Return the rates at those indices."""
         return Target(self.steps[chosen], self.rates[chosen], self.tolerances[chosen])
 
     def sample(self) -> "Target":
-        """Evenly spaced, and denser at the ends and round the peak, where short phases lie."""
-        count, top = len(self.rates), int(self.rates.argmax())
-        near = np.geomspace(1, count, _SAMPLES // 10).astype(np.intp) - 1
-        even = np.linspace(0, count - 1, _SAMPLES).astype(np.intp)
-        chosen = np.concatenate([even, near, count - 1 - near, top - near, top + near])
-        return self.part(np.unique(chosen.clip(0, count - 1)))
+        """Return a sample that is denser at the ends and round the peak, where short phases lie."""
+        count = len(self.rates)
+        last = count - 1
+        peak_index = int(self.rates.argmax())
+        evenly_spaced = np.linspace(0, last, _SAMPLE_SIZE).astype(np.intp)
+        distances = np.geomspace(1, count, _SAMPLE_SIZE // 10).astype(np.intp) - 1
+        near_ends = [distances, last - distances]
+        near_peak = [peak_index - distances, peak_index + distances]
+        indices = np.concatenate([evenly_spaced, *near_ends, *near_peak])
+        return self.select(np.unique(indices.clip(0, last)))
 
 
-def fitted(family: Family, target: Target, sample: Target) -> str | None:
-    """The family's text with the roundest numbers that fit, at whichever offset is roundest."""
-    unknowns = len(family.guesses[0])
-    if len(sample.rates) <= unknowns or len(np.unique(sample.rates)) < unknowns:
+class _Solution(NamedTuple):
+    numbers: Numbers
+    cost: float  # The sum of the squared errors over the sample, in tolerances.
+
+
+def fit_family(family: Family, target: Target, sample: Target) -> str | None:
+    """Return the family's text with the roundest numbers that fit, or None if none do.
+
+    Args:
+        family: The recipe to fit.
+        target: All the logged rates.
+        sample: The result of `target.sample()`.
+    """
+    unknown_count = family.unknown_count
+    if len(sample.rates) <= unknown_count or len(np.unique(sample.rates)) < unknown_count:
         return None  # Anything would fit.
-    rough = _Fit(family, target, sample, 0)
-    start, _ = min((rough.solved(each, set()) for each in family.guesses), key=lambda fit: fit[1])
+    first_fitter = _Fitter(family, target, sample, offset=0)
+    solutions = [first_fitter.solve(guess, fixed=()) for guess in family.guesses]
+    start = min(solutions, key=lambda solution: solution.cost).numbers
+
     # A decay that is cut short fixes its slope and not its end, so either may be the round one.
-    orders = dict.fromkeys([tuple(start), tuple(sorted(start, key=_LEVELS.__contains__))])
-    found = [
-        numbers
-        for offset, order in itertools.product(OFFSETS, orders)
-        if (numbers := _Fit(family, target, sample, offset).rounded(start, order)) is not None
-    ]
-    if not found:
+    orders = [list(start)]
+    rates_last = sorted(start, key=lambda name: name in _RATE_NAMES)
+    if rates_last not in orders:
+        orders.append(rates_last)
+
+    candidates = []
+    for offset in OFFSETS:
+        fitter = _Fitter(family, target, sample, offset)
+        for order in orders:
+            numbers = fitter.round_numbers(start, order)
+            if numbers is not None:
+                candidates.append(numbers)
+    if not candidates:
         return None
-    best = min(found, key=lambda numbers: sum(map(_figures, numbers.values())))
-    text = family.text.format(**{name: f"{value:.12g}" for name, value in best.items()})
-    return text.replace(", low=0)", ")").replace(", low=0,", ",").replace(", start=0)", ")")
+    return _format_recipe(family, min(candidates, key=_count_digits))
 
 
-class _Fit:
+class _Fitter:
+    """Fits one family, taking the rate logged at step t for the schedule's at t + offset."""
+
     def __init__(self, family: Family, target: Target, sample: Target, offset: int) -> None:
-        self._family, self._target, self._sample, self._offset = family, target, sample, offset
+        self._family = family
+        self._target = target
+        self._sample = sample
+        self._offset = offset
         self._peak = float(sample.rates.max())
 
-    def rounded(self, start: Numbers, order: tuple[str, ...]) -> Numbers | None:
-        """Fixes each number in turn at its roundest value that lets the rest be fitted."""
-        # A fit at another offset may have pushed a restart across a logged step, for good.
-        start = min([start, *self._family.guesses], key=lambda each: self.solved(each, {*each})[1])
-        numbers, cost = self.solved(start, set())
+    def round_numbers(self, start: Numbers, order: list[str]) -> Numbers | None:
+        """Fix each number in turn at its roundest value that lets the rest be fitted.
+
+        Returns:
+            The numbers, or None if they do not fit every rate.
+        """
+        # A fit at another offset may have pushed a restart across a logged step, from where the
+        # solver cannot bring it back. So one of the first guesses may be the better start.
+        start = min([start, *self._family.guesses], key=self._cost)
+        numbers, cost = self.solve(start, fixed=())
         if not cost <= len(self._sample.rates):
             return None
-        fixed: set[str] = set()
+
+        fixed = set()
         for name in order:
             fixed.add(name)
-            for value in [*self._likely(name), *_roundings(numbers[name])]:
-                trial, trial_cost = self.solved({**numbers, name: value}, fixed)
-                # Least squares may leave one value just outside, until the rest are round too.
-                is_near = trial_cost <= cost + 1 and not self._fits(numbers)
-                if is_near or self._fits(trial):
-                    numbers, cost = trial, trial_cost
+            for value in [*self._likely_values(name), *_roundings(numbers[name])]:
+                trial = self.solve({**numbers, name: value}, fixed)
+                # Least squares may leave one rate just outside, until the rest are round too.
+                is_as_near = trial.cost <= cost + 1 and not self._fits(numbers)
+                if is_as_near or self._fits(trial.numbers):
+                    numbers, cost = trial
                     break
         return numbers if self._fits(numbers) else None
 
-    def solved(self, start: Numbers, fixed: set[str]) -> tuple[Numbers, float]:
-        """The least squares over the numbers that are not fixed, with none below 0."""
+    def solve(self, start: Numbers, fixed: Collection[str]) -> _Solution:
+        """Find the least squares over the numbers that are not fixed, with none below 0."""
         with needs_extra("logs"):
             from scipy.optimize import leastsq  # It is slow to import.
 
-        free = [name for name in start if name not in fixed]
-        scales = [self._peak if name in _LEVELS else start[name] or 1 for name in free]
+        scales = {name: self._scale(name, start[name]) for name in start if name not in fixed}
 
-        def moved(by: NDArray[np.float64]) -> Numbers:
-            """`by` starts at 1, which gives the solver's finite differences a size."""
-            moves = zip(free, (by - 1).tolist(), scales, strict=True)
-            return start | {name: abs(start[name] + move * scale) for name, move, scale in moves}
+        def numbers_at(position: Floats) -> Numbers:
+            numbers = dict(start)
+            for name, coordinate in zip(scales, position.tolist(), strict=True):
+                numbers[name] = abs(start[name] + (coordinate - 1) * scales[name])
+            return numbers
 
-        def errors(by: NDArray[np.float64]) -> NDArray[np.float64]:
-            return np.fmin(self._errors(moved(by), self._sample), _REFUSED)
+        def errors_at(position: Floats) -> Floats:
+            return self._sample_errors(numbers_at(position))
 
-        best = np.ones(len(free))
-        if free:
-            best = leastsq(
-                errors, best, ftol=1e-3, xtol=1e-12, maxfev=_EVALUATIONS, full_output=True
-            )[0]
-        return moved(best), float(np.square(errors(best)).sum())
+        # The position starts at 1 and not at 0, which gives the solver's finite differences a size.
+        position = np.ones(len(scales))
+        if scales:
+            position, *_ = leastsq(
+                errors_at,
+                position,
+                ftol=1e-3,
+                xtol=1e-12,
+                maxfev=_MOST_EVALUATIONS,
+                full_output=True,
+            )
+        numbers = numbers_at(position)
+        return _Solution(numbers, self._cost(numbers))
 
-    def _likely(self, name: str) -> list[float]:
-        """A rate often ends at 0, and a run within one more line of its log."""
-        if name != "total":
-            return [0.0] if name in _LEVELS else []
-        before, last = self._target.steps[-2:].tolist()
-        return [end for end in _roundings(last + 1) if last <= end <= 2 * last - before][:1]
+    def _scale(self, name: str, value: float) -> float:
+        """Return the unit in which the solver moves a number."""
+        if name in _RATE_NAMES:
+            return self._peak
+        return value or 1
+
+    def _likely_values(self, name: str) -> list[float]:
+        """A rate often ends at 0, and a run often ends within one more line of its log."""
+        if name in _RATE_NAMES:
+            return [0.0]
+        if name == "total":
+            previous_step, last_step = self._target.steps[-2:].tolist()
+            next_step = 2 * last_step - previous_step
+            for total in _roundings(last_step + 1):
+                if last_step <= total <= next_step:
+                    return [total]
+        return []
 
     def _fits(self, numbers: Numbers) -> bool:
-        return all(
-            np.abs(self._errors(numbers, each)).max() <= 1 for each in (self._sample, self._target)
-        )
+        """Whether every rate is within its tolerance. The sample is tried first, as it is quick."""
+        targets = (self._sample, self._target)
+        return all(np.abs(self._errors(numbers, target)).max() <= 1 for target in targets)
 
-    def _errors(self, numbers: Numbers, target: Target) -> NDArray[np.float64]:
-        """In tolerances. They are infinite for numbers that the recipe refuses."""
+    def _cost(self, numbers: Numbers) -> float:
+        return float(np.square(self._sample_errors(numbers)).sum())
+
+    def _sample_errors(self, numbers: Numbers) -> Floats:
+        return np.fmin(self._errors(numbers, self._sample), _LARGEST_ERROR)
+
+    def _errors(self, numbers: Numbers, target: Target) -> Floats:
+        """Return the errors in tolerances. They are infinite if the recipe refuses the numbers."""
         try:
-            values = self._family.build(**numbers)(np.maximum(target.steps + self._offset, 0))
+            schedule = self._family.build(**numbers)
+            rates = schedule(np.maximum(target.steps + self._offset, 0))
         except ValueError:
             return np.full(len(target.rates), np.inf)
-        return np.asarray((values - target.rates) / target.tolerances)
+        return np.asarray((rates - target.rates) / target.tolerances)
 
 
 def _roundings(value: float) -> list[float]:
-    return list(dict.fromkeys(float(f"{value:.{digits}e}") for digits in range(_DIGITS)))
+    """Return the value rounded to 1, 2, 3 and more significant digits, without repeats."""
+    rounded = [float(f"{value:.{decimals}e}") for decimals in range(_MOST_DIGITS)]
+    return list(dict.fromkeys(rounded))
 
 
-def _figures(value: float) -> int:
-    return len(f"{value:.11e}".partition("e")[0].replace(".", "").rstrip("0"))
+def _count_digits(numbers: Numbers) -> int:
+    """Return how many significant digits the numbers have in all."""
+    mantissas = [f"{value:.11e}".partition("e")[0] for value in numbers.values()]
+    return sum(len(mantissa.replace(".", "").rstrip("0")) for mantissa in mantissas)
+
+
+def _format_recipe(family: Family, numbers: Numbers) -> str:
+    """Fill in the family's text, and leave out the keywords that are at their default of 0."""
+    text = family.text.format(**{name: f"{value:.12g}" for name, value in numbers.items()})
+    return text.replace(", low=0)", ")").replace(", low=0,", ",").replace(", start=0)", ")")

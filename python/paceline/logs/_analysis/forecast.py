@@ -1,33 +1,43 @@
 """Forecasts from a log, which gives the losses and the rates that were used."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
 from paceline._core import Controller, Schedule
-from paceline._forecast.arguments import checked_total, schedule_of
-from paceline._forecast.bins import FEWEST, SKIPPED
-from paceline._forecast.forecaster import Forecaster
-from paceline._forecast.rates import Floats, RateAt
-from paceline._forecast.refusals import NoForecastError
+from paceline._diagnosis.bins import EARLY_SHARE, FEWEST_BINS
+from paceline._diagnosis.curve import Curve, Floats, shares_of_peak
 from paceline._support.arguments import checked_positive
 from paceline._support.text import escape_for_terminal
 from paceline.forecasting import Forecast
-from paceline.logs._analysis import curves, endings, firings, validation
-from paceline.logs._analysis.curves import Curve
-from paceline.logs._analysis.lengths import length_of
-from paceline.logs._analysis.recognition import continuation, recognise
+from paceline.forecasting._arguments import checked_total, to_schedule
+from paceline.forecasting._forecaster import Forecaster
+from paceline.forecasting._rates import RateFunction
+from paceline.forecasting._refusals import NoForecastError
+from paceline.logs._analysis.curves import (
+    choose_metric,
+    choose_rate,
+    convert_steps,
+    rates_along,
+    read_curve,
+    read_optional_curve,
+    read_rate_curve,
+)
+from paceline.logs._analysis.diagnosing import RatesAlong
+from paceline.logs._analysis.lengths import known_length, length_of
+from paceline.logs._analysis.recognition import continuing_recipe, recognise
+from paceline.logs._analysis.refusals import require_healthy_run
 from paceline.logs._log import Log
 from paceline.logs._names import is_loss, rates_among
 from paceline.parsing import parse
 
 PlanLike = Schedule | Controller | str | float
 
-
-class Question(NamedTuple):
-    plan: str  # Its text, or a few words where it has none.
-    rate_at: RateAt
-    total: float
+# A rate is constant if it is this near its peak at these multiples of the steps so far.
+_CONSTANT_TOLERANCE = 0.02
+_CONSTANT_AT = (1.0, 1.5, 10)
+_NO_LENGTH = "the log does not show the run's length. Give it with --total or total="
 
 
 def forecast(
@@ -40,182 +50,232 @@ def forecast(
     rate: str | None = None,
     used: PlanLike | None = None,
 ) -> Forecast:
-    """The loss at step `total` under `plan`, which is by default the logged schedule carried on.
+    """Forecast the loss of a logged run at step `total`.
 
-    `total` defaults to the step at which the plan's decay ends, or else to the run's length if the
-    log shows it. `cooldown` asks instead about that many steps down to 0 from the log's last step.
-    `metric` defaults to the validation loss if that was logged often enough, or else to the
-    training loss. `rate` names the logged rate, and `used` stands in for it.
+    Args:
+        log: The log, as from `read`.
+        plan: The schedule to ask about, from step 0: a schedule, a controller, their text or a
+            number. By default it is the logged schedule, carried on.
+        total: The step whose loss is wanted. By default it is the step at which the plan's decay
+            ends, or else the run's length if the log shows it.
+        cooldown: Ask instead about a linear cooldown to 0 over this many steps, from the log's
+            last step. It cannot be combined with `plan` or `total`.
+        metric: The loss to forecast. By default it is the validation loss if that was logged often
+            enough, or else the training loss.
+        rate: The series of learning rates. By default it is the one that is named like a rate.
+        used: The run's schedule, which stands in for the logged rates.
 
-    >>> with open("train.log", "w") as file:
-    ...     for t in range(100, 10_001, 100):
-    ...         print(f"step {t}: loss {2.5 + 30 / t**0.5:.4f}, lr 0.0003", file=file)
-    >>> round(forecast(read("train.log"), total=20_000).loss, 2)
-    2.71
+    Returns:
+        The loss, with a 90% interval.
+
+    Raises:
+        ValueError: If the law does not cover the run, as when `report` says that it has diverged
+            or overfitted, or if the log does not show its schedule or its length. The message
+            names the cause.
+        TypeError: If `log` is not a `Log`.
+
+    Example:
+        >>> with open("train.log", "w") as file:
+        ...     for t in range(100, 10_001, 100):
+        ...         print(f"step {t}: loss {2.5 + 30 / t**0.5:.4f}, lr 0.0003", file=file)
+        >>> round(forecast(read("train.log"), total=20_000).loss, 2)
+        2.71
     """
     if not isinstance(log, Log):
         raise TypeError(f"forecast: expected a Log, as from read(path), got {type(log).__name__}")
     if cooldown is not None and (plan is not None or total is not None):
         raise ValueError("forecast: a cooldown has its own plan and total, so give it alone")
-    total = None if total is None else checked_total(total)
-    given = None if used is None else schedule_of("used", used, total)
-    run = LoggedRun(log, metric, curves.rate_curve(log, rate) if given is None else None, given)
-    if cooldown is not None:
-        question = run.cooldown(checked_positive("cooldown", cooldown))
-    elif plan is None:
-        question = run.carried_on(total or run.length)
+    if total is not None:
+        total = checked_total(total)
+
+    if used is None:
+        run = LoggedRun(log, metric, read_rate_curve(log, rate))
     else:
-        schedule = schedule_of("plan", plan, total or run.length, run.peak)
-        question = run.under("", schedule, total)
-    return run.forecaster.forecast(question.rate_at, question.total)
+        run = LoggedRun(log, metric, rate=None, schedule=to_schedule("used", used, total))
+
+    if cooldown is not None:
+        question = run.cool_down(checked_positive("cooldown", cooldown))
+    elif plan is None:
+        question = run.carry_on(total or run.length)
+    else:
+        schedule = to_schedule("plan", plan, total or run.length, run.peak)
+        question = run.follow_plan("", schedule, total)
+    return run.answer(question)
+
+
+class Question(NamedTuple):
+    """A schedule and a step, whose loss is to be forecast."""
+
+    plan: str  # The schedule's text, or a few words where it has none.
+    rate_at: RateFunction
+    total: float
+    is_cooldown: bool = False  # Whether it starts at the run's last step, and not at step 0.
 
 
 class LoggedRun:
-    """A log's losses and rates, fitted once, and the questions that can be asked of them."""
+    """A log's losses and rates, fitted once, and the questions that can be asked of them.
+
+    Args:
+        log: The log.
+        metric: The name of the loss, or None for the default.
+        rate: The logged learning rate, unless `schedule` is given.
+        schedule: The schedule that the run used, if the user gave it.
+        text: The text of `schedule`, or else of the recipe of the logged rates if that is known.
+
+    Attributes:
+        curve: The loss that is forecast, on the steps of the rate.
+        used: The run's learning rate at any step.
+        last_step: The step that the run has reached.
+        last_rate: The rate at that step.
+        peak: The highest rate so far.
+        length: The step at which the run is meant to end, if that is known and not yet past.
+        forecaster: The law, fitted to the run.
+    """
 
     def __init__(
         self,
         log: Log,
         metric: str | None,
         rate: Curve | None,
-        used: Schedule | None = None,
+        schedule: Schedule | None = None,
         text: str = "",
     ) -> None:
-        """`text` spells `used`, or else the schedule of the logged `rate` if that is known."""
-        self.curve = _on_steps_of(log, _chosen_curve(log, metric, rate), rate)
-        self._text, self._schedule, self._rate = text, used, rate
-        self.used: RateAt
-        if used is not None:
-            self.used = used
-        elif rate is None:
-            if len(rates_among(log.names)) > 1:
-                curves.choose_rate(log, None)  # It refuses, and lists them.
-            raise ValueError(
-                "no series is named like the learning rate. Give the run's rate or schedule with "
-                '--used or used=, such as 3e-4 or "cosine(3e-4, 0, 10000)"'
-            )
-        else:
-            self._text = text or continuation(rate, *recognise(log, rate)) or ""
+        loss = _choose_loss(log, metric, rate)
+        self.curve = loss if rate is None else _place_on_rate_steps(log, loss, rate)
+        self._rate = rate
+        self._schedule = schedule
+        self._text = text
+
+        self.used: RateFunction
+        rates: RatesAlong
+        if schedule is not None:
+            self.used = schedule
+            rates = functools.partial(_scheduled_rates, schedule, loss)
+        elif rate is not None:
+            self._text = text or continuing_recipe(rate, recognise(log, rate)) or ""
             self._schedule = parse(self._text) if self._text else None
-            self.used = self._schedule or (lambda steps: np.interp(steps, rate.steps, rate.values))
+            self.used = self._schedule or functools.partial(_interpolate, rate)
+            rates = functools.partial(rates_along, log, rate)
+        else:
+            raise _no_rate_error(log)
 
-        self.now = self.curve.step(-1)
-        if log.training_loss is not None:
-            loss = curves.curve_of(log, log.training_loss)
-            if (ending := endings.ending_of(log, loss)) is not None:
-                raise NoForecastError(f"the run is dead. {endings.described(loss, ending)}")
-            self._follow_training(loss)
-        if metric is None and (held_out := _validation_loss(log)) is not None:
-            self._refuse_if_overfitting(held_out)
-        self.forecaster = Forecaster(self.curve.steps, self.curve.values, self.used)
+        training_loss = None if log.training_loss is None else read_curve(log, log.training_loss)
+        diagnosis = require_healthy_run(log, loss, training_loss, rates, is_default=metric is None)
+        self.forecaster = Forecaster(
+            self.curve.steps, self.curve.values, self.used, diagnosis=diagnosis
+        )
         self.peak = self.forecaster.peak
-        self.rate_now = self.used(np.array([self.now], float)).item()
+        self.last_step = _last_step(self.curve, training_loss)
+        self.last_rate: float = self.used(np.array([self.last_step], float)).item()
         length = known_length(log, self.curve, self._schedule)
-        self.length = length if length is not None and length >= self.now - 1 else None
+        self.length = length if length is not None and length >= self.last_step - 1 else None
 
-    def carried_on(self, total: float | None) -> Question:
+    def answer(self, question: Question) -> Forecast:
+        """Return the forecast for a question, or raise ValueError if the law does not cover it."""
+        return self.forecaster.forecast(question.rate_at, question.total)
+
+    def carry_on(self, total: float | None) -> Question:
+        """Ask about the run's own schedule, carried on to step `total`."""
         if total is None:
-            raise _no_total()
+            raise ValueError(_NO_LENGTH)
         if self._schedule is not None:
             return Question(self._text, self._schedule, total)
         assert self._rate is not None
         if total <= self._rate.step(-1):
             return Question("the logged rates", self.used, total)
-        if len(latest := self._rate.values[-2:]) < 2 or latest[0] != latest[1]:
+        rates = self._rate.values
+        is_holding = len(rates) >= 2 and rates[-2] == rates[-1]
+        if not is_holding:
             raise ValueError(
                 "the logged rates follow no known schedule, so they cannot be carried on. Give "
                 "the schedule with --used or used="
             )
-        return Question(f"the logged rates, and then {latest[1]:.6g}", self.used, total)
+        return Question(f"the logged rates, and then {rates[-1]:.6g}", self.used, total)
 
-    def under(self, text: str, plan: Schedule, total: float | None) -> Question:
-        if (total := total or length_of(plan) or self.length) is None:
-            raise _no_total()
+    def follow_plan(self, text: str, plan: Schedule, total: float | None) -> Question:
+        """Ask about another schedule, by default at the end of its decay or else of the run."""
+        total = total or length_of(plan) or self.length
+        if total is None:
+            raise ValueError(_NO_LENGTH)
         return Question(text, plan, total)
 
-    def cooldown(self, steps: float) -> Question:
-        def rate_at(at: Floats) -> Floats:
-            left = np.clip(1 - (at - self.now) / steps, 0, 1)
-            return np.asarray(self.used(np.minimum(at, self.now)) * left)
+    def cool_down(self, length: float) -> Question:
+        """Ask about a linear cooldown to 0 over `length` steps, from the last step."""
 
-        return Question(f"Anneal({steps:.12g})", rate_at, self.now + steps)
+        def rate_at(steps: Floats) -> Floats:
+            share_left = np.clip(1 - (steps - self.last_step) / length, 0, 1)
+            return np.asarray(self.used(np.minimum(steps, self.last_step)) * share_left)
+
+        return Question(f"Anneal({length:.12g})", rate_at, self.last_step + length, is_cooldown=True)
 
     def is_at_constant_rate(self) -> bool:
-        """Whether it is at its peak, with no decay under way or known to come."""
-        ahead = self.used(self.now * np.array([1.0, 1.5, 10]))
-        return bool(np.allclose(ahead, self.peak, rtol=0.02, atol=0))
-
-    def _follow_training(self, loss: Curve) -> None:
-        """A validation loss may be logged too rarely to show the last step, or a blow-up."""
-        if loss.unit != self.curve.unit or np.isfinite(loss.values).sum() < FEWEST:
-            return
-        self.now = max(self.now, loss.step(-1))
-        rates = self.used(loss.steps.astype(float))
-        shares = rates / rates.max() if rates.max() > 0 else None
-        for episode in firings.divergences_in(loss, shares):
-            if not episode.recovered:
-                raise NoForecastError(
-                    f"the run has diverged. {escape_for_terminal(loss.name)!r} rose at {episode.onset:,}, and "
-                    "has not come back"
-                )
-
-    def _refuse_if_overfitting(self, held_out: Curve) -> None:
-        if held_out.unit != self.curve.unit or not validation.has_worsened(held_out):
-            return
-        best = held_out.step(int(held_out.values.argmin()))
-        rate_then, rate_now = self.used(np.array([best, held_out.step(-1)], float))
-        if rate_then >= 0.9 * rate_now:  # Otherwise a lower rate explains its best.
-            raise NoForecastError(
-                f"the run is overfitting. {escape_for_terminal(held_out.name)!r} was best at {best:,}"
-            )
+        """Whether the rate is at its peak, with no decay under way or known to come."""
+        coming_rates = self.used(self.last_step * np.array(_CONSTANT_AT))
+        return bool(np.allclose(coming_rates, self.peak, rtol=_CONSTANT_TOLERANCE, atol=0))
 
 
-def known_length(log: Log, curve: Curve, schedule: Schedule | None) -> float | None:
-    """What the trainer recorded, or else where the schedule's decay ends."""
-    if (stated := log._lengths.get(curve.unit)) and stated >= curve.step(-1) - 1:
-        return stated
-    return None if schedule is None else length_of(schedule)
-
-
-def _no_total() -> ValueError:
-    return ValueError("the log does not show the run's length. Give it with --total or total=")
-
-
-def _validation_loss(log: Log) -> Curve | None:
-    return curves.side_curve(log, next(filter(is_loss, log.validation_metrics), None))
-
-
-def _chosen_curve(log: Log, metric: str | None, rate: Curve | None) -> Curve:
-    likely = curves.choose_metric(log, metric)
-    if (
-        metric is None
-        and likely == log.training_loss
-        and (held_out := _validation_loss(log)) is not None
-    ):
-        if rate is None:  # The schedule that was given counts what the training loss does.
-            is_placed = log.unit(likely) == held_out.unit
-        else:
-            is_placed = curves.steps_beside(log, held_out, rate) is not None
-        count = np.count_nonzero(held_out.steps >= SKIPPED * held_out.step(-1))
-        likely = held_out.name if is_placed and count >= FEWEST else likely
-    curve = curves.curve_of(log, likely)
+def _choose_loss(log: Log, metric: str | None, rate: Curve | None) -> Curve:
+    name = choose_metric(log, metric)
+    if metric is None and name == log.training_loss:
+        name = _usable_validation_loss(log, name, rate) or name
+    curve = read_curve(log, name)
+    shown_name = escape_for_terminal(name)
     if curve.mode == "max":
-        raise NoForecastError(
-            f"the law is for a loss, and higher is better for {escape_for_terminal(curve.name)!r}"
-        )
-    if not len(curve.steps):
-        raise NoForecastError(
-            f"the run is too short. {escape_for_terminal(curve.name)!r} has no values"
-        )
+        raise NoForecastError(f"the law is for a loss, and higher is better for {shown_name!r}")
+    if len(curve.steps) == 0:
+        raise NoForecastError(f"the run is too short. {shown_name!r} has no values")
     return curve
 
 
-def _on_steps_of(log: Log, curve: Curve, rate: Curve | None) -> Curve:
-    if rate is None:
-        return curve
-    if (steps := curves.steps_beside(log, curve, rate)) is None:
+def _usable_validation_loss(log: Log, training_name: str, rate: Curve | None) -> str | None:
+    """Return the validation loss's name, if it was logged often enough and its rates are known."""
+    names = [name for name in log.validation_metrics if is_loss(name)]
+    held_out = read_optional_curve(log, names[0] if names else None)
+    if held_out is None:
+        return None
+    if rate is None:  # A schedule that the user gave counts what the training loss does.
+        has_rates = log.unit(training_name) == held_out.unit
+    else:
+        has_rates = convert_steps(log, held_out, rate) is not None
+    count = np.count_nonzero(held_out.steps >= EARLY_SHARE * held_out.step(-1))
+    return held_out.name if has_rates and count >= FEWEST_BINS else None
+
+
+def _place_on_rate_steps(log: Log, curve: Curve, rate: Curve) -> Curve:
+    steps = convert_steps(log, curve, rate)
+    if steps is None:
         raise ValueError(
-            f"nothing places the {curve.unit} of {escape_for_terminal(curve.name)!r} among the {rate.unit} of "
-            f"{escape_for_terminal(rate.name)!r}. Give the schedule in {curve.unit}, with --used or used="
+            f"nothing places the {curve.unit} of {escape_for_terminal(curve.name)!r} among the "
+            f"{rate.unit} of {escape_for_terminal(rate.name)!r}. Give the schedule in "
+            f"{curve.unit}, with --used or used="
         )
     return curve._replace(steps=steps, unit=rate.unit)
+
+
+def _interpolate(rate: Curve, steps: Floats) -> Floats:
+    return np.interp(steps, rate.steps, rate.values)
+
+
+def _scheduled_rates(schedule: Schedule, loss: Curve, curve: Curve) -> Floats | None:
+    """Return the rates along a curve, as shares of their peak. The schedule has `loss`'s unit."""
+    if curve.unit != loss.unit:
+        return None
+    return shares_of_peak(schedule(curve.steps.astype(float)))
+
+
+def _no_rate_error(log: Log) -> ValueError:
+    if len(rates_among(log.names)) > 1:
+        choose_rate(log, None)  # This raises an error that lists them.
+    return ValueError(
+        "no series is named like the learning rate. Give the run's rate or schedule with "
+        '--used or used=, such as 3e-4 or "cosine(3e-4, 0, 10000)"'
+    )
+
+
+def _last_step(curve: Curve, training_loss: Curve | None) -> float:
+    """A validation loss may be logged too rarely to show the step that the run has reached."""
+    if training_loss is None or training_loss.unit != curve.unit:
+        return curve.step(-1)
+    if np.isfinite(training_loss.values).sum() < FEWEST_BINS:
+        return curve.step(-1)
+    return max(curve.step(-1), training_loss.step(-1))

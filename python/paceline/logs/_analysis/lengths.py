@@ -1,27 +1,54 @@
-"""The length of run that a schedule was written for."""
+"""How long a run was meant to be, from its log or from its schedule."""
 
 import numpy as np
 
 from paceline._core import Schedule
+from paceline._diagnosis.curve import Curve
+from paceline.logs._log import Log
 
-_FAR = 2.0 ** np.arange(0, 50, 0.25)
-_TAIL = 0.001  # Of the peak. A rate that is this near its rest for half of the way has no end.
+# A schedule is probed at step 0, and at four steps in each doubling up to 2**50.
+_PROBES = np.unique(np.append(0, (2.0 ** np.arange(0, 50, 0.25)).round()))
+_SETTLED_PROBES = 19  # A rate has come to rest only if it is the same at this many last probes.
+# A rate that spends the last half of its decay within this share of the peak from its final value
+# is an endless tail, as an exponential is, and does not show the run's length.
+_TAIL_SHARE = 0.001
+
+
+def known_length(log: Log, curve: Curve, schedule: Schedule | None) -> float | None:
+    """Return the length that the trainer recorded, or else the end of the schedule's decay."""
+    stated = log._lengths.get(curve.unit)
+    if stated and stated >= curve.step(-1) - 1:
+        return stated
+    return None if schedule is None else length_of(schedule)
 
 
 def length_of(schedule: Schedule) -> int | None:
-    """The step at which a decay comes to rest.
+    """Return the step at which a decay comes to rest.
 
-    None if there is none: the rate is level, or ends in a rise, an abrupt cut or an endless tail.
+    It is None if the rate is level, or ends in a rise, an abrupt cut or an endless tail.
     """
-    steps = np.unique(np.append(0, _FAR.round()))
-    rates = schedule(steps)
-    if not np.isfinite(rates).all() or not len(moving := np.flatnonzero(rates != rates[-1])):
+    rates = schedule(_PROBES)
+    final_rate = rates[-1]
+    moving_probes = np.flatnonzero(rates != final_rate)
+    if not np.isfinite(rates).all() or len(moving_probes) == 0:
         return None
-    if moving[-1] > len(steps) - 20:  # It never settles, as a cycle does not.
+    last_moving_probe = moving_probes[-1]
+    if last_moving_probe >= len(_PROBES) - _SETTLED_PROBES:  # It never settles, as with a cycle.
         return None
-    before, rest = int(steps[moving[-1]]), int(steps[moving[-1] + 1])
-    while rest - before > 1:
-        middle = (before + rest) // 2
-        before, rest = (before, middle) if schedule(middle) == rates[-1] else (middle, rest)
-    halfway, earlier, last = schedule([rest / 2, max(before - 1, 0), before]) - rates[-1]
-    return rest if earlier > last > 0 and halfway > _TAIL * rates.max() else None
+
+    # Bisect for the first step at the final rate.
+    moving_step = int(_PROBES[last_moving_probe])
+    resting_step = int(_PROBES[last_moving_probe + 1])
+    while resting_step - moving_step > 1:
+        middle = (moving_step + resting_step) // 2
+        if schedule(middle) == final_rate:
+            resting_step = middle
+        else:
+            moving_step = middle
+
+    def height_at(step: float) -> float:
+        return float(schedule(step) - final_rate)
+
+    ends_gradually = height_at(max(moving_step - 1, 0)) > height_at(moving_step) > 0
+    is_endless_tail = height_at(resting_step / 2) <= _TAIL_SHARE * rates.max()
+    return resting_step if ends_gradually and not is_endless_tail else None

@@ -1,18 +1,31 @@
-"""The forecast that a report gives unasked."""
+"""The forecast that a report includes for an unfinished run."""
 
 import warnings
 from typing import NamedTuple
 
-from paceline.logs._analysis.curves import Curve
-from paceline.logs._analysis.forecast import LoggedRun, known_length
-from paceline.logs._analysis.recognition import Resemblance, continuation
+from paceline._diagnosis.curve import Curve
+from paceline.logs._analysis.forecast import LoggedRun
+from paceline.logs._analysis.lengths import known_length
+from paceline.logs._analysis.recognition import Recognition, continuing_recipe
 from paceline.logs._log import Log
 from paceline.parsing import parse
 
-_FINISHED = 0.98  # Of its length. A finished run's last line may come a little before its end.
+# A run has finished at this share of its length, since its last line may come a little early.
+_FINISHED_SHARE = 0.98
 
 
 class Outlook(NamedTuple):
+    """Where an unfinished run will end.
+
+    Attributes:
+        metric: The name of the loss that is forecast.
+        total: The run's last step.
+        loss: The loss at that step.
+        low: The lower end of its 90% interval.
+        high: The upper end of that interval.
+        is_guess: Whether the schedule lowers the rate by far more than it has so far.
+    """
+
     metric: str
     total: float
     loss: float
@@ -21,20 +34,20 @@ class Outlook(NamedTuple):
     is_guess: bool
 
 
-def outlook_of(
-    log: Log, metric: str | None, rate: Curve, exact: str | None, nearest: Resemblance | None
+def forecast_outlook(
+    log: Log, metric: str | None, rate: Curve, recognition: Recognition
 ) -> Outlook | None:
-    """None unless the run is unfinished, its length is known, and the law covers it."""
-    text = continuation(rate, exact, nearest) or ""
-    total = known_length(log, rate, parse(text) if text else None)
-    if total is None or rate.step(-1) >= _FINISHED * total:
+    """Return None unless the run is unfinished, its length is known, and the law covers it."""
+    recipe = continuing_recipe(rate, recognition)
+    total = known_length(log, rate, parse(recipe) if recipe else None)
+    if total is None or rate.step(-1) >= _FINISHED_SHARE * total:
         return None
     try:
-        with warnings.catch_warnings():  # The report has given them already.
+        with warnings.catch_warnings():  # The report has given these warnings already.
             warnings.simplefilter("ignore", UserWarning)
-            run = LoggedRun(log, metric, rate, text=text)
-        question = run.carried_on(run.length)
-        found = run.forecaster.forecast(question.rate_at, question.total)
+            run = LoggedRun(log, metric, rate, text=recipe or "")
+        question = run.carry_on(run.length)
+        result = run.answer(question)
     except ValueError:
         return None
-    return Outlook(run.curve.name, question.total, *found)
+    return Outlook(run.curve.name, question.total, *result)

@@ -4,7 +4,13 @@ import functools
 import re
 from typing import Literal, NamedTuple
 
-from paceline.logs._names import bare, counters_among, epochs_among, is_held_out, rates_among
+from paceline.logs._names import (
+    counters_among,
+    epochs_among,
+    is_held_out,
+    rates_among,
+    simplify_name,
+)
 
 # Splitting at this gives a line's text and its numbers in turn, with None for a date or a time.
 NUMBERS = re.compile(
@@ -137,7 +143,7 @@ def _phrase_of(text: str, *, follows_number: bool) -> _Phrase:
 
 def _counter_in(words: list[str]) -> str:
     """In "validation loss at iteration", but not in "time per iteration" or "skipped steps"."""
-    whole, last = bare("".join(words)), bare(words[-1])
+    whole, last = simplify_name("".join(words)), simplify_name(words[-1])
     if counters_among([whole]) or whole in _BATCHES:
         return whole
     is_counter = last in ("step", "iter", "iteration", "epoch", "batch", "globalstep")

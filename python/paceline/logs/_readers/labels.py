@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from paceline.logs._names import (
     NAME_KEYS,
     PHASE_KEYS,
-    bare,
     counters_among,
     is_held_out,
     rates_among,
+    simplify_name,
 )
 from paceline.logs._readers.columns import Column, Columns, Rows, numbered, places_among
 
@@ -23,13 +23,13 @@ class Labels:
     """The label of each row, in one column."""
 
     def __init__(self, name: str) -> None:
-        self.is_phase = bare(name) in PHASE_KEYS
+        self.is_phase = simplify_name(name) in PHASE_KEYS
         self._codes: dict[str, int] = {}
         self._rows = Column()
 
     @staticmethod
     def may_be_in(name: str) -> bool:
-        return bare(name) in PHASE_KEYS + NAME_KEYS
+        return simplify_name(name) in PHASE_KEYS + NAME_KEYS
 
     def add(self, row: int, label: str) -> None:
         if len(self._codes) <= _MAX_LABELS:
@@ -46,7 +46,8 @@ class Labels:
         if not 1 < len(self._codes) <= min(_MAX_LABELS, len(self._rows) - 1):
             return
         numeric = columns.numeric()
-        shared = counters_among(numeric) + rates_among(n for n in numeric if bare(n) != "value")
+        named = [name for name in numeric if simplify_name(name) != "value"]
+        shared = counters_among(numeric) + rates_among(named)
         for name in numeric:
             if self.is_phase and name not in shared and not is_held_out(name):
                 names = [f"{each}/{name}" if is_held_out(each) else name for each in self._codes]

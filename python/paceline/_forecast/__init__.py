@@ -1,1 +1,0 @@
-"""Forecasts of the loss. These modules import NumPy, so they are loaded on first use."""

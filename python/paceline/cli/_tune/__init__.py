@@ -1,0 +1,123 @@
+"""`paceline tune`: finding the peak learning rate by short runs of any trainer's command."""
+
+import os
+import shlex
+import warnings
+from pathlib import Path
+
+import click
+
+from paceline._support.arguments import checked_whole
+from paceline._support.text import escape_for_terminal
+from paceline.cli._errors import INPUT_ERRORS, LONGEST_MESSAGE, BadInputError
+from paceline.cli._figures import checked_suffix, drawing
+from paceline.cli._options import OUTPUT_PATH, json_option, mode_option
+from paceline.cli._tune.processes import TrialRunner, fill_placeholders
+from paceline.cli._tune.scores import Scorer
+from paceline.cli._wording import print_json, print_text, quote
+from paceline.tuning import Tuning
+from paceline.tuning._result import WARMUP_SHARE
+from paceline.tuning._tune import tune_with
+
+_JSON_KEYS = ("rate", "plan", "trials", "cost")
+_WARNING_PREFIX = "tune: "  # The search's own warnings start with this.
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--total", type=float, required=True, metavar="N", help="The whole run's updates.")
+@click.option("--start", default=1e-3, metavar="LR", help="The first rate to try. Default: 0.001.")
+@click.option(
+    "--budget", default=1.0, metavar="B", help="The most to spend, in whole runs. Default: 1."
+)
+@click.option(
+    "--jobs",
+    type=click.IntRange(1, 1024),
+    default=1,
+    metavar="K",
+    help="How many trials may run side by side. Default: 1.",
+)
+@click.option(
+    "--metric",
+    metavar="NAME",
+    help="The series to judge by. Default: a validation metric, or else the training loss.",
+)
+@mode_option
+@click.option("--pattern", metavar="REGEX", help="For lines that do not name their numbers.")
+@json_option
+@click.option("-o", "--output", type=OUTPUT_PATH, help="Plot the scores, as .png or .svg.")
+@click.argument("command", nargs=-1, required=True)
+def tune(
+    total: float,
+    start: float,
+    budget: float,
+    jobs: int,
+    metric: str | None,
+    mode: str | None,
+    pattern: str | None,
+    as_json: bool,
+    output: Path | None,
+    command: tuple[str, ...],
+) -> None:
+    """Find the peak rate for any trainer, by short runs of COMMAND.
+
+    {lr}, {steps} and {warmup} in COMMAND are filled in, and the score is read from what it prints.
+    {slot}, and the variable PACELINE_SLOT, count the jobs from 0. No shell is used.
+
+    \b
+    Example:
+      paceline tune --total 20000 -- python train.py --lr {lr} --max-iters {steps}
+    """
+    try:
+        _check_before_trials(command, output)
+        scorer = Scorer(metric, mode, pattern)
+        with warnings.catch_warnings(), TrialRunner(command, jobs, scorer) as runner:
+            # A trial's output is read while it is half written, so the readers' warnings are hidden.
+            warnings.simplefilter("ignore")
+            warnings.filterwarnings("always", _WARNING_PREFIX)
+            warnings.showwarning = _show_warning
+            tuning = tune_with(runner.run, total, start, budget, runner.executor, None, scorer.mode)
+
+        if as_json:
+            print_json({key: getattr(tuning, key) for key in _JSON_KEYS})
+        else:
+            print_text(_to_text(tuning, scorer, command, checked_whole("total", total, 1)))
+        if output is not None:
+            with drawing(output, height=4.5) as figure:
+                tuning.plot(figure.add_subplot())
+    except BrokenPipeError:  # click ends quietly on this, as after `| head`.
+        raise
+    except INPUT_ERRORS as error:
+        # Unlike in the other commands, a message keeps its lines, as it may quote a trial's output.
+        lines = [escape_for_terminal(line, 1000) for line in str(error).split("\n")]
+        raise BadInputError("\n".join(lines)) from None
+
+
+def _check_before_trials(command: tuple[str, ...], output: Path | None) -> None:
+    """Refuse now what would otherwise fail only after the trials."""
+    if os.name != "posix":
+        raise ValueError("this command needs POSIX process groups. Use paceline.tune from Python")
+    unused = [name for name in ("{lr}", "{steps}") if name not in " ".join(command)]
+    if unused:
+        raise ValueError(
+            f"the command does not use {' or '.join(unused)}. Each trial needs its own rate and "
+            "length, as in: python train.py --lr {lr} --max-iters {steps}"
+        )
+    if output is not None:
+        checked_suffix(output)
+        if not output.parent.is_dir():
+            raise ValueError(f"the output's folder {output.parent} does not exist")
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    """Print a warning on a new line, since the progress bar may be on this one."""
+    text = escape_for_terminal(message, LONGEST_MESSAGE).removeprefix(_WARNING_PREFIX)
+    click.echo(f"\nWarning: {text}", err=True)
+
+
+def _to_text(tuning: Tuning, scorer: Scorer, command: tuple[str, ...], total: int) -> str:
+    """Return what the score is, the search's table, and the command for the whole run."""
+    direction = "lower" if scorer.mode() == "min" else "higher"
+    heading = f"The score is {quote(scorer.metric)}, and {direction} is better."
+    warmup = round(WARMUP_SHARE * total)
+    whole_run = shlex.join(fill_placeholders(command, tuning.rate, total, warmup, slot=0))
+    return f"{heading}\n\n{tuning}\n\n{escape_for_terminal(whole_run, 100_000)}"

@@ -1,0 +1,179 @@
+"""Running a command as a trial, and ending whatever it started."""
+
+import contextlib
+import os
+import queue
+import shlex
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from pathlib import Path
+from types import FrameType
+
+import numpy as np
+
+from paceline._core import Controller
+from paceline.cli._tune.scores import Scorer
+from paceline.tuning._trials import Outcome, trial_in, warmup_of
+
+_SignalHandler = Callable[[int, FrameType | None], object] | int | None
+
+_SECONDS_BETWEEN_POLLS = 0.05
+# Reading a trial's losses means reading all of its output. So the readings grow further apart:
+# they wait for this share of the trial's time so far, and for at least these seconds.
+_READING_INTERVAL_SHARE = 0.05
+_LEAST_SECONDS_BETWEEN_READINGS = 0.5
+_SECONDS_TO_END = 5  # A launcher such as torchrun needs this long to end its workers.
+# An error shows this much of the end of a trial's output.
+_LINES_SHOWN = 20
+_BYTES_SHOWN = 8000
+
+
+def fill_placeholders(
+    command: Sequence[str], rate: float, steps: int, warmup: int, slot: int
+) -> list[str]:
+    """Return the command with {lr}, {steps}, {warmup} and {slot} filled in. Other braces stay."""
+    values = {
+        # The rate has a point and no exponent, since YAML would take `1e-3` for text.
+        "{lr}": np.format_float_positional(rate, trim="0"),
+        "{steps}": str(steps),
+        "{warmup}": str(warmup),
+        "{slot}": str(slot),
+    }
+    arguments = list(command)
+    for placeholder, value in values.items():
+        arguments = [argument.replace(placeholder, value) for argument in arguments]
+    return arguments
+
+
+class TrialRunner:
+    """Runs trials as processes, at most `jobs` of them at a time.
+
+    It is a context manager. Leaving the block ends every trial, as do Ctrl-C, SIGTERM and SIGHUP
+    within it.
+
+    Attributes:
+        executor: The threads in which the search calls `run`.
+    """
+
+    def __init__(self, command: Sequence[str], jobs: int, scorer: Scorer) -> None:
+        self.executor = ThreadPoolExecutor(jobs)
+        self._command = command
+        self._scorer = scorer
+        self._is_ending = threading.Event()
+        self._previous_handlers: dict[int, _SignalHandler] = {}
+        # Each running trial has a number of its own, with which its command can choose a GPU.
+        self._free_slots: queue.PriorityQueue[int] = queue.PriorityQueue()
+        for slot in range(jobs):
+            self._free_slots.put(slot)
+
+    def __enter__(self) -> "TrialRunner":
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            # A signal that is ignored, as SIGHUP is under nohup, stays ignored.
+            if signal.getsignal(number) != signal.SIG_IGN:
+                self._previous_handlers[number] = signal.signal(number, self._on_signal)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._is_ending.set()
+        self.executor.shutdown(cancel_futures=True)
+        for number, handler in self._previous_handlers.items():
+            signal.signal(number, handler)
+
+    def run(self, plan: Controller) -> Outcome:
+        """Run one trial. The plan gives it its peak and its length, but not its schedule.
+
+        Raises:
+            ValueError: If the command failed or printed no score. It quotes the command's output.
+        """
+        steps = trial_in(plan).steps
+        warmup = warmup_of(steps)
+        peak = plan.schedule(warmup)
+        slot = self._free_slots.get()
+        arguments = fill_placeholders(self._command, peak, steps, warmup, slot)
+        with tempfile.TemporaryDirectory(prefix="paceline-tune-") as folder:
+            output_path = Path(folder, "output")
+            try:
+                status = self._run_process(arguments, slot, output_path, plan)
+            finally:
+                self._free_slots.put(slot)
+            try:
+                return self._scorer.score(output_path, steps, status)
+            except ValueError as error:
+                cause = str(error).removeprefix(f"{output_path}: ")
+                raise ValueError(
+                    f"{cause}\nThe command: {shlex.join(arguments)}\n{_quote_end(output_path)}"
+                ) from None
+
+    def _on_signal(self, number: int, _: FrameType | None) -> None:
+        if self._is_ending.is_set():  # A second Ctrl-C must not interrupt the ending of the trials.
+            return
+        self._is_ending.set()
+        raise SystemExit(128 + number)  # This is the shell's status for death by that signal.
+
+    def _run_process(
+        self, arguments: list[str], slot: int, output_path: Path, plan: Controller
+    ) -> int:
+        """Run the command in a process group of its own, and return its exit status."""
+        with output_path.open("wb") as output:
+            process = subprocess.Popen(
+                arguments,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                env={"PYTHONUNBUFFERED": "1", **os.environ, "PACELINE_SLOT": str(slot)},
+                start_new_session=True,
+            )
+        try:
+            self._watch(process, output_path, plan)
+        finally:
+            _end_process_group(process)
+        return process.returncode
+
+    def _watch(
+        self, process: "subprocess.Popen[bytes]", output_path: Path, plan: Controller
+    ) -> None:
+        """Return when the process has exited, or when its losses show that the trial is ruined."""
+        start_time = time.monotonic()
+        last_reading_time = start_time
+        while process.poll() is None:
+            if self._is_ending.wait(_SECONDS_BETWEEN_POLLS):
+                raise CancelledError
+            now = time.monotonic()
+            interval = _READING_INTERVAL_SHARE * (now - start_time)
+            if now - last_reading_time <= max(interval, _LEAST_SECONDS_BETWEEN_READINGS):
+                continue
+            step, is_ruined = self._scorer.read_progress(output_path)
+            plan.seek(min(step, trial_in(plan).steps))  # The progress bar shows the plan's step.
+            last_reading_time = time.monotonic()
+            if is_ruined:
+                return
+
+
+def _end_process_group(process: "subprocess.Popen[bytes]") -> None:
+    """Ask the process and all that it started to end, and then kill whatever is left."""
+    _signal_group(process, signal.SIGTERM)
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(_SECONDS_TO_END)
+    _signal_group(process, signal.SIGKILL)
+    process.wait()
+
+
+def _signal_group(process: "subprocess.Popen[bytes]", number: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):  # The group has already exited.
+        os.killpg(process.pid, number)
+
+
+def _quote_end(output_path: Path) -> str:
+    """Return the last lines of a trial's output, for an error's message."""
+    with output_path.open("rb") as file:
+        file.seek(max(output_path.stat().st_size - _BYTES_SHOWN, 0))
+        lines = file.read().decode(errors="replace").splitlines()[-_LINES_SHOWN:]
+    if not lines:
+        return "It printed nothing."
+    indented_lines = [f"  {line.expandtabs()}" for line in lines]
+    return "\n".join(["The end of its output:", *indented_lines])
