@@ -92,7 +92,7 @@ class Forecaster:
 
         self._bins = bins.without_spikes()
         self._law = FittedLaw(self._bins, self._used)
-        # The interval is widened by this factor, which grows with the law's error on the run's past.
+        # The interval is widened by a factor that grows with the law's error on the run's past.
         worst_error = max(self._backtest_error(share) for share in _BACKTEST_SHARES)
         self._widening = float(np.sqrt(1 + worst_error))
 

@@ -222,12 +222,17 @@ class _GridFit:
             covariance=-off_diagonal / determinant,
         )
 
-        _, log_determinant = np.linalg.slogdet(covariance)
-        unfitted = (self._levels @ self._precision @ self._levels + log_determinant)[:, None, None]
-        deviance = unfitted - slope * slope_target - gain * gain_target + np.log(determinant)
-        deviance += _deviance_at_zero(slope_prior) + _deviance_at_zero(gain_prior)
-        deviance += np.tile(_ALPHA_GRID**2, len(PROGRESS_POWERS))[:, None]
+        explained = slope * slope_target + gain * gain_target
+        deviance = self._unfitted_deviance(covariance) - explained + np.log(determinant)
         return coefficients, deviance
+
+    def _unfitted_deviance(self, covariance: Floats) -> Floats:
+        """Return the deviance of the levels and of the priors, with the slope and the gain at 0."""
+        _, log_determinant = np.linalg.slogdet(covariance)
+        of_levels = self._levels @ self._precision @ self._levels + log_determinant
+        of_coefficients = _deviance_at_zero(self._prior.slope) + _deviance_at_zero(self._prior.gain)
+        of_alphas = np.tile(_ALPHA_GRID**2, len(PROGRESS_POWERS))
+        return np.asarray(of_levels[:, None, None] + of_coefficients + of_alphas[:, None])
 
     def _compute_power_terms(self, progress: Floats) -> Floats:
         """Return (x**-alpha - 1) / alpha, where x is the progress as a share of that so far.

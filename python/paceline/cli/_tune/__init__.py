@@ -71,7 +71,7 @@ def tune(
         _check_before_trials(command, output)
         scorer = Scorer(metric, mode, pattern)
         with warnings.catch_warnings(), TrialRunner(command, jobs, scorer) as runner:
-            # A trial's output is read while it is half written, so the readers' warnings are hidden.
+            # A trial's output is read when half written, so the readers' warnings are hidden.
             warnings.simplefilter("ignore")
             warnings.filterwarnings("always", _WARNING_PREFIX)
             warnings.showwarning = _show_warning

@@ -66,7 +66,7 @@ class Scorer:
         # Many trainers give up at the first NaN, with an error, so this comes before the status.
         ends_in_nan = len(losses) > 0 and not math.isfinite(losses[-1])
         if ends_in_nan or _is_ruined(losses):
-            return Outcome(math.nan, length, None, True)
+            return Outcome(math.nan, length, first_loss=None, is_held_out=True)
         if status != 0:
             cause = f"exit status {status}" if status > 0 else f"signal {-status}"
             raise ValueError(f"a trial failed, with {cause}")
@@ -76,7 +76,9 @@ class Scorer:
         score = _final_value(log, self.metric, losses)
         # Only the loss at step 0 is sure not to depend on the rate.
         has_first_loss = len(steps) > 0 and steps[0] == 0 and math.isfinite(losses[0])
-        return Outcome(score, length, losses[0] if has_first_loss else None, True)
+        first_loss = losses[0] if has_first_loss else None
+        # `is_held_out` only lets the search notice a mix of scores, and all trials share a metric.
+        return Outcome(score, length, first_loss, is_held_out=True)
 
     def _read_training_losses(self, path: Path) -> _TrainingLosses:
         """Output that cannot be read, or has no clear training loss, gives no losses."""

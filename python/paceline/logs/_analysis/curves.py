@@ -153,7 +153,7 @@ def _restore_hidden_nans(log: Log, loss: Curve) -> None:
 def read_optional_curve(log: Log, name: str | None) -> Curve | None:
     """Return the finite values of a series that only adds to an answer, or None if it has none.
 
-    The user did not ask for it by name, so a series that cannot be read costs only a warning.
+    The user did not ask for it by name, so a series that cannot be read gives only a warning.
     """
     if name is None:
         return None

@@ -29,25 +29,27 @@ def diagnose_in_log(
     """
     if held_out is None:
         return diagnose(curve, rates_along(curve))
-    training_name = _training_series_name(log)
-    if curve.name == training_name:
+    if curve.name == _training_series_name(log):
         return diagnose(curve, rates_along(curve), _place_on(log, held_out, curve))
 
-    with warnings.catch_warnings():  # The user asked about another series.
-        warnings.simplefilter("ignore", UserWarning)
-        training = read_optional_curve(log, training_name)
-    if training is None:
-        run = diagnose(held_out, rates_along(held_out), held_out)
-        overfitted = run.held_out_rise is not None
-    else:
-        run = diagnose(training, rates_along(training), _place_on(log, held_out, training))
-        overfitted = run.overfitted
-
+    of_training = _diagnose_training(log, rates_along, held_out)
     diagnosis = diagnose(curve, rates_along(curve))
     has_diverged = diagnosis.lasting_divergence is not None
     return diagnosis._replace(
-        held_out_rise=run.held_out_rise, overfitted=overfitted and not has_diverged
+        held_out_rise=of_training.held_out_rise,
+        overfitted=of_training.overfitted and not has_diverged,
     )
+
+
+def _diagnose_training(log: Log, rates_along: RatesAlong, held_out: Curve) -> Diagnosis:
+    """Diagnose the series that was trained on, or `held_out` itself if the log has none."""
+    with warnings.catch_warnings():  # The user asked about another series.
+        warnings.simplefilter("ignore", UserWarning)
+        training = read_optional_curve(log, _training_series_name(log))
+    if training is not None:
+        return diagnose(training, rates_along(training), _place_on(log, held_out, training))
+    diagnosis = diagnose(held_out, rates_along(held_out), held_out)
+    return diagnosis._replace(overfitted=diagnosis.held_out_rise is not None)
 
 
 def _training_series_name(log: Log) -> str | None:
@@ -56,6 +58,7 @@ def _training_series_name(log: Log) -> str | None:
 
 
 def _place_on(log: Log, held_out: Curve, main: Curve) -> Curve:
+    """Return `held_out` on the main curve's steps, spread evenly if nothing links the two."""
     steps = convert_steps(log, held_out, main)
     if steps is None:
         steps = spread_evenly(held_out, main)

@@ -206,7 +206,9 @@ class LoggedRun:
             share_left = np.clip(1 - (steps - self.last_step) / length, 0, 1)
             return np.asarray(self.used(np.minimum(steps, self.last_step)) * share_left)
 
-        return Question(f"Anneal({length:.12g})", rate_at, self.last_step + length, is_cooldown=True)
+        return Question(
+            f"Anneal({length:.12g})", rate_at, self.last_step + length, is_cooldown=True
+        )
 
     def is_at_constant_rate(self) -> bool:
         """Whether the rate is at its peak, with no decay under way or known to come."""

@@ -8,7 +8,7 @@ from paceline.logs._log import Log
 
 # A schedule is probed at step 0, and at four steps in each doubling up to 2**50.
 _PROBES = np.unique(np.append(0, (2.0 ** np.arange(0, 50, 0.25)).round()))
-_SETTLED_PROBES = 19  # A rate has come to rest only if it is the same at this many last probes.
+_SETTLED_PROBES = 19  # A rate has settled only if it is the same at this many last probes.
 # A rate that spends the last half of its decay within this share of the peak from its final value
 # is an endless tail, as an exponential is, and does not show the run's length.
 _TAIL_SHARE = 0.001
@@ -23,7 +23,7 @@ def known_length(log: Log, curve: Curve, schedule: Schedule | None) -> float | N
 
 
 def length_of(schedule: Schedule) -> int | None:
-    """Return the step at which a decay comes to rest.
+    """Return the first step at which a decay has its final rate.
 
     It is None if the rate is level, or ends in a rise, an abrupt cut or an endless tail.
     """

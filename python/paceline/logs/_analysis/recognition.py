@@ -52,7 +52,7 @@ class Recognition(NamedTuple):
 
 
 def recognise(log: Log, rate: Curve) -> Recognition:
-    """Find a schedule that fits every logged rate, or else the nearest thing to one."""
+    """Find a schedule that fits every logged rate, or else one that fits in part or roughly."""
     peak = rate.values.max()
     if not 0 < peak < _LARGEST_RATE or rate.values.min() < 0 or len(rate.values) < 2:
         return Recognition()

@@ -22,7 +22,7 @@ def require_healthy_run(
         training_loss: The log's training loss. It is checked even if `loss` is another curve, since
             a validation loss may be logged too rarely to show a blow-up.
         rates: It gives the rates along a curve.
-        is_default: Whether the user left the choice of `loss` to us.
+        is_default: Whether the user named no metric, so that `loss` is the default one.
 
     Returns:
         The diagnosis of `loss`.

@@ -158,15 +158,20 @@ def report(
         _warn_of_several_rates(log)
     warn_of_repeated_steps(curve)
     held_out = read_held_out_curve(log, curve)
+    return _analyse(log, metric, curve, held_out, rate_curve)
 
-    diagnosis = diagnose_in_log(
-        log, curve, functools.partial(rates_along, log, rate_curve), held_out
-    )
+
+def _analyse(
+    log: Log, metric: str | None, curve: Curve, held_out: Curve | None, rate_curve: Curve | None
+) -> Report:
+    """Return the report on the chosen curves. `metric` is the user's choice, for the forecast."""
+    rates_for = functools.partial(rates_along, log, rate_curve)
+    diagnosis = diagnose_in_log(log, curve, rates_for, held_out)
     divergence = diagnosis.lasting_divergence
     ending = find_ending(log, curve) if divergence is None else None
     is_alive = divergence is None and ending is None
 
-    rates = rates_along(log, rate_curve, curve)
+    rates = rates_for(curve)
     plateaus = find_plateaus(curve, rates)
     is_warming_up = rate_curve is not None and is_still_warming_up(rate_curve.values)
     if is_alive:
