@@ -207,15 +207,20 @@ import sys
 sys.modules.update(pyarrow=None, scipy=None, regex=None)
 import paceline
 steps = range(1, 4001)
-# The loss half recovers from a long setback, so the diagnosis must measure its trend.
-losses = [3 - t / 2000 + 4 * (2000 <= t < 2300) + 1.2 * (t >= 2300) for t in steps]
-print(paceline.forecast(steps, losses, 1, total=5000).loss < losses[-1])
+falling = [3 - t / 2000 for t in steps]
+print(paceline.forecast(steps, falling, 1, total=5000).loss < falling[-1])
+# This loss has nearly recovered from a blow-up. Only its trend shows that it has not diverged.
+recovering = [3 - t / 2000 + 4 * (2000 <= t < 2300) + 1.1 * (t >= 2300) for t in steps]
+try:
+    paceline.forecast(steps, recovering, 1, total=5000)
+except ValueError as error:
+    print("has had a setback" in str(error))
 print("paceline.logs" in sys.modules)
 """
 
 
 def test_a_forecast_needs_no_extra():
-    assert run_python("-c", WITH_NUMPY_ALONE).split() == ["True", "False"]
+    assert run_python("-c", WITH_NUMPY_ALONE).split() == ["True", "True", "False"]
 
 
 def test_a_pickled_forecast_names_its_public_module():
