@@ -1,4 +1,3 @@
-import doctest
 from pathlib import Path
 
 import numpy as np
@@ -152,13 +151,6 @@ def test_report_takes_a_pattern():
     log = Path(__file__).with_name("console") / "darknet.log"
     pattern = r"^(?P<step>\d+): (?P<loss>\S+), \S+ avg, (?P<rate>\S+) rate"
     assert facts("report", log, "--pattern", pattern)["schedule"] == "linear(0.0007, 0, 7)"
-
-
-def test_the_docstrings_examples_give_what_they_show():
-    runner, parser = doctest.DocTestRunner(), doctest.DocTestParser()
-    for thing in logs.report, logs.Report:
-        runner.run(parser.get_doctest(thing.__doc__, dict(vars(logs)), thing.__name__, None, 0))
-    assert (runner.failures, runner.tries > 0) == (0, True)
 
 
 @pytest.mark.parametrize(

@@ -43,18 +43,25 @@ def read(
 ) -> Log:
     """Read a training log: what a run printed, a table, JSON, or TensorBoard's files or folder.
 
-    `pattern` is for lines that do not name their numbers. It is a regular expression whose named
-    groups are the series, with `step` as the step: `(?P<step>[0-9]+): (?P<loss>[^ ,]+)`.
-    `run` chooses among several runs in one file, from 1. The default is the longest.
-    `progress` is told now and then how many bytes have been read.
+    Args:
+        path: The file, or TensorBoard's folder.
+        pattern: For lines that do not name their numbers, a regular expression whose named groups
+            are the series, with `step` as the step: `(?P<step>[0-9]+): (?P<loss>[^ ,]+)`.
+        run: Which of several runs in one file to read, from 1. By default it is the longest.
+        progress: It is called now and then with the number of bytes that have been read.
 
-    A damaged or ambiguous file raises ValueError, and what is dropped gives a warning. Where the
-    trouble lies in one series, the error waits until that series is asked for.
+    Returns:
+        The log's series. Anything that is dropped gives a warning.
 
-    >>> with open("train.log", "w") as file:
-    ...     print("step 10: loss 2.5", "step 20: loss 2.1", sep="\\n", file=file)
-    >>> read("train.log").series("loss")
-    (array([10, 20]), array([2.5, 2.1]))
+    Raises:
+        ValueError: If the file is damaged or ambiguous. If only one series is, the error is raised
+            when that series is asked for.
+
+    Example:
+        >>> with open("train.log", "w") as file:
+        ...     print("step 10: loss 2.5", "step 20: loss 2.1", sep="\\n", file=file)
+        >>> read("train.log").series("loss")
+        (array([10, 20]), array([2.5, 2.1]))
     """
     expression = None if pattern is None else compiled(pattern)
     run = None if run is None else checked_whole("run", run, 1)
