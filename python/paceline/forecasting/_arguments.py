@@ -61,8 +61,9 @@ def checked_curve(steps: Numbers, losses: Numbers) -> tuple[Floats, Floats]:
         loss_count = len(losses)
         stride = step_count // _MOST_LOSSES + 1
         first_index = (step_count - 1) % stride
-        sampled_steps = np.asarray(steps[first_index::stride], np.float64)
-        sampled_losses = np.asarray(losses[first_index::stride], np.float64)
+        # The samples are made contiguous, since a strided view is slow on every later pass.
+        sampled_steps = np.asarray(steps[first_index::stride], np.float64, order="C")
+        sampled_losses = np.asarray(losses[first_index::stride], np.float64, order="C")
     except (TypeError, ValueError, OverflowError) as error:
         raise TypeError(f"forecast: steps and losses must be lists of numbers: {error}") from None
 
