@@ -8,6 +8,7 @@ autodoc_default_options = {"members": True}
 autodoc_member_order = "bysource"
 autodoc_inherit_docstrings = False
 autodoc_typehints = "none"
+napoleon_use_ivar = True  # Otherwise a named tuple's `Attributes` are each described twice.
 html_theme = "furo"
 html_title = "paceline"
 html_show_copyright = False

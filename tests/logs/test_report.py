@@ -6,7 +6,6 @@ from logs.commands import cli, facts, falling, flattening, noise, said, write, w
 from pytest import approx
 
 import paceline as pace
-from paceline import logs
 from paceline.logs import read, report
 
 
