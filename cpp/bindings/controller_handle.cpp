@@ -34,9 +34,9 @@ DeferredLosses::Slots to_slots(py::handle items) {
   return slots;
 }
 
-void fill(Handle& self, bool sent, py::handle losses, py::handle skips, bool are_means) {
+void fill(Handle& self, py::handle losses, py::handle skips, bool were_sent, bool are_means) {
   const DeferredLosses::Slots given_losses = to_slots(losses), given_skips = to_slots(skips);
-  self->deferred.fill(sent, given_losses, given_skips, are_means);
+  self->deferred.fill(were_sent, given_losses, given_skips, are_means);
 }
 
 // Feeds the rules with what was sent, and counts the rest as sent.
@@ -197,7 +197,7 @@ void bind_controller_handle(py::module_& module) {
              const std::string name = to_text(metric, "metric");
              self->assume_mode(name, mode_named(to_text(mode, "mode")));
            })
-      .def("fill", &fill)
+      .def("fill", &fill, "losses"_a, "skips"_a, py::kw_only(), "were_sent"_a, "are_means"_a)
       .def("deliver", &deliver)
       .def("unsent", &unsent)
       .def("align",

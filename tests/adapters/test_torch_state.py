@@ -74,7 +74,41 @@ def test_nan_in_a_modules_extra_state_needs_one_rollback(wrap):
     assert run.model[1].mean.isfinite().all()
 
 
-def test_so_does_a_first_batch_of_nans():
+def test_a_weight_with_no_gradient_that_changes_in_place_is_restored():
+    def update_codebook(module, inputs, output):
+        module.codebook.data.lerp_(output.detach()[:3], 0.1)
+        return output + module.codebook.mean(0)
+
+    run = Run()
+    layer = run.model[0]
+    layer.codebook = nn.Parameter(torch.zeros(3, 4), requires_grad=False)
+    layer.register_forward_hook(update_codebook)
+    run.scheduler = Scheduler(run.optimizer, rules=GUARD, model=run.model)
+    before = run.train(20).values()
+    with run.scheduler.branch(pace.Anneal(3)):
+        run.train(3)
+    assert run.values() == before
+    run.train(1, shift=math.nan).train(30)
+    assert (run.rollbacks(), layer.codebook.isfinite().all()) == (1, True)
+
+
+@pytest.mark.parametrize("sync_every", [1, 4])
+def test_attaching_another_optimizer_during_trouble_keeps_sound_weights(sync_every):
+    run = Run(rules=GUARD, sync_every=sync_every).train(20).train(2, shift=math.nan)
+    run.optimizer = torch.optim.SGD(run.model.parameters(), lr=0.01)
+    run.scheduler.attach(run.optimizer)
+    assert (run.train(50).rollbacks(), run.scheduler.stopped) == (1, False)
+    assert run.model[0].weight.isfinite().all()
+
+
+def test_a_stop_after_total_ends_on_sound_weights_too():
+    run = Run(rules=GUARD, total=20, sync_every=4).train(30)
+    run.scheduler.controller.apply(pace.Stop(after=2))
+    assert run.train(2, shift=math.nan).scheduler.stopped
+    assert run.model[0].weight.isfinite().all()
+
+
+def test_a_first_batch_of_nans_needs_one_rollback():
     run = Run(rules=GUARD).train(1, shift=math.nan).train(50)
     assert (run.rollbacks(), run.scheduler.stopped) == (1, False)
 
@@ -107,6 +141,17 @@ def test_a_checkpoint_from_inside_a_branch_is_the_branchs_and_leaves_the_run_alo
         assert run.scheduler.safe_to_save()
         assert run.scheduler.state_dict()["controller"]["step"] == 14
     assert run.scheduler.state_dict() == before
+
+
+def test_a_branch_takes_a_configuration_whose_missing_attributes_raise_key_errors():
+    class Configuration(dict):
+        __getattr__ = dict.__getitem__
+
+    run = Run()
+    run.model.configuration = Configuration(dropout=0.1)
+    with run.scheduler.branch(pace.Anneal(2)):
+        run.train(2).model.configuration["dropout"] = 0.0
+    assert run.model.configuration.dropout == 0.1
 
 
 def test_extra_state_that_is_a_view_of_the_data_is_not_written_through():
@@ -188,6 +233,20 @@ def test_under_accelerate_rules_see_the_mean_of_the_accumulated_batches(kind):
             optimizer.step()
             scheduler.step(kind(float(batch)))
     assert [event.value for event in plan.events] == [1.5, 5.5, 9.5]
+
+
+def test_under_accelerate_a_subclasss_own_step_is_called_once_for_each_update():
+    class Noting(Scheduler):
+        def step(self, loss=None, *, by=1):
+            losses.append(loss)
+            super().step(loss, by=by)
+
+    losses = []
+    optimizer = torch.optim.SGD(nn.Linear(1, 1).parameters())
+    _, scheduler = Accelerator(cpu=True).prepare(optimizer, Noting(optimizer))
+    for loss in 1.0, 2.0:
+        scheduler.step(loss)
+    assert losses == [1.0, 2.0]
 
 
 def test_accelerate_still_steps_one_of_torchs_own_schedulers_itself():

@@ -78,7 +78,7 @@ def test_there_is_no_circle_of_imports_even_inside_a_function_or_for_types():
     assert circle_in(imports) is None
     # The check can fail.
     imports["paceline._driver.hook"].add("paceline._driver.driver")
-    assert "paceline._driver.session" in circle_in(imports)
+    assert "paceline._driver.hook" in circle_in(imports)
 
 
 def is_private(name):
@@ -102,8 +102,7 @@ def reaches_in(path):
             elif node.attr == "set" and "patches" in ast.unparse(node.value):
                 yield "Patches.set"
         elif isinstance(node, ast.Constant) and is_private(node.value):
-            if node.value not in own_names:
-                yield node.value
+            yield from {node.value} - own_names
     for name in imports_in(path):
         if name.startswith(("paceline._support.internals", "gc", "keras.src", "tf_keras.src")):
             yield name

@@ -108,7 +108,8 @@ class Driver:
         state = migrations.upgraded(state)
         current = self.session
         manual_changes = [] if current.has_updated else self._manual_changes()
-        controller, names_used = self.controller, self.names_used
+        controller = self.controller
+        names_used = self.names_used
         if run is not None:
             controller, names_used = self._plan_for(run)
         session = Session(

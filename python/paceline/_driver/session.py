@@ -82,7 +82,8 @@ class Session:
 
         self._first_tick = 0
         self._total = run.known_total
-        # As they were when the hooks last ran. A run that starts at its end has nothing to finish.
+        # Whether the run had stopped, and had reached `total`, at the last `run_hooks`. Both start
+        # true, so that a run which resumes at its end does not call `finish`.
         self._was_stopped = True
         self._was_at_total = True
         self._epoch_losses: list[float] = []  # Only where the plan's step counts epochs.
@@ -131,10 +132,10 @@ class Session:
         is_stopped = self.controller.stopped
         is_at_total = self.controller.step >= self._total
         has_just_stopped = is_stopped and not self._was_stopped
-        has_just_ended = (is_at_total or has_just_stopped) and not self._was_at_total
+        has_just_reached_total = is_at_total and not self._was_at_total
         self._was_stopped = is_stopped
         self._was_at_total = is_at_total
-        if has_just_ended:
+        if has_just_stopped or has_just_reached_total:
             self.finish()
             return
         due_step = math.inf if is_at_total else self._total

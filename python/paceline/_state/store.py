@@ -17,7 +17,8 @@ _CLOSEST_SPACING = 64
 _WIDEST_SPACING = 1000
 # A short run has closer snapshots, or a rollback would undo most of it.
 _FEWEST_IN_A_RUN = 8
-# The oldest is at least this many closest spacings old, besides two periods of late losses.
+# The oldest snapshot is kept until the second is this many of the closest spacings old, plus two
+# periods of late losses.
 _LEAST_REACH = 4
 # Copying may take this share of the run's time, at about the speed of PCIe 3 or of one core.
 _COPY_SHARE = 0.01

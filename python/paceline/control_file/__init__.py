@@ -26,7 +26,10 @@ class ControlFile:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = os.path.abspath(path)
+        self._set_path(os.path.abspath(path))
+
+    def _set_path(self, path: str) -> None:
+        self.path = path
         self._reader = OrderReader(self.path)
         self._controller: Controller | None = None  # The one that `apply` was last given.
 
@@ -53,7 +56,7 @@ class ControlFile:
         return {"path": self.path}
 
     def __setstate__(self, state: dict[str, str]) -> None:
-        ControlFile.__init__(self, state["path"])
+        self._set_path(state["path"])
 
 
 def current_reader(file: ControlFile) -> OrderReader:

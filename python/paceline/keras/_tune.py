@@ -180,7 +180,7 @@ def _check_can_be_put_back(model: Model, options: Mapping[str, object]) -> None:
             "weights further, compile the model with a new optimizer, and give no initial_epoch"
         )
     for name, value in vars(model).items():
-        if hasattr(value, "apply_gradients") and value is not optimizer:
+        if hasattr(type(value), "apply_gradients") and value is not optimizer:
             raise ValueError(
                 f"tune: the model has a second optimizer, {name}, which cannot be put back"
             )

@@ -69,7 +69,7 @@ class _FindingPolicy(Policy):
         return None
 
     def opens(self, owner: object, value: object) -> bool:
-        return hasattr(value, "apply_gradients") or "LossScale" in type(value).__name__
+        return hasattr(type(value), "apply_gradients") or "LossScale" in type(value).__name__
 
     def covers(self, owner: object, name: str) -> bool:
         return not _internals.holds_settings(name)

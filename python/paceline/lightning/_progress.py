@@ -14,7 +14,10 @@ _NO_EPOCH = "The data has no length: set the Trainer's limit_train_batches to a 
 
 
 class Progress:
-    """`estimated_stepping_batches` knows no changing accumulation, second optimizer or resume.
+    """Counts a fit's updates, and the plan's place among them.
+
+    Lightning's `estimated_stepping_batches` ignores a changing accumulation, a second optimizer and
+    a resume.
 
     Even this count is wrong if the module skips batches, or accumulates by itself. So a plan that
     uses `total` or `epoch` moves by the share of the run that each update covers.

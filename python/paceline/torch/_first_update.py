@@ -28,15 +28,14 @@ class FirstUpdate:
         groups: Groups,
         *,
         has_plan: bool,
-        is_placed: bool,
+        start_step_was_set: bool,
         rates_were_loaded: bool,
     ) -> None:
-        """`is_placed` is whether the program has said at which step the run is."""
         self._session = session
         self._optimizers = groups.innermost_optimizers()
         self._has_plan = has_plan
         self._has_begun = False
-        self._was_optimizer_loaded_alone = not is_placed and (
+        self._was_optimizer_loaded_alone = not start_step_was_set and (
             rates_were_loaded or any(map(looks_loaded, self._optimizers))
         )
         handle = ControllerHandle(session.controller)

@@ -17,9 +17,8 @@ _TRAINERS_PACKAGES = ("accelerate.", "lightning.", "pytorch_lightning.")
 
 
 def is_optimizer(value: object) -> TypeGuard[Optimizer]:
-    if isinstance(value, type | Tensor):
-        return False
-    return hasattr(value, "param_groups") and hasattr(value, "step")
+    # The class is asked first, since a configuration's own `__getattr__` may raise anything.
+    return hasattr(type(value), "step") and hasattr(value, "param_groups")
 
 
 def comes_from(value: object, *packages: str) -> bool:

@@ -26,9 +26,11 @@ def rates_before_load(
 def _rates_of(
     optimizer: Optimizer, groups: Sequence[TorchGroup], rate_if_lr_were: Callable[[float], float]
 ) -> list[float]:
-    """A load leaves only the constructor's `lr`.
+    """A load overwrites each group's rate, but not `optimizer.defaults["lr"]`.
 
-    That is taken if it was surely given, or if the plan would have come from it to the loaded rate.
+    That default counts as the fastest group's own rate in two cases. Either all groups share one
+    rate, and the default is not the class's, so the program gave it. Or the plan, started from the
+    default, gives the loaded rate at this step.
     """
     shown = [group.initial for group in groups]
     fastest = max(groups, key=lambda group: group.initial)

@@ -114,11 +114,12 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
         self._branch: Session | None = None
         self._accumulated = AccumulatedLoss()  # Only accelerate tells of each batch.
 
-        self._is_placed = False  # Whether the program has said at which step the run is.
+        self._start_step_was_set = False  # By a load, `attach` or `last_epoch`.
         self._rates_were_loaded = False
         self._has_stepped = False  # Since it was built or last loaded.
         self._updates_at_first_step: float | None = None  # Only until the second step.
-        # The session's own, once `_step_with_checks` has nothing left to do.
+        # The fast path, `session.step`. It is None until the first steps' checks are done, and
+        # whenever a scaler's skips must be read.
         self._compiled_step: Callable[[Loss, int], None] | None = None
 
         groups = self._new_groups(optimizer)
@@ -192,12 +193,15 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
     def attach(self, optimizer: Optimizer | Sequence[Optimizer]) -> None:
         """Move to other optimizers. The step, the cuts and the rules carry on.
 
+        Under a `Rollback`, the run takes new snapshots from here, and every rank must call this.
+
         Args:
             optimizer: An optimizer, or a list of them.
         """
         self._refuse_in_branch("attach")
         groups = self._new_groups(optimizer)
         groups.rates.build_schedules()
+        self._session.check_weights()  # The snapshots are about to be replaced.
         self._host.optimizers = groups.optimizers
         try:
             self._driver.load_state_dict(self._driver.state_dict())  # For new snapshots.
@@ -207,7 +211,7 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
         self._writer.close()
         self._writer = self._new_writer(groups)
         self._skips = Skips.if_scaled(groups.optimizers, self._host.scaler)
-        self._is_placed = True
+        self._start_step_was_set = True
         self._await_first_update()
 
     @property
@@ -258,7 +262,7 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
             self._recover_own_rates(step)
         self.controller.seek(step)
         if self._branch is None:
-            self._is_placed = True
+            self._start_step_was_set = True
             if not self._session.has_updated:
                 self._await_first_update()
 
@@ -285,17 +289,16 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
         session = self._driver.load_state_dict(state, rates.run_after_loading(state))
         rates.load(state)
         self._writer.write_for(session)
-        self._is_placed = True
+        self._start_step_was_set = True
         self._await_first_update()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without a deadline, which belongs to one job."""
-        options = self._driver.options
-        file = options.control_file
-        arguments = {
-            "sync_every": options.sync_every,
-            "rewarm": options.rewarm,
-            "snapshots": options.snapshots,
+        arguments = self._driver.options.to_pickle()
+        for name in "rules", "unit", "deadline":  # The controller has the rules.
+            del arguments[name]
+        file = arguments["control_file"]
+        arguments |= {
             "total": self._total,
             "epoch": self._epoch,
             "extra": self._extra,
@@ -350,7 +353,7 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
             self._host,
             self._groups,
             has_plan=self._plan is not None,
-            is_placed=self._is_placed,
+            start_step_was_set=self._start_step_was_set,
             rates_were_loaded=self._rates_were_loaded,
         )
 
@@ -371,7 +374,7 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
 
     def _may_have_taken_loaded_rates_for_lr(self) -> bool:
         """That happens if the optimizer was loaded before this scheduler was built."""
-        if self._is_placed or self._rates_were_loaded or self._groups.were_driven:
+        if self._start_step_was_set or self._rates_were_loaded or self._groups.were_driven:
             return False
         if self._branch is not None or self._session.has_updated:
             return False
@@ -448,5 +451,7 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
                 self._accumulated.add(scalar)
             if is_update:
                 loss = self._accumulated.take_mean()
-        if is_update:
-            self._end_update(loss, by, was_skipped)
+        if is_update and was_skipped and self._skips is None:  # `prepare` has shown no scaler.
+            self._end_update(loss, by, True)
+        elif is_update:
+            self.step(loss, by=by)

@@ -35,8 +35,8 @@ class Guard(Hook):
         self._finish_tick: int | None = None
 
         self._batches_without_loss = 0  # In a row.
-        self._updates_before_them = 0
-        self._weights_were_nan = False  # At the first of them.
+        self._updates_when_losses_stopped = 0
+        self._weights_were_nan = False  # At the first batch that gave no loss.
 
         if self._rolls_back:
             self._host.check_rollback()
@@ -176,8 +176,8 @@ class Guard(Hook):
         """Count a batch that gave no loss, and say whether the rules should see a NaN for it."""
         if not self.is_on or self._state is None:
             return False
-        if self._controller.updates != self._updates_before_them:
-            self._updates_before_them = self._controller.updates
+        if self._controller.updates != self._updates_when_losses_stopped:
+            self._updates_when_losses_stopped = self._controller.updates
             self._batches_without_loss = 0
         self._batches_without_loss += 1
         if self._batches_without_loss == 1:

@@ -18,7 +18,7 @@ from paceline._support.weak import weakly
 
 
 class DeferredLosses(Hook):
-    name = "period"
+    name = "period"  # What it saves is the period, or 0 if no loss is waiting.
 
     def __init__(self, context: Context, saved: State) -> None:
         super().__init__(context, saved)
@@ -71,14 +71,14 @@ class DeferredLosses(Hook):
         ranks = self._current_ranks()
         if ranks is not None and self._handle.has_deferred:
             sums = ranks.all_reduce_sum(self._message(ranks))
-            self._handle.fill(False, self._means_in(sums), None, True)
+            self._handle.fill(self._means_in(sums), None, were_sent=False, are_means=True)
 
     def _collect(self) -> None:
         """Give the controller every value that is on its way or in a slot, with no collective."""
         self._receive()
         losses = None if self._losses is None else self._losses.drain()
         skips = None if self._skips is None else self._skips.drain()
-        self._handle.fill(False, losses, skips, False)
+        self._handle.fill(losses, skips, were_sent=False, are_means=False)
 
     def _prepare_slots(self, loss: object, by: int, skipped: object) -> None:
         """The compiled step calls this before its first update, and if devices or ranks change."""
@@ -101,7 +101,9 @@ class DeferredLosses(Hook):
             expects_cpu = self._losses.is_on_cpu
             self.due_tick = (self._handle.ticks // period + 1) * period
         if not self._watches_loss and self._host.is_on_device(skipped):
-            expects_cpu = False  # The only values that will come are already provided for.
+            # No rule reads the loss, and the flags of skips have their buffer on the device. So a
+            # tensor there must not have the slots prepared again.
+            expects_cpu = False
         context.stepper.set_slots(
             period, _slots_of(self._losses), _slots_of(self._skips), expects_cpu
         )
@@ -163,7 +165,7 @@ class DeferredLosses(Hook):
         if read_losses is not None:
             losses = self._means_in(read_losses()) if are_means else read_losses()
         skips = None if read_skips is None else read_skips()
-        self._handle.fill(True, losses, skips, are_means)
+        self._handle.fill(losses, skips, were_sent=True, are_means=are_means)
 
     def _message(self, ranks: Ranks) -> list[float]:
         """What is summed over the ranks, in three parts.

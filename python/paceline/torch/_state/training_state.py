@@ -101,7 +101,7 @@ class TorchState:
         self._later_optimizers = OptimizerCopies()
         self._copied_groups: set[int] = set()
 
-        # `_before_any_update` finds those things.
+        # A hook on all optimizers copies an unfrozen weight, or a new optimizer, before its update.
         self._patches = Patches()
         self._is_watching = False
         self._checked_optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()

@@ -1,4 +1,4 @@
-"""Which weights training changes. A frozen one is left out of snapshots, to save memory."""
+"""Which weights training changes. A large frozen base is left out of snapshots, to save memory."""
 
 import collections
 from collections.abc import Iterable, Sequence
@@ -21,11 +21,7 @@ def weights_of(models: Iterable[Module]) -> WeightsById:
 
 
 def changing_weights(optimizers: Sequence[Optimizer], models: Sequence[Module]) -> WeightsById:
-    """Those that are trained, and the frozen ones that may be averages of them.
-
-    A momentum teacher's weights are such averages. So a frozen weight counts if a trained one has
-    its shape, unless so many are frozen that they must be a fine-tuned model's lower layers.
-    """
+    """Those that are trained, and those with no gradient that the program may change in place."""
     in_models = weights_of(models)
     # An optimizer's weight that is in no model is a master copy, which needs no gradient.
     trained = by_id(
@@ -34,13 +30,29 @@ def changing_weights(optimizers: Sequence[Optimizer], models: Sequence[Module]) 
         if weight.requires_grad or id(weight) not in in_models
     )
     trained |= by_id(weight for weight in in_models.values() if weight.requires_grad)
-    frozen = [weight for weight in in_models.values() if id(weight) not in trained]
+    frozen = [
+        weight for key, weight in in_models.items() if key not in trained and not weight.is_meta
+    ]
+    # Any of them may be a running average, as a VQ codebook is. So all are copied if that is cheap.
+    if _count_values(frozen) <= _count_values(trained.values()):
+        return trained | by_id(frozen)
+    return trained | _likely_averages(frozen, trained.values())
 
-    trained_shapes = collections.Counter(weight.shape for weight in trained.values())
+
+def _likely_averages(frozen: Sequence[Tensor], trained: Iterable[Tensor]) -> WeightsById:
+    """A momentum teacher's weights are averages of the trained ones, and have their shapes.
+
+    If a shape is frozen much more often than it is trained, those are a fine-tuned model's lower
+    layers.
+    """
+    trained_shapes = collections.Counter(weight.shape for weight in trained)
     frozen_shapes = collections.Counter(weight.shape for weight in frozen)
-    averages = by_id(
+    return by_id(
         weight
         for weight in frozen
         if frozen_shapes[weight.shape] <= 2 * trained_shapes[weight.shape]
     )
-    return trained | averages
+
+
+def _count_values(weights: Iterable[Tensor]) -> int:
+    return sum(weight.numel() for weight in weights)
