@@ -4,11 +4,14 @@ import copy
 import gc
 import math
 import pickle
+import types
 
+import peft
 import pytest
 import torch
 from accelerate import Accelerator
 from torch import nn
+from torch.nn.utils import parametrizations, parametrize
 from torch.optim import optimizer as optimizers
 
 import paceline as pace
@@ -126,11 +129,72 @@ def test_a_branch_undoes_a_group_that_was_added_and_a_setting_that_was_changed()
     expected = Run(rules=GUARD).train(30).values()
     run = Run(rules=GUARD).train(10)
     with run.scheduler.branch(pace.Anneal(10)):
-        run.optimizer.add_param_group({"params": [nn.Parameter(torch.ones(1))]})
+        run.model.append(nn.Linear(1, 1))
+        run.optimizer.add_param_group({"params": run.model[3].parameters()})
         run.optimizer.param_groups[0]["weight_decay"] = 0.9
         run.model[0].requires_grad_(False)
         run.train(10)
+    assert len(run.optimizer.state_dict()["state"]) == 4
     assert (run.train(20).values(), run.scheduler.get_last_lr()) == (expected, [0.01])
+
+
+@pytest.mark.parametrize("export", [lambda m: m.merge_and_unload(), lambda m: m.bfloat16()])
+def test_lora_can_be_merged_or_cast_in_a_branch(export):
+    def values(branches):
+        run = Run()
+        run.model = peft.get_peft_model(run.model, peft.LoraConfig(r=1, target_modules=["0"]))
+        run.optimizer = torch.optim.AdamW(run.model.parameters(), lr=0.01)
+        run.scheduler = Scheduler(run.optimizer, model=run.model)
+        run.train(5)
+        if branches:
+            with run.scheduler.branch(pace.Anneal(5)):
+                export(run.train(5).model)
+        return run.train(5).values()
+
+    assert values(branches=True) == values(branches=False)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: parametrize.remove_parametrizations(model[0], "weight"),
+        lambda model: parametrize.register_parametrization(model[0], "bias", nn.Tanh()),
+        lambda model: parametrizations.spectral_norm(model[2]),
+    ],
+)
+def test_a_branch_undoes_a_parametrization_that_was_removed_or_added(change):
+    def values(branches):
+        run = Run()
+        parametrizations.weight_norm(run.model[0])
+        run.optimizer = torch.optim.AdamW(run.model.parameters(), lr=0.01)
+        run.scheduler = Scheduler(run.optimizer, model=run.model)
+        run.train(5)
+        if branches:
+            with run.scheduler.branch(pace.Anneal(5)):
+                change(run.train(5).model)
+        return run.train(5).values()
+
+    assert values(branches=True) == values(branches=False)
+
+
+def test_a_scripted_module_is_restored_by_a_branch_and_by_a_rollback():
+    run = Run()
+    run.model.insert(1, torch.jit.script(nn.BatchNorm1d(4)))
+    run.scheduler = Scheduler(run.optimizer, rules=GUARD, model=run.model)
+    before = run.train(10).values()
+    with run.scheduler.branch(pace.Anneal(3)):
+        run.train(3).model.eval()
+    assert (run.values(), run.model[1].training) == (before, True)
+    run.train(1, shift=math.nan).train(30)
+    assert (run.rollbacks(), run.model[1].running_mean.isfinite().all()) == (1, True)
+
+
+def test_a_branch_puts_back_a_namespace_that_a_module_holds():
+    run = Run()
+    run.model.counts = types.SimpleNamespace(tokens=1)
+    with run.scheduler.branch(pace.Anneal(1)):
+        run.model.counts.tokens += 5
+    assert run.model.counts.tokens == 1
 
 
 def test_a_checkpoint_from_inside_a_branch_is_the_branchs_and_leaves_the_run_alone():
@@ -233,6 +297,36 @@ def test_under_accelerate_rules_see_the_mean_of_the_accumulated_batches(kind):
             optimizer.step()
             scheduler.step(kind(float(batch)))
     assert [event.value for event in plan.events] == [1.5, 5.5, 9.5]
+
+
+@pytest.mark.parametrize("branch_at", [8, 10])
+def test_under_accelerate_updates_fall_on_the_same_batches_after_a_branch(branch_at):
+    def train(branches):
+        run = Run()
+        accelerator = Accelerator(cpu=True, gradient_accumulation_steps=4)
+        loaders = [torch.utils.data.DataLoader(torch.randn(120, 4), 4) for _ in range(2)]
+        model, optimizer, scheduler, main, other = accelerator.prepare(
+            run.model, run.optimizer, run.scheduler, *loaders
+        )
+
+        def take(x):
+            with accelerator.accumulate(model):
+                accelerator.backward(loss := model(x).square().mean())
+                optimizer.step()
+                scheduler.step(loss)
+                optimizer.zero_grad()
+
+        for count, x in enumerate(main, 1):
+            take(x)
+            if branches and count == branch_at:
+                with run.scheduler.branch(pace.Anneal(2)):
+                    for x in other:
+                        take(x)
+                        if run.scheduler.stopped:
+                            break
+        return run.scheduler.last_epoch, run.values()
+
+    assert train(branches=True) == train(branches=False)
 
 
 def test_under_accelerate_a_subclasss_own_step_is_called_once_for_each_update():

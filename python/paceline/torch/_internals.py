@@ -6,6 +6,7 @@ docs/architecture.md lists them. A function here does only what has no public wa
 import functools
 import inspect
 import sys
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -181,6 +182,7 @@ class SteppedByAccelerate:
     """
 
     _step_count = 0  # accelerate's own `step` adds to this. Nothing reads it.
+    _accelerator: weakref.ref[Any] | None = None  # The one that has prepared it.
 
     def _adopt_scaler(self, scaler: "torch.amp.GradScaler") -> None:
         raise NotImplementedError
@@ -189,15 +191,38 @@ class SteppedByAccelerate:
         """The further arguments are those that the program has given to `step`."""
         raise NotImplementedError
 
+    def _restore_accumulation_on_undo(self, patches: Patches) -> None:
+        """accelerate decides which batch ends an update by a count, and by the active loader."""
+        accelerator = None if self._accelerator is None else self._accelerator()
+        if accelerator is None:
+            return
+        gradient_state = _ACCELERATE.get(accelerator, "gradient_state")
+        step = _ACCELERATE.get(accelerator, "step")
+        sync_gradients = accelerator.sync_gradients
+        loaders = list(_ACCELERATE.get(gradient_state, "dataloader_references"))
+        active_loader = gradient_state.active_dataloader
+        was_at_end = gradient_state.end_of_dataloader
+
+        def restore() -> None:
+            accelerator.step = step
+            accelerator.sync_gradients = sync_gradients
+            # A loop that was left with `break` has not taken its loader off the list.
+            gradient_state.dataloader_references = loaders
+            if active_loader is not None:  # The branch may have gone through the same loader.
+                active_loader.end_of_dataloader = was_at_end
+
+        patches.on_undo(restore)
+
     @property
     def _is_accelerate_prepared(self) -> bool:
         """`Accelerator.prepare` asks this just before it wraps a scheduler."""
         patch_accelerate()
         module = sys.modules.get("accelerate.accelerator")
         accelerator = None if module is None else calling_instance(module.Accelerator, within=2)
-        if accelerator is not None and accelerator.step_scheduler_with_optimizer:
+        if accelerator is not None:
+            self._accelerator = weakref.ref(accelerator)
             scaler = _ACCELERATE.get(accelerator, "scaler")
-            if scaler is not None:
+            if scaler is not None and accelerator.step_scheduler_with_optimizer:
                 self._adopt_scaler(scaler)
         return False
 

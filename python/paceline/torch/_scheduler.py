@@ -182,6 +182,7 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
         accumulated = copy.copy(self._accumulated)
         try:
             with outer.branch(*actions) as branch:
+                self._restore_accumulation_on_undo(branch.patches)
                 self._switch_to(branch)
                 yield branch.controller
         finally:

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 from torch.nn import Module
+from torch.nn.utils.parametrize import is_parametrized
 
 from paceline._state.copies import Copy, GraphCopy, restored
 from paceline._state.objects import Walker
@@ -29,6 +30,40 @@ def outermost(modules: Sequence[Module]) -> list[Module]:
     return list(by_id.values())
 
 
+class ModuleKind:
+    """A module's class and its mode, which its Python attributes do not always hold.
+
+    A parametrization, such as weight norm, is a property of a class that is made for one module.
+    A TorchScript module keeps its mode in C++.
+    """
+
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self._class = type(module)
+        self._is_training = getattr(module, "training", None)  # A frozen script has none.
+        self._properties = _parametrizations_in_class(module)
+
+    def restore(self) -> None:
+        """Call it before the attributes are restored."""
+        module = self._module
+        if type(module) is self._class:
+            for name in _parametrizations_in_class(module).keys() - self._properties.keys():
+                delattr(self._class, name)
+        else:
+            module.__class__ = self._class
+        for name, value in self._properties.items():
+            setattr(self._class, name, value)
+        if self._is_training is not None:
+            module.training = self._is_training
+
+
+def _parametrizations_in_class(module: Any) -> dict[str, property]:
+    # A wrapper, such as torch.compile's, shows the parametrizations of the module inside it.
+    names = module.parametrizations if is_parametrized(module) else ()
+    own = vars(type(module))
+    return {name: own[name] for name in names if name in own}
+
+
 # Buffers.
 
 
@@ -40,14 +75,16 @@ def copy_buffers(module: Module, walker: Walker, copier: Copier) -> dict[str, Gr
 
 def restore_buffers(module: Module, copies: Mapping[str, GraphCopy]) -> None:
     buffers = _internals.buffers_of(module)
+    current = dict(buffers.items())  # A TorchScript module's table is not a whole dict.
     for name, copy in copies.items():
-        if not _is_sound_grown_cache(module, name, copy):
-            buffers[name] = restored(copy, buffers.get(name))
+        if not _is_sound_grown_cache(module, name, current.get(name), copy):
+            buffers[name] = restored(copy, current.get(name))
 
 
-def _is_sound_grown_cache(module: Module, name: str, copy: GraphCopy) -> bool:
+def _is_sound_grown_cache(
+    module: Module, name: str, buffer: Tensor | None, copy: GraphCopy
+) -> bool:
     """Such a buffer stays as it is, since its new length may be noted in an attribute."""
-    buffer = _internals.buffers_of(module).get(name)
     if buffer is None or _internals.is_persistent_buffer(module, name):
         return False
     if isinstance(copy.value, TensorCopy) and copy.value.values.shape == buffer.shape:

@@ -1,7 +1,8 @@
 """How far the walker goes in torch's objects."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
+from types import SimpleNamespace
 
 import torch
 from torch import Tensor
@@ -76,7 +77,7 @@ class ObjectPolicy(AttributePolicy):
             return True
         if self._trainer is not None and (isinstance(value, _DATA) or self._trainer.is_part(value)):
             return True
-        return is_optimizer(value)
+        return is_optimizer(value) or (isinstance(owner, Module) and _is_plain_record(value))
 
     def covers(self, owner: object, name: str) -> bool:
         # After a branch, a CUDA graph may still write to the state that the branch has made. So
@@ -93,6 +94,12 @@ class ObjectPolicy(AttributePolicy):
 
 def holds_tensors(value: object) -> bool:
     return any(isinstance(item, Tensor) for item in items_in(value))
+
+
+def _is_plain_record(value: object) -> bool:
+    return isinstance(value, SimpleNamespace) or (
+        is_dataclass(value) and not isinstance(value, type)
+    )
 
 
 def _is_helper(value: object) -> bool:

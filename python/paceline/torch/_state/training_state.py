@@ -53,6 +53,7 @@ class _Surroundings(NamedTuple):
     """What `Scope.ALL` has besides `Scope.LEARNED`."""
 
     attributes: GraphCopy
+    module_kinds: list[modules.ModuleKind]
     weight_settings: list[_WeightSettings]
     random_state: RandomState
 
@@ -126,8 +127,7 @@ class TorchState:
                 self._restore_learned(snapshot)
                 self._prepare_next_update()
             else:
-                snapshot.surroundings.attributes.restore(None)
-                _restore_weight_settings(snapshot.surroundings.weight_settings)
+                self._restore_objects(snapshot.surroundings)
                 self._restore_learned(snapshot)
                 snapshot.surroundings.random_state.restore()
 
@@ -163,6 +163,11 @@ class TorchState:
     def _copy(self, scope: Scope, copier: Copier) -> Snapshot:
         with self._at_rest():
             optimizers = self._optimizers()
+            # A branch runs the program's own code, which may merge LoRA into the frozen weights.
+            if scope is Scope.ALL and self._trainer is None:
+                self._weights |= by_id(
+                    w for w in weights_of(self._models).values() if not w.is_meta
+                )
             walker = Walker(leave_out=[*self._weights.values(), *self._frozen])
             # This comes first, so that a value which is an attribute too gets its very object back.
             surroundings = self._copy_surroundings(walker, copier) if scope is Scope.ALL else None
@@ -197,9 +202,21 @@ class TorchState:
             weight_settings.append(
                 _WeightSettings(weight, weight.device, weight.dtype, weight.requires_grad, gradient)
             )
-        return _Surroundings(attributes, weight_settings, RandomState())
+        kinds = [modules.ModuleKind(module) for module in modules.all_modules(self._models)]
+        return _Surroundings(attributes, kinds, weight_settings, RandomState())
 
     # Restoring.
+
+    def _restore_objects(self, surroundings: _Surroundings) -> None:
+        groups_weights = [(opt, by_id(weights_in([opt]))) for opt in self._optimizers()]
+        for kind in surroundings.module_kinds:
+            kind.restore()
+        surroundings.attributes.restore(None)
+        _restore_weight_settings(surroundings.weight_settings)
+        # That has removed any group that was added, and `state_dict` would fail on its state.
+        for optimizer, weights in groups_weights:
+            for key in weights.keys() - by_id(weights_in([optimizer])).keys():
+                getattr(optimizer, "state", {}).pop(weights[key], None)
 
     def _restore_learned(self, snapshot: Snapshot) -> None:
         optimizers = self._optimizers()
