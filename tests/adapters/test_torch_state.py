@@ -246,6 +246,22 @@ def test_snapshots_can_be_restored_in_any_order(scope):
             )
 
 
+def test_snapshots_stay_within_their_memory_when_the_state_grows():
+    model = nn.ParameterList([torch.zeros(100)])
+    optimizer = torch.optim.SGD(model.parameters())
+    snapshots = pace.Snapshots(every=4, max_bytes=4000)
+    scheduler = Scheduler(optimizer, rules=GUARD, model=model, snapshots=snapshots)
+    with pytest.warns(UserWarning, match="only 3 of 5 are kept"):
+        for update in range(1, 101):
+            if update == 50:
+                model.append(torch.zeros(200))
+                optimizer.add_param_group({"params": [model[1]]})
+            scheduler.step(1.0)
+            kept = scheduler._session._guard._store.kept
+            assert sum(block.nbytes for one in kept for block in one.snapshot.memory) <= 4000
+    assert [(one.updates, one.nbytes) for one in kept][-1] == (100, 1200)
+
+
 def test_a_weight_that_a_wrapper_saves_under_another_name_is_copied_once():
     from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 

@@ -97,13 +97,16 @@ class Tree:
     def __init__(self):
         self.tree = (1.0,)
 
-    def capture(self, scope, reuse=None):
+    def capture(self, scope, reuse=None, most_bytes=math.inf):
         return self.tree
 
     def restore(self, snapshot):
         self.tree = snapshot
 
     def nbytes(self, scope):
+        return 8
+
+    def nbytes_in(self, snapshot):
         return 8
 
     def norm(self):

@@ -77,11 +77,8 @@ class SnapshotStore:
         """`loss_period` is how many losses come to the host at a time."""
         if updates < self.next_due(updates):
             return
-        nbytes = self._state.nbytes(Scope.LEARNED)
-        # One rank cannot know that another's state has grown, so ranks are fitted only once.
-        has_grown = nbytes > self._fitted_to_bytes and self._ranks() is None
-        if not self._fitted_to_bytes or has_grown:
-            self._fit_to_memory_and_time(nbytes, updates)
+        if not self._fitted_to_bytes:
+            self._fit_to_memory_and_time(self._state.nbytes(Scope.LEARNED), updates)
             if updates < self.next_due(updates):
                 return
         self._latest_updates = updates
@@ -91,9 +88,15 @@ class SnapshotStore:
             if index is None:
                 return
             reuse = self.kept.pop(index).snapshot
-        has_room = self._held_bytes() + nbytes <= self._most_bytes
-        snapshot = self._capture(reuse) if has_room else None
+        snapshot = self._capture(reuse)
+        if snapshot is None:
+            nbytes = self._state.nbytes(Scope.LEARNED)
+        else:
+            nbytes = self._state.nbytes_in(snapshot)
         self.kept.append(Kept(updates, snapshot, nbytes))
+        # One rank cannot know that another's state has grown, so ranks are fitted only once.
+        if nbytes > self._fitted_to_bytes and self._ranks() is None:
+            self._fit_to_memory_and_time(nbytes, updates)
 
     def restore_before(self, onset: int, updates: int) -> int:
         """Go back to the latest sound snapshot before the update `onset`, or else to the oldest.
@@ -130,8 +133,9 @@ class SnapshotStore:
         return not true_on_any_rank(self._ranks(), [snapshot is None])[0]
 
     def _capture(self, reuse: object) -> object:
+        room = self._most_bytes - self._held_bytes()
         try:
-            return self._state.capture(Scope.LEARNED, reuse)
+            return self._state.capture(Scope.LEARNED, reuse, room)
         except MemoryError:
             warn("There was no memory for a snapshot, so a rollback would go further back")
             return None
@@ -160,6 +164,8 @@ class SnapshotStore:
                 "that, pass snapshots=Snapshots(max_bytes=...)"
             )
         self._most_kept = count
+        if len(self.kept) > count and self.kept[-1].snapshot is None:
+            self.kept.pop()
         while len(self.kept) > count:
             del self.kept[1]
 

@@ -1,6 +1,7 @@
 """`TrainingState`: the one way in which rollbacks, `auto`, branches and `tune` copy and restore."""
 
 import enum
+import math
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 Snapshot = TypeVar("Snapshot")
@@ -25,8 +26,10 @@ class TrainingState(Protocol[Snapshot]):
     share. Every rank makes the same calls in the same order, so a method may use a collective.
     """
 
-    def capture(self, scope: Scope, reuse: Snapshot | None = None) -> Snapshot:
-        """Copy the state to host memory, or raise MemoryError.
+    def capture(
+        self, scope: Scope, reuse: Snapshot | None = None, most_bytes: float = math.inf
+    ) -> Snapshot:
+        """Copy the state to host memory, or raise MemoryError before taking over `most_bytes`.
 
         `reuse` is a snapshot that is no longer needed, whose memory the new one may take.
         """
@@ -36,6 +39,9 @@ class TrainingState(Protocol[Snapshot]):
 
     def nbytes(self, scope: Scope) -> int:
         """The host memory that a snapshot would take now."""
+
+    def nbytes_in(self, snapshot: Snapshot) -> int:
+        """What `nbytes` was when that snapshot was captured."""
 
     def norm(self) -> float:
         """The weights' Euclidean norm, or NaN if training has made any of them non-finite."""

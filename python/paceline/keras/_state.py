@@ -64,10 +64,14 @@ class KerasState:
         self._on_restore = on_restore
         self._non_finite_from_start: set[int] | None = None
 
-    def capture(self, scope: Scope, reuse: Snapshot | None = None) -> Snapshot:
+    def capture(
+        self, scope: Scope, reuse: Snapshot | None = None, most_bytes: float = math.inf
+    ) -> Snapshot:
         if reuse is not None:
             reuse.values.clear()
         variables = self._variables(scope)
+        if sum(map(_nbytes_of, variables.values())) > most_bytes:
+            raise MemoryError(f"a snapshot would take more than {most_bytes:,.0f} bytes")
         values = {key: np.array(variable.numpy()) for key, variable in variables.items()}
         others = [(other, copy.deepcopy(other.state_dict())) for other in self._others]
         surroundings = self._copy_surroundings() if scope is Scope.ALL else None
@@ -75,6 +79,9 @@ class KerasState:
 
     def nbytes(self, scope: Scope) -> int:
         return sum(map(_nbytes_of, self._variables(scope).values()))
+
+    def nbytes_in(self, snapshot: Snapshot) -> int:
+        return sum(map(_nbytes_of, snapshot.variables.values()))
 
     def restore(self, snapshot: Snapshot) -> None:
         model = self._current_model()

@@ -3,6 +3,8 @@
 import torch
 import torch.distributed as dist
 
+_HAS_DISTRIBUTED = dist.is_available()
+
 
 class TorchRanks:
     """A process group, and the device that its collectives use."""
@@ -25,4 +27,4 @@ class TorchRanks:
 
 
 def is_distributed() -> bool:
-    return dist.is_available() and dist.is_initialized()
+    return _HAS_DISTRIBUTED and dist.is_initialized()

@@ -68,9 +68,9 @@ class Guard(Hook):
         if self._must_finish:
             self._end_on_sound_weights(store)
         if self._rolls_back and not self._controller.stopped:
-            updates = self._controller.updates
-            store.take_if_due(updates, self._context.loss_period)
-            self.due_tick = self._handle.ticks + max(store.next_due(updates) - updates, 1)
+            # With no due tick, it has just begun, or a stop has been lifted.
+            if self._handle.ticks >= self.due_tick or self.due_tick == math.inf:
+                self._take_snapshot_if_due(store)
             return
         self.due_tick = math.inf
         if not self._rolls_back and not self._handle.is_searching:
@@ -115,6 +115,11 @@ class Guard(Hook):
                 f"Rollback cannot work: {lack_of_room}. Give the job more memory, pass snapshots="
                 "Snapshots(max_bytes=...), or use Stop() and resume from a checkpoint"
             )
+
+    def _take_snapshot_if_due(self, store: SnapshotStore) -> None:
+        updates = self._controller.updates
+        store.take_if_due(updates, self._context.loss_period)
+        self.due_tick = self._handle.ticks + max(store.next_due(updates) - updates, 1)
 
     def _tell_search(self, *, can_restore: bool) -> None:
         """If `auto` finds no fall, it goes back to the first weights and the optimizer's rate."""

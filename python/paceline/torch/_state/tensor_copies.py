@@ -3,6 +3,7 @@
 A copy holds no tensor of the device, so it keeps none alive that an optimizer has since replaced.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -53,9 +54,16 @@ class _Layout(NamedTuple):
 class Copier:
     """Copies the tensors of one snapshot."""
 
-    def __init__(self, reuse: Iterable[Tensor] = (), *, only_measures: bool = False) -> None:
+    def __init__(
+        self,
+        reuse: Iterable[Tensor] = (),
+        most_bytes: float = math.inf,
+        *,
+        only_measures: bool = False,
+    ) -> None:
         """`reuse` is the memory of a snapshot that is no longer needed."""
         self.nbytes = 0
+        self._most_bytes = most_bytes
         self._only_measures = only_measures
         self._used: list[Tensor] = []
         self._free: dict[_Layout, list[Tensor]] = {}
@@ -69,10 +77,11 @@ class Copier:
         source = tensor.detach()
         if _is_dense(source):
             return self._copy_dense(source)
-        values = source if source.is_quantized else stored_values(source)
-        self.nbytes += values.nbytes
-        if not source.is_quantized:
-            self.nbytes += _BYTES_PER_INDEX * source.ndim * len(values)
+        if source.is_quantized:
+            self._count(source.nbytes)
+        else:
+            values = stored_values(source)
+            self._count(values.nbytes + _BYTES_PER_INDEX * source.ndim * len(values))
         held = source if self._only_measures else source.to("cpu", copy=True)
         return TensorCopy(held, source.device)
 
@@ -81,10 +90,15 @@ class Copier:
         self._free.clear()
         return self._used
 
+    def _count(self, nbytes: int) -> None:
+        self.nbytes += nbytes
+        if self.nbytes > self._most_bytes:
+            raise MemoryError(f"a snapshot would take more than {self._most_bytes:,.0f} bytes")
+
     def _copy_dense(self, source: Tensor) -> TensorCopy:
         """On CUDA it only queues a copy to pinned memory, which precedes any later change."""
         is_pinned = source.is_cuda
-        self.nbytes += pinned_size(source.nbytes) if is_pinned else source.nbytes
+        self._count(pinned_size(source.nbytes) if is_pinned else source.nbytes)
         if self._only_measures:
             return TensorCopy(source, source.device)
         free = self._free.get(_Layout(source.shape, source.dtype, is_pinned))

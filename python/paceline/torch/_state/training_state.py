@@ -66,6 +66,7 @@ class Snapshot(NamedTuple):
     others: list[StateCopy]
     surroundings: _Surroundings | None
     memory: list[Tensor]  # The blocks that a later snapshot may use again.
+    nbytes: int
 
 
 class TorchState:
@@ -107,19 +108,22 @@ class TorchState:
         self._is_watching = False
         self._checked_optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
 
-    def capture(self, scope: Scope, reuse: Snapshot | None = None) -> Snapshot:
-        snapshot = self._copy(scope, Copier(() if reuse is None else reuse.memory))
-        self._has_snapshots = True
+    def capture(
+        self, scope: Scope, reuse: Snapshot | None = None, most_bytes: float = math.inf
+    ) -> Snapshot:
+        snapshot = self._copy(scope, Copier(() if reuse is None else reuse.memory, most_bytes))
         for copy in snapshot.optimizers.values():
             self._copied_groups.update(copy.groups)
-        if not self._is_watching and (self._frozen or self._ids_of_weights_without_optimizer()):
+        if self._frozen or (not self._has_snapshots and self._ids_of_weights_without_optimizer()):
             self._watch_updates()
+        self._has_snapshots = True
         return snapshot
 
     def nbytes(self, scope: Scope) -> int:
-        copier = Copier(only_measures=True)
-        self._copy(scope, copier)
-        return copier.nbytes
+        return self._copy(scope, Copier(only_measures=True)).nbytes
+
+    def nbytes_in(self, snapshot: Snapshot) -> int:
+        return snapshot.nbytes
 
     def restore(self, snapshot: Snapshot) -> None:
         with self._at_rest():
@@ -161,8 +165,7 @@ class TorchState:
     # Copying.
 
     def _copy(self, scope: Scope, copier: Copier) -> Snapshot:
-        with self._at_rest():
-            optimizers = self._optimizers()
+        with self._at_rest() as optimizers:
             # A branch runs the program's own code, which may merge LoRA into the frozen weights.
             if scope is Scope.ALL and self._trainer is None:
                 self._weights |= by_id(
@@ -187,7 +190,14 @@ class TorchState:
                 StateCopy(other, walker.copy(other.state_dict(), policy)) for other in self._others
             ]
             return Snapshot(
-                weights, buffers, declared, optimizer_copies, others, surroundings, copier.finish()
+                weights,
+                buffers,
+                declared,
+                optimizer_copies,
+                others,
+                surroundings,
+                copier.finish(),
+                copier.nbytes,
             )
 
     def _copy_surroundings(self, walker: Walker, copier: Copier) -> _Surroundings:
@@ -249,22 +259,25 @@ class TorchState:
         """Copy the weights and the groups that are about to be trained for the first time."""
         if not self._has_snapshots:
             return
-        with self._at_rest():
-            for optimizer in self._optimizers():
+        with self._at_rest() as optimizers:
+            for optimizer in optimizers:
                 for key, copy in copy_groups(optimizer, Walker(), Copier()).items():
                     if key not in self._copied_groups:
                         self._later_groups.setdefault(key, copy)
 
     @contextlib.contextmanager
-    def _at_rest(self) -> Iterator[None]:
-        """In this block the weights are sharded, can be written to, and are all in `_weights`."""
+    def _at_rest(self) -> Iterator[list[Optimizer]]:
+        """In this block the weights are sharded, can be written to, and are all in `_weights`.
+
+        It gives all the optimizers.
+        """
         with torch.inference_mode(False), torch.no_grad():
             _internals.reshard(modules.all_modules(self._models))
-            self._find_weights()
-            yield
+            optimizers = self._optimizers()
+            self._find_weights(optimizers)
+            yield optimizers
 
-    def _find_weights(self) -> None:
-        optimizers = self._optimizers()
+    def _find_weights(self, optimizers: Sequence[Optimizer]) -> None:
         weights = changing_weights(optimizers, self._models)
         weights |= by_id(self._named_tensors) | weights_of(self._named_models)
         for key, weight in weights.items():
@@ -284,6 +297,8 @@ class TorchState:
         return trained - by_id(weights_in(known)).keys()
 
     def _watch_updates(self) -> None:
+        if self._is_watching:
+            return
         self._is_watching = True
         hook = torch.compiler.disable(weakly(self._before_any_update))
         self._patches.on_undo(register_optimizer_step_pre_hook(hook).remove)
@@ -300,7 +315,7 @@ class TorchState:
                 walker = Walker(leave_out=[*weights_in([optimizer]), *optimizer.param_groups])
                 for part in with_nested([optimizer]):
                     self._later_optimizers[part] = copy_optimizer(part, walker, Copier())
-                self._find_weights()
+                self._find_weights(self._optimizers())
 
 
 def _check_also(also: Sequence[object]) -> None:
