@@ -126,7 +126,7 @@ def test_their_memory_is_bounded():
     size = 4 * (3 * 29 + 6 + 8) + 8
     with pytest.warns(UserWarning, match="only 3 of 5 are kept"):
         job = Job(snapshots=pace.Snapshots(every=4, max_bytes=4 * size - 1)).train(40)
-    held = [tensor for each in snapshots_of(job) for tensor in each.snapshot.memory]
+    held = [block.values for each in snapshots_of(job) for block in each.snapshot.memory]
     assert 2 * size < sum(tensor.nbytes for tensor in held) <= 3 * size
 
 

@@ -258,7 +258,7 @@ def test_snapshots_stay_within_their_memory_when_the_state_grows():
                 optimizer.add_param_group({"params": [model[1]]})
             scheduler.step(1.0)
             kept = scheduler._session._guard._store.kept
-            assert sum(block.nbytes for one in kept for block in one.snapshot.memory) <= 4000
+            assert sum(block.values.nbytes for one in kept for block in one.snapshot.memory) <= 4000
     assert [(one.updates, one.nbytes) for one in kept][-1] == (100, 1200)
 
 

@@ -54,7 +54,7 @@ def with_nested(optimizers: Iterable[Optimizer]) -> list[Optimizer]:
             return
         found[id(optimizer)] = optimizer
         for name, value in vars(optimizer).items():
-            if name not in ("state", "param_groups", "defaults"):
+            if name not in ("state", "param_groups", "defaults") and not name.endswith("hooks"):
                 for inner in filter(is_optimizer, items_in(value)):
                     add(inner)
 

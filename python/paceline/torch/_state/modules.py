@@ -146,9 +146,10 @@ DeclaredCopies: TypeAlias = list[tuple[DeclaredState, dict[str, Copy]]]
 
 
 def copy_declared_state(models: Sequence[Module], walker: Walker, copier: Copier) -> DeclaredCopies:
+    """None of the `models` may be inside another."""
     policy = StatePolicy(copier, opens_every_helper=True)
     copies: DeclaredCopies = []
-    for model in outermost(models):
+    for model in models:
         for declared in _declared_states_in(model):
             entries = declared.read()
             if entries:

@@ -51,12 +51,19 @@ class _Layout(NamedTuple):
     is_pinned: bool
 
 
+class Block(NamedTuple):
+    """Host memory that holds the copy of one tensor."""
+
+    layout: _Layout
+    values: Tensor
+
+
 class Copier:
     """Copies the tensors of one snapshot."""
 
     def __init__(
         self,
-        reuse: Iterable[Tensor] = (),
+        reuse: Iterable[Block] = (),
         most_bytes: float = math.inf,
         *,
         only_measures: bool = False,
@@ -65,11 +72,10 @@ class Copier:
         self.nbytes = 0
         self._most_bytes = most_bytes
         self._only_measures = only_measures
-        self._used: list[Tensor] = []
+        self._used: list[Block] = []
         self._free: dict[_Layout, list[Tensor]] = {}
         for block in reuse:
-            layout = _Layout(block.shape, block.dtype, block.is_pinned())
-            self._free.setdefault(layout, []).append(block)
+            self._free.setdefault(block.layout, []).append(block.values)
 
     def copy(self, tensor: Tensor) -> Copy:
         if is_made_of_tensors(tensor):
@@ -85,7 +91,7 @@ class Copier:
         held = source if self._only_measures else source.to("cpu", copy=True)
         return TensorCopy(held, source.device)
 
-    def finish(self) -> list[Tensor]:
+    def finish(self) -> list[Block]:
         """Free the memory that was not used again, and return the blocks that the copies are in."""
         self._free.clear()
         return self._used
@@ -101,11 +107,12 @@ class Copier:
         self._count(pinned_size(source.nbytes) if is_pinned else source.nbytes)
         if self._only_measures:
             return TensorCopy(source, source.device)
-        free = self._free.get(_Layout(source.shape, source.dtype, is_pinned))
-        block = free.pop() if free else _allocate(source)
-        self._used.append(block)
-        block.copy_(source, non_blocking=is_pinned)
-        return TensorCopy(block, source.device)
+        layout = _Layout(source.shape, source.dtype, is_pinned)
+        free = self._free.get(layout)
+        values = free.pop() if free else _allocate(source)
+        self._used.append(Block(layout, values))
+        values.copy_(source, non_blocking=is_pinned)
+        return TensorCopy(values, source.device)
 
     def _copy_subclass(self, tensor: Any) -> SubclassCopy:
         names, context = tensor.__tensor_flatten__()

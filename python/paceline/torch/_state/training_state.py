@@ -34,7 +34,7 @@ from paceline.torch._state.optimizer_copies import (
     restore_optimizer,
 )
 from paceline.torch._state.policies import ObjectPolicy, StatePolicy, TrainerParts
-from paceline.torch._state.tensor_copies import Copier, tensors_in
+from paceline.torch._state.tensor_copies import Block, Copier, tensors_in
 from paceline.torch._state.weights import WeightsById, by_id, changing_weights, weights_of
 from paceline.torch._tensors import norm_of, read_together, stored_values
 
@@ -65,7 +65,7 @@ class Snapshot(NamedTuple):
     optimizers: OptimizerCopies
     others: list[StateCopy]
     surroundings: _Surroundings | None
-    memory: list[Tensor]  # The blocks that a later snapshot may use again.
+    memory: list[Block]  # The blocks that a later snapshot may use again.
     nbytes: int
 
 
@@ -86,7 +86,7 @@ class TorchState:
         self._named_models = [item for item in also if isinstance(item, Module)]
         self._named_tensors = [item for item in also if isinstance(item, Tensor)]
         self._others = [item for item in also if is_stateful(item) and not isinstance(item, Module)]
-        self._models = [*models, *self._named_models]
+        self._models = modules.outermost([*models, *self._named_models])
         self._own_models = models
         self._scaler = scaler
         self._first_scaler_state = None if scaler is None else scaler.state_dict()
@@ -271,7 +271,10 @@ class TorchState:
 
         It gives all the optimizers.
         """
-        with torch.inference_mode(False), torch.no_grad():
+        # Leaving inference mode turns gradients on, so it comes first.
+        is_inference = torch.is_inference_mode_enabled()
+        leave_inference = torch.inference_mode(False) if is_inference else contextlib.nullcontext()
+        with leave_inference, torch.no_grad():
             _internals.reshard(modules.all_modules(self._models))
             optimizers = self._optimizers()
             self._find_weights(optimizers)
