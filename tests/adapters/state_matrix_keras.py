@@ -50,7 +50,8 @@ class Job(keras.callbacks.Callback):
         self.readings = []
         self.dense = keras.layers.Dense(4)
         self.batch_norm = keras.layers.BatchNormalization()
-        self.dropout = keras.layers.Dropout(0.2, **{"rng_type": "stateful"} if IS_TF_KERAS else {})
+        stateful = {"rng_type": "stateful"} if IS_TF_KERAS else {}
+        self.dropout = keras.layers.Dropout(0.2, seed=0, **stateful)
         self.counter = Counter()
         layers = [self.dense, self.batch_norm, self.dropout, self.counter]
         self.network = keras.Sequential([keras.Input((4,)), *layers])
@@ -105,6 +106,7 @@ def rollback_in_keras(folder):
 def tune_in_keras(folder):
     """No callback of ours runs in a trial, so the moment of training is from a real fit."""
     job = Job(growth_steps=2)
+    job.network.test_on_batch(*job.data[0])  # `tune` would build the loss, and not undo that.
     job.data.on_epoch_end = job.data.on_epoch_begin = job.data.count_a_batch
     before = job.read()
     paceline.keras.tune(job.network, job.data, shuffle=False, progress=False)

@@ -10,6 +10,7 @@ import peft
 import pytest
 import torch
 from accelerate import Accelerator
+from accelerate.state import GradientState
 from torch import nn
 from torch.nn.utils import parametrizations, parametrize
 from torch.optim import optimizer as optimizers
@@ -20,6 +21,12 @@ from paceline.torch import Scheduler
 from paceline.torch._state.training_state import TorchState
 
 GUARD = "Rule(Divergence(), Rollback())"
+
+
+@pytest.fixture(autouse=True)
+def no_active_loader():
+    """All accelerators share one list, on which an earlier test's trainer may have left its own."""
+    GradientState().dataloader_references = [None]
 
 
 class Centred(nn.Module):

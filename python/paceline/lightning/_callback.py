@@ -35,8 +35,8 @@ class Scheduler(TrainerCallbackBase, Callback):
     Args:
         plan: A schedule, a number or a `Controller`; the text of one; or a function of the run.
             The trainer supplies `total` and `epoch`. By default it is the optimizer's own rate.
-        rules, extra, sync_every, control_file, process_group, schedules, rewarm, deadline,
-            snapshots, on_event: As for `paceline.torch.Scheduler`.
+        rules, extra, sync_every, control_file, process_group: As for `paceline.torch.Scheduler`.
+        schedules, rewarm, deadline, snapshots, on_event: Likewise.
 
     >>> callback = Scheduler("cosine(lr, 0, total, warmup=0.05 * total)")
     """

@@ -32,8 +32,8 @@ class Scheduler(TrainerCallbackBase, TrainerCallback):
         plan: A schedule, a number or a `Controller`; the text of one; or a function of the run.
             The trainer supplies `total`, `epoch` and `warmup`. By default it is the schedule that
             the trainer's arguments describe.
-        rules, extra, sync_every, control_file, process_group, schedules, rewarm, deadline,
-            snapshots, on_event: As for `paceline.torch.Scheduler`.
+        rules, extra, sync_every, control_file, process_group: As for `paceline.torch.Scheduler`.
+        schedules, rewarm, deadline, snapshots, on_event: Likewise.
 
     >>> callback = Scheduler(rules="Rule(Divergence(), Rollback())")
     >>> callback = Scheduler("wsd(lr, total, warmup=warmup, decay=0.2 * total)")
