@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from paceline._state.copies import GraphCopy, is_stateful
 from paceline._state.objects import AttributePolicy, Walker
 from paceline._state.training_state import Scope
+from paceline._state.weights import by_id
 from paceline.keras import _internals
 from paceline.keras._flavours import Model, Variable, backend_of, innermost, is_tf_keras
 from paceline.keras._random_draws import DataAndSeeds
 from paceline.keras._saved_state import slot_of
 from paceline.keras._variables import (
     VariablesById,
-    by_id,
     changing_weights,
     listed_optimizer_variables,
     variables_in_optimizer,

@@ -1,19 +1,14 @@
 """Which of a Keras model's variables training changes."""
 
-import collections
 import contextlib
-from collections.abc import Iterable
 
 from paceline._state.copies import Copy
 from paceline._state.objects import Policy, Walker
+from paceline._state.weights import by_id, likely_averages
 from paceline.keras import _internals
 from paceline.keras._flavours import Model, Variable
 
 VariablesById = dict[int, Variable]
-
-
-def by_id(variables: Iterable[Variable]) -> VariablesById:
-    return {id(variable): variable for variable in variables}
 
 
 def is_variable(value: object) -> bool:
@@ -21,24 +16,15 @@ def is_variable(value: object) -> bool:
 
 
 def changing_weights(model: Model) -> list[Variable]:
-    """Without the frozen layers', unless those may be an average of the trained ones.
-
-    A frozen weight counts if a trained one has its shape, unless so many are frozen that they must
-    be a fine-tuned model's lower layers.
-    """
+    """Without the frozen layers', unless those may be an average of the trained ones."""
     frozen_layers = [layer for layer in _internals.all_layers(model) if not layer.trainable]
     frozen = by_id(weight for layer in frozen_layers for weight in layer.non_trainable_weights)
-    trained_shapes = collections.Counter(tuple(weight.shape) for weight in model.trainable_weights)
-    frozen_shapes = collections.Counter(tuple(weight.shape) for weight in frozen.values())
-
-    def may_change(weight: Variable) -> bool:
-        shape = tuple(weight.shape)
-        # Batch norm's statistics have one dimension, and may move in a frozen layer too.
-        if id(weight) not in frozen or len(shape) < 2:
-            return True
-        return frozen_shapes[shape] <= 2 * trained_shapes[shape]
-
-    return [weight for weight in model.weights if may_change(weight)]
+    averages = likely_averages(list(frozen.values()), model.trainable_weights)
+    unchanging = frozen.keys() - averages.keys()
+    # Batch norm's statistics have one dimension, and may move in a frozen layer too.
+    return [
+        weight for weight in model.weights if id(weight) not in unchanging or len(weight.shape) < 2
+    ]
 
 
 def listed_optimizer_variables(model: Model) -> list[Variable]:

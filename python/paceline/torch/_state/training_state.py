@@ -16,6 +16,7 @@ from paceline._state.copies import Copy, GraphCopy, StateCopy, is_stateful, rest
 from paceline._state.objects import Walker
 from paceline._state.random_state import RandomState
 from paceline._state.training_state import Scope
+from paceline._state.weights import by_id
 from paceline._support.patches import Patches
 from paceline._support.weak import weakly
 from paceline.torch import _internals
@@ -35,7 +36,7 @@ from paceline.torch._state.optimizer_copies import (
 )
 from paceline.torch._state.policies import ObjectPolicy, StatePolicy, TrainerParts
 from paceline.torch._state.tensor_copies import Block, Copier, tensors_in
-from paceline.torch._state.weights import WeightsById, by_id, changing_weights, weights_of
+from paceline.torch._state.weights import WeightsById, changing_weights, weights_of
 from paceline.torch._tensors import norm_of, read_together, stored_values
 
 OptimizerCopies = weakref.WeakKeyDictionary[Optimizer, OptimizerCopy]

@@ -1,19 +1,15 @@
 """Which weights training changes. A large frozen base is left out of snapshots, to save memory."""
 
-import collections
 from collections.abc import Iterable, Sequence
 
 from torch import Tensor
 from torch.nn import Module
 from torch.optim import Optimizer
 
+from paceline._state.weights import by_id, likely_averages
 from paceline.torch._optimizers import weights_in
 
 WeightsById = dict[int, Tensor]
-
-
-def by_id(weights: Iterable[Tensor]) -> WeightsById:
-    return {id(weight): weight for weight in weights}
 
 
 def weights_of(models: Iterable[Module]) -> WeightsById:
@@ -36,22 +32,7 @@ def changing_weights(optimizers: Sequence[Optimizer], models: Sequence[Module]) 
     # Any of them may be a running average, as a VQ codebook is. So all are copied if that is cheap.
     if _count_values(frozen) <= _count_values(trained.values()):
         return trained | by_id(frozen)
-    return trained | _likely_averages(frozen, trained.values())
-
-
-def _likely_averages(frozen: Sequence[Tensor], trained: Iterable[Tensor]) -> WeightsById:
-    """A momentum teacher's weights are averages of the trained ones, and have their shapes.
-
-    If a shape is frozen much more often than it is trained, those are a fine-tuned model's lower
-    layers.
-    """
-    trained_shapes = collections.Counter(weight.shape for weight in trained)
-    frozen_shapes = collections.Counter(weight.shape for weight in frozen)
-    return by_id(
-        weight
-        for weight in frozen
-        if frozen_shapes[weight.shape] <= 2 * trained_shapes[weight.shape]
-    )
+    return trained | likely_averages(frozen, trained.values())
 
 
 def _count_values(weights: Iterable[Tensor]) -> int:
