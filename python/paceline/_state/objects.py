@@ -78,7 +78,8 @@ class Walker:
     def __init__(self, leave_out: Iterable[object] = ()) -> None:
         """`leave_out` has the values that do not change, or that are copied in another way."""
         # Holding the values keeps their ids from being used again.
-        self._seen = {id(value): value for value in leave_out}
+        self._seen: dict[int, object] = {}
+        self.leave_out(leave_out)
         self._to_open: list[object] = []
         self.arrays: list[object] = []  # Those that it has copied.
 

@@ -144,9 +144,10 @@ class _Trials(TrainerTrials):
             roots=[model, trainer, *data],
             is_part=lambda value: comes_from(value, *restored_modules),
             holds_data=lambda value: isinstance(value, package.LightningDataModule),
+            # A module's own hooks may unfreeze a weight, or the trainer may cast it.
+            changes_frozen_weights=True,
         )
-        # A module's own hooks may unfreeze a weight, or the trainer may cast it.
-        super().__init__(state_of_trainer(parts, with_frozen_weights=True), metric)
+        super().__init__(state_of_trainer(parts), metric)
         self._package = package
         self._trainer = trainer
         self._model = model

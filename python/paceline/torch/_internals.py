@@ -3,6 +3,7 @@
 docs/architecture.md lists them. A function here does only what has no public way.
 """
 
+import abc
 import functools
 import inspect
 import sys
@@ -184,12 +185,13 @@ class SteppedByAccelerate:
     _step_count = 0  # accelerate's own `step` adds to this. Nothing reads it.
     _accelerator: weakref.ref[Any] | None = None  # The one that has prepared it.
 
+    @abc.abstractmethod
     def _adopt_scaler(self, scaler: "torch.amp.GradScaler") -> None:
-        raise NotImplementedError
+        """Take the gradient scaler of the `Accelerator` that is preparing this scheduler."""
 
+    @abc.abstractmethod
     def _end_batch(self, is_update: bool, was_skipped: bool, /, *args: Any, **kwargs: Any) -> None:
         """The further arguments are those that the program has given to `step`."""
-        raise NotImplementedError
 
     def _restore_accumulation_on_undo(self, patches: Patches) -> None:
         """accelerate decides which batch ends an update by a count, and by the active loader."""
@@ -251,7 +253,7 @@ def patch_accelerate() -> None:
 
 
 def check_accelerate_is_patched() -> None:
-    """Call it from a scheduler's own `step`, which the patched wrapper does not call."""
+    """Call it from a scheduler's `step`. It raises if accelerate's own `step` is the caller."""
     module = sys.modules.get("accelerate.scheduler")
     wrapper = None if module is None else calling_instance(module.AcceleratedScheduler, within=4)
     if wrapper is not None and wrapper.step_with_optimizer:

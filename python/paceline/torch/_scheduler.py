@@ -194,7 +194,7 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
     def attach(self, optimizer: Optimizer | Sequence[Optimizer]) -> None:
         """Move to other optimizers. The step, the cuts and the rules carry on.
 
-        Under a `Rollback`, the run takes new snapshots from here, and every rank must call this.
+        Under a rule on blow-ups, every rank must call it. Snapshots are taken anew from here.
 
         Args:
             optimizer: An optimizer, or a list of them.

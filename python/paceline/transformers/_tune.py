@@ -68,7 +68,7 @@ def tune(
 class _Trials(TrainerTrials):
     def __init__(self, trainer: Trainer, folder: str, metric: str | None) -> None:
         parts = TrainerParts(_internals.parts_changed_by_training(trainer))
-        super().__init__(state_of_trainer(parts, with_frozen_weights=False), metric)
+        super().__init__(state_of_trainer(parts), metric)
         self._trainer = trainer
         self._folder = folder
 

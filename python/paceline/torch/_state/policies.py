@@ -45,6 +45,7 @@ class TrainerParts:
     roots: Sequence[object]
     is_part: Callable[[object], bool] = lambda value: False  # True of more of the trainer's parts.
     holds_data: Callable[[object], bool] = lambda value: False  # Its arrays are not copied.
+    changes_frozen_weights: bool = False
 
 
 class ObjectPolicy(AttributePolicy):

@@ -168,13 +168,14 @@ class TorchState:
     def _copy(self, scope: Scope, copier: Copier) -> Snapshot:
         with self._at_rest() as optimizers:
             # A branch runs the program's own code, which may merge LoRA into the frozen weights.
-            if scope is Scope.ALL and self._trainer is None:
-                self._weights |= by_id(
-                    w for w in weights_of(self._models).values() if not w.is_meta
-                )
+            may_change_frozen = self._trainer is None or self._trainer.changes_frozen_weights
+            if scope is Scope.ALL and may_change_frozen:
+                self._add_frozen_weights()
             walker = Walker(leave_out=[*self._weights.values(), *self._frozen])
             # This comes first, so that a value which is an attribute too gets its very object back.
-            surroundings = self._copy_surroundings(walker, copier) if scope is Scope.ALL else None
+            surroundings = None
+            if scope is Scope.ALL:
+                surroundings = self._copy_surroundings(optimizers, walker, copier)
             walker.leave_out(group for optimizer in optimizers for group in optimizer.param_groups)
 
             weights = {key: copier.copy(weight) for key, weight in self._weights.items()}
@@ -201,8 +202,9 @@ class TorchState:
                 copier.nbytes,
             )
 
-    def _copy_surroundings(self, walker: Walker, copier: Copier) -> _Surroundings:
-        optimizers = self._optimizers()
+    def _copy_surroundings(
+        self, optimizers: Sequence[Optimizer], walker: Walker, copier: Copier
+    ) -> _Surroundings:
         roots: list[object] = [*self._models, *optimizers, self._scaler]
         if self._trainer is not None:
             roots += self._trainer.roots
@@ -289,6 +291,11 @@ class TorchState:
                 self._later_weights[key] = Copier().copy(weight)
             self._weights[key] = weight
         self._frozen = [w for w in weights_in(optimizers) if id(w) not in self._weights]
+
+    def _add_frozen_weights(self) -> None:
+        weights = weights_of(self._models).values()
+        self._weights |= by_id(weight for weight in weights if not weight.is_meta)
+        self._frozen = [weight for weight in self._frozen if id(weight) not in self._weights]
 
     def _optimizers(self) -> list[Optimizer]:
         outer = [*self._given_optimizers, *self._later_optimizers]

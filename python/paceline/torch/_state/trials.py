@@ -15,7 +15,7 @@ from paceline.torch._state.tensor_copies import Copier
 from paceline.torch._state.training_state import TorchState
 
 
-def state_of_trainer(trainer: TrainerParts, *, with_frozen_weights: bool) -> TorchState:
+def state_of_trainer(trainer: TrainerParts) -> TorchState:
     """It covers the modules, optimizers, scalers and loaders that can be reached from the parts."""
     policy = ObjectPolicy(Copier(only_measures=True), trainer.roots, trainer)
     reached = [copy.owner for copy in Walker().copy(tuple(trainer.roots), policy).objects]
@@ -26,7 +26,7 @@ def state_of_trainer(trainer: TrainerParts, *, with_frozen_weights: bool) -> Tor
     for model in models:
         if any(map(is_lazy, [*model.parameters(), *model.buffers()])):
             raise ValueError("tune: the model has lazy weights. Run a batch through it first")
-    return TorchState(optimizers, models, models if with_frozen_weights else (), trainer=trainer)
+    return TorchState(optimizers, models, trainer=trainer)
 
 
 def check_can_start_again(name: str, data: object) -> None:
