@@ -82,6 +82,7 @@ decisions: .venv/decisions.stamp
 	cd bench && $(BIN)/python -m decisions && $(BIN)/python -m decisions --no-length \
 		--task "signal MLP" --task "code MLP" --task "cut MLP"
 	cd bench && $(BIN)/python -m decisions.rescues
+	cd bench && $(BIN)/python -m decisions.healthy
 	cd bench && $(BIN)/python -m decisions.tuning
 	$(BIN)/python bench/forecasts.py
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -55,6 +56,27 @@ class DigitConvnet(nn.Module):
             shifts = torch.randint(-1, 2, (2,)).tolist()
             images = images.roll(shifts, dims=(2, 3))
         return self.layers(images)
+
+
+class Reconstruction(NamedTuple):
+    pixels: Tensor
+    weighted_kl: Tensor
+
+
+class VariationalAutoencoder(nn.Module):
+    """Of digits. Whoever trains it sets `kl_weight`."""
+
+    def __init__(self, latent_width: int = 16) -> None:
+        super().__init__()
+        self.encoder = mlp(196, 64, 2 * latent_width)
+        self.decoder = mlp(latent_width, 64, 196)
+        self.kl_weight = 1.0
+
+    def forward(self, pixels: Tensor) -> Reconstruction:
+        mean, log_variance = self.encoder(pixels).chunk(2, dim=1)
+        latent = mean + torch.randn_like(mean) * (log_variance / 2).exp()
+        kl = (mean.square() + log_variance.exp() - 1 - log_variance).sum(1).mean() / 2
+        return Reconstruction(self.decoder(latent), self.kl_weight * kl)
 
 
 class SignalGru(nn.Module):

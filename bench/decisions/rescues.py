@@ -27,6 +27,7 @@ CORRUPT_START = 0.5
 CORRUPT_SHARE = 0.03
 # What replaces every real target under "Constant targets". It is far outside their range.
 CONSTANT_REAL_TARGET = 10
+NAN_BATCH_PERIOD = 200
 # A test loss that exceeds a clean run's by this many times that loss is shown as "diverged".
 DIVERGED_EXCESS = 10
 
@@ -58,6 +59,21 @@ def nan_weights(task: Task, update: int, model: nn.Module, batch: Examples) -> E
     return batch
 
 
+def nan_batches(task: Task, update: int, model: nn.Module, batch: Examples) -> Examples:
+    """One batch in 200 has NaN inputs. Tokens cannot be NaN, so there the outputs are."""
+    if (update + 1) % NAN_BATCH_PERIOD:
+        return batch
+    if batch.inputs.is_floating_point():
+        return Examples(batch.inputs * math.nan, batch.targets)
+
+    def spoil_once(module: nn.Module, inputs: object, outputs: torch.Tensor) -> torch.Tensor:
+        hook.remove()
+        return outputs * math.nan
+
+    hook = model.register_forward_hook(spoil_once)
+    return batch
+
+
 class Trouble(NamedTuple):
     """What goes wrong in a run."""
 
@@ -66,6 +82,7 @@ class Trouble(NamedTuple):
 
 
 TROUBLES = {
+    "NaN batches": Trouble(fault=nan_batches),
     "NaN weights": Trouble(fault=nan_weights),
     "Shuffled targets": Trouble(fault=shuffled_targets),
     "Constant targets": Trouble(fault=constant_targets),
@@ -104,7 +121,9 @@ def run(task: Task, trouble_name: str | None, seed: int, rollback: pace.Rollback
 
     def make_rate_setter(model: nn.Module) -> RateSetter:
         optimizer = task.optimizer.build(model.parameters(), lr=peak)
-        return Scheduled(optimizer, pace.Controller(schedule, *rules), model=model)
+        return Scheduled(
+            optimizer, pace.Controller(schedule, *rules), model=model, total=task.steps
+        )
 
     name = f"{trouble_name} at {peak:g} {protection}"
     return cached(task, name, seed, partial(train, task, make_rate_setter, seed, fault))

@@ -55,8 +55,9 @@ constexpr const char* kEventDoc =
 Args:
     step: The first step that uses `new_rate`.
     kind: For an action, "cut", "anneal", "rewarm", "rollback" or "stop". Otherwise "pin", "scale",
-        "deadline", "peak", "nonfinite" for the first of a run of such losses, or "plateau" for a
-        rule that fired and changed nothing.
+        "deadline", "peak", "nonfinite" for the first of a run of such losses, "shift" for a rise
+        that the guard has found to be no harm, or "plateau" for a rule that fired and changed
+        nothing.
     metric: The name of the metric that caused it, or None if none did.
     value: That metric's value. For "pin", "scale" and "peak", it is the pinned rate, the factor
         and the peak rate. It is None if there is no such number.

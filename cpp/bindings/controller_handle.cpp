@@ -18,6 +18,14 @@ PyGetSetDef handle_getters[] = {
      nullptr, "The updates that were made or skipped.", nullptr},
     {"has_news", [](PyObject* self, void*) { return verdict(controller_in(self).has_news()); },
      nullptr, nullptr, nullptr},
+    {"is_on_trial",
+     [](PyObject* self, void*) { return verdict(controller_in(self).is_on_trial()); }, nullptr,
+     nullptr, nullptr},
+    {"guard_task",
+     [](PyObject* self, void*) {
+       return PyLong_FromLong(static_cast<long>(controller_in(self).guard_task()));
+     },
+     nullptr, nullptr, nullptr},
     {"missing_losses",
      [](PyObject* self, void*) {
        return PyLong_FromLongLong(controller_in(self).missing_losses());
@@ -34,9 +42,17 @@ DeferredLosses::Slots to_slots(py::handle items) {
   return slots;
 }
 
-void fill(Handle& self, py::handle losses, py::handle skips, bool were_sent, bool are_means) {
-  const DeferredLosses::Slots given_losses = to_slots(losses), given_skips = to_slots(skips);
-  self->deferred.fill(were_sent, given_losses, given_skips, are_means);
+void fill(Handle& self, py::handle losses, py::handle drops, py::handle skips, bool were_sent,
+          bool are_means) {
+  const DeferredLosses::Slots given_losses = to_slots(losses);
+  const DeferredLosses::Slots given_drops = to_slots(drops);
+  const DeferredLosses::Slots given_skips = to_slots(skips);
+  self->deferred.fill(were_sent, given_losses, given_drops, given_skips, are_means);
+}
+
+void old_weights_restored(Handle& self, py::handle back_to) {
+  self->old_weights_restored(back_to.is_none() ? std::nullopt
+                                               : std::optional(to_whole(back_to, "back_to")));
 }
 
 // Feeds the rules with what was sent, and counts the rest as sent.
@@ -45,31 +61,33 @@ void deliver(Handle& self) {
   self->deferred.mark_sent();
 }
 
-// The slot of each unsent update, with the loss that the host gave, or True if it is in the slot.
+// For each unsent update: its slot; the loss that the host gave, or True if it is in the slot; and
+// the drops that the host knows of.
 py::list unsent(const Handle& self) {
-  py::list pairs;
+  py::list rows;
   for (const DeferredUpdate& update : std::deque(self->deferred.updates)) {
     if (update.is_sent) continue;
-    pairs.append(py::make_tuple(update.slot,
-                                update.loss_is_in_slot ? py::bool_(true) : or_none(update.loss)));
+    const py::object loss = update.loss_is_in_slot ? py::bool_(true) : or_none(update.loss);
+    rows.append(py::make_tuple(update.slot, loss, update.gradients.dropped));
   }
-  return pairs;
+  return rows;
 }
 
-// In the order of `PendingUpdate`, in python/paceline/_driver/state.py.
+// In the order of `PendingUpdate`, in python/paceline/_driver/stored.py.
 py::list pending_rows(const Handle& self) {
   py::list rows;
   for (const DeferredUpdate& update : std::deque(self->deferred.updates)) {
     rows.append(py::make_tuple(update.index, update.step, update.rate, update.is_skipped,
                                update.then_rose, or_none(update.loss), update.by,
-                               update.must_be_undone));
+                               update.must_be_undone, update.gradients.checked,
+                               update.gradients.dropped));
   }
   return rows;
 }
 
 DeferredUpdate to_pending(py::handle row) {
   const char* const what = "state: a pending update";
-  const auto cells = to_fields(row, what, "eight values", 8);
+  const auto cells = to_fields(row, what, "ten values", 10);
   DeferredUpdate update;
   update.index = checked_count(what, to_whole(cells[0], what), 0);
   update.step = checked_count(what, to_whole(cells[1], what), 0);
@@ -79,6 +97,9 @@ DeferredUpdate to_pending(py::handle row) {
   update.loss = to_optional_number(cells[5], what);
   update.by = checked_count(what, to_whole(cells[6], what), 0);
   update.must_be_undone = to_flag(cells[7], what);
+  update.gradients.checked = checked_count(what, to_whole(cells[8], what), 0);
+  update.gradients.dropped =
+      checked_count(what, to_whole(cells[9], what), 0, update.gradients.checked);
   return update;
 }
 
@@ -159,11 +180,7 @@ void bind_controller_handle(py::module_& module) {
                   return std::any_of(self->rules().begin(), self->rules().end(),
                                      std::mem_fn(&Rule::watches_for_trouble));
                 })
-      .property("rolls_back",
-                [](const Handle& self) {
-                  return std::any_of(self->rules().begin(), self->rules().end(),
-                                     std::mem_fn(&Rule::acts_by<Rollback>));
-                })
+      .property("rolls_back", [](const Handle& self) { return self->rolls_back(); })
       .property("is_search", [](const Handle& self) { return self->search().has_value(); })
       .property("is_searching",
                 [](const Handle& self) { return self->search() && self->search()->is_searching(); })
@@ -182,7 +199,30 @@ void bind_controller_handle(py::module_& module) {
            })
       .def("apply",
            [](Handle& self, py::handle action) { self->apply(to_action(action, "action")); })
-      .def("trouble_since", [](const Handle& self) { return or_none(self->trouble_since()); })
+      .property("dropped", [](const Handle& self) { return self->dropped(); })
+      .property("failed_in_a_row", [](const Handle& self) { return self->failed_in_a_row(); })
+      .property("trial_onset", [](const Handle& self) { return or_none(self->trial_onset()); })
+      .property("onset_to_try_later",
+                [](const Handle& self) { return or_none(self->onset_to_try_later()); })
+      .def("take_new_drops", [](Handle& self) { return self->take_new_drops(); })
+      .def("set_host_abilities",
+           [](Handle& self, bool has_weights, bool drops_updates) {
+             self->set_host_abilities(has_weights, drops_updates);
+           })
+      .def("weights_checked",
+           [](Handle& self, bool are_finite) { self->weights_checked(are_finite); })
+      .def("old_weights_restored", &old_weights_restored)
+      .def("trial_weights_settled", [](Handle& self) { self->trial_weights_settled(); })
+      .def("try_suspicion", [](Handle& self) { self->try_suspicion(); })
+      .def("settle", [](Handle& self) { self->settle(); })
+      .def(
+          "trouble_since",
+          [](const Handle& self, bool weights_are_non_finite) {
+            return or_none(self->trouble_since(weights_are_non_finite));
+          },
+          py::kw_only(), "weights_are_non_finite"_a = false)
+      .def("likely_harm_since",
+           [](const Handle& self) { return or_none(self->likely_harm_since()); })
       .def("act_on_trouble",
            [](Handle& self, py::handle onset, bool weights_are_non_finite) {
              self->act_on_trouble(checked_count("onset", to_whole(onset, "onset"), 0),
@@ -197,7 +237,8 @@ void bind_controller_handle(py::module_& module) {
              const std::string name = to_text(metric, "metric");
              self->assume_mode(name, mode_named(to_text(mode, "mode")));
            })
-      .def("fill", &fill, "losses"_a, "skips"_a, py::kw_only(), "were_sent"_a, "are_means"_a)
+      .def("fill", &fill, "losses"_a, "drops"_a, "skips"_a, py::kw_only(), "were_sent"_a,
+           "are_means"_a)
       .def("deliver", &deliver)
       .def("unsent", &unsent)
       .def("align",

@@ -53,10 +53,12 @@ class Stepper {
     const py::object loss = scalar_of(given);
     const bool has_array = !loss.is_none() && !PyFloat_CheckExact(loss.ptr());
     const bool has_skip_array = !PyBool_Check(skipped.ptr());
+    const bool has_drop_array = checked_ > 0 && !PyLong_Check(drops_.ptr());
     if (!is_prepared() || (has_array && is_unexpected(loss)) ||
-        (has_skip_array && (period_ > 0 ? py::len(skip_slots_) == 0 : is_unexpected(skipped)))) {
+        (has_skip_array && lacks_slots(skip_slots_, skipped)) ||
+        (has_drop_array && lacks_slots(drop_slots_, py::object(drops_)))) {
       const py::object call = prepare;
-      call(loss, by, skipped);
+      call(loss, by, skipped, has_drop_array ? drops_ : py::none());
     }
     if (period_ > 0) {
       defer(loss, has_array, by, skipped, has_skip_array);
@@ -64,11 +66,14 @@ class Stepper {
       const std::optional<double> number =
           has_array ? number_in(loss) : loss_in(loss.ptr(), "loss");
       const bool is_skipped = has_skip_array ? is_true(skipped.attr("tolist")()) : is_true(skipped);
-      is_skipped ? handle_->skip(number) : handle_->advance(number, by);
+      const Gradients gradients = read_gradients();
+      is_skipped ? handle_->skip(number) : handle_->advance(number, by, gradients);
     }
+    if (!repeats_gradients_) checked_ = 0;
     handle_->host.is_driven = true;
     write();
-    if (handle_->has_news() || handle_->ticks() >= due_tick || handle_->step() >= due_step ||
+    if (handle_->has_news() || handle_->guard_task() != GuardTask::none ||
+        handle_->ticks() >= due_tick || handle_->step() >= due_step ||
         (due_time < kNever && steady_seconds() >= due_time)) {
       owned(PyObject_CallNoArgs(py::object(on_due_).ptr()));
     }
@@ -85,18 +90,27 @@ class Stepper {
   void each_object(const ObjectVisitor& visit) const {
     for (const py::object* object :
          {&on_due_, &to_scalar_, &prepare, &tensor_type, &is_grad_enabled, &set_grad_enabled,
-          &loss_slots_, &skip_slots_, &writer, &on_stale, &watched, &watched_name}) {
+          &loss_slots_, &drop_slots_, &skip_slots_, &drops_, &writer, &on_stale, &watched,
+          &watched_name}) {
       visit(*object);
     }
   }
 
   std::string text() const { return "Stepper(" + handle_->text() + ")"; }
 
-  void set_slots(py::handle length, const py::tuple& losses, const py::tuple& skips, bool on_cpu) {
+  void note_gradients(py::handle checked, py::object drops, bool repeats) {
+    checked_ = checked_count("checked", to_whole(checked, "checked"), 0);
+    repeats_gradients_ = repeats;
+    drops_ = std::move(drops);
+  }
+
+  void set_slots(py::handle length, const py::tuple& losses, const py::tuple& drops,
+                 const py::tuple& skips, bool on_cpu) {
     period_ = checked_count("period", to_whole(length, "period"), 0);
     expects_cpu_ = on_cpu;
     is_set = true;
     loss_slots_ = losses;
+    drop_slots_ = drops;
     skip_slots_ = skips;
     watched_address_ = address_watched();
   }
@@ -136,13 +150,30 @@ class Stepper {
     return expects_cpu_ && is_tensor(array) && !has_true(array, is_cpu_key);
   }
 
+  bool lacks_slots(const py::object& slots, py::handle array) const {
+    return (period_ > 0 && py::len(slots) == 0) || is_unexpected(array);
+  }
+
+  Gradients read_gradients() const {
+    if (checked_ == 0) return {};
+    const py::object drops = drops_;
+    const double count = PyLong_Check(drops.ptr()) ? to_number(drops, "drops") : number_in(drops);
+    const auto most = static_cast<double>(checked_);
+    return {checked_, count > 0 ? static_cast<std::int64_t>(std::min(count, most)) : 0};
+  }
+
   void defer(py::handle loss, bool has_array, std::int64_t by, py::handle skipped,
              bool has_skip_array) {
     const auto slot = static_cast<std::size_t>(handle_->ticks() % period_);
     if (has_array) put(py::tuple(loss_slots_)[slot], loss);
     if (has_skip_array) put(py::tuple(skip_slots_)[slot], skipped);
     const std::optional<double> number = has_array ? std::nullopt : loss_in(loss.ptr(), "loss");
+    const bool has_drop_array = checked_ > 0 && !PyLong_Check(drops_.ptr());
+    if (has_drop_array) put(py::tuple(drop_slots_)[slot], py::object(drops_));
+    const Gradients gradients = has_drop_array ? Gradients{checked_, 0} : read_gradients();
     DeferredUpdate& update = handle_->defer(by, skipped.ptr() == Py_True);
+    update.gradients = gradients;
+    update.drops_are_in_slot = has_drop_array;
     update.slot = slot;
     update.loss = number;
     update.loss_is_in_slot = has_array;
@@ -177,7 +208,10 @@ class Stepper {
   py::object on_due_, to_scalar_;
   bool watches_loss_, expects_cpu_ = false;
   std::int64_t period_ = 0;
-  py::object loss_slots_ = py::tuple(), skip_slots_ = py::tuple();
+  py::object loss_slots_ = py::tuple(), drop_slots_ = py::tuple(), skip_slots_ = py::tuple();
+  std::int64_t checked_ = 0;  // The gradients that the host has checked for the next step.
+  py::object drops_ = py::int_(0);
+  bool repeats_gradients_ = false;
   const void* watched_address_ = nullptr;
 };
 
@@ -255,8 +289,13 @@ void bind_stepper(py::module_& module) {
              self.prepare = std::move(prepare);
            })
       .def("set_slots",
-           [](Stepper& self, py::handle period, const py::tuple& losses, const py::tuple& skips,
-              bool expects_cpu) { self.set_slots(period, losses, skips, expects_cpu); })
+           [](Stepper& self, py::handle period, const py::tuple& losses, const py::tuple& drops,
+              const py::tuple& skips,
+              bool expects_cpu) { self.set_slots(period, losses, drops, skips, expects_cpu); })
+      .def("note_gradients",
+           [](Stepper& self, py::handle checked, py::object drops, bool repeats) {
+             self.note_gradients(checked, std::move(drops), repeats);
+           })
       .def("write_with", [](Stepper& self, py::object writer, py::object on_stale) {
         if (!Box<RateWriter>::find(writer)) refuse_type("writer", "a RateWriter", writer);
         self.on_stale = std::move(on_stale);

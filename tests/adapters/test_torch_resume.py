@@ -114,7 +114,7 @@ def test_damaged_state_changes_nothing():
     damaged = [{key: good[key] for key in good if key != gone} for gone in good]
     damaged += [{**good, key: "x"} for key in good]
     damaged += [
-        {**good, "version": 4},
+        {**good, "version": 5},
         {**good, "pending": [[0, 0, 0.1, False, False, "x", 1, False]]},
         [],
     ]

@@ -82,7 +82,7 @@ def test_a_bare_plan_stops_at_a_low_rate_and_says_why(name):
     rates = replay(plan, name, "auto: the loss .*The run stops.*ceiling")
     is_steady = name in ("constant", "noise", "a rare second loss")
     assert rates.max() <= (0.1 if is_steady else 1e-4) * (1 + 1e-9)
-    assert (decisions(plan), plan.take_rollback(), plan.rate) == (["stop"], None, 1e-7)
+    assert (decisions(plan), plan.take_rollback(), plan.rate) == (["stop"], 0, 1e-7)
 
 
 def test_a_bare_plan_stops_at_the_first_clear_rise():

@@ -178,7 +178,7 @@ def private_instances(period=2):
     writer = RateWriter([optimizer], [(group, 1, None, None)], [(group, "betas", 0, 0.5, None)])
     stepper = Stepper(controller, lambda: None, lambda name, loss: loss)
     stepper.take_tensors(Loss, lambda: True, lambda _: None)
-    stepper.set_slots(period, (id,) * period, (id,) * period, True)
+    stepper.set_slots(period, (id,) * period, (id,) * period, (id,) * period, True)
     stepper.write_with(writer, lambda: None)
     return [stepper, writer, ControllerHandle(controller)]
 
@@ -204,7 +204,7 @@ def test_a_step_survives_callbacks_that_replace_all_that_it_holds():
     stepper, _, handle = private_instances()
 
     def meddle(*_):
-        stepper.set_slots(1, (meddle,), (), True)
+        stepper.set_slots(1, (meddle,), (), (), True)
         stepper.write_with(private_instances()[1], meddle)
         stepper.take_tensors(Loss, meddle, meddle)
         handle.deliver()

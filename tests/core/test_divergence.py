@@ -211,7 +211,7 @@ def test_a_dead_run_is_cut_once(tail):
 def test_it_sees_the_losses_of_skipped_updates():
     c = Controller(1, Rule(Divergence(), Cut(0.5)))
     stepper, rates = Stepper(c, lambda: None, float), []
-    stepper.set_slots(0, (), (), False)
+    stepper.set_slots(0, (), (), (), False)
     for _ in range(7):
         stepper.step(NAN, skipped=True)
         rates.append(c.rate)

@@ -126,8 +126,8 @@ def test_every_missing_or_mistyped_field_is_refused_and_changes_nothing(damage):
 
 def test_a_newer_version_is_refused():
     for owner in Controller(1), Trend(5):
-        with pytest.raises(ValueError, match="version 4, from a newer paceline"):
-            owner.load_state_dict({**owner.state_dict(), "version": 4})
+        with pytest.raises(ValueError, match="version 5, from a newer paceline"):
+            owner.load_state_dict({**owner.state_dict(), "version": 5})
 
 
 @pytest.mark.parametrize("version", [2, 3])

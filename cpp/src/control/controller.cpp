@@ -23,7 +23,9 @@ Controller::Controller(Schedule schedule, std::vector<Rule> rules)
     : run_(std::move(schedule)),
       rules_(std::move(rules)),
       progress_(rules_.size()),
-      diagnostics_(rules_) {
+      diagnostics_(rules_),
+      rolls_back_(
+          std::any_of(rules_.begin(), rules_.end(), std::mem_fn(&Rule::acts_by<Rollback>))) {
   checked_count("Controller: the number of rules", static_cast<std::int64_t>(rules_.size()), 0,
                 kMaxRules);
 }
@@ -34,9 +36,10 @@ Controller::Controller(PeakSearch search, std::vector<Rule> rules)
   diagnostics_.await_loss();
 }
 
-double Controller::advance(std::optional<double> loss, std::int64_t by) {
+double Controller::advance(std::optional<double> loss, std::int64_t by, Gradients gradients) {
   Update made = move_on(by);
   made.loss = loss;
+  made.gradients = gradients;
   take_loss(made);
   return finish_change();
 }
@@ -67,9 +70,10 @@ void Controller::deliver() {
 
 double Controller::observe(std::string_view metric, double value) {
   if (metric == kLoss) {
-    take_loss({updates_, step(), 0, rate(), false, false, value});
+    take_loss({updates_, step(), 0, rate(), false, false, value, {}});
     return finish_change();
   }
+  if (is_on_trial()) return rate();  // It may be of weights that will not be kept.
   for (std::size_t i = 0; i < rules_.size(); ++i) {
     if (rules_[i].metric() != metric) continue;
     Progress& progress = progress_[i];
@@ -77,7 +81,8 @@ double Controller::observe(std::string_view metric, double value) {
     progress.widest_spacing = std::max(progress.widest_spacing, updates_ - previous);
     // The first value after a rollback may still average over updates that were undone.
     if (rules_[i].watches_for_trouble() && previous < progress.first_update) continue;
-    feed(i, {updates_, step(), value, rate(), rate(), updates_ - previous});
+    feed(i,
+         {updates_, step(), value, rate(), rate(), updates_ - previous, rules_[i].is_held_out()});
   }
   return finish_change();
 }
@@ -138,7 +143,7 @@ std::string Controller::schedule_text() const {
 
 Update Controller::move_on(std::int64_t by) {
   if (by < 0 || by > kMaxCount) checked_count("by", by, 0);
-  const Update made{updates_, step(), by, rate(), false, false, {}};
+  const Update made{updates_, step(), by, rate(), false, false, {}, {}};
   run_.move_to(step() + by);
   diagnostics_.updated(run_, made.rate);
   ++updates_;
@@ -149,7 +154,7 @@ Update Controller::move_on(std::int64_t by) {
 Update Controller::count_skip() {
   ++skipped_;
   diagnostics_.skipping(run_);
-  return {updates_, step(), 0, rate(), true, false, {}};
+  return {updates_, step(), 0, rate(), true, false, {}, {}};
 }
 
 // The counts become what they would be, had the skip been known at once.
@@ -174,20 +179,32 @@ PACELINE_NOINLINE void Controller::undo(DeferredUpdate& update) {
 }
 
 void Controller::take_loss(const Update& source) {
-  const std::optional<double>& loss = source.loss;
-  if (!loss) return diagnostics_.loss_is_missing(run_);
-  diagnostics_.loss_came();
-  if (search_) feed_search(source, *loss);
+  count_outcome(source);
+  if (!source.loss) {
+    diagnostics_.loss_is_missing(run_);
+  } else if (guard_.holds_old_weights || (guard_.trial && guard_.trial->comparison)) {
+    take_loss_on_trial(*source.loss);
+  } else {
+    diagnostics_.loss_came(run_, *source.loss);
+    if (rolls_back_) guard_.losses.add(source.index, *source.loss);
+    if (!guard_.trial) feed_rules(source, *source.loss);
+    if (guard_.queue.has_any()) open_trial_if_due();
+  }
+  if (guard_.failed_in_a_row > 0) act_if_stuck();
+}
+
+void Controller::feed_rules(const Update& source, double loss) {
+  if (search_) feed_search(source, loss);
   const auto takes_it = [&](const Rule& rule) {
     return rule.watches_loss() && (!source.is_skipped || rule.detector().sees_skipped_updates());
   };
   if (source.is_skipped && std::none_of(rules_.begin(), rules_.end(), takes_it)) return;
-  const bool nonfinite = !std::isfinite(*loss);
+  const bool nonfinite = !std::isfinite(loss);
   if (nonfinite && !in_nonfinite_run_) run_.record("nonfinite", {kLoss, loss, {}});
   in_nonfinite_run_ = nonfinite;
   for (std::size_t i = 0; i < rules_.size(); ++i) {
     if (takes_it(rules_[i]) && source.index >= progress_[i].first_update) {
-      feed(i, {source.index, source.step, *loss, source.rate, rate()});
+      feed(i, {source.index, source.step, loss, source.rate, rate()});
     }
   }
 }
@@ -210,6 +227,7 @@ PACELINE_NOINLINE void Controller::act(std::size_t index, const Observation& see
   rule.detector().restart();
   progress_[index].cooldown_left = rule.cooldown();
   const Cause cause{rule.metric(), seen.value, onset_for(index, finding.since)};
+  if (handles_alarm({index, *cause.since, seen.value})) return;
   if (!rule.action() || !perform(*rule.action(), cause)) {
     if (!(stopped() && rule.acts_by<Stop>())) run_.record("plateau", cause);
   } else if (rule.changes_rate()) {
@@ -229,6 +247,7 @@ bool Controller::perform(const Action& action, const Cause& cause) {
 void Controller::forget_abandoned() {
   const auto since = std::exchange(run_.abandoned_since, {});
   if (!since) return;
+  reset_guard(*since);
   deferred.updates.clear();
   in_nonfinite_run_ = false;
   if (search_ && search_->forget(step()).replanned) run_.replan(search_->schedule());
@@ -278,6 +297,7 @@ void Controller::become(Controller other) {
   other.host.origin = host.origin;
   other.host.on_manual_change = host.on_manual_change;
   other.search_fallback_ = search_fallback_;
+  other.set_host_abilities(host_has_weights_, host_drops_updates_);
   *this = std::move(other);
 }
 

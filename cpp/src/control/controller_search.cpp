@@ -15,11 +15,14 @@ void Controller::set_search_fallback(bool can_restore, std::optional<double> own
 
 PeakSearch::Fallback Controller::search_fallback() const {
   if (search_fallback_) return *search_fallback_;
-  return {std::any_of(rules_.begin(), rules_.end(), std::mem_fn(&Rule::acts_by<Rollback>)), {}};
+  return {rolls_back_, {}};
 }
 
 PACELINE_NOINLINE void Controller::feed_search(const Update& source, double loss) {
   if (run_.is_held() || (source.is_skipped && std::isfinite(loss))) return;
+  // One bad batch says nothing of the rate, if the host has kept it from harming the weights.
+  const bool is_checked = source.gradients.checked > 0;
+  if (is_checked && !std::isfinite(loss) && guard_.failed_in_a_row < 2) return;
   // It is told its own rate, so that a cut scales what it finds and what it tried alike.
   const double tried = schedule()(static_cast<double>(source.step));
   const PeakSearch::Outcome outcome =
@@ -34,6 +37,8 @@ PACELINE_NOINLINE void Controller::feed_search(const Update& source, double loss
   } else if (outcome.replanned) {
     run_.replan(search_->schedule());
   }
+  // The program may have kept the starting weights, though the search could not count on that.
+  if (outcome.stops && !outcome.restores) run_.effect<Rollback>().request = 0;
   if (outcome.stops) Stop().perform(run_, {kLoss, loss, {}});
   if (!outcome.notice.empty()) run_.notify(outcome.notice);
 }

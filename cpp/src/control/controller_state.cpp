@@ -61,7 +61,8 @@ ControllerState Controller::state() const {
   archive.field("version", version);
   archive.field("schedule", own_schedule);
   self.store_counts(archive);
-  self.run_.store(archive);
+  Value guard = Archive::pack(guard_);
+  self.run_.store(archive, guard);
   archive.field("rules", rules);
   Value search = Archive::pack(search_);
   archive.field("search", search);
@@ -76,14 +77,16 @@ bool Controller::load(const ControllerState& given,
   Value older;
   if (version == 1) older = upgraded_controller(given);
   if (version <= 2) older = version_2::upgraded_controller(version == 1 ? older : given, own_texts);
-  Archive archive(version == kFormatVersion ? given : older, "state");
+  Archive archive(version > 2 ? given : older, "state");
   Controller loaded = unstarted();
   std::string saved_schedule;
   std::vector<StoredRule> saved_rules;
   std::optional<Value> search;
   archive.field("schedule", saved_schedule);
   loaded.store_counts(archive);
-  loaded.run_.store(archive);
+  Value guard;
+  loaded.run_.store(archive, guard);
+  if (!guard.is_none()) Archive::unpack(guard, "state['effects']['guard']", loaded.guard_);
   checked_count("state: the number of rules",
                 static_cast<std::int64_t>(Archive::list_in(archive.at("rules"), "state").size()), 0,
                 kMaxRules);
@@ -120,6 +123,8 @@ bool Controller::load(const ControllerState& given,
       }
     }
   }
+
+  loaded.abandon_trial(std::exchange(loaded.guard_.interrupted_trial, {}));
 
   const std::string own_schedule = schedule_text();
   const PlanChange change{own_schedule != saved_schedule};

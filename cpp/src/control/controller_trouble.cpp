@@ -6,45 +6,113 @@
 #include "paceline/control/controller.hpp"
 
 namespace paceline {
+namespace {
 
-std::optional<std::int64_t> Controller::trouble_since() const {
-  std::optional<std::int64_t> earliest = stopped_for_trouble_since_;
-  const auto note = [&](std::int64_t onset) {
-    earliest = std::min(onset, earliest.value_or(onset));
-  };
+// Fewer updates in a row than this may fail by bad luck with the batches.
+constexpr std::int64_t kSuspectFailures = 8;
+
+bool guards(const Rule& rule) {
+  return rule.watches_for_trouble() && (rule.acts_by<Rollback>() || rule.acts_by<Stop>());
+}
+
+std::optional<std::int64_t> earlier_of(std::optional<std::int64_t> one,
+                                       std::optional<std::int64_t> other) {
+  return one && other ? std::min(one, other) : one ? one : other;
+}
+
+}  // namespace
+
+std::optional<std::int64_t> Controller::trouble_since(bool weights_are_non_finite) const {
+  std::optional<std::int64_t> earliest = earlier_of(stopped_for_trouble_since_, trial_onset());
+  const std::int64_t fewest_failures = weights_are_non_finite ? 1 : kSuspectFailures;
+  // A gradient scaler skips a run's first updates on purpose, while it looks for its scale.
+  if (guard_.failed_in_a_row >= fewest_failures && guard_.first_failed > 0 && guarding_rule()) {
+    earliest = earlier_of(earliest, guard_.first_failed);
+  }
   for (std::size_t i = 0; i < rules_.size(); ++i) {
-    const Rule& rule = rules_[i];
-    if (!rule.watches_for_trouble() || !(rule.acts_by<Rollback>() || rule.acts_by<Stop>()))
-      continue;
-    const std::unique_ptr<Detector> detector = rule.detector().clone();
-    for (const DeferredUpdate& update : deferred.updates) {
-      const bool is_skipped = update.is_skipped || update.must_be_undone;
-      if (!rule.watches_loss() || !update.loss || update.index < progress_[i].first_update ||
-          (is_skipped && !detector->sees_skipped_updates())) {
-        continue;
-      }
-      const Finding finding =
-          detector->feed({update.index, update.step, *update.loss, update.rate, rate()});
-      if (finding.fired) note(finding.since);
-    }
-    if (const auto since = detector->trouble_since()) note(onset_for(i, *since));
+    earliest = earlier_of(earliest, suspicion_of(i, weights_are_non_finite));
   }
   return earliest;
 }
 
-void Controller::act_on_trouble(std::int64_t onset, bool weights_are_non_finite) {
-  auto rule = std::find_if(rules_.begin(), rules_.end(), std::mem_fn(&Rule::acts_by<Rollback>));
-  if (rule == rules_.end()) {
-    rule = std::find_if(rules_.begin(), rules_.end(), [](const Rule& candidate) {
-      return candidate.watches_for_trouble() && candidate.acts_by<Stop>();
-    });
+std::optional<std::int64_t> Controller::suspicion_of(std::size_t index,
+                                                     bool weights_are_non_finite) const {
+  const Rule& rule = rules_[index];
+  if (!guards(rule)) return {};
+  const bool counts_non_finite = weights_are_non_finite || !checks_weights_for(rule);
+  const bool counts_rises =
+      !(rule.acts_by<Rollback>() && run_.effect<Rollback>().allows_rises_of(rule.metric()));
+  const std::unique_ptr<Detector> detector = rule.detector().clone();
+  std::optional<std::int64_t> earliest;
+  for (const DeferredUpdate& update : deferred.updates) {
+    const bool is_skipped = update.is_skipped || update.must_be_undone;
+    if (!rule.watches_loss() || !update.loss || update.index < progress_[index].first_update ||
+        (is_skipped && !detector->sees_skipped_updates())) {
+      continue;
+    }
+    const bool counts = std::isfinite(*update.loss) ? counts_rises : counts_non_finite;
+    if (!counts && !std::isfinite(*update.loss)) continue;
+    const Finding finding =
+        detector->feed({update.index, update.step, *update.loss, update.rate, rate()});
+    if (finding.fired && counts) earliest = earlier_of(earliest, finding.since);
   }
-  if (rule == rules_.end()) return;
+  if (!counts_non_finite) detector->forget_non_finite();
+  if (!counts_rises) detector->accept_level(0);
+  if (const auto since = detector->trouble_since()) {
+    earliest = earlier_of(earliest, onset_for(index, *since));
+  }
+  return earliest;
+}
+
+std::optional<std::int64_t> Controller::likely_harm_since() const {
+  if (!guard_.trial) return trouble_since(false);
+  const auto& [alarm, comparison] = *guard_.trial;
+  const bool has_evidence = comparison && comparison->has_evidence();
+  const bool is_harm = has_evidence ? comparison->do_old_weights_lead() : !alarm.is_retrial;
+  return is_harm ? std::optional(alarm.onset) : std::nullopt;
+}
+
+void Controller::settle() {
+  const std::optional<std::int64_t> onset = likely_harm_since();
+  // With no trial to go by, a rise is taken for harm, unless this loss has risen by design before.
+  const bool has_evidence =
+      guard_.trial && guard_.trial->comparison && guard_.trial->comparison->has_evidence();
+  const bool is_by_design = !has_evidence && guard_.queue.has_lost_a_trial() &&
+                            !guard_.losses.has_exploded() &&
+                            guard_.failed_in_a_row < kSuspectFailures;
+  if (guard_.trial) {
+    onset && !is_by_design ? keep_old_weights() : keep_current_weights();
+  } else if (onset && is_by_design) {
+    for (std::size_t i = 0; i < rules_.size(); ++i) {
+      if (rules_[i].watches_loss() && rules_[i].acts_by<Rollback>()) accept_level(i);
+    }
+  }
+  if (const auto remaining = trouble_since(false)) act_on_trouble(*remaining, false);
+  finish_change();
+}
+
+void Controller::act_on_trouble(std::int64_t onset, bool weights_are_non_finite) {
+  const std::optional<std::size_t> index = guarding_rule();
+  if (!index) return;
   const Cause cause = weights_are_non_finite
                           ? Cause{"weights", std::numeric_limits<double>::quiet_NaN(), onset}
-                          : Cause{rule->metric(), {}, onset};
-  perform(*rule->action(), cause);
+                          : Cause{rules_[*index].metric(), {}, onset, Trouble::finite_rise};
+  perform_guards_action(*index, cause);
   finish_change();
+}
+
+std::optional<std::size_t> Controller::guarding_rule() const {
+  auto rule = std::find_if(rules_.begin(), rules_.end(), std::mem_fn(&Rule::acts_by<Rollback>));
+  if (rule == rules_.end()) rule = std::find_if(rules_.begin(), rules_.end(), guards);
+  if (rule == rules_.end()) return {};
+  return static_cast<std::size_t>(rule - rules_.begin());
+}
+
+void Controller::perform_guards_action(std::size_t index, const Cause& cause) {
+  perform(*rules_[index].action(), cause);
+  if (stopped() && rules_[index].acts_by<Stop>()) {
+    stopped_for_trouble_since_ = earlier_of(stopped_for_trouble_since_, cause.since);
+  }
 }
 
 // A logged value sums up all the updates since the one before, and any of them may have done harm.

@@ -8,6 +8,7 @@ namespace {
 
 constexpr std::int64_t kMissingLosses = 10;
 constexpr std::int64_t kSkips = 25;  // A scaler that starts at 2^16 is down to 1 after 16.
+constexpr double kClearlyPositive = 1e-3;
 constexpr std::int64_t kLongestWarmup = 20'000;
 
 bool rises_within(const Schedule& schedule, double start, double span) {
@@ -46,6 +47,23 @@ void Diagnostics::warn_of_zero(RateState& run) {
                                 : "The plan is finished: end the run, or give it a longer plan";
   run.notify(std::to_string(kUpdatesAtZero) + " updates in a row had a learning rate of 0, up to " +
              "step " + std::to_string(run.step()) + ". " + advice);
+}
+
+// A loss that has sunk to 0 by degrees, or that wanders round 0 as a policy gradient's, is sound.
+void Diagnostics::warn_of_zero_loss(RateState& run) {
+  if (!(last_nonzero_loss_ >= kClearlyPositive) || std::exchange(warned_of_zero_loss_, true))
+    return;
+  run.notify("The loss has been exactly 0 for " + std::to_string(kZeroLosses) +
+             " updates in a row, up to step " + std::to_string(run.step()) +
+             ". Unless the model has fitted all its data, it is learning nothing: are all the " +
+             "labels masked, or is a NaN being replaced by 0?");
+}
+
+void Diagnostics::dropping(RateState& run, std::int64_t in_a_row) {
+  if (in_a_row != kSkips || guards_skips_ || std::exchange(warned_of_skips_, true)) return;
+  run.notify(std::to_string(kSkips) + " updates in a row were dropped, up to step " +
+             std::to_string(run.step()) + ", since their gradients were not finite. " +
+             "Rule(Divergence(), Rollback()) would rescue such a run, and Stop() would end it");
 }
 
 void Diagnostics::skipping(RateState& run) {

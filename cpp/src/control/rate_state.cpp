@@ -26,6 +26,7 @@ double highest_from(const Schedule& schedule, std::int64_t step) {
 
 struct StoredEffects {
   Effects& effects;
+  Value& guard;
 
   // An action that is newer than the state has had no effect.
   template <class... Each>
@@ -39,6 +40,7 @@ struct StoredEffects {
   void store(Archive& archive) {
     archive.require(archive.has(Cut::kName) && archive.has(Stop::kName), Cut::kName, "be there");
     store_each(archive, Actions{});
+    if (!archive.loading() || archive.has("guard")) archive.field("guard", guard);
   }
 };
 
@@ -186,8 +188,8 @@ void RateState::notify(std::string warning) {
   if (notices.size() < 100) notices.push_back(std::move(warning));  // Nobody may be reading them.
 }
 
-void RateState::store(Archive& archive) {
-  StoredEffects effects{effects_};
+void RateState::store(Archive& archive, Value& guard) {
+  StoredEffects effects{effects_, guard};
   Value rows = archive.loading() ? Value{} : events.rows();
   archive.count("step", step_);
   archive.finite("rate", rate_);

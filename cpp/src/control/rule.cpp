@@ -22,6 +22,7 @@ Rule::Rule(const Detector& detector, std::optional<Action> action, std::string m
       cooldown_(checked_count("Rule: cooldown", cooldown, 0)),
       watches_loss_(metric_ == kLoss),
       watches_for_trouble_(is_one_of<Divergence, NonFinite, Spike>(detector)),
+      is_held_out_(paceline::is_held_out(metric_)),
       steers_(action && std::visit([](const auto& given) { return given.kSteers; }, *action)) {
   if (metric_.empty() || metric_.size() > 1000) {
     refuse("Rule: metric", "be a name of 1 to 1000 bytes", quoted_text(metric_));

@@ -40,7 +40,7 @@ void Detector::load(const DetectorState& state) {
   if (version == 1) older = upgraded_detector(saved, state);
   if (version <= 2) older = version_2::upgraded_detector(saved, version == 1 ? older : state, {});
   const std::unique_ptr<Detector> loaded = clone();
-  Archive::unpack(version == kFormatVersion ? state : older, "state", *loaded);
+  Archive::unpack(version > 2 ? state : older, "state", *loaded);
   move_from(*loaded);
 }
 

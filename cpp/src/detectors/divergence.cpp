@@ -16,13 +16,17 @@ constexpr std::int64_t kNonFiniteInARow = 5;
 
 }  // namespace
 
-std::optional<Position> Divergence::take(double value, double rate, Position position) {
+std::optional<Position> Divergence::take(double value, const Observation& seen, Position position) {
   history_.date_resume(position);
   if (skips(value)) return take_non_finite(position);
   non_finite_ = 0;
   non_finite_since_.reset();
   value = detail::bounded(value);
-  rate = std::min(kHuge, std::abs(rate));
+  if (seen.is_held_out && !episode_ && has_level() && history_.is_leap(value)) {
+    episode_ = {value, 0};
+    return position;
+  }
+  const double rate = std::min(kHuge, std::abs(seen.rate));
   loss_level_.add(value);
   goal_.add_rate(rate);
   if (!history_.add(value, rate, position)) return {};
@@ -93,6 +97,18 @@ void Divergence::forget(std::int64_t since) {
   non_finite_ = 0;
   non_finite_since_.reset();
   episode_.reset();
+}
+
+void Divergence::forget_non_finite() {
+  if (non_finite_ == kNonFiniteInARow) episode_.reset();
+  non_finite_ = 0;
+  non_finite_since_.reset();
+}
+
+void Divergence::accept_level(double level) {
+  goal_.set_for_later(history_);
+  history_.accept_level(detail::bounded(level), given());
+  if (non_finite_ < kNonFiniteInARow) episode_.reset();
 }
 
 void Divergence::store(Archive& archive) {

@@ -32,6 +32,9 @@ constexpr std::string_view kLower[] = {
     " std ", " stdev ", " stddev ", " grad ", " kl ", "entropy", " nll ", " perplexity ", " ppl ",
     " mse ", " rmse ", " mae ", " wer ", " cer ", " fid ", " lpips ", " brier ", " distance ",
     "time ", " latency "};
+
+constexpr std::string_view kHeldOut[] = {
+    " val ", " valid ", " validation ", " eval ", " test ", " dev "};
 // clang-format on
 
 constexpr bool is_lower(char c) { return c >= 'a' && c <= 'z'; }
@@ -60,6 +63,12 @@ bool higher_is_better(std::string_view metric) {
   const auto is_present = [&](std::string_view part) { return words.find(part) != words.npos; };
   return std::any_of(std::begin(kHigher), std::end(kHigher), is_present) &&
          std::none_of(std::begin(kLower), std::end(kLower), is_present);
+}
+
+bool is_held_out(std::string_view metric) {
+  const std::string words = words_of(metric);
+  const auto is_present = [&](std::string_view part) { return words.find(part) != words.npos; };
+  return std::any_of(std::begin(kHeldOut), std::end(kHeldOut), is_present);
 }
 
 }  // namespace paceline

@@ -1,5 +1,7 @@
 #include "paceline/detectors/spike.hpp"
 
+#include <utility>
+
 #include "inlining.hpp"
 #include "stats/robust.hpp"
 
@@ -27,7 +29,7 @@ constexpr std::int64_t kSettlingBlocks = 8;
 
 }  // namespace
 
-std::optional<Position> Spike::take(double value, double rate, Position position) {
+std::optional<Position> Spike::take(double value, const Observation& seen, Position position) {
   const bool is_finite = !skips(value);
   if (is_finite) {
     non_finite_since_.reset();
@@ -38,7 +40,7 @@ std::optional<Position> Spike::take(double value, double rate, Position position
   // An overflow carries on a jump that has begun. Otherwise it is for Divergence to judge.
   if (!is_finite && (high_ == 0 || in_episode_)) return {};
   value = is_finite ? detail::bounded(value) : kHuge;
-  follow_rate(std::min(kHuge, std::abs(rate)));
+  follow_rate(std::min(kHuge, std::abs(seen.rate)));
   const double excess = start_ && has_level() ? value - level_ : 0;
 
   if (in_episode_) {
@@ -143,6 +145,20 @@ void Spike::forget(std::int64_t) {
   high_ = calm_ = held_out_ = 0;
   in_episode_ = false;
   set_threshold();
+}
+
+void Spike::forget_non_finite() {
+  if (!std::exchange(non_finite_since_, {})) return;
+  raised_since_.reset();
+  high_ = calm_ = held_out_ = 0;
+  in_episode_ = false;
+}
+
+void Spike::accept_level(double level) {
+  const std::optional<Position> non_finite_since = non_finite_since_;
+  if (start_) start_ = std::max(*start_, detail::bounded(level));
+  forget(0);
+  non_finite_since_ = non_finite_since;
 }
 
 void Spike::store(Archive& archive) {

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from paceline._core import Controller
+from paceline._core import Controller, ControllerHandle
 from paceline._driver.driver import Driver
 from paceline._driver.session import Session
 
@@ -16,12 +16,20 @@ class Adapter:
         """The plan, with its step, its rate and its events."""
         return self._driver.controller
 
+    @property
+    def skipped(self) -> int:
+        """How many updates were dropped because their gradients were not finite.
+
+        It does not wait for the device, so drops on an accelerator are counted with their losses.
+        """
+        return ControllerHandle(self.controller).dropped
+
     def safe_to_save(self) -> bool:
         """Whether a checkpoint made now would hold sound weights. Call it on every rank.
 
-        It is false while a rule on blow-ups suspects trouble, and all ranks get the same answer. It
-        waits for the device, as a save does. It also averages the losses that are on their way
-        over the ranks, so that a resume from any rank's state is exact.
+        It is false while a rule on blow-ups suspects trouble, and in a branch. All ranks get the
+        same answer. It waits for the device, as a save does. It also averages the losses that are
+        on their way over the ranks, so that a resume from any rank's state is exact.
         """
         return self._session.safe_to_save()
 

@@ -44,10 +44,11 @@ def branch_controller(plan: Controller, actions: Sequence[BranchAction]) -> Cont
     return branch
 
 
-def branch_options(options: Options) -> Options:
+def branch_options(options: Options, *, drops_updates: bool) -> Options:
     return Options(
         sync_every=options.sync_every,
         control_file=options.control_file,
         deadline=options.deadline,
         snapshots=options.snapshots,  # A branch of the branch restores `also` too.
+        skip_non_finite=drops_updates,
     )

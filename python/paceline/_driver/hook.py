@@ -23,7 +23,8 @@ class Origin(enum.Enum):
 class Restoration(NamedTuple):
     """A rollback that has been carried out."""
 
-    ticks: int  # When it was.
+    ticks: int  # When it was,
+    updates: int  # and the run's count of updates then.
     back_to: int  # The updates that the restored weights had made.
 
 
@@ -38,6 +39,7 @@ class Context:
     run: RunInfo
     options: Options
     origin: Origin
+    drops_updates: bool  # Whether the host drops each update whose gradient is not finite.
     # How many losses come to the host at a time, or 0 if each is read at once.
     loss_period: int = 0
     latest_restoration: Restoration | None = None

@@ -9,6 +9,8 @@ from paceline._state.training_state import AnyTrainingState
 from paceline._support.arguments import to_optional_float
 from paceline._support.ranks import Ranks
 
+SKIPPED_METRIC = "paceline/skipped"  # In a trainer's logs, the updates dropped so far.
+
 
 class Decision(NamedTuple):
     """An event that changed the run, for the trainer's own output and loggers."""
@@ -84,8 +86,15 @@ class Host:
         if reason is not None:
             raise ValueError(reason)
 
+    def why_it_cannot_drop(self) -> str | None:
+        """What keeps it from dropping an update whose gradient is not finite, if anything."""
+        return "this adapter does not see the gradients"
+
     def check_branch(self) -> None:
         """Raise ValueError if a branch could not be undone."""
 
     def announce(self, decision: Decision) -> None:
         """Show a decision in the trainer's own output and loggers."""
+
+    def show_skipped(self, count: int) -> None:
+        """More updates have been dropped. Give the trainer's loggers the count so far."""

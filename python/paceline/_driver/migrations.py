@@ -42,12 +42,20 @@ def upgraded(state: State) -> State:
         state = _from_version_1(state)
     if version <= 2:
         state = _from_version_2(state)
+    if version <= 3:
+        state = _from_version_3(state)
     if field(state, "unit", str, type(None)) not in ("step", "epoch", None):
         raise ValueError("state is damaged: its 'unit' is neither 'step' nor 'epoch'")
     field(state, "mark", int, type(None))
     if len(list_field(state, "lr", *OPTIONAL_NUMBER)) != 2:
         raise ValueError("state is damaged: 'lr' must hold two values")
     return state
+
+
+def _from_version_3(state: State) -> State:
+    """It checked no gradients."""
+    pending = [[*row, 0, 0] for row in list_field(state, "pending", list, tuple)]
+    return {**state, "version": 4, "pending": pending}
 
 
 def _from_version_2(state: State) -> State:

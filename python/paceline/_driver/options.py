@@ -30,12 +30,14 @@ class Options:
     rewarm: int | None = None
     snapshots: Snapshots | None = None
     on_event: OnEvent = None
+    skip_non_finite: bool | None = None
 
     def __post_init__(self) -> None:
         if self.control_file is not None and not isinstance(self.control_file, ControlFile):
             self.control_file = ControlFile(self.control_file)
         _check_kind("deadline", self.deadline, Deadline)
         _check_kind("snapshots", self.snapshots, Snapshots)
+        _check_kind("skip_non_finite", self.skip_non_finite, bool)
         if self.on_event is not None and not callable(self.on_event):
             raise TypeError(f"on_event must be a function, got {type(self.on_event).__name__}")
         checked_choice("unit", self.unit, "step", "epoch")

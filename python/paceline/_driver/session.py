@@ -12,6 +12,7 @@ from paceline._driver.branch import BranchAction, branch_controller, branch_opti
 from paceline._driver.hook import Context, Hook, Origin
 from paceline._driver.hooks.control_file import ControlFileHook
 from paceline._driver.hooks.deadline import DeadlineHook
+from paceline._driver.hooks.drops import Drops
 from paceline._driver.hooks.events import Events
 from paceline._driver.hooks.guard import Guard
 from paceline._driver.hooks.held_saves import Save
@@ -26,6 +27,8 @@ from paceline._state.training_state import Scope
 from paceline._support.patches import Patches
 from paceline._support.reporting import logger
 from paceline._support.weak import weakly
+
+_FEW_DROPS = 8  # More in a row are no bad luck with the batches.
 
 
 class Session:
@@ -60,13 +63,17 @@ class Session:
         # `step(loss, by, skipped)`: the one compiled call, which calls `run_hooks` when it must.
         self.step = self.stepper.step
 
-        context = Context(controller, self._handle, self.stepper, host, run, options, origin)
+        self.drops_updates = _drops_updates(options, host, rolls_back=self._handle.rolls_back)
+        context = Context(
+            controller, self._handle, self.stepper, host, run, options, origin, self.drops_updates
+        )
+        self._context = context
         saved = {} if state is None else stored.hook_states_in(state)
         self._manual_changes = ManualChanges(context, saved)
         self._losses = DeferredLosses(context, saved)
         self.metrics = Metrics(context, saved)
         self._deadline = DeadlineHook(context, saved)
-        self._guard = Guard(context, saved)
+        self._guard = Guard(context, saved, self._losses)
         # In the order in which they run: what makes decisions, what serves them, what reports them.
         self._hooks: list[Hook] = [
             self._manual_changes,
@@ -75,6 +82,7 @@ class Session:
             ControlFileHook(context, saved),
             self._deadline,
             self._guard,
+            Drops(context, saved),
             Events(context, saved),
         ]
         # Whether the plan has a rule on blow-ups, so that a save may be held back.
@@ -87,6 +95,10 @@ class Session:
         self._was_stopped = True
         self._was_at_total = True
         self._epoch_losses: list[float] = []  # Only where the plan's step counts epochs.
+        # What `note_gradient` has been told at one tick.
+        self._gradients_tick = -1
+        self._gradients_checked = 0
+        self._gradients_dropped = 0
 
     # The life of a run.
 
@@ -176,11 +188,21 @@ class Session:
 
     # What a trainer reports, besides `step`.
 
+    def note_gradient(self, is_dropped: bool) -> None:
+        """For a trainer that reads each check from the device. Call it before `end_update`."""
+        if self._gradients_tick != self._handle.ticks:
+            self._gradients_tick = self._handle.ticks
+            self._gradients_checked = 0
+            self._gradients_dropped = 0
+        self._gradients_checked += 1
+        self._gradients_dropped += is_dropped
+        self.stepper.note_gradients(self._gradients_checked, self._gradients_dropped, False)
+
     def end_update(self, loss: float | None, skipped: bool = False) -> None:
         """In place of `step`, for a trainer under which the plan may count epochs."""
         if self.options.unit == "step":
             self.step(loss, 1, skipped)
-        elif loss is not None:
+        elif loss is not None and (math.isfinite(loss) or not self.drops_updates):
             self._epoch_losses.append(loss)
 
     def end_epoch(self, mean_loss: SupportsFloat | None = None) -> None:
@@ -193,7 +215,8 @@ class Session:
 
     def end_batch_without_loss(self) -> None:
         """The model gave no loss and no update was made, which is how some models answer a NaN."""
-        if self._guard.takes_missing_loss_for_nan():
+        checks = self._guard.checks
+        if checks is not None and checks.takes_missing_loss_for_nan():
             self.step(math.nan, 0, True)
 
     def log(self, metrics: Mapping[str, object], *, is_evaluation: bool = False) -> None:
@@ -227,8 +250,10 @@ class Session:
 
     def safe_to_save(self) -> bool:
         """Whether a checkpoint made now would hold sound weights. It may roll back first."""
+        if self.is_branch:  # Its weights and its plan are about to be undone.
+            return False
         self.share_losses()
-        is_sound = self._guard.check_weights()
+        is_sound = self._guard.are_weights_sound()
         self.run_hooks()
         return is_sound or self._guard.has_just_restored
 
@@ -238,7 +263,11 @@ class Session:
             self.safe_to_save()
 
     def request_save(self, saver: Hashable, save: Save) -> bool:
-        """Whether `saver` may save now. If not, `make_held_saves` calls `save` once it may."""
+        """Whether `saver` may save now. If not, `make_held_saves` calls `save` once it may.
+
+        `save` is also called again if a rollback undoes this save's weights. So it must store no
+        score of the weights as they are now.
+        """
         if self.safe_to_save():
             self._guard.saves.note_made(saver, save, self.controller.updates)
             return True
@@ -249,6 +278,48 @@ class Session:
         """Call it after each update of a guarded run."""
         if self._guard.saves.are_held and self.safe_to_save():
             self._guard.saves.make_held(self.controller.updates)
+
+    @contextlib.contextmanager
+    def urgent_save(self, saver: Hashable, save: Save, *, is_alone: bool) -> Iterator[bool]:
+        """For a save that cannot wait. In the block, the model holds sound weights.
+
+        If it cannot, as under `Stop`, this gives False, and `save` is held. With `is_alone`, as in
+        a signal's handler, the other ranks need not call it.
+        """
+        if not is_alone:
+            self.check_weights()
+        with self._guard.weights_for_urgent_save() as may_save:
+            if not may_save:
+                self._guard.saves.hold(saver, save, self.controller.step)
+            yield may_save
+
+    def note_checkpoint(self, path: object) -> None:
+        """The trainer has saved to this path, which a warning may name. Any rank may say so."""
+        self._guard.saves.note_file(str(path), self.controller.updates)
+
+    # Other callbacks that end a run.
+
+    def is_rescuing(self) -> bool:
+        """Whether an early stop would now undo a rescue. Every rank must call it.
+
+        That is so during trouble, and until the run has made up the updates that a rollback undid.
+        """
+        if not self._guard.rolls_back:
+            return False
+        if not self.safe_to_save():
+            return True
+        latest = self._context.latest_restoration
+        if latest is None:
+            return False
+        updates_undone = latest.updates - latest.back_to
+        return self.controller.updates <= latest.updates + updates_undone
+
+    @property
+    def answers_nan_losses(self) -> bool:
+        """Whether the plan deals with a NaN loss, so that nothing else need end the run."""
+        if self._guard.rolls_back:
+            return True
+        return self.drops_updates and (self.is_guarded or self._handle.failed_in_a_row < _FEW_DROPS)
 
     # Branches.
 
@@ -265,7 +336,7 @@ class Session:
         """
         self.check_branch(actions)
         controller = branch_controller(self.controller, actions)
-        options = branch_options(self.options)
+        options = branch_options(self.options, drops_updates=self.drops_updates)
         with contextlib.ExitStack() as on_exit:
             on_exit.callback(self._return_from_branch)
             state = self.host.training_state(self.options.snapshot_settings.also)
@@ -280,3 +351,12 @@ class Session:
     def _return_from_branch(self) -> None:
         self._deadline.restart_timing()  # The branch's time is not a pause between two updates.
         self._wake_at_next_step()
+
+
+def _drops_updates(options: Options, host: Host, *, rolls_back: bool) -> bool:
+    reason = host.why_it_cannot_drop()
+    if options.skip_non_finite is None:
+        return rolls_back and reason is None
+    if options.skip_non_finite and reason is not None:
+        raise ValueError(f"skip_non_finite=True cannot work: {reason}. Leave it out")
+    return options.skip_non_finite

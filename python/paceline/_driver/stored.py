@@ -20,7 +20,7 @@ from paceline._core import Controller, ControllerHandle
 State: TypeAlias = Mapping[str, Any]
 Kinds: TypeAlias = tuple[type, ...]  # The types that a stored value may have.
 
-VERSION = 3
+VERSION = 4
 
 NUMBER: Kinds = (float, int)
 OPTIONAL_NUMBER: Kinds = (float, int, type(None))
@@ -38,6 +38,8 @@ class PendingUpdate(NamedTuple):
     loss: float | None
     by: int
     must_be_undone: bool
+    gradients_checked: int
+    gradients_dropped: int
 
 
 _PENDING_COLUMNS: tuple[Kinds, ...] = (
@@ -49,6 +51,8 @@ _PENDING_COLUMNS: tuple[Kinds, ...] = (
     (*OPTIONAL_NUMBER, str),
     (int,),
     (bool,),
+    (int,),
+    (int,),
 )
 
 

@@ -1,8 +1,9 @@
 """Which snapshots to take and to keep, and which one to go back to. All ranks keep the same."""
 
+import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from paceline._state.memory import snapshot_budget
@@ -47,6 +48,8 @@ class SnapshotStore:
         self._ranks = ranks
         self._settings = settings
         self.kept: list[Kept] = []  # Oldest first.
+        self._set_aside: object = None  # The current weights, while old ones are on trial.
+        self._index_on_trial = 0
 
         self._start_updates = updates
         self._start_time = time.monotonic()
@@ -73,8 +76,11 @@ class SnapshotStore:
         """The count of updates at which the next snapshot is due."""
         return self._latest_updates + self._spacing(updates)
 
-    def take_if_due(self, updates: int, loss_period: int) -> None:
-        """`loss_period` is how many losses come to the host at a time."""
+    def take_if_due(self, updates: int, loss_period: int, onset_to_keep: int | None) -> None:
+        """`loss_period` is how many losses come to the host at a time.
+
+        The latest snapshot before the update `onset_to_keep` stays, since it is yet to be tried.
+        """
         if updates < self.next_due(updates):
             return
         if not self._fitted_to_bytes:
@@ -85,6 +91,8 @@ class SnapshotStore:
         reuse = None
         if len(self.kept) >= self._most_kept:
             index = self._index_to_give_up(updates, loss_period)
+            if onset_to_keep is not None and index == self._index_before(onset_to_keep):
+                index = index + 1 if index + 1 < len(self.kept) else None
             if index is None:
                 return
             reuse = self.kept.pop(index).snapshot
@@ -104,17 +112,65 @@ class SnapshotStore:
         A loss shows the harm that the previous update did, so the snapshot must precede that one
         too. `updates` is the run's count now. Returns the snapshot's count of updates.
         """
-        is_missing = true_on_any_rank(self._ranks(), [kept.snapshot is None for kept in self.kept])
-        oldest, *later = (
-            kept for kept, missing in zip(self.kept, is_missing, strict=True) if not missing
-        )
-        self.kept = [oldest, *(kept for kept in later if kept.updates < onset)]
-        self._state.restore(self.kept[-1].snapshot)
-        while len(self.kept) > 1 and self._weights_are_non_finite():
-            self.kept.pop()
-            self._state.restore(self.kept[-1].snapshot)
+        self._forget_incomplete()
+        return self._go_on_from(self._restore_sound(onset, self._ranks()), updates)
+
+    def keep_weights_on_trial(self, onset: int, updates: int) -> int:
+        """As `restore_before`, when those weights are in the model already, and have trained."""
+        if true_on_any_rank(self._ranks(), [math.isnan(self._state.norm())])[0]:
+            return self.restore_before(onset, updates)
+        return self._go_on_from(self._index_on_trial, updates)
+
+    def _go_on_from(self, index: int, updates: int) -> int:
+        self._set_aside = None
+        del self.kept[index + 1 :]
         self._latest_updates = updates
-        return self.kept[-1].updates
+        return self.kept[index].updates
+
+    @property
+    def has_set_aside(self) -> bool:
+        return self._set_aside is not None
+
+    def set_aside_and_restore_before(self, onset: int) -> int | None:
+        """Begin a trial of old weights. Returns their count of updates, or None for lack of room."""
+        self._forget_incomplete()
+        reuse = None
+        is_full = self._state.nbytes(Scope.LEARNED) > self._most_bytes - self._held_bytes()
+        if true_on_any_rank(self._ranks(), [is_full])[0]:
+            if len(self.kept) == 1:
+                return None
+            is_latest_needed = self._index_before(onset) == len(self.kept) - 1
+            reuse = self.kept.pop(0 if is_latest_needed else -1).snapshot
+        current = self._capture(reuse)
+        if not self._is_on_every_rank(current):
+            return None
+        self._set_aside = current
+        self._index_on_trial = self._restore_sound(onset, self._ranks())
+        return self.kept[self._index_on_trial].updates
+
+    def restore_set_aside(self) -> None:
+        self._state.restore(self._set_aside)
+        self._set_aside = None
+
+    @contextlib.contextmanager
+    def restored_for_a_while(self, onset: int | None) -> Iterator[bool]:
+        """In the block, the weights are those from before `onset`, or for None those set aside.
+
+        It gives False if there was no room for that. One rank alone may call it.
+        """
+        try:
+            current = self._state.capture(Scope.LEARNED)
+        except MemoryError:
+            yield False
+            return
+        try:
+            if onset is None:
+                self._state.restore(self._set_aside)
+            else:
+                self._restore_sound(onset, None)
+            yield True
+        finally:
+            self._state.restore(current)
 
     def norm_before(self, updates: int) -> float | None:
         """The weights' norm in the latest snapshot before that update, on this rank.
@@ -126,8 +182,28 @@ class SnapshotStore:
                 return self._state.norm_in(kept.snapshot)
         return None
 
-    def _weights_are_non_finite(self) -> bool:
-        return true_on_any_rank(self._ranks(), [math.isnan(self._state.norm())])[0]
+    def _index_before(self, onset: int) -> int:
+        """That of the latest snapshot before this update, or else of the oldest."""
+        earlier = [index for index, kept in enumerate(self.kept) if kept.updates < onset]
+        return max(earlier, default=0)
+
+    def _restore_sound(self, onset: int, ranks: Ranks | None) -> int:
+        """The latest before `onset` that is finite on all these ranks. Returns its index."""
+        for index in range(self._index_before(onset), -1, -1):
+            snapshot = self.kept[index].snapshot
+            if snapshot is None:
+                continue
+            self._state.restore(snapshot)
+            if index == 0 or not true_on_any_rank(ranks, [math.isnan(self._state.norm())])[0]:
+                return index
+        return 0
+
+    def _forget_incomplete(self) -> None:
+        """Those that some rank had no memory for."""
+        is_missing = true_on_any_rank(self._ranks(), [kept.snapshot is None for kept in self.kept])
+        self.kept = [
+            kept for kept, missing in zip(self.kept, is_missing, strict=True) if not missing
+        ]
 
     def _is_on_every_rank(self, snapshot: object) -> bool:
         return not true_on_any_rank(self._ranks(), [snapshot is None])[0]

@@ -44,7 +44,7 @@ class TrainingState(Protocol[Snapshot]):
         """What `nbytes` was when that snapshot was captured."""
 
     def norm(self) -> float:
-        """The weights' Euclidean norm, or NaN if training has made any of them non-finite."""
+        """The weights' Euclidean norm, or NaN if any is NaN or training has made it infinite."""
 
     def norm_in(self, snapshot: Snapshot) -> float:
         """What `norm` was when that snapshot was captured."""

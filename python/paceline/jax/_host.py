@@ -1,5 +1,6 @@
 """What a session may ask of JAX."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any, SupportsFloat
 
@@ -11,6 +12,7 @@ from paceline._driver.losses import LossBuffer
 from paceline._support.arguments import check_one_element, to_optional_float
 from paceline._support.ranks import Ranks
 from paceline.jax._ranks import several_hosts
+from paceline.jax._state import TreeState
 
 
 def allowing_reads() -> AbstractContextManager[None]:
@@ -20,7 +22,7 @@ def allowing_reads() -> AbstractContextManager[None]:
 
 
 class JaxHost(Host):
-    restorer = "program"
+    restorer = "program"  # Until it is given the state.
     defers_losses = True
     steps_at_each_update = False
 
@@ -28,6 +30,17 @@ class JaxHost(Host):
         """They must if anything but an array that spans them can decide, such as a clock."""
         self._hosts = several_hosts()
         self._hosts_must_agree = hosts_must_agree
+        self.state = TreeState()
+
+    def take_state(self, tree: object) -> None:
+        self.state.tree = tree
+        self.restorer = "host"
+        self._hosts_must_agree = True  # Each has its own memory, and its own shards to check.
+
+    def training_state(self, also: Sequence[object]) -> TreeState:
+        if also:
+            raise ValueError("Snapshots: in JAX, put what `also` would name in the guarded state")
+        return self.state
 
     def note_value(self, value: object) -> None:
         """An array that spans the hosts is the same on all. Any other value must be averaged."""

@@ -1,8 +1,10 @@
 """Which updates some batches made, and with which losses."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
+Item = TypeVar("Item")
 Loss = float | None
 OnUpdate = Callable[[Loss, bool], None]  # Takes the update's loss, and whether it was skipped.
 
@@ -22,9 +24,16 @@ class Batches:
             latest = self._report_skips(count, latest)
         elif count == 0:
             self._on_update(None, True)
-        unknown: list[Loss] = [None] * count
-        last_losses = (unknown + latest)[len(latest) :]  # Exactly `count` of them.
-        for loss in last_losses:
+        for loss in _last(count, latest):
+            self._add_one(loss)
+
+    def add_checked(
+        self, count: int, latest: list[Loss], drops: list[bool], on_gradient: Callable[[bool], None]
+    ) -> None:
+        """As `add`, with no loss scale. `drops` says which of the last few were dropped."""
+        for loss, is_dropped in zip(_last(count, latest), _last(count, drops), strict=True):
+            if is_dropped is not None:
+                on_gradient(is_dropped)
             self._add_one(loss)
 
     def _report_skips(self, count: int, latest: list[Loss]) -> list[Loss]:
@@ -44,3 +53,9 @@ class Batches:
             known = [loss for loss in self._accumulated if loss is not None]
             self._accumulated = []
             self._on_update(sum(known) / len(known) if known else None, False)
+
+
+def _last(count: int, items: Sequence[Item]) -> list[Item | None]:
+    """Exactly `count` of them, with None for any that is unknown."""
+    unknown: list[Item | None] = [None] * count
+    return [*unknown, *items][len(items) :]

@@ -43,6 +43,8 @@ class Scheduler(Adapter, _internals.TfKerasCallbackFlags, keras.callbacks.Callba
         deadline: A `Deadline`, by which the run is to have cooled down and stopped.
         snapshots: How many `Snapshots` to keep for a `Rollback`, and how far apart.
         on_event: A function that is called with each `Event`.
+        skip_non_finite: Whether to drop each update whose gradient is not finite, and count it in
+            `skipped`. By default it does if the plan has a `Rollback`. It needs no snapshot.
     """
 
     __module__ = "paceline.keras"
@@ -65,6 +67,7 @@ class Scheduler(Adapter, _internals.TfKerasCallbackFlags, keras.callbacks.Callba
         deadline: Deadline | None = None,
         snapshots: Snapshots | None = None,
         on_event: OnEvent = None,
+        skip_non_finite: bool | None = None,
     ) -> None:
         super().__init__()
         options = Options(
@@ -75,6 +78,7 @@ class Scheduler(Adapter, _internals.TfKerasCallbackFlags, keras.callbacks.Callba
             deadline=deadline,
             snapshots=snapshots,
             on_event=on_event,
+            skip_non_finite=skip_non_finite,
         )
         self._driver = Driver(plan, KerasHost, options)
 
@@ -130,7 +134,7 @@ class Scheduler(Adapter, _internals.TfKerasCallbackFlags, keras.callbacks.Callba
 
     def on_test_end(self, logs: _Logs = None) -> None:
         if self._fit is not None and self._fit.is_open:
-            self._fit.session.note_evaluation()
+            self._fit.end_validation()
 
     def on_epoch_end(self, epoch: int, logs: _Logs = None) -> None:
         assert self._fit is not None

@@ -1,18 +1,21 @@
 """One call of `model.fit`: what the callback passes between the model and its session."""
 
+import math
 from collections.abc import Callable, MutableMapping
 from typing import Any
 
+from paceline._core import ControllerHandle
 from paceline._driver.dashboards import plan_config
 from paceline._driver.driver import Driver
-from paceline._driver.hooks.held_saves import Save
+from paceline._driver.host import SKIPPED_METRIC
 from paceline._driver.plans import LOSS
 from paceline._driver.rate_variable import RateVariable
 from paceline.keras import _internals
 from paceline.keras._backends import Logs
-from paceline.keras._flavours import Callback, Model
+from paceline.keras._flavours import Model
 from paceline.keras._host import KerasHost
 from paceline.keras._other_callbacks import OtherCallbacks
+from paceline.keras._saves import GuardedSaves
 from paceline.keras._start import Start
 from paceline.keras._updates import Listener, Updates
 
@@ -33,7 +36,12 @@ class Fit:
         self._backend = updates.backend
         self._model = updates.backend.model
         self._others = others
+        self._current_model = current_model
+        self._saves: GuardedSaves | None = None
         self._is_first_batch = True  # Of an epoch.
+        # The running means hold a NaN batch, or the losses of other weights. They are reset before
+        # the next batch and not at once, or an epoch that ends now would log a loss of 0.
+        self._must_reset_metrics = False
         self._host = KerasHost(current_model, self._after_restore, others.tensorboards())
         self._host.is_mid_update = not self._model.built
         known = start.known._replace(modes=others.modes())
@@ -46,6 +54,7 @@ class Fit:
         listener = Listener(
             on_update=self._take_update,
             wants_loss=counts_updates and session.watches_loss,
+            on_gradient=self._take_gradient if session.drops_updates else None,
             on_logs=self._take_logs,
             wanted_metrics=session.metrics.watched_at_each_update() if counts_updates else (),
         )
@@ -54,8 +63,19 @@ class Fit:
         session.begin()
         self._updates.is_halted = session.controller.stopped
         if session.is_guarded or self._updates.is_halted:
-            for saver in self._others.savers():
-                _internals.guard_saves(saver, self._may_save, session.patches)
+            self._saves = GuardedSaves(
+                session,
+                self._model,
+                self._others.savers(),
+                run_hooks=self._run_hooks,
+                is_halted=self._updates.is_halted,
+            )
+        for stopper in self._others.early_stoppers():
+            _internals.excuse_early_stopping(stopper, self._is_rescuing, session.patches)
+        for terminator in self._others.nan_terminators():
+            _internals.excuse_nan_losses(
+                terminator, lambda: session.answers_nan_losses, session.patches
+            )
         self._host.write_to_tensorboards("text", self._config, session.controller.step)
         self._prepare_update()
 
@@ -86,6 +106,11 @@ class Fit:
             self._is_first_batch = False
             self.variable.check_for_external_write(self.session.controller, self._backend.read_rate)
         self._prepare_update()
+        if self._must_reset_metrics:
+            self._must_reset_metrics = False
+            self._current_model().reset_metrics()
+        if self._saves is not None:
+            self._saves.are_training_logs_stale = False
         self._updates.expects_execution = True
         self._host.is_mid_update = True
 
@@ -95,17 +120,27 @@ class Fit:
 
     def end_epoch(self, logs: MutableMapping[str, Any]) -> None:
         logs["learning_rate"] = self.variable.last_written
-        if self._updates.is_halted:
-            return
-        self.check_weights()
-        self.session.end_epoch(logs.get(LOSS))
-        self._take_logs(logs)
-        self.session.metrics.warn_if_missing()
+        if not self._updates.is_halted:
+            self.check_weights()
+            self.session.end_epoch(logs.get(LOSS))
+            self._take_logs(logs)
+            self.session.metrics.warn_if_missing()
+        if self.session.drops_updates:
+            logs[SKIPPED_METRIC] = ControllerHandle(self.session.controller).dropped
 
     def check_weights(self) -> None:
         """A rollback must come before a validation or an early stop judges the weights."""
         self._run_hooks()
         self.session.check_weights()
+
+    def end_validation(self) -> None:
+        if self._saves is not None:
+            self._saves.are_validation_logs_stale = False
+        self.session.note_evaluation()
+
+    def _is_rescuing(self) -> bool:
+        self._run_hooks()
+        return self.session.is_rescuing()
 
     def _prepare_update(self) -> None:
         self._run_hooks()
@@ -121,7 +156,13 @@ class Fit:
         self._host.is_mid_update = not self._model.built
         self.session.run_hooks()
 
+    def _take_gradient(self, is_dropped: bool) -> None:
+        self._must_reset_metrics |= is_dropped
+        self.session.note_gradient(is_dropped)
+
     def _take_update(self, loss: float | None, skipped: bool) -> None:
+        if self.session.drops_updates and loss is not None and not math.isfinite(loss):
+            self._must_reset_metrics = True
         self.session.end_update(loss, skipped)
         self._pass_on_stop()
 
@@ -137,9 +178,7 @@ class Fit:
         if self.variable.last_written is not None:  # The snapshot held an earlier rate.
             self._backend.set_rate(self.variable.last_written)
         self._updates.count_afresh()
-
-    def _may_save(self, saver: Callback, save_later: Save) -> bool:
-        if self._updates.is_halted:
-            return False
-        self._run_hooks()
-        return self.session.request_save(saver, save_later)
+        self._must_reset_metrics = True
+        if self._saves is not None:
+            self._saves.are_training_logs_stale = True
+            self._saves.are_validation_logs_stale = True

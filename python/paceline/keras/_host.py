@@ -33,6 +33,11 @@ class KerasHost(Host):
     def training_state(self, also: Sequence[object]) -> KerasState:
         return KerasState(self._current_model, also, on_restore=self._on_restore)
 
+    def why_it_cannot_drop(self) -> str | None:
+        if _internals.is_in_graph_mode(self._current_model()):
+            return "a model in TensorFlow 1's graph mode has its training step built already"
+        return None
+
     def announce(self, decision: Decision) -> None:
         if decision.line is not None and is_first(self._ranks):
             print(f"\n{decision.line}")  # The progress bar's line is not finished.

@@ -5,14 +5,16 @@ docs/architecture.md lists them.
 
 import contextlib
 import functools
+import math
 import random
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
 import keras
 
+from paceline._driver.hooks.held_saves import Save
 from paceline._support.internals import Framework, calling_instance
 from paceline._support.patches import Patches
 from paceline.keras._flavours import (
@@ -135,6 +137,73 @@ def compiled_metrics(model: Model) -> Iterable[Metric]:
     return metrics
 
 
+# Dropping updates.
+
+
+def filter_gradients(
+    optimizer: Optimizer, filtered: Callable[[Sequence[Any]], Sequence[Any]], patches: Patches
+) -> None:
+    """Pass each update's gradients through this function, before any clipping."""
+    if is_tf_keras(optimizer):
+        own_apply_pairs = optimizer.apply_gradients
+
+        def apply_gradients(grads_and_vars: Any, *args: object, **kwargs: object) -> object:
+            pairs = list(grads_and_vars)
+            gradients = filtered([gradient for gradient, _ in pairs])
+            pairs = list(zip(gradients, [weight for _, weight in pairs], strict=True))
+            return own_apply_pairs(pairs, *args, **kwargs)
+
+        patches.set(optimizer, "apply_gradients", apply_gradients)
+        return
+    own_apply = optimizer.apply
+
+    def apply(grads: Sequence[Any], *args: object, **kwargs: object) -> object:
+        return own_apply(filtered(grads), *args, **kwargs)
+
+    patches.set(optimizer, "apply", apply)
+
+
+def filter_moving_statistics(
+    layer: Layer, filtered: Callable[[Any, Any], Any], patches: Patches
+) -> None:
+    """If it is a batch normalisation, pass each old and new statistic through this function."""
+    if not isinstance(layer, keras_of(layer).layers.BatchNormalization):
+        return
+
+    def wrap_tf_keras(name: str) -> None:
+        own_method = _TF_KERAS.get(layer, name)
+
+        def assign(variable: Variable, value: Any, *args: object) -> object:
+            return own_method(variable, filtered(variable, value), *args)
+
+        patches.set(layer, name, assign)
+
+    def wrap(variable: Variable) -> None:
+        own_assign = variable.assign
+        patches.set(variable, "assign", lambda value: own_assign(filtered(variable, value)))
+
+    if is_tf_keras(layer):
+        wrap_tf_keras("_assign_moving_average")
+        wrap_tf_keras("_assign_new_value")
+    else:
+        for weight in layer.non_trainable_weights:
+            wrap(weight)
+
+
+def after_jax_step(model: Model, action: Callable[[], None], patches: Patches) -> None:
+    """Trace `action` at the end of the step, where it may assign to the metrics' variables."""
+    own_step = model.train_step
+
+    def train_step(state: Any, data: object) -> object:
+        logs, (*others, metrics_values) = own_step(state, data)
+        variables = model.metrics_variables
+        with keras.StatelessScope(list(zip(variables, metrics_values, strict=True))) as scope:
+            action()
+        return logs, (*others, [scope.get_current_value(variable) for variable in variables])
+
+    patches.set(model, "train_step", train_step)
+
+
 # On JAX, a fit passes the values from step to step in a state of its own.
 
 
@@ -201,19 +270,77 @@ def calling_callback_list(model: Model) -> Any:
     return callback_list
 
 
-def guard_saves(
-    saver: Callback, may_save: Callable[[Callback, Callable[[], object]], bool], patches: Patches
-) -> None:
-    """Have a `ModelCheckpoint` or a `BackupAndRestore` ask before each save."""
-    name = "_backup" if hasattr(saver, "_backup") else "_save_model"
+def around_savers_save(saver: Callback, around: Callable[[Save], bool], patches: Patches) -> None:
+    """`around` is given each save, which it may also keep for later. It says if it made it now."""
+    names = ("_backup", "_save_checkpoint", "_save_model")
+    name = next((name for name in names if hasattr(saver, name)), names[-1])
     own_save = _framework_of(saver).get(saver, name)
+    # `OrbaxCheckpoint` notes its best score before it saves, and cannot save one step twice.
+    is_orbax = name == "_save_checkpoint"
+    saved_best = getattr(saver, "best", None)
 
     def save_if_allowed(*args: object, **kwargs: object) -> None:
-        save = functools.partial(own_save, *args, **kwargs)
-        if may_save(saver, save):
-            save()
+        nonlocal saved_best
+        is_made = False
+
+        def save() -> None:
+            nonlocal is_made
+            if not (is_made and is_orbax):
+                own_save(*args, **kwargs)
+            is_made = True
+
+        if around(save):
+            saved_best = getattr(saver, "best", None)
+        elif is_orbax and saver.save_best_only:
+            worst = math.inf if saver.monitor_op(0, 1) else -math.inf
+            saver.best = worst if saved_best is None else saved_best
 
     patches.set(saver, name, save_if_allowed)
+
+
+def around_model_saves(
+    model: Model, around: Callable[[object, Save], object], patches: Patches
+) -> None:
+    """`around` is given the path and the save. A program's own callback may call either method."""
+
+    def wrap(name: str) -> None:
+        own_save = getattr(model, name)
+
+        def save(filepath: object, *args: object, **kwargs: object) -> object:
+            return around(filepath, functools.partial(own_save, filepath, *args, **kwargs))
+
+        patches.set(model, name, save)
+
+    wrap("save")
+    wrap("save_weights")
+
+
+def excuse_early_stopping(
+    stopper: Callback, is_excused: Callable[[], bool], patches: Patches
+) -> None:
+    """While `is_excused`, an `EarlyStopping` still notes a better score, but loses no patience."""
+    own_method = stopper.on_epoch_end
+
+    def on_epoch_end(*args: object, **kwargs: object) -> None:
+        if is_excused():
+            stopper.wait = -2  # It adds 1, and stops even at 0 if its patience is 0.
+        own_method(*args, **kwargs)
+        stopper.wait = max(stopper.wait, 0)
+
+    patches.set(stopper, "on_epoch_end", on_epoch_end)
+
+
+def excuse_nan_losses(
+    terminator: Callback, is_excused: Callable[[], bool], patches: Patches
+) -> None:
+    """While `is_excused`, a `TerminateOnNaN` does nothing."""
+    own_method = terminator.on_batch_end
+
+    def on_batch_end(*args: object, **kwargs: object) -> None:
+        if not is_excused():
+            own_method(*args, **kwargs)
+
+    patches.set(terminator, "on_batch_end", on_batch_end)
 
 
 def train_writer(board: Callback) -> Any:

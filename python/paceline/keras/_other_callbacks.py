@@ -24,7 +24,13 @@ class OtherCallbacks:
         return [] if self._callback_list is None else list(self._callback_list.callbacks)
 
     def savers(self) -> list[Callback]:
-        return self._of_class("ModelCheckpoint", "BackupAndRestore")
+        return self._of_class("ModelCheckpoint", "BackupAndRestore", "OrbaxCheckpoint")
+
+    def early_stoppers(self) -> list[Callback]:
+        return self._of_class("EarlyStopping")
+
+    def nan_terminators(self) -> list[Callback]:
+        return self._of_class("TerminateOnNaN")
 
     def tensorboards(self) -> list[Callback]:
         return self._of_class("TensorBoard")
@@ -43,9 +49,10 @@ class OtherCallbacks:
     def will_restore_best_weights(self) -> bool:
         return any(
             stopper.restore_best_weights and stopper.best_weights is not None
-            for stopper in self._of_class("EarlyStopping")
+            for stopper in self.early_stoppers()
         )
 
     def _of_class(self, *names: str) -> list[Callback]:
-        classes = tuple(getattr(self._classes, name) for name in names)
+        """Not every version has every class."""
+        classes = tuple(getattr(self._classes, name, ()) for name in names)
         return [callback for callback in self.all() if isinstance(callback, classes)]

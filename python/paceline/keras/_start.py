@@ -89,5 +89,7 @@ def _batches_before_rollbacks(applied: int, state: State | None, per_update: int
     if state is None or state["unit"] != "step":
         return applied
     controller = state["controller"]
-    has_rolled_back = any("rollback" in event for event in controller["events"])
-    return max(applied, controller["step"] * per_update) if has_rolled_back else applied
+    # A trial, or a save that could not wait, may also have gone back.
+    has_rollback_rule = any("Rollback(" in dict(rule)["rule"] for rule in controller["rules"])
+    may_lag = has_rollback_rule or any("rollback" in event for event in controller["events"])
+    return max(applied, controller["step"] * per_update) if may_lag else applied

@@ -94,20 +94,21 @@ class KerasState:
                 variable.assign(np.zeros_like(variable.numpy()))
         for other, state in snapshot.others:
             other.load_state_dict(copy.deepcopy(state))
-        model.reset_metrics()  # Or the epoch's logs would stay NaN.
         self._on_restore()
 
     def norm(self) -> float:
-        """A variable that is not finite from the start, such as a mask, is left out."""
+        """What is not finite from the start, such as a mask, is left out, but for NaN weights."""
         model = self._current_model()
         floats = [weight for weight in self._weights(model) if "float" in str(weight.dtype)]
         norms = {id(weight): _norm_of(weight.numpy()) for weight in floats}
+        trained = by_id(model.trainable_weights)
         if self._non_finite_from_start is None:
-            self._non_finite_from_start = {key for key in norms if not math.isfinite(norms[key])}
+            ruined = {key for key in trained.keys() & norms if math.isnan(norms[key])}
+            non_finite = {key for key in norms if not math.isfinite(norms[key])}
+            self._non_finite_from_start = non_finite - ruined
         counted = {key: norms[key] for key in norms if key not in self._non_finite_from_start}
         if not all(map(math.isfinite, counted.values())):
             return math.nan
-        trained = by_id(model.trainable_weights)
         return math.hypot(*(norm for key, norm in counted.items() if key in trained))
 
     def norm_in(self, snapshot: Snapshot) -> float:

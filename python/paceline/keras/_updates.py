@@ -14,6 +14,7 @@ from paceline._support.patches import Patches
 from paceline.keras import _internals
 from paceline.keras._backends import Backend, Logs, Recording
 from paceline.keras._batches import Batches, Loss, OnUpdate
+from paceline.keras._drops import Drops
 from paceline.keras._flavours import Model, is_tf_keras, keras_of
 
 
@@ -22,11 +23,13 @@ class Listener(NamedTuple):
 
     on_update: OnUpdate
     wants_loss: bool
+    # It is told whether each batch's gradient was dropped, before its update. With None, none is.
+    on_gradient: Callable[[bool], None] | None
     on_logs: Callable[[dict[str, float]], None]
     wanted_metrics: Collection[str]  # Those of them that have a value for each batch.
 
 
-_NOBODY = Listener(lambda *_: None, False, lambda _: None, ())
+_NOBODY = Listener(lambda *_: None, False, None, lambda _: None, ())
 
 
 class Updates:
@@ -45,6 +48,7 @@ class Updates:
         self._listener = _NOBODY
         self._patches = Patches()
         self._recordings: dict[str, Recording] = {}
+        self._drops: Drops | None = None
         self._is_in_execution = False
         self._tapped_metrics: set[str] = set()  # Plain means, whose batches' values are recorded.
         self._logged_metrics: set[str] = set()  # The others, which are taken from the logs.
@@ -82,7 +86,11 @@ class Updates:
         is_one_batch = self._batches_per_execution == 1 and not self.may_skip
         count = 1 if is_one_batch else self._count_new_batches()
         losses = self._latest_losses(logs) if self._listener.wants_loss else []
-        self._batches.add(count, losses, may_skip=self.may_skip)
+        on_gradient = self._listener.on_gradient
+        if on_gradient is not None and self._drops is not None and self._drops.checks_gradients:
+            self._batches.add_checked(count, losses, self._drops.latest(), on_gradient)
+        else:
+            self._batches.add(count, losses, may_skip=self.may_skip)
         if not self._has_executed:
             self._has_executed = True
             # Any other tracker gives only its result over the epoch so far.
@@ -101,10 +109,14 @@ class Updates:
             self._recordings[name] = recording
             record = functools.partial(self._record_in_training, recording)
             _internals.tap_trackers(self._model, name, record, self._patches)
-        if names:
+        if self._listener.on_gradient is not None:
+            size = self._batches_per_execution
+            self._drops = Drops(self.backend, size, lambda: self._is_in_execution, self._patches)
+        changes_step = bool(names) or self._drops is not None
+        if changes_step:
             self._model.make_train_function(force=True)  # An earlier trace would not record.
         _internals.wrap_train_function(
-            self._model, self._execute, self._patches, must_trace_again=bool(names)
+            self._model, self._execute, self._patches, must_trace_again=changes_step
         )
         self.is_wrapping = True
 

@@ -36,7 +36,7 @@ class Scheduler(TrainerCallbackBase, Callback):
         plan: A schedule, a number or a `Controller`; the text of one; or a function of the run.
             The trainer supplies `total` and `epoch`. By default it is the optimizer's own rate.
         rules, extra, sync_every, control_file, process_group: As for `paceline.torch.Scheduler`.
-        schedules, rewarm, deadline, snapshots, on_event: Likewise.
+        schedules, rewarm, deadline, snapshots, on_event, skip_non_finite: Likewise.
 
     >>> callback = Scheduler("cosine(lr, 0, total, warmup=0.05 * total)")
     """
@@ -117,6 +117,7 @@ class Scheduler(TrainerCallbackBase, Callback):
             scaler=getattr(trainer.precision_plugin, "scaler", None),
             announce=functools.partial(_dashboards.announce, trainer, module),
             also=[_internals.SwaCount(averager, module) for averager in averagers],
+            show_skipped=functools.partial(_dashboards.show_skipped, trainer),
         )
 
     def _run_owed_validation(self) -> None:

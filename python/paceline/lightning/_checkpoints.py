@@ -1,24 +1,93 @@
-"""Letting the session decide whether each of a trainer's checkpoint callbacks may save."""
+"""Keeping ruined weights, and scores that other weights earned, out of a trainer's checkpoints.
+
+Every save passes through `trainer.save_checkpoint`, which cannot wait and so is given sound
+weights. A `ModelCheckpoint` can wait, and is asked to do so before it changes its own records.
+"""
 
 import functools
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from paceline._driver.hooks.held_saves import Save
-from paceline._driver.session import Session
+from torch import Tensor
+
+from paceline._support.weak import weakly
 from paceline.lightning import _internals
 from paceline.lightning._packages import Trainer, callbacks_of
+from paceline.torch._callback_base import TrainerUpdates
 
 
-def guard_checkpoints(trainer: Trainer, session: Session) -> None:
-    for saver in callbacks_of(trainer, "ModelCheckpoint"):
-        save_later = _internals.saving_function(trainer, saver, with_best=True)
-        may_save = functools.partial(_may_save, trainer, session, saver, save_later)
-        _internals.guard_saves(saver, may_save, session.patches)
-    # After an exception, one rank cannot ask the others whether the run is sound.
-    if trainer.world_size == 1:
-        for saver in _savers_on_exception(trainer):
-            may_save = functools.partial(_may_save, trainer, session, saver, lambda: None)
-            _internals.guard_save_on_exception(saver, may_save, session.patches)
+class GuardedCheckpoints:
+    def __init__(self, trainer: Trainer, updates: TrainerUpdates) -> None:
+        self._trainer = trainer
+        self._session = updates.session
+        self._is_approved = False  # While a saver makes a save that the session has allowed.
+        self._stale_scores: Mapping[str, object] = {}  # Those logged before the last restore.
+
+        patches = self._session.patches
+        updates.host.on_restore(weakly(self._note_restore), patches)
+        _internals.around_save_checkpoint(trainer, self._save_checkpoint, patches)
+        for saver in callbacks_of(trainer, "ModelCheckpoint"):
+            save = _internals.saving_function(trainer, saver, with_best=saver.monitor is None)
+            save_later = functools.partial(self._approved, save)
+            save_if_allowed = functools.partial(self._save_if_allowed, saver, save_later)
+            _internals.around_savers_methods(saver, save_if_allowed, patches)
+
+    def _note_restore(self) -> None:
+        self._stale_scores = dict(self._trainer.callback_metrics)
+
+    def _save_if_allowed(
+        self, saver: Any, save_later: Callable[[], None], save: Callable[[], None], is_best: bool
+    ) -> None:
+        """`is_best` is for the saver's top k, and otherwise it is for its last checkpoint."""
+        if not _internals.are_all_ranks_saving(self._trainer):
+            save()
+            return
+        is_sound = self._session.request_save(saver, save_later)
+        if is_best and saver.monitor is not None:
+            # Weights that beat the best are not ruined, whatever the training loss has done.
+            is_allowed = self._has_fresh_score(saver) and (is_sound or self._beats_the_best(saver))
+        else:
+            is_allowed = is_sound
+        if is_allowed:
+            self._approved(save)
+
+    def _approved(self, save: Callable[[], None]) -> None:
+        self._is_approved = True
+        try:
+            save()
+        finally:
+            self._is_approved = False
+
+    def _has_fresh_score(self, saver: Any) -> bool:
+        score = self._trainer.callback_metrics.get(saver.monitor)
+        is_fresh = score is None or score is not self._stale_scores.get(saver.monitor)
+        return self._on_all_ranks(is_fresh)
+
+    def _beats_the_best(self, saver: Any) -> bool:
+        score = self._trainer.callback_metrics.get(saver.monitor)
+        best: Tensor | None = saver.best_model_score
+        if score is None or best is None or not math.isfinite(best):
+            return self._on_all_ranks(False)
+        gain = float(best) - float(score)
+        return self._on_all_ranks(gain > 0 if saver.mode == "min" else gain < 0)
+
+    def _on_all_ranks(self, decision: bool) -> bool:
+        return self._trainer.strategy.reduce_boolean_decision(decision)
+
+    def _save_checkpoint(self, path: object, save: Callable[[], None]) -> None:
+        if self._is_approved:
+            save()
+            self._session.note_checkpoint(path)
+            return
+        trainer = self._trainer
+        is_alone = trainer.world_size > 1 and not _internals.are_all_ranks_saving(trainer)
+        with self._session.urgent_save(str(path), save, is_alone=is_alone) as may_save:
+            if may_save:
+                save()
+                self._session.note_checkpoint(path)
+            else:
+                trainer.strategy.barrier()  # A save ends with one, and another rank may be saving.
 
 
 def save_at_stop(trainer: Trainer) -> None:
@@ -27,18 +96,3 @@ def save_at_stop(trainer: Trainer) -> None:
         if not _internals.would_skip_saving(trainer, saver):
             save = _internals.saving_function(trainer, saver, with_best=saver.monitor is None)
             save()
-
-
-def _may_save(trainer: Trainer, session: Session, saver: object, save_later: Save) -> bool:
-    if trainer.world_size > 1 and not _internals.are_all_ranks_saving(trainer):
-        return True
-    return session.request_save(saver, save_later)
-
-
-def _savers_on_exception(trainer: Trainer) -> list[Any]:
-    only_on_exception = callbacks_of(trainer, "OnExceptionCheckpoint")
-    return [
-        saver
-        for saver in callbacks_of(trainer, "Checkpoint")
-        if saver in only_on_exception or getattr(saver, "save_on_exception", False)
-    ]

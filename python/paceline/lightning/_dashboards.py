@@ -1,7 +1,7 @@
 """Telling a trainer's loggers of the plan and of its decisions."""
 
 from paceline._driver.dashboards import ignore_tracker_errors
-from paceline._driver.host import Decision
+from paceline._driver.host import SKIPPED_METRIC, Decision
 from paceline.lightning._packages import LightningModule, Trainer
 
 
@@ -19,6 +19,14 @@ def log_plan(trainer: Trainer, config: dict[str, str]) -> None:
 def announce(trainer: Trainer, module: LightningModule, decision: Decision) -> None:
     if decision.line is not None:
         module.print(decision.line)
+    _log_metrics(trainer, decision.as_metrics())
+
+
+def show_skipped(trainer: Trainer, count: int) -> None:
+    _log_metrics(trainer, {SKIPPED_METRIC: count})
+
+
+def _log_metrics(trainer: Trainer, metrics: dict[str, float]) -> None:
     for logger in trainer.loggers:
         with ignore_tracker_errors(logger):
-            logger.log_metrics(decision.as_metrics(), trainer.global_step)
+            logger.log_metrics(metrics, trainer.global_step)

@@ -8,7 +8,7 @@ from torch import Tensor
 from paceline._support.patches import Patches
 from paceline.lightning import _checkpoints, _internals
 from paceline.lightning._metrics import LoggedMetrics
-from paceline.lightning._packages import Callback, Trainer
+from paceline.lightning._packages import Callback, Trainer, callbacks_of
 from paceline.lightning._progress import Progress
 from paceline.torch._callback_base import TrainerUpdates
 
@@ -53,7 +53,9 @@ class Fit:
         first = [Caller(on_train_end=self._finish)]
         last = []
         if session.is_guarded:
-            _checkpoints.guard_checkpoints(trainer, session)
+            _checkpoints.GuardedCheckpoints(trainer, self._updates)  # Its patches keep it.
+            for stopper in callbacks_of(trainer, "EarlyStopping"):
+                _internals.excuse_early_stopping(stopper, session.is_rescuing, patches)
             # A rollback comes before the validation, or `EarlyStopping` would end the run on a NaN.
             first.append(Caller(on_validation_start=session.check_weights))
             last.append(Caller(on_train_batch_end=session.make_held_saves))
@@ -102,7 +104,7 @@ class Fit:
 
     def _pass_on_stop(self) -> None:
         if self._session.controller.stopped:
-            self._trainer.should_stop = True
+            _internals.stop_now(self._trainer, self._session.patches)
 
     def _finish(self) -> None:
         self._session.finish()

@@ -1,5 +1,6 @@
 """Every patch of Lightning, and every use of its private parts. docs/architecture.md lists them."""
 
+import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -83,24 +84,35 @@ def _preceded_by(first: Callable[[], None], method: Callable[..., None]) -> Call
 # Checkpoints.
 
 
-def guard_saves(saver: Any, may_save: Callable[[], bool], patches: Patches) -> None:
-    """Have a `ModelCheckpoint` ask before each save. No hook can hold one back."""
+def around_save_checkpoint(
+    trainer: Trainer, around: Callable[[object, Callable[[], None]], None], patches: Patches
+) -> None:
+    """`around` is given the path and the save. Slurm's handler calls no callback before it."""
+    own_save = trainer.save_checkpoint
+
+    def save_checkpoint(filepath: Any, *args: Any, **kwargs: Any) -> None:
+        around(filepath, functools.partial(own_save, filepath, *args, **kwargs))
+
+    patches.set(trainer, "save_checkpoint", save_checkpoint)
+
+
+def around_savers_methods(
+    saver: Any, around: Callable[[Callable[[], None], bool], None], patches: Patches
+) -> None:
+    """`around` is given each save of a `ModelCheckpoint`, and whether it is one of its top k."""
+
+    def wrap(name: str) -> None:
+        own_save = _LIGHTNING.get(saver, name)
+
+        def save(*args: object, **kwargs: object) -> None:
+            around(functools.partial(own_save, *args, **kwargs), name == _SAVE_BEST)
+
+        patches.set(saver, name, save)
+
     if saver.save_top_k:
-        patches.set(saver, _SAVE_BEST, _only_if(may_save, _LIGHTNING.get(saver, _SAVE_BEST)))
+        wrap(_SAVE_BEST)
     if saver.save_last:
-        patches.set(saver, _SAVE_LAST, _only_if(may_save, _LIGHTNING.get(saver, _SAVE_LAST)))
-
-
-def guard_save_on_exception(saver: Any, may_save: Callable[[], bool], patches: Patches) -> None:
-    patches.set(saver, "on_exception", _only_if(may_save, saver.on_exception))
-
-
-def _only_if(condition: Callable[[], bool], method: Callable[..., None]) -> Callable[..., None]:
-    def call(*args: object, **kwargs: object) -> None:
-        if condition():
-            method(*args, **kwargs)
-
-    return call
+        wrap(_SAVE_LAST)
 
 
 def saving_function(trainer: Trainer, saver: Any, *, with_best: bool) -> Callable[[], None]:
@@ -122,11 +134,39 @@ def would_skip_saving(trainer: Trainer, saver: Any) -> bool:
 
 
 def are_all_ranks_saving(trainer: Trainer) -> bool:
-    """False during an exception or a signal, when other ranks may not join a collective."""
+    """False after an exception or in a signal's handler, when ranks may not join a collective."""
     signal_connector = type(_LIGHTNING.get(trainer, "_signal_connector"))
-    is_signal = calling_instance(signal_connector, within=8) is not None
-    is_exception = sys.exc_info()[0] is not None
-    return not (trainer.interrupted or is_signal or is_exception)
+    is_signal = calling_instance(signal_connector, within=16) is not None
+    return not (trainer.interrupted or is_signal)
+
+
+# Stops.
+
+
+def excuse_early_stopping(stopper: Any, is_excused: Callable[[], bool], patches: Patches) -> None:
+    """While `is_excused`, an `EarlyStopping` still notes a better score, but loses no patience."""
+    own_verdict = _LIGHTNING.get(stopper, "_evaluate_stopping_criteria")
+
+    def verdict(score: Any) -> tuple[bool, str | None]:
+        goal = stopper.stopping_threshold
+        has_reached_goal = goal is not None and stopper.monitor_op(score, goal)
+        if not is_excused() or has_reached_goal:
+            return own_verdict(score)  # type: ignore[no-any-return]
+        if stopper.monitor_op(score - stopper.min_delta, stopper.best_score.to(score.device)):
+            stopper.best_score = score
+        stopper.wait_count = 0
+        return False, None
+
+    patches.set(stopper, "_evaluate_stopping_criteria", verdict)
+
+
+def stop_now(trainer: Trainer, patches: Patches) -> None:
+    """Lightning ignores `should_stop` until `min_epochs` and `min_steps` are reached."""
+    trainer.should_stop = True
+    epoch_loop = trainer.fit_loop.epoch_loop
+    for loop, name in (trainer.fit_loop, "min_epochs"), (epoch_loop, "min_steps"):
+        if _LIGHTNING.get(loop, name):
+            patches.set(loop, name, None)
 
 
 # Validation and metrics.

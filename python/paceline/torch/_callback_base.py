@@ -28,8 +28,11 @@ from paceline.torch._skips import Skips
 class TrainerUpdates:
     """One run of a trainer: it moves the batches' losses in, and has the rates written."""
 
-    def __init__(self, session: Session, writer: GroupWriter, skips: Skips | None) -> None:
+    def __init__(
+        self, session: Session, host: TorchHost, writer: GroupWriter, skips: Skips | None
+    ) -> None:
         self.session = session
+        self.host = host
         self.writer = writer
         self.batches = 0  # Those that have given a loss for the next update.
         self._skips = skips
@@ -56,6 +59,8 @@ class TrainerUpdates:
         self.batches = 0
         if weight != 1 and loss is not None:
             loss = loss * weight
+        if self._skips is not None:
+            self.writer.after_scaled_update()
         self.session.step(loss, by, self._skips is not None and self._skips.take())
 
     def end_batch_without_loss(self) -> None:
@@ -84,6 +89,7 @@ class TrainerCallbackBase(Adapter):
         deadline: Deadline | None = None,
         snapshots: Snapshots | None = None,
         on_event: OnEvent = None,
+        skip_non_finite: bool | None = None,
     ) -> None:
         options = Options(
             rules=rules,
@@ -93,6 +99,7 @@ class TrainerCallbackBase(Adapter):
             rewarm=rewarm,
             snapshots=snapshots,
             on_event=on_event,
+            skip_non_finite=skip_non_finite,
         )
         self._driver = Driver(plan, TorchHost, options)
         # Those that only torch has. Pickles hold this dict, and older ones lack some of its keys.
@@ -119,8 +126,10 @@ class TrainerCallbackBase(Adapter):
         scaler: "torch.amp.GradScaler | None",
         announce: Callable[[Decision], None],
         also: Sequence[object] = (),
+        show_skipped: Callable[[int], None] | None = None,
     ) -> TorchHost:
-        return TorchHost(self._options.get("process_group"), models, scaler, announce, also)
+        process_group = self._options.get("process_group")
+        return TorchHost(process_group, models, scaler, announce, also, show_skipped)
 
     def _begin(
         self,
@@ -137,7 +146,7 @@ class TrainerCallbackBase(Adapter):
         writer = GroupWriter(groups, host, session, expects_other_writes=expects_other_writes)
         skips = Skips.if_scaled(groups.optimizers, host.scaler)
         session.begin()
-        return TrainerUpdates(session, writer, skips)
+        return TrainerUpdates(session, host, writer, skips)
 
 
 def modules_held_by(callbacks: Iterable[object]) -> list[Module]:

@@ -15,6 +15,7 @@ from paceline._driver.session import Session
 from paceline._support.patches import Patches
 from paceline._support.weak import weakly
 from paceline.torch import _internals
+from paceline.torch._drops import DropsNonFinite
 from paceline.torch._groups import Groups
 from paceline.torch._host import TorchHost
 from paceline.torch._record import TorchGroup, record_of, set_record
@@ -29,7 +30,10 @@ class _Overwritten(NamedTuple):
 
 
 class GroupWriter:
-    """It takes the optimizers over from any earlier writer, until `close` or until it is freed."""
+    """It takes the optimizers over from any earlier writer, until `close` or until it is freed.
+
+    For as long as it has them, it also has their updates dropped if the session asks for that.
+    """
 
     def __init__(
         self,
@@ -54,13 +58,21 @@ class GroupWriter:
         self._rate_writer = self._new_rate_writer()
         host.optimizers = groups.optimizers
         self._hook_optimizers()
+        self.drops = DropsNonFinite(host, session, self._patches) if session.drops_updates else None
         self.write_for(session)
 
     def write_for(self, session: Session) -> None:
         """The rates are this session's from now on."""
         self._session = session
+        if self.drops is not None:
+            self.drops.report_to(session)
         self._install_rate_writer()
         session.stepper.write()
+
+    def after_scaled_update(self) -> None:
+        """A gradient scaler may have skipped the optimizer's step, and with it the hooks."""
+        if self.drops is not None:
+            self.drops.statistics.put_back_if_ruined()
 
     def close(self) -> None:
         """Training is over, and the trainer may load and write the groups as it likes."""

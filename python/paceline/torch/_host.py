@@ -10,10 +10,11 @@ from torch.optim import Optimizer
 
 from paceline._core import Stepper
 from paceline._driver.host import Decision, Host
+from paceline._support.patches import Patches
 from paceline._support.ranks import Ranks
 from paceline.torch import _internals
 from paceline.torch._losses import TensorBuffer
-from paceline.torch._optimizers import weights_in, why_state_is_out_of_reach
+from paceline.torch._optimizers import is_under_deepspeed, weights_in, why_state_is_out_of_reach
 from paceline.torch._ranks import TorchRanks, is_distributed
 from paceline.torch._state.training_state import TorchState
 from paceline.torch._tensors import to_scalar
@@ -37,6 +38,7 @@ class TorchHost(Host):
         scaler: "torch.amp.GradScaler | None",
         announce: Callable[[Decision], None] | None = None,
         also: Sequence[object] = (),
+        show_skipped: Callable[[int], None] | None = None,
     ) -> None:
         """
         Args:
@@ -48,7 +50,9 @@ class TorchHost(Host):
         self.scaler = scaler
         self.optimizers: list[Optimizer] = []  # The list of the `Groups` that is being driven.
         self._announce = announce
+        self._show_skipped = show_skipped
         self._also = also
+        self._restore_listeners: list[Callable[[], None]] = []
         self._ranks: TorchRanks | None = None
         self._states: weakref.WeakSet[TorchState] = weakref.WeakSet()
 
@@ -74,9 +78,21 @@ class TorchHost(Host):
         return TensorBuffer(size, None if ranks is None else self.ranks(), device)
 
     def training_state(self, also: Sequence[object]) -> TorchState:
-        state = TorchState(self.optimizers, self.models, [*also, *self._also], self.scaler)
+        state = TorchState(
+            self.optimizers,
+            self.models,
+            [*also, *self._also],
+            self.scaler,
+            on_restore=self._restore_listeners,
+        )
         self._states.add(state)
         return state
+
+    def on_restore(self, listener: Callable[[], None], patches: Patches) -> None:
+        """Call it each time that a snapshot has been put into the model."""
+        listeners = self._restore_listeners
+        listeners.append(listener)
+        patches.on_undo(lambda: listeners.remove(listener))
 
     def admit_new_weights(self) -> None:
         """A group has been added to an optimizer."""
@@ -91,6 +107,15 @@ class TorchHost(Host):
             f"{reason}, so a plan with Rollback cannot restore them. Use Stop(), and resume from a "
             "checkpoint"
         )
+
+    def why_it_cannot_drop(self) -> str | None:
+        if is_under_deepspeed(self.optimizers):
+            return "DeepSpeed keeps the gradients to itself, and has its own check for overflows"
+        return None
+
+    def show_skipped(self, count: int) -> None:
+        if self._show_skipped is not None:
+            self._show_skipped(count)
 
     def announce(self, decision: Decision) -> None:
         if self._announce is not None:

@@ -8,7 +8,7 @@ import functools
 import inspect
 import sys
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -99,6 +99,39 @@ def initial_parameter_state(optimizer: Optimizer, group: Group, weight: Tensor) 
     finally:
         optimizer.state[weight] = state
         weight.grad = gradient
+
+
+def takes_found_inf(optimizer: Optimizer) -> bool:
+    """Whether its step changes nothing if its `found_inf` is 1, as torch's fused ones do."""
+    supports_scaler = getattr(optimizer, "_step_supports_amp_scaling", False)
+    return supports_scaler and all(group.get("fused") for group in optimizer.param_groups)
+
+
+# Tensors.
+
+
+def norms_of(tensors: Sequence[Tensor], dtype: torch.dtype | None) -> Sequence[Tensor]:
+    """Like the next two, it starts a few kernels for all the tensors, and not one for each."""
+    norms: Sequence[Tensor] = _TORCH.get(torch, "_foreach_norm")(tensors, 2, dtype=dtype)
+    return norms
+
+
+def multiply_all(tensors: Sequence[Tensor], factor: Tensor) -> None:
+    _TORCH.get(torch, "_foreach_mul_")(tensors, factor)
+
+
+def copy_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+    _TORCH.get(torch, "_foreach_copy_")(targets, sources)
+
+
+def values_of_sparse(tensor: Tensor) -> Tensor:
+    """Its own memory. `coalesce` would make a copy, and wait for the device."""
+    values: Tensor = _TORCH.get(tensor, "_values")() if tensor.is_sparse else tensor.values()
+    return values
+
+
+def is_sharded_by_fsdp1(weight: Tensor) -> bool:
+    return hasattr(weight, "_fsdp_flattened") or hasattr(weight, "_is_flat_param")
 
 
 def changes_in_place(tensor: Tensor) -> int:

@@ -87,10 +87,15 @@ def hookable(optimizers: Iterable[Optimizer]) -> list[Optimizer]:
     return found
 
 
+def is_under_deepspeed(optimizers: Iterable[Optimizer]) -> bool:
+    layers = (layer for optimizer in optimizers for layer in layers_of(optimizer))
+    return any(comes_from(layer, "deepspeed") for layer in layers)
+
+
 def why_state_is_out_of_reach(optimizers: Iterable[Optimizer]) -> str | None:
     """What a snapshot of these optimizers would miss, if anything."""
     for optimizer in optimizers:
-        if any(comes_from(layer, "deepspeed") for layer in layers_of(optimizer)):
+        if is_under_deepspeed([optimizer]):
             return "DeepSpeed keeps weights that its optimizer's groups do not show"
         own = without_trainers_wrappers(optimizer)
         if not any(isinstance(getattr(part, "state", None), dict) for part in with_nested([own])):

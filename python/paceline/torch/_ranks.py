@@ -1,7 +1,11 @@
 """The ranks of a distributed run."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.distributed as dist
+
+from paceline.torch import _internals
 
 _HAS_DISTRIBUTED = dist.is_available()
 
@@ -28,3 +32,23 @@ class TorchRanks:
 
 def is_distributed() -> bool:
     return _HAS_DISTRIBUTED and dist.is_initialized()
+
+
+def flag_on_any_shard(
+    flag: torch.Tensor, weights: Sequence[torch.Tensor], ranks: TorchRanks
+) -> torch.Tensor:
+    """Whether it is set on any rank that holds a part of these weights.
+
+    Under DDP each rank has the whole of the same gradients, and so no collective is made.
+    """
+    meshes = dict.fromkeys(getattr(weight, "device_mesh", None) for weight in weights)
+    groups = [group for mesh in meshes if mesh is not None for group in mesh.get_all_groups()]
+    is_fsdp1 = any(map(_internals.is_sharded_by_fsdp1, weights))
+    if not groups and not is_fsdp1:
+        return flag
+    count = flag.to(ranks.device, torch.float32)  # The weights may be offloaded to the host.
+    for group in groups:
+        dist.all_reduce(count, group=group)
+    if is_fsdp1:
+        ranks.all_reduce_in_place(count)
+    return (count > 0).to(flag.device)

@@ -69,6 +69,8 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
         model: The module that is trained, which a `Rollback` and `branch` need.
         snapshots: How many `Snapshots` to keep for a `Rollback`, and how far apart.
         on_event: A function that is called with each `Event`, on the first rank.
+        skip_non_finite: Whether to drop each update whose gradient is not finite, and count it in
+            `skipped`. By default it does if the plan has a `Rollback`. It needs no snapshot.
     """
 
     _is_unpickling = False
@@ -92,6 +94,7 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
         model: torch.nn.Module | None = None,
         snapshots: Snapshots | None = None,
         on_event: OnEvent = None,
+        skip_non_finite: bool | None = None,
     ) -> None:
         # The base class's constructor takes one optimizer, patches it and steps: it is not called.
         options = Options(
@@ -102,6 +105,7 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
             rewarm=rewarm,
             snapshots=snapshots,
             on_event=on_event,
+            skip_non_finite=skip_non_finite,
         )
         self._driver = Driver(plan, LoopHost, options)
         self._plan = plan
@@ -202,7 +206,8 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
         self._refuse_in_branch("attach")
         groups = self._new_groups(optimizer)
         groups.rates.build_schedules()
-        self._session.check_weights()  # The snapshots are about to be replaced.
+        if self._session.is_guarded:
+            self._session.finish()  # The snapshots are about to be replaced.
         self._host.optimizers = groups.optimizers
         try:
             self._driver.load_state_dict(self._driver.state_dict())  # For new snapshots.
@@ -412,7 +417,11 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
             self._updates_at_first_step = None
         if self._skips is None and self._updates_at_first_step is None:
             self._compiled_step = session.step
-        session.step(loss, by, was_skipped if self._skips is None else self._skips.take())
+        if self._skips is None:
+            session.step(loss, by, was_skipped)
+        else:
+            self._writer.after_scaled_update()
+            session.step(loss, by, self._skips.take())
 
     def _estimate_updates(self) -> float:
         return estimate_updates(self._groups.innermost_optimizers()[0])

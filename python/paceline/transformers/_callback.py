@@ -17,7 +17,6 @@ from paceline._support.patches import Patches
 from paceline.torch._callback_base import TrainerCallbackBase, modules_held_by
 from paceline.torch._optimizers import innermost
 from paceline.transformers import _arguments, _internals
-from paceline.transformers._best_model import reset_early_stopping
 from paceline.transformers._dashboards import SCHEDULER_TYPE, UnloggedDecisions
 from paceline.transformers._training import Training, stored_state_in
 
@@ -33,7 +32,7 @@ class Scheduler(TrainerCallbackBase, TrainerCallback):
             The trainer supplies `total`, `epoch` and `warmup`. By default it is the schedule that
             the trainer's arguments describe.
         rules, extra, sync_every, control_file, process_group: As for `paceline.torch.Scheduler`.
-        schedules, rewarm, deadline, snapshots, on_event: Likewise.
+        schedules, rewarm, deadline, snapshots, on_event, skip_non_finite: Likewise.
 
     >>> callback = Scheduler(rules="Rule(Divergence(), Rollback())")
     >>> callback = Scheduler("wsd(lr, total, warmup=warmup, decay=0.2 * total)")
@@ -81,12 +80,6 @@ class Scheduler(TrainerCallbackBase, TrainerCallback):
     ) -> None:
         assert self._training is not None
         self._training.end_step(control)
-
-    def on_save(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
-    ) -> None:
-        if self._training is not None:
-            self._training.note_save()
 
     def on_evaluate(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
@@ -142,7 +135,5 @@ def _optimizers_of_layers(optimizer: Optimizer) -> list[Optimizer]:
 
 def _announce(trainer: Trainer, decisions: UnloggedDecisions, decision: Decision) -> None:
     decisions.add(decision)
-    if decision.back_to is not None:
-        reset_early_stopping(trainer, decision.back_to)
     if decision.line is not None and trainer.state.is_world_process_zero:
         tqdm.write(decision.line)

@@ -4,7 +4,8 @@ docs/architecture.md lists them.
 """
 
 import copy
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -85,6 +86,43 @@ def add_callbacks(
         ]
 
     patches.on_undo(remove)
+
+
+# Checkpoints.
+
+
+def around_saves(
+    trainer: Trainer,
+    around_checkpoint: Callable[[Callable[[], None]], None],
+    around_model: Callable[[Callable[[], None]], None],
+    patches: Patches,
+) -> None:
+    """Each is given a save. The save on SIGTERM calls no callback before it."""
+
+    def wrap(name: str, around: Callable[[Callable[[], None]], None]) -> None:
+        own_save = _TRANSFORMERS.get(trainer, name)
+
+        def save(*args: Any, **kwargs: Any) -> None:
+            around(functools.partial(own_save, *args, **kwargs))
+
+        patches.set(trainer, name, save)
+
+    wrap("_save_checkpoint", around_checkpoint)
+    wrap("save_model", around_model)
+
+
+def around_best_metric(
+    trainer: Trainer,
+    around: Callable[[Mapping[str, float], Callable[[], bool]], bool],
+    patches: Patches,
+) -> None:
+    """`around` is given the metrics, and what records them as the best if they are."""
+    own_method = _TRANSFORMERS.get(trainer, "_determine_best_metric")
+
+    def determine_best_metric(metrics: Mapping[str, float], *args: Any, **kwargs: Any) -> bool:
+        return around(metrics, functools.partial(own_method, metrics, *args, **kwargs))
+
+    patches.set(trainer, "_determine_best_metric", determine_best_metric)
 
 
 # The loggers' callbacks, which have no common way to add to a run's configuration.

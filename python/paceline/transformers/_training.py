@@ -5,13 +5,22 @@ from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor
-from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers import (
+    EarlyStoppingCallback,
+    Trainer,
+    TrainerCallback,
+    TrainerControl,
+    TrainerState,
+    TrainingArguments,
+)
 from transformers.trainer_callback import ExportableState
 
+from paceline._core import ControllerHandle
+from paceline._driver.host import SKIPPED_METRIC
 from paceline._driver.stored import State
 from paceline.torch._callback_base import TrainerUpdates
 from paceline.transformers import _internals
-from paceline.transformers._best_model import beats_the_best
+from paceline.transformers._checkpoints import GuardedCheckpoints
 from paceline.transformers._dashboards import UnloggedDecisions, log_plan
 
 
@@ -41,11 +50,14 @@ class Training:
 
         self._may_owe_evaluation = resumes_at_epoch_end
         self._is_halted = False  # The plan had stopped before an epoch began.
-        self._held_save_step: int | None = None  # Until another checkpoint is saved.
+        self._last_step = trainer.state.global_step  # The latest that the session was told of.
         self._has_just_evaluated = False
         self._has_evaluated = False
         self._has_logged_loss = False
 
+        self._checkpoints: GuardedCheckpoints | None = None
+        if self._session.is_guarded:
+            self._checkpoints = GuardedCheckpoints(trainer, updates, self._end_update)
         patches = self._session.patches
         _internals.after_training_step(trainer, self._take_loss, patches)
         _internals.replace_lr_scheduler(trainer, lambda: updates.writer.written_rates, patches)
@@ -78,18 +90,23 @@ class Training:
             self._has_just_evaluated = False
             self._warn_of_missing_metrics()
         self._session.stepper.write()
-        if self._held_save_step is not None and self._args.load_best_model_at_end:
-            self._forget_best_without_checkpoint()
 
     def _take_loss(self, loss: Tensor) -> None:
         self._updates.add_loss(loss, is_whole_update=self._has_one_batch_per_update)
 
     def end_step(self, control: TrainerControl) -> None:
-        self._updates.end_update()  # `training_step` has already divided by the accumulation.
+        self._end_update()
         if self._generates:  # Sampling from NaN weights raises, before any loss can show them.
             self._session.check_weights()
         if self._session.controller.stopped:
             self._end_as_at_max_steps(control)
+
+    def _end_update(self) -> None:
+        """Once for each update. A callback before the scheduler's may have saved already."""
+        step = self._trainer.state.global_step
+        if step != self._last_step:
+            self._last_step = step
+            self._updates.end_update()  # `training_step` has already divided by the accumulation.
 
     def finish(self) -> None:
         state = self._trainer.state
@@ -124,9 +141,22 @@ class Training:
             if self._session.metrics.watched:
                 self.before_saving(control)
         if "loss" in row or "train_runtime" in row:
-            decisions = self._decisions.take_row()
-            row.update(decisions)
-            self._trainer.state.log_history[-1].update(decisions)
+            added = self._decisions.take_row()
+            skipped = ControllerHandle(controller).dropped
+            if skipped:
+                added[SKIPPED_METRIC] = skipped
+            row.update(added)
+            self._trainer.state.log_history[-1].update(added)
+
+    def before_early_stopping(self) -> None:
+        """An evaluation has just ended, and no other callback has seen it."""
+        if self._checkpoints is not None:
+            self._checkpoints.note_evaluation()
+        callbacks = self._trainer.callback_handler.callbacks
+        stoppers = [other for other in callbacks if isinstance(other, EarlyStoppingCallback)]
+        if stoppers and self._session.is_rescuing():
+            for stopper in stoppers:
+                stopper.early_stopping_patience_counter = -1  # It is about to add 1.
 
     def take_evaluation(self, metrics: Mapping[str, float], control: TrainerControl) -> None:
         self._has_just_evaluated = True
@@ -171,10 +201,8 @@ class Training:
 
     # Checkpoints.
 
-    def before_saving(
-        self, control: TrainerControl, metrics: Mapping[str, float] | None = None
-    ) -> None:
-        """Every other callback has had its say. `metrics` are of an evaluation that just ended."""
+    def before_saving(self, control: TrainerControl) -> None:
+        """Every other callback has had its say."""
         session = self._session
         if self._is_halted:
             control.should_save = False
@@ -183,30 +211,10 @@ class Training:
         if control.should_training_stop:
             session.finish()
             control.should_evaluate = control.should_evaluate and session.has_time_to_evaluate()
-        step = self._trainer.state.global_step
-        if control.should_save:
-            control.should_save = session.request_save(Trainer, self._ask_for_save)
-            if not control.should_save:
-                self._held_save_step = step
-        elif session.is_guarded:
-            session.make_held_saves()
-        # Weights that beat the best are not ruined, and the trainer will load them from this step.
-        is_held = self._held_save_step == step and self._args.load_best_model_at_end
-        if is_held and metrics and beats_the_best(self._trainer, metrics):
-            control.should_save = True
-
-    def note_save(self) -> None:
-        self._held_save_step = None
-
-    def _ask_for_save(self) -> None:
-        self._trainer.control.should_save = True
-
-    def _forget_best_without_checkpoint(self) -> None:
-        """A first evaluation whose save was held would keep later ones from being the best."""
-        state = self._trainer.state
-        if state.best_global_step == self._held_save_step:
-            state.best_metric = None
-            state.best_global_step = None
+        if self._checkpoints is not None:
+            self._checkpoints.decide_on_save(control)
+        elif control.should_save:
+            session.share_losses()
 
 
 class _First(TrainerCallback):
@@ -219,6 +227,11 @@ class _First(TrainerCallback):
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
         self._training.take_row(kwargs["logs"], control)
+
+    def on_evaluate(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        self._training.before_early_stopping()
 
     def on_train_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
@@ -245,7 +258,7 @@ class _PacelineState(TrainerCallback, ExportableState):
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
         if self._training is not None:
-            self._training.before_saving(control, kwargs.get("metrics"))
+            self._training.before_saving(control)
 
     on_evaluate = on_step_end
     on_epoch_end = on_step_end

@@ -4,6 +4,7 @@
 
 #include "paceline/control/deferred_losses.hpp"
 #include "paceline/control/diagnostics.hpp"
+#include "paceline/control/guard/guard_state.hpp"
 #include "paceline/control/rate_state.hpp"
 #include "paceline/control/rule.hpp"
 #include "paceline/search/peak_search.hpp"
@@ -42,11 +43,13 @@ class Controller {
   std::int64_t updates() const { return updates_; }
   std::int64_t skipped() const { return skipped_; }
   std::int64_t ticks() const { return updates_ + skipped_; }  // The updates made or skipped.
+  std::int64_t dropped() const;  // The updates that the host has dropped, as far as is known.
   bool stopped() const { return run_.stopped(); }
 
   // One update is done, and the step moves `by`. Feeds the rules on the loss; returns the next
   // rate.
-  double advance(std::optional<double> loss = std::nullopt, std::int64_t by = 1);
+  double advance(std::optional<double> loss = std::nullopt, std::int64_t by = 1,
+                 Gradients gradients = {});
 
   // A gradient scaler skipped an update. Nothing moves, and few rules see its loss.
   double skip(std::optional<double> loss);
@@ -78,11 +81,38 @@ class Controller {
   // weights, and the optimizer's own rate. It is not stored, and outlasts load() and reset().
   void set_search_fallback(bool can_restore, std::optional<double> own_rate);
 
+  // Whether the host does the guard's tasks, and whether it drops each update whose gradient is not
+  // finite. It is not stored, and outlasts load() and reset().
+  void set_host_abilities(bool has_weights, bool drops_updates);
+
+  // What the host must do before the next update, and its report on each task.
+  GuardTask guard_task() const;
+  void weights_checked(bool are_finite);
+  // `back_to` is their count of updates, or None if there was no room to set the current ones
+  // aside.
+  void old_weights_restored(std::optional<std::int64_t> back_to);
+  void trial_weights_settled();  // After either of the other two tasks.
+
+  // During a trial, the host gives each loss at once.
+  bool is_on_trial() const { return guard_.trial || guard_.holds_old_weights; }
+  std::optional<std::int64_t> trial_onset() const;
+  std::optional<std::int64_t> onset_to_try_later() const { return guard_.queue.earliest_onset(); }
+  void try_suspicion();  // Opens a trial of a rise that no detector will have time to confirm.
+
+  // How many updates in a row have not landed.
+  std::int64_t failed_in_a_row() const { return guard_.failed_in_a_row; }
+
   // The update at which trouble began that a rule would stop or roll back for, if one suspects any.
   // It looks ahead at the deferred losses, and changes nothing.
-  std::optional<std::int64_t> trouble_since() const;
+  std::optional<std::int64_t> trouble_since(bool weights_are_non_finite = false) const;
 
-  // Performs that rule's action now, for trouble that its detector has had no time to confirm.
+  // The same, but None if the current weights are ahead in a trial.
+  std::optional<std::int64_t> likely_harm_since() const;
+
+  // No more losses will come: decides on any trial or suspicion by what is known.
+  void settle();
+
+  // Performs the guarding rule's action now, for harm that the host has found in the weights.
   void act_on_trouble(std::int64_t onset, bool weights_are_non_finite);
 
   // For the rules on `metric` that were given no mode. Only before the first update.
@@ -94,13 +124,15 @@ class Controller {
   const Schedule& schedule() const { return run_.schedule(); }
   const std::vector<Rule>& rules() const { return rules_; }
   const std::optional<PeakSearch>& search() const { return search_; }
+  bool rolls_back() const { return rolls_back_; }
   bool watches(std::string_view metric) const;
   const RateState& current() const { return run_; }
   std::vector<Event> events() const { return run_.events.all(); }  // Oldest first.
   std::string text() const;
 
   // What the user has yet to be told: events, and warnings of a run that is going wrong.
-  bool has_news() const { return run_.events.has_unread() || has_notices(); }
+  bool has_news() const { return run_.events.has_unread() || has_notices() || has_new_drops_; }
+  bool take_new_drops() { return std::exchange(has_new_drops_, false); }
   bool has_notices() const { return !run_.notices.empty(); }
   std::vector<Event> take_events() { return run_.events.take_unread(); }
   std::vector<std::string> take_notices() { return std::exchange(run_.notices, {}); }
@@ -130,6 +162,8 @@ class Controller {
   Update count_skip();
   void undo(DeferredUpdate& update);
   void take_loss(const Update& source);
+  void count_outcome(const Update& source);
+  void feed_rules(const Update& source, double loss);
   void feed_search(const Update& source, double loss);
   void feed(std::size_t rule, const Observation& seen);
   void act(std::size_t rule, const Observation& seen, const Finding& finding);
@@ -138,6 +172,25 @@ class Controller {
   void forget_abandoned();
   PeakSearch::Fallback search_fallback() const;
   void wake_steering_rules(bool was_held);
+
+  // controller_guard.cpp and controller_trouble.cpp.
+  bool has_failed(const Update& source) const;
+  void count_failure(const Update& source);
+  void act_if_stuck();
+  bool handles_alarm(const Alarm& alarm);  // If not, the rule's action is simply performed.
+  bool checks_weights_for(const Rule& rule) const;
+  void answer_rise(const Alarm& alarm);
+  void accept_level(std::size_t rule);
+  void open_trial(const Alarm& alarm);
+  void open_trial_if_due();
+  void take_loss_on_trial(double loss);
+  void keep_old_weights();
+  void keep_current_weights();
+  void abandon_trial(std::optional<std::int64_t> onset);
+  void reset_guard(std::int64_t onset);
+  std::optional<std::int64_t> suspicion_of(std::size_t rule, bool weights_are_non_finite) const;
+  std::optional<std::size_t> guarding_rule() const;  // One that rolls back, or else that stops.
+  void perform_guards_action(std::size_t rule, const Cause& cause);
 
   double finish_change();  // Tells the rules of a rise, now or in its turn, and returns the rate.
   void tell_of_rise(bool on_loss);
@@ -150,6 +203,10 @@ class Controller {
   std::vector<Rule> rules_;
   std::vector<Progress> progress_;  // One per rule.
   Diagnostics diagnostics_;
+  GuardState guard_;
+  bool host_has_weights_ = false, host_drops_updates_ = false;
+  bool has_new_drops_ = false;
+  bool rolls_back_;  // Whether any rule does.
   std::optional<PeakSearch> search_;
   std::optional<PeakSearch::Fallback> search_fallback_;  // As the host has set it.
   std::int64_t updates_ = 0, skipped_ = 0;

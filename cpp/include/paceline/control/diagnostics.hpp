@@ -24,8 +24,18 @@ class Diagnostics {
   void skipping(RateState& run);                          // A gradient scaler has skipped one.
   void skipped_late(RateState& run, std::int64_t index);  // One that had counted as that update.
 
+  void dropping(RateState& run, std::int64_t in_a_row);  // The host has dropped one.
+
   void await_loss() { awaits_loss_ = true; }
-  void loss_came() { awaits_loss_ = false; }
+  void loss_came(RateState& run, double loss) {
+    awaits_loss_ = false;
+    if (loss != 0) {
+      last_nonzero_loss_ = loss;
+      zero_losses_ = 0;
+    } else if (++zero_losses_ == kZeroLosses) {
+      warn_of_zero_loss(run);
+    }
+  }
   void loss_is_missing(RateState& run);
   // How many updates gave no loss, if rules watch it and none has ever come.
   std::int64_t missing_losses() const { return awaits_loss_ ? missing_ : 0; }
@@ -38,6 +48,7 @@ class Diagnostics {
 
  private:
   static constexpr std::int64_t kUpdatesAtZero = 10;
+  static constexpr std::int64_t kZeroLosses = 32;
 
   // A stretch in which rises have kept a rule from having all the values that it needs.
   struct Wait {
@@ -48,11 +59,15 @@ class Diagnostics {
 
   void warn_of_skips(RateState& run);
   void warn_of_zero(RateState& run);
+  void warn_of_zero_loss(RateState& run);
   void count_value(RateState& run, const Rule& rule, Wait& wait, std::int64_t step);
 
   std::vector<Wait> waits_;
   std::int64_t at_zero_ = 0, skipped_in_a_row_ = 0, missing_ = 0;
   std::int64_t late_skips_in_a_row_ = 0, late_skips_at_ = 0;
+  std::int64_t zero_losses_ = 0;  // In a row.
+  double last_nonzero_loss_ = 0;
+  bool warned_of_zero_loss_ = false;
   bool awaits_loss_ = false, guards_skips_ = false;
   bool warned_of_zero_ = false, warned_of_skips_ = false;
 };

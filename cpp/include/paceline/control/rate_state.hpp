@@ -87,7 +87,9 @@ class RateState {
   bool take_rise() { return std::exchange(has_risen_, false); }
 
   // A load leaves rate() as it was saved, until resume() is told how the plan differs.
-  void store(Archive& archive);
+  // `guard` goes among the effects, since a state's own keys never change. It is None in a state
+  // from before format version 4.
+  void store(Archive& archive, Value& guard);
   void resume(std::optional<PlanChange> change);
 
  private:

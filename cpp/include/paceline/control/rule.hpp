@@ -27,6 +27,7 @@ class Rule {
 
   bool watches_loss() const { return watches_loss_; }
   bool watches_for_trouble() const { return watches_for_trouble_; }  // Such as a blow-up.
+  bool is_held_out() const { return is_held_out_; }  // Its metric is, as "val_loss".
   bool changes_rate() const { return steers_; }
   template <class A>
   bool acts_by() const {
@@ -48,7 +49,7 @@ class Rule {
   std::optional<Action> action_;
   std::string metric_;
   std::int64_t cooldown_;
-  bool watches_loss_, watches_for_trouble_, steers_;
+  bool watches_loss_, watches_for_trouble_, is_held_out_, steers_;
 };
 
 }  // namespace paceline

@@ -33,6 +33,7 @@ struct Observation {
   double rate = 0;           // The rate that the update used.
   double rate_now = 0;       // The rate that a decision would change.
   std::int64_t spacing = 1;  // The updates since the rule's previous value.
+  bool is_held_out = false;  // It is of a whole evaluation, and so cannot be one odd batch.
 
   // About which update gave the first of the latest `count` values.
   std::int64_t first_of(std::int64_t count) const {
@@ -68,6 +69,13 @@ class Detector {
 
   // The run went back to weights from before the update `since`. The update numbers go on.
   virtual void forget(std::int64_t /*since*/) { restart(); }
+
+  // The values that have just been non-finite did no harm, and the run goes on as it is.
+  virtual void forget_non_finite() {}
+
+  // The values have got worse with no harm done, and are sound at about this level. It is
+  // multiplied by the sign of the mode, and is 0 if unknown.
+  virtual void accept_level(double /*level*/) {}
 
   // The update at which trouble began that it has fired on and not seen end, or that it suspects
   // and has yet to confirm. Weights from that update on may be harmed.

@@ -17,7 +17,8 @@ class Divergence final : public detail::EpisodeDetector<Divergence> {
 They must have been clearly worse for a twentieth of the run and at least 16 values, or NaN or
 infinite 5 times in a row. In a rule, it allows for the rise that follows a warm restart or a
 rewarm, and it also sees the losses of updates that a gradient scaler skipped. It fires again only
-after a recovery, or if a rollback brings no recovery.
+after a recovery, or if a rollback brings no recovery. In a rule on a held-out loss, such as
+"val_loss", one value is enough if it is above the first and ten times the last four.
 
 A loss that starts at about 0 or wanders round 0, as a policy gradient's does, fires it only by
 turning non-finite, until that loss has clearly improved.
@@ -38,6 +39,8 @@ Example:
   bool in_episode() const { return episode_.has_value(); }
 
   void forget(std::int64_t since) override;
+  void forget_non_finite() override;
+  void accept_level(double level) override;
   bool sees_skipped_updates() const override { return true; }
   std::size_t capacity() const override { return divergence::History::kBlocks; }
   void store(Archive& archive) override;
@@ -46,7 +49,8 @@ Example:
   friend EpisodeDetector;
 
   // Each of these three returns the onset if it fires.
-  std::optional<detail::Position> take(double value, double rate, detail::Position position);
+  std::optional<detail::Position> take(double value, const Observation& seen,
+                                       detail::Position position);
   std::optional<detail::Position> take_non_finite(detail::Position position);
   std::optional<detail::Position> judge();  // When a block has closed.
 

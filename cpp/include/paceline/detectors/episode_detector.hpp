@@ -11,7 +11,7 @@ namespace paceline::detail {
 
 // The base of a detector D that fires once per episode of trouble, and says where it began. D has
 //
-//   std::optional<Position> take(value, rate, position)   for values that should fall; the onset
+//   std::optional<Position> take(value, seen, position)   for values that should fall; the onset
 //   bool in_episode() const
 //   std::optional<Position> suspected_onset() const       of trouble that it has not yet fired on
 template <class D>
@@ -43,8 +43,8 @@ class EpisodeDetector : public DetectorOf<D> {
   }
 
   Finding feed(const Observation& seen) final {
-    const std::optional<Position> began = static_cast<D&>(*this).take(
-        seen.value * sign_of(mode_), seen.rate, {given_++, seen.update});
+    const std::optional<Position> began =
+        static_cast<D&>(*this).take(seen.value * sign_of(mode_), seen, {given_++, seen.update});
     if (!began) return {};
     onset_ = began;
     return {true, began->update};

@@ -37,6 +37,7 @@ Example:
   void restart() override { run_ = 0; }
   void reset() override { forget(0); }
   void forget(std::int64_t since) override;
+  void forget_non_finite() override { forget(0); }
   std::optional<std::int64_t> trouble_since() const override { return since_; }
   bool sees_skipped_updates() const override { return true; }
   void store(Archive& archive) override;

@@ -35,6 +35,8 @@ Example:
   bool in_episode() const { return in_episode_; }
 
   void forget(std::int64_t since) override;
+  void forget_non_finite() override;
+  void accept_level(double level) override;
   std::size_t capacity() const override { return kBlockSize + 2 * kBlocks; }
   void store(Archive& archive) override;
 
@@ -43,7 +45,8 @@ Example:
 
   static constexpr std::size_t kBlockSize = 16, kBlocks = 8;
 
-  std::optional<detail::Position> take(double value, double rate, detail::Position position);
+  std::optional<detail::Position> take(double value, const Observation& seen,
+                                       detail::Position position);
   std::optional<detail::Position> suspected_onset() const;
   void follow_rate(double rate);
   void close_block();

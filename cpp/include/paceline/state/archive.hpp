@@ -12,7 +12,7 @@
 
 namespace paceline {
 
-inline constexpr std::int64_t kFormatVersion = 3;
+inline constexpr std::int64_t kFormatVersion = 4;
 inline constexpr std::int64_t kMaxCount = std::int64_t{1} << 53;
 
 // What strict JSON can hold. A record is a list of [name, value] pairs, and not a map: loaders that

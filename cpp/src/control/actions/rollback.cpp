@@ -1,5 +1,8 @@
+#include <algorithm>
+
 #include "arguments.hpp"
 #include "paceline/control/rate_state.hpp"
+#include "schedule/node.hpp"
 
 namespace paceline {
 namespace {
@@ -28,18 +31,30 @@ bool Rollback::perform(RateState& run, const Cause& cause) const {
   Effect& effect = run.effect<Rollback>();
   const std::int64_t onset = cause.since.value_or(0);
   effect.ask(run, onset);
-  if (effect.count >= limit_) {
+  const bool is_rise = cause.trouble == Trouble::finite_rise;
+  if (effect.count >= limit_ && !is_rise) {
     if (!Stop().perform(run, cause)) return true;
     run.notify("The run stops at step " + std::to_string(run.step()) + ": the limit of " +
                std::to_string(limit_) + " rollbacks is used up, and it has been in trouble since " +
-               "update " + std::to_string(onset) +
-               ". The weights go back to before that. Go on from them with a lower rate");
+               "update " + std::to_string(onset) + ". The weights go back to before that. " +
+               (cause.trouble == Trouble::still_stuck
+                    ? "They could make no update either: look for NaN in the data, or an overflow"
+                    : "Go on from them with a lower rate"));
     return true;
   }
   ++effect.count;
   const std::optional<std::int64_t> earlier = std::exchange(effect.last_onset, onset);
   const bool is_repeat = earlier && is_soon_after(*earlier, onset);
-  const double factor = factor_.value_or(is_repeat ? kRepeatFactor : 1);
+  const bool blames_rate = is_repeat && cause.trouble != Trouble::still_stuck;
+  const double factor = factor_.value_or(blames_rate ? kRepeatFactor : 1);
+  if (!is_repeat || !is_rise) effect.streak = {};
+  if (is_rise) {
+    if (effect.streak.count++ == 0) {
+      effect.streak.floor = run.effect<Cut>().floor;
+      effect.streak.anneal_to = run.effect<Anneal>().to;
+    }
+    effect.streak.factor *= factor;
+  }
   // The floor and an anneal are cut too, or they would hold the rate at which the run blew up.
   run.effect<Cut>().scale *= factor;
   run.effect<Cut>().floor *= factor;
@@ -47,6 +62,35 @@ bool Rollback::perform(RateState& run, const Cause& cause) const {
   run.effect<Anneal>().to *= factor;
   run.record("rollback", cause);
   return true;
+}
+
+bool Rollback::is_futile(const RateState& run, std::int64_t onset) const {
+  const Effect& effect = run.effect<Rollback>();
+  const bool is_repeat = effect.last_onset && is_soon_after(*effect.last_onset, onset);
+  return is_repeat && effect.streak.count >= std::max<std::int64_t>(limit_, 1);
+}
+
+void Rollback::Effect::allow_rises(RateState& run, const Cause& cause) {
+  const Streak undone = std::exchange(streak, {});
+  count -= std::min(count, undone.count);  // They leave the limit for weights that are not finite.
+  rising_metrics.emplace_back(cause.metric);
+  Cut::Effect& cuts = run.effect<Cut>();
+  Anneal::Effect& anneal = run.effect<Anneal>();
+  if (undone.factor > 0) {
+    cuts.scale = std::min(cuts.scale / undone.factor, 1.0);
+    anneal.from_rate = std::min(anneal.from_rate / undone.factor, kLargest);
+  }
+  cuts.floor = std::max(cuts.floor, undone.floor);
+  anneal.to = std::max(anneal.to, undone.anneal_to);
+  run.record("shift", cause);
+  run.notify(excerpt(quoted_text(cause.metric), 120) + " has got worse again after each of " +
+             std::to_string(undone.count) + " rollbacks, so that is taken to be how this run " +
+             "behaves. From step " + std::to_string(run.step()) + " it goes on without their " +
+             "cuts, and goes back only if it is not finite");
+}
+
+bool Rollback::Effect::allows_rises_of(std::string_view metric) const {
+  return std::find(rising_metrics.begin(), rising_metrics.end(), metric) != rising_metrics.end();
 }
 
 void Rollback::Effect::ask(RateState& run, std::int64_t onset) {
@@ -65,6 +109,16 @@ void Rollback::Effect::store(Archive& archive) {
   archive.count("count", count);
   archive.count("request", request);
   archive.count("last_onset", last_onset);
+  if (archive.loading() && !archive.has("streak")) return;  // Format version 4 added these.
+  archive.field("streak", streak);
+  archive.field("rising_metrics", rising_metrics);
+}
+
+void Rollback::Streak::store(Archive& archive) {
+  archive.count("count", count);
+  archive.within("factor", factor, 0, 1);
+  archive.within("floor", floor, 0, kLargest);
+  archive.within("anneal_to", anneal_to, 0, kLargest);
 }
 
 }  // namespace paceline

@@ -109,6 +109,11 @@ void History::forget(std::int64_t since, std::int64_t next) {
   groups_ = 0;
 }
 
+void History::accept_level(double level, std::int64_t next) {
+  forget(kMaxCount, next);
+  if (first_ > 0.0) first_ = std::max(*first_, level);
+}
+
 void History::rebase(std::size_t width) {
   exclude_from_best(count_ - width);
   anchor_ = std::max(*anchor_, range_of_last(width).highest);
@@ -131,6 +136,11 @@ double History::open_level() const {
 }
 
 double History::explosion_level() const { return first_ > 0.0 ? kExplosion * *first_ : HUGE_VAL; }
+
+bool History::is_leap(double value) const {
+  if (!(first_ > 0.0) || value <= *first_) return false;
+  return value > kExplosion * *std::max_element(latest_.begin(), latest_.end());
+}
 
 // Blocks are taken together because the lowest of many single ones is mostly luck.
 double History::best_level(std::size_t width) const {

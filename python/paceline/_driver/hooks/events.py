@@ -54,6 +54,8 @@ def _describe(event: Event, back_to: int | None) -> str:
         text += f" ({escape_for_terminal(event.metric)} = {event.value:.6g})"
     elif event.kind == "peak" and event.value is not None:
         text += f" (found {event.value:.3g})"
+    if event.kind == "shift":
+        text += ", the rise is no harm that a rollback would mend"
     if back_to is not None:
         text += f", back to the weights after {back_to} updates"
     if event.new_rate != event.old_rate:

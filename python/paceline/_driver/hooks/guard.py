@@ -1,48 +1,59 @@
-"""The guard: it keeps snapshots, restores one when a rule or `auto` asks, and judges saves."""
+"""The guard's hands: it checks, copies and restores the weights as the controller decides.
 
+cpp/src/control/controller_guard.cpp has the decisions.
+"""
+
+import contextlib
+import enum
 import math
+from collections.abc import Iterator
 
 from paceline._driver.hook import Context, Hook, Restoration
 from paceline._driver.hooks.held_saves import HeldSaves
+from paceline._driver.hooks.last_look import LastLook
+from paceline._driver.hooks.losses import DeferredLosses
+from paceline._driver.hooks.weight_checks import WeightChecks
 from paceline._driver.stored import State
 from paceline._state.store import SnapshotStore
 from paceline._state.training_state import AnyTrainingState
-from paceline._support.ranks import true_on_any_rank
+from paceline._support.ranks import is_first
+from paceline._support.reporting import logger, warn
 
-# The harm of the last few updates is not yet clear from their losses, but a blow-up shows in the
-# weights: their norm jumps by more than this factor.
-_UPDATES_UNJUDGED = 4
-_JUMP_FACTOR = 10
-# After more batches than this in a row with no loss, the run is taken to be in trouble.
-_MOST_BATCHES_WITHOUT_LOSS = 100
+
+class Task(enum.IntEnum):
+    """The core's `GuardTask`."""
+
+    NONE = 0
+    CHECK_WEIGHTS = 1
+    TRY_OLD_WEIGHTS = 2
+    RETURN_TO_CURRENT = 3
+    KEEP_OLD_WEIGHTS = 4
 
 
 class Guard(Hook):
-    def __init__(self, context: Context, saved: State) -> None:
+    def __init__(self, context: Context, saved: State, losses: DeferredLosses) -> None:
         super().__init__(context, saved)
-        self._rolls_back = self._handle.rolls_back
-        self.is_on = self._rolls_back or self._handle.watches_for_trouble
+        self.rolls_back = self._handle.rolls_back
+        self.is_on = self.rolls_back or self._handle.watches_for_trouble
         self.saves = HeldSaves()
+        self.checks: WeightChecks | None = None  # None if the host cannot reach the weights.
 
-        self._state: AnyTrainingState | None = None  # None if the host cannot reach the weights.
+        self._losses = losses
+        self._state: AnyTrainingState | None = None
         self._store: SnapshotStore | None = None  # None while no snapshot is needed.
+        self._snapshot_tick = math.inf  # When the next is due.
+        self._last_look = LastLook(context)
         # The weights cannot be reached in the middle of an update, so these wait for `on_wake`.
         self._must_begin = False
         self._must_finish = False
+        self._has_warned_of_ruin = False
 
-        self._sound_norm = 0.0  # The weights' norm when they were last judged sound.
-        self._jump_tick: int | None = None  # When a jump from that norm was first seen.
-        self._finish_tick: int | None = None
-
-        self._batches_without_loss = 0  # In a row.
-        self._updates_when_losses_stopped = 0
-        self._weights_were_nan = False  # At the first batch that gave no loss.
-
-        if self._rolls_back:
+        if self.rolls_back:
             self._host.check_rollback()
 
     def on_start(self) -> None:
-        self._tell_search(can_restore=self._rolls_back)
+        self._tell_search(can_restore=self.rolls_back)
+        self._handle.set_host_abilities(False, self._context.drops_updates)
 
     def on_begin(self) -> None:
         needs_weights = self.is_on or self._handle.is_searching
@@ -53,50 +64,44 @@ class Guard(Hook):
             self.on_begin()
 
     def on_finish(self) -> None:
-        self._must_finish = self._rolls_back
-        self._finish_tick = self._handle.ticks
+        self._must_finish = self.is_on
+        if self.checks is not None:
+            self.checks.note_finish()
 
     def on_wake(self) -> None:
         if self._host.is_mid_update:
             return
         if self._must_begin:
             self._begin()
-        store = self._store
-        if store is None:
-            return
-        self._roll_back_if_asked(store)
+        if self._handle.is_on_trial:
+            self._losses.flush()
+        self._carry_out_decisions()
         if self._must_finish:
-            self._end_on_sound_weights(store)
-        if self._rolls_back and not self._controller.stopped:
-            # With no due tick, it has just begun, or a stop has been lifted.
-            if self._handle.ticks >= self.due_tick or self.due_tick == math.inf:
-                self._take_snapshot_if_due(store)
-            return
-        self.due_tick = math.inf
-        if not self._rolls_back and not self._handle.is_searching:
-            self._store = None  # `auto` has found its peak, and will not go back.
+            self._finish()
+        if self._store is not None:
+            self._plan_ahead(self._store)
 
     def on_close(self) -> None:
         self._store = None
+        self._snapshot_tick = math.inf
         self.due_tick = math.inf
+        self._handle.set_host_abilities(False, False)
         if self._state is not None:
             self._state.close()
 
-    # Snapshots and rollbacks.
-
-    @property
-    def has_just_restored(self) -> bool:
-        return self._context.restoration_at_this_tick() is not None
+    # The start and the end.
 
     def _begin(self) -> None:
         self._must_begin = False
         self.on_close()
         self._state = self._host.training_state(self._context.options.snapshot_settings.also)
-        needs_snapshots = self._rolls_back or self._handle.is_searching
+        needs_snapshots = self.rolls_back or self._handle.is_searching
         if needs_snapshots and self._host.why_it_cannot_restore() is None:
             self._take_first_snapshot(self._state)
         if self.is_on:
-            self._sound_norm = self._state.norm()
+            self.checks = WeightChecks(self._context, self._state)
+            self._handle.set_host_abilities(True, self._context.drops_updates)
+        self._last_look = LastLook(self._context)
 
     def _take_first_snapshot(self, state: AnyTrainingState) -> None:
         store = SnapshotStore(
@@ -110,93 +115,142 @@ class Guard(Hook):
         if lack_of_room is None:
             self._store = store
             self._tell_search(can_restore=True)
-        elif self._rolls_back:
+        elif self.rolls_back:
             raise ValueError(
                 f"Rollback cannot work: {lack_of_room}. Give the job more memory, pass snapshots="
                 "Snapshots(max_bytes=...), or use Stop() and resume from a checkpoint"
             )
-
-    def _take_snapshot_if_due(self, store: SnapshotStore) -> None:
-        updates = self._controller.updates
-        store.take_if_due(updates, self._context.loss_period)
-        self.due_tick = self._handle.ticks + max(store.next_due(updates) - updates, 1)
 
     def _tell_search(self, *, can_restore: bool) -> None:
         """If `auto` finds no fall, it goes back to the first weights and the optimizer's rate."""
         if self._handle.is_searching:
             self._handle.set_search_fallback(can_restore, self._context.run.known_lr)
 
+    def _finish(self) -> None:
+        """No loss will come to confirm what is suspected, or to show the last update's harm."""
+        self._must_finish = False
+        if not self.rolls_back:
+            self._warn_if_ruined()
+            return
+        if self.has_just_restored:
+            return
+        if self.checks is not None and self._store is not None:
+            self.checks.act_on_harm_at_end(self._store)
+        self._handle.settle()
+        self._carry_out_decisions()
+
+    def _warn_if_ruined(self) -> None:
+        if self.checks is None or self._has_warned_of_ruin or not self.checks.are_non_finite():
+            return
+        self._has_warned_of_ruin = True
+        onset = self._handle.trouble_since(weights_are_non_finite=True)
+        if is_first(self._host.ranks()):
+            advice = self.saves.advice_on_sound_checkpoint(onset)
+            warn(f"The run ends at step {self._controller.step} with NaN weights. {advice}")
+
+    # Rollbacks and trials.
+
+    @property
+    def has_just_restored(self) -> bool:
+        return self._context.restoration_at_this_tick() is not None
+
+    def _carry_out_decisions(self) -> None:
+        while True:
+            if self._store is not None:
+                self._roll_back_if_asked(self._store)
+            task = self._handle.guard_task
+            if task == Task.NONE:
+                return
+            self._do(Task(task))
+
+    def _do(self, task: Task) -> None:
+        assert self.checks is not None
+        if task is Task.CHECK_WEIGHTS:
+            self._handle.weights_checked(not self.checks.are_non_finite())
+            return
+        assert self._store is not None
+        if task is Task.TRY_OLD_WEIGHTS:
+            self._try_old_weights(self._store, self.checks)
+            return
+        if task is Task.RETURN_TO_CURRENT:
+            self._store.restore_set_aside()
+        self._handle.trial_weights_settled()
+
+    def _try_old_weights(self, store: SnapshotStore, checks: WeightChecks) -> None:
+        self._losses.flush()  # The trial needs the current weights' very last losses.
+        checks.act_if_non_finite()
+        onset = self._handle.trial_onset
+        if onset is None:  # Those losses, or the weights, have settled it.
+            return
+        logger.info("step %d: trying weights from before update %d", self._controller.step, onset)
+        self._handle.old_weights_restored(store.set_aside_and_restore_before(onset))
+
     def _roll_back_if_asked(self, store: SnapshotStore) -> None:
         onset = self._controller.take_rollback()
         if onset is None:
             return
-        back_to = store.restore_before(onset, self._controller.updates)
-        self._context.latest_restoration = Restoration(self._handle.ticks, back_to)
+        updates = self._controller.updates
+        if self._handle.guard_task == Task.KEEP_OLD_WEIGHTS:
+            back_to = store.keep_weights_on_trial(onset, updates)
+        else:
+            back_to = store.restore_before(onset, updates)
+        self._context.latest_restoration = Restoration(self._handle.ticks, updates, back_to)
         self.saves.hold_those_made_since(onset)
-        self._jump_tick = None
-        self._batches_without_loss = 0
+        if self.checks is not None:
+            self.checks.note_rollback()
 
-    def _end_on_sound_weights(self, store: SnapshotStore) -> None:
-        """No loss will come to confirm what is suspected, or to show the last update's harm."""
-        self._must_finish = False
-        if self.has_just_restored or self._state is None:
+    def _plan_ahead(self, store: SnapshotStore) -> None:
+        """Take a snapshot or a last look if one is due, and set when this hook is next due."""
+        ticks = self._handle.ticks
+        if not self.rolls_back or self._controller.stopped:
+            self._snapshot_tick = math.inf
+            self.due_tick = math.inf
+            if not self.rolls_back and not self._handle.is_searching:
+                self._store = None  # `auto` has found its peak, and will not go back.
             return
-        unjudged_from = self._controller.updates - _UPDATES_UNJUDGED
-        onset = self._handle.trouble_since()
-        is_non_finite, has_jumped = self._judge(
-            self._state.norm(), store.norm_before(unjudged_from)
-        )
-        if onset is None and is_non_finite:
-            onset = self._controller.updates
-        elif onset is None and has_jumped:
-            onset = unjudged_from
-        if onset is not None:
-            self._handle.act_on_trouble(onset, is_non_finite)
-            self._roll_back_if_asked(store)
+        if ticks >= self._last_look.due_tick:
+            self._last_look.look(self._losses)
+            self._carry_out_decisions()
+        if self._handle.is_on_trial:
+            self.due_tick = ticks + 1
+            return
+        # With no tick, it has just begun, or a stop has been lifted.
+        if ticks >= self._snapshot_tick or self._snapshot_tick == math.inf:
+            updates = self._controller.updates
+            store.take_if_due(updates, self._context.loss_period, self._handle.onset_to_try_later)
+            self._snapshot_tick = ticks + max(store.next_due(updates) - updates, 1)
+            self._last_look.measure_pace()
+        self.due_tick = min(self._snapshot_tick, self._last_look.due_tick)
 
-    # Judging the weights.
+    # Saves.
 
-    def check_weights(self) -> bool:
+    def are_weights_sound(self) -> bool:
         """Whether a checkpoint of them may replace an earlier one. Every rank must call it.
 
         Weights that are not finite set the plan's rule off at once.
         """
         if not self.is_on or self.has_just_restored:
             return True
-        onset = self._handle.trouble_since()
-        if self._state is None:
-            return onset is None
-        norm = self._state.norm()
-        is_non_finite, has_jumped = self._judge(norm, self._sound_norm)
-        if is_non_finite:
-            self._handle.act_on_trouble(self._controller.updates if onset is None else onset, True)
-            return False
-        if onset is not None or (has_jumped and self._awaits_losses_after_jump()):
-            return False
-        self._sound_norm = norm
-        self._jump_tick = None
-        return True
+        if self.checks is None:
+            return self._handle.trouble_since() is None
+        return self.checks.are_sound()
 
-    def takes_missing_loss_for_nan(self) -> bool:
-        """Count a batch that gave no loss, and say whether the rules should see a NaN for it."""
-        if not self.is_on or self._state is None:
-            return False
-        if self._controller.updates != self._updates_when_losses_stopped:
-            self._updates_when_losses_stopped = self._controller.updates
-            self._batches_without_loss = 0
-        self._batches_without_loss += 1
-        if self._batches_without_loss == 1:
-            self._weights_were_nan = math.isnan(self._state.norm())
-        return self._weights_were_nan or self._batches_without_loss > _MOST_BATCHES_WITHOUT_LOSS
+    @contextlib.contextmanager
+    def weights_for_urgent_save(self) -> Iterator[bool]:
+        """In this block the model holds sound weights, unless it gives False.
 
-    def _judge(self, norm: float, earlier_norm: float | None) -> list[bool]:
-        """Whether on any rank the weights are not finite, and whether their norm has jumped."""
-        has_jumped = earlier_norm is not None and norm > _JUMP_FACTOR * earlier_norm > 0
-        return true_on_any_rank(self._host.ranks(), [math.isnan(norm), has_jumped])
-
-    def _awaits_losses_after_jump(self) -> bool:
-        """A save waits for the few losses that would show trouble, if any more will come."""
-        ticks = self._handle.ticks
-        if self._jump_tick is None:
-            self._jump_tick = ticks
-        return ticks != self._finish_tick and ticks < self._jump_tick + _UPDATES_UNJUDGED
+        It makes no collective and no decision, so the run goes on as it would have.
+        """
+        self._losses.collect()
+        if self.checks is None:
+            onset = self._handle.trouble_since()
+        else:
+            onset = self.checks.harm_on_this_rank_since(self._store)
+        is_behind = self._store is not None and self._store.has_set_aside
+        if onset is None and not is_behind:
+            yield True
+        elif self._store is None or not self.rolls_back:
+            yield False
+        else:
+            with self._store.restored_for_a_while(onset) as had_room:
+                yield had_room

@@ -1,9 +1,11 @@
 """The guard's record of a trainer's saves: those that it holds back, and those that were made."""
 
+import os
 from collections.abc import Callable, Hashable
 from typing import NamedTuple, TypeAlias
 
 from paceline._support.reporting import logger
+from paceline._support.text import escape_for_terminal
 
 Save: TypeAlias = Callable[[], object]  # Makes one saver's checkpoint, of the weights as they are.
 
@@ -17,6 +19,7 @@ class HeldSaves:
     def __init__(self) -> None:
         self._held: dict[Hashable, Save] = {}  # By saver.
         self._latest_made: dict[Hashable, _Made] = {}
+        self._files: dict[str, int] = {}  # The updates that each one's weights had made.
 
     @property
     def are_held(self) -> bool:
@@ -30,6 +33,17 @@ class HeldSaves:
     def note_made(self, saver: Hashable, save: Save, updates: int) -> None:
         self._held.pop(saver, None)
         self._latest_made[saver] = _Made(updates, save)
+
+    def note_file(self, path: str, updates: int) -> None:
+        self._files.pop(path, None)
+        self._files[path] = updates
+
+    def advice_on_sound_checkpoint(self, onset: int | None) -> str:
+        """`onset` is the update at which the trouble began, if that is known."""
+        for path, updates in reversed(self._files.items()):
+            if (onset is None or updates <= onset) and os.path.exists(path):
+                return f"The last sound checkpoint is {escape_for_terminal(path, 1000)}"
+        return "Do not save them: load a checkpoint from before the trouble"
 
     def make_held(self, updates: int) -> None:
         for saver, save in list(self._held.items()):

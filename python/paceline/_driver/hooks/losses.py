@@ -25,6 +25,8 @@ class DeferredLosses(Hook):
         saved_period = field(saved, self.name, int) if self.name in saved else 0
         self._saved_period = checked_whole("state: period", saved_period, 0, MAX_PERIOD)
         self._watches_loss = LOSS in self._controller.metrics
+        # The slots of the losses come first, and then those of the counts of dropped updates.
+        self._has_slots = self._watches_loss or context.drops_updates
         self._ranks: Ranks | None = None  # Those that the losses are averaged over.
         self._losses: LossBuffer | None = None
         self._skips: LossBuffer | None = None  # For a fused optimizer's flags of skipped updates.
@@ -57,36 +59,53 @@ class DeferredLosses(Hook):
         self._context.stepper.prepare_with(weakly(self._prepare_slots))
 
     def on_finish(self) -> None:
+        self.flush()
+
+    def flush(self) -> None:
+        """Feed the rules with every loss now. All ranks must call it."""
         if self._handle.has_deferred:
             self._deliver_and_send()
             self._deliver()
 
     def state(self) -> int:
-        self._collect()
+        self.collect()
         return self._context.loss_period if self._handle.has_deferred else 0
 
     def share(self) -> None:
         """Give the controller each waiting loss as its mean over the ranks. All must call it."""
-        self._collect()
+        self.collect()
         ranks = self._current_ranks()
         if ranks is not None and self._handle.has_deferred:
             sums = ranks.all_reduce_sum(self._message(ranks))
-            self._handle.fill(self._means_in(sums), None, were_sent=False, are_means=True)
+            self._fill(self._means_in(sums), None, were_sent=False, are_means=True)
 
-    def _collect(self) -> None:
+    def collect(self) -> None:
         """Give the controller every value that is on its way or in a slot, with no collective."""
         self._receive()
         losses = None if self._losses is None else self._losses.drain()
         skips = None if self._skips is None else self._skips.drain()
-        self._handle.fill(losses, skips, were_sent=False, are_means=False)
+        self._fill(losses, skips, were_sent=False, are_means=False)
 
-    def _prepare_slots(self, loss: object, by: int, skipped: object) -> None:
+    def _fill(
+        self,
+        values: Sequence[float | None] | None,
+        skips: Sequence[float] | None,
+        *,
+        were_sent: bool,
+        are_means: bool,
+    ) -> None:
+        period = self._context.loss_period
+        losses = None if values is None else values[:period]
+        drops = values[period:] if values is not None and len(values) > period else None
+        self._handle.fill(losses, drops, skips, were_sent=were_sent, are_means=are_means)
+
+    def _prepare_slots(self, loss: object, by: int, skipped: object, drops: object) -> None:
         """The compiled step calls this before its first update, and if devices or ranks change."""
         context = self._context
-        self._collect()
+        self.collect()
         self._ranks = self._current_ranks()
         has_skip_array = not isinstance(skipped, bool)
-        if not context.loss_period and self._should_defer(loss, skipped):
+        if not context.loss_period and self._should_defer(loss, skipped, drops):
             context.loss_period = context.options.sync_every or self._default_period(by)
 
         period = context.loss_period
@@ -95,7 +114,8 @@ class DeferredLosses(Hook):
         # If it expects the CPU, the compiled step calls this again when a value is elsewhere.
         expects_cpu = context.options.sync_every is None
         if period:
-            self._losses = self._host.loss_buffer(period, self._ranks, loss)
+            like = drops if self._host.is_on_device(drops) else loss
+            self._losses = self._host.loss_buffer(self._slot_count(), self._ranks, like)
             if has_skip_array:
                 self._skips = self._host.loss_buffer(period, None, skipped)
             expects_cpu = self._losses.is_on_cpu
@@ -104,12 +124,16 @@ class DeferredLosses(Hook):
             # No rule reads the loss, and the flags of skips have their buffer on the device. So a
             # tensor there must not have the slots prepared again.
             expects_cpu = False
+        slots = _slots_of(self._losses)
         context.stepper.set_slots(
-            period, _slots_of(self._losses), _slots_of(self._skips), expects_cpu
+            period, slots[:period], slots[period:], _slots_of(self._skips), expects_cpu
         )
         context.stepper.wake_at(0, 0, 0)
 
-    def _should_defer(self, loss: object, skipped: object) -> bool:
+    def _slot_count(self) -> int:
+        return self._context.loss_period * (2 if self._context.drops_updates else 1)
+
+    def _should_defer(self, loss: object, skipped: object, drops: object) -> bool:
         if not self._host.defers_losses:
             return False
         if self._ranks is not None:
@@ -117,6 +141,8 @@ class DeferredLosses(Hook):
         values = [loss] if self._watches_loss else []
         if not isinstance(skipped, bool):
             values.append(skipped)
+        if drops is not None:
+            values.append(drops)
         sync_every = self._context.options.sync_every
         if sync_every is None:
             return any(self._host.is_on_device(value) for value in values)
@@ -137,15 +163,15 @@ class DeferredLosses(Hook):
         return self._saved_period if 0 < self._saved_period < 2 * default else default
 
     def _current_ranks(self) -> Ranks | None:
-        return self._host.ranks() if self._watches_loss and self._host.defers_losses else None
+        return self._host.ranks() if self._has_slots and self._host.defers_losses else None
 
     def _deliver_and_send(self) -> None:
         """Feed the rules with the last period's losses, and start this period's on their way."""
         if self._losses is None or self._ranks is not self._current_ranks():
-            self._prepare_slots(None, 1, False)
+            self._prepare_slots(None, 1, False, None)
         message = None if self._ranks is None else self._message(self._ranks)
         self._deliver()
-        if self._losses is not None and self._watches_loss:
+        if self._losses is not None and self._has_slots:
             self._read_losses = self._losses.send(message)
         if self._skips is not None:
             self._read_skips = self._skips.send()
@@ -165,30 +191,36 @@ class DeferredLosses(Hook):
         if read_losses is not None:
             losses = self._means_in(read_losses()) if are_means else read_losses()
         skips = None if read_skips is None else read_skips()
-        self._handle.fill(losses, skips, were_sent=True, are_means=are_means)
+        self._fill(losses, skips, were_sent=True, are_means=are_means)
 
     def _message(self, ranks: Ranks) -> list[float]:
         """What is summed over the ranks, in three parts.
 
-        For each slot, its loss if that is already on the host. For each slot, 1 if this rank has a
-        loss for it. And each rank's step.
+        For each slot, its value if that is already on the host. For each loss's slot, 1 if this
+        rank has a loss for it. And each rank's step.
         """
-        losses = [0.0] * self._context.loss_period
-        counts = [0.0] * self._context.loss_period
-        for slot, loss in self._handle.unsent():
+        period = self._context.loss_period
+        values = [0.0] * self._slot_count()
+        counts = [0.0] * period
+        for slot, loss, drops in self._handle.unsent():
             counts[slot] = float(loss is not None)
-            losses[slot] = loss if isinstance(loss, float) else 0.0
-        return losses + counts + one_hot(ranks, self._controller.step)
+            values[slot] = loss if isinstance(loss, float) else 0.0
+            if self._context.drops_updates:
+                values[period + slot] = float(drops)
+        return values + counts + one_hot(ranks, self._controller.step)
 
     def _means_in(self, sums: Sequence[float]) -> list[float | None]:
-        """Each slot's mean loss, from the sum of the ranks' messages."""
+        """Each slot's mean value, from the sum of the ranks' messages."""
         period = self._context.loss_period
-        totals = sums[:period]
-        counts = sums[period : 2 * period]
-        check_same_step(sums[2 * period :])
-        return [
-            total / count if count else None for total, count in zip(totals, counts, strict=True)
+        slot_count = self._slot_count()
+        counts = sums[slot_count : slot_count + period]
+        steps = sums[slot_count + period :]
+        check_same_step(steps)
+        losses = [
+            total / count if count else None
+            for total, count in zip(sums[:period], counts, strict=True)
         ]
+        return losses + [total / len(steps) for total in sums[period:slot_count]]
 
 
 def _slots_of(buffer: LossBuffer | None) -> tuple[Callable[[object], object], ...]:

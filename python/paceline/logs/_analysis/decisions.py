@@ -38,7 +38,7 @@ def find_decisions(log: Log, metric: str) -> list[Decision]:
     keys = {}
     for name in log.names:
         key = decision_key(name)
-        if key is not None:
+        if key is not None and key.kind != "skipped":  # That is a count of dropped updates.
             keys[name] = key
 
     decisions = []

@@ -67,6 +67,11 @@ def _parametrizations_in_class(module: Any) -> dict[str, property]:
 # Buffers.
 
 
+def is_running_statistic(name: str) -> bool:
+    """By the name of a buffer, such as batch normalisation's "running_mean"."""
+    return name.startswith("running_")
+
+
 def copy_buffers(module: Module, walker: Walker, copier: Copier) -> dict[str, GraphCopy]:
     policy = StatePolicy(copier)
     buffers = _internals.buffers_of(module)

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -80,6 +80,7 @@ class TorchState:
         also: Sequence[object] = (),
         scaler: "torch.amp.GradScaler | None" = None,
         trainer: TrainerParts | None = None,
+        on_restore: Sequence[Callable[[], None]] = (),
     ) -> None:
         """`also` is as `Snapshots.also`. All of its modules' weights are copied, frozen or not."""
         _check_also(also)
@@ -92,6 +93,7 @@ class TorchState:
         self._scaler = scaler
         self._first_scaler_state = None if scaler is None else scaler.state_dict()
         self._trainer = trainer
+        self._on_restore = on_restore
 
         self._weights: WeightsById = {}  # Those that snapshots hold. None is ever removed.
         self._frozen: list[Tensor] = []  # Those of an optimizer's that may yet be trained.
@@ -135,22 +137,26 @@ class TorchState:
                 self._restore_objects(snapshot.surroundings)
                 self._restore_learned(snapshot)
                 snapshot.surroundings.random_state.restore()
+        for listener in self._on_restore:
+            listener()
 
     def norm(self) -> float:
-        """A tensor that is not finite from the start, such as a mask, is left out."""
+        """What is not finite from the start, such as a mask, is left out, but for NaN weights."""
         with self._at_rest():
             parts: dict[object, Tensor] = {
                 key: norm_of(weight) for key, weight in self._weights.items()
             }
-            # A buffer adds nothing to the norm, unless it holds a NaN.
+            # A buffer adds nothing to the norm, unless it is ruined.
             for module in modules.all_modules(self._models):
                 for name, buffer in module.named_buffers(recurse=False):
                     if buffer.is_floating_point():
-                        has_nan = stored_values(buffer).isnan().any()
-                        parts[id(module), name] = torch.where(has_nan, math.nan, 0.0)
+                        parts[id(module), name] = torch.where(_is_ruined(name, buffer), math.inf, 0)
             norms = read_together(parts)
         if self._non_finite_from_start is None:
-            self._non_finite_from_start = {key for key in norms if not math.isfinite(norms[key])}
+            trained = {key for key, weight in self._weights.items() if weight.requires_grad}
+            ruined = {key for key in trained if math.isnan(norms[key])}
+            non_finite = {key for key in norms if not math.isfinite(norms[key])}
+            self._non_finite_from_start = non_finite - ruined
         norm = math.hypot(*(norms[key] for key in norms if key not in self._non_finite_from_start))
         return norm if math.isfinite(norm) else math.nan
 
@@ -327,6 +333,12 @@ class TorchState:
                 for part in with_nested([optimizer]):
                     self._later_optimizers[part] = copy_optimizer(part, walker, Copier())
                 self._find_weights(self._optimizers())
+
+
+def _is_ruined(name: str, buffer: Tensor) -> Tensor:
+    """Other buffers than running statistics may rightly be infinite, as masks are."""
+    values = stored_values(buffer)
+    return ~values.isfinite().all() if modules.is_running_statistic(name) else values.isnan().any()
 
 
 def _check_also(also: Sequence[object]) -> None:

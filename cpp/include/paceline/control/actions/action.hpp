@@ -17,10 +17,18 @@ namespace paceline {
 
 class RateState;
 
+// What is known of the trouble behind a rollback.
+enum class Trouble {
+  unspecified,
+  finite_rise,  // It may be how the run behaves, so it never stops one.
+  still_stuck,  // No update has landed since the last rollback, so the rate is not at fault.
+};
+
 struct Cause {
   std::string_view metric;
   std::optional<double> value;
   std::optional<std::int64_t> since;  // The update at which the trouble began.
+  Trouble trouble = Trouble::unspecified;
 };
 
 // How a plan differs from the one whose state it has loaded.

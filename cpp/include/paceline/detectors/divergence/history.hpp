@@ -66,6 +66,9 @@ class History {
     if (position.index == resumed_.index) resumed_ = position;
   }
 
+  // The values are sound at about `level`, and the best level is that of those still to come.
+  void accept_level(double level, std::int64_t next);
+
   // From now on the best level is that of the last `width` blocks, or of later ones.
   void rebase(std::size_t width);
 
@@ -96,6 +99,9 @@ class History {
 
   // Ten times the first value, or infinity once any value has been 0 or less.
   double explosion_level() const;
+
+  // Whether this next value of a positive loss is above the first, and ten times the last four.
+  bool is_leap(double value) const;
 
   // These require a closed block.
   double untrained_level() const { return *start_; }

@@ -23,6 +23,11 @@ struct Episode {
 class RecoveryGoal {
  public:
   void set(const History& history);  // At a rollback, before the history forgets the trouble.
+  // When a rise is taken for sound. The goal counts only if a rollback comes after all.
+  void set_for_later(const History& history) {
+    set(history);
+    is_missed_ = true;
+  }
   void add_rate(double rate) { spent_ = std::min(spent_ + rate, effort_); }
 
   // True once, when the wait is over and the last `width` blocks all fall short. `given` counts

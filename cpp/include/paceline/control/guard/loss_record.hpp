@@ -1,0 +1,54 @@
+// What the guard remembers of the training loss: its latest values, and what it began at.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "paceline/state/archive.hpp"
+
+namespace paceline {
+
+class LossRecord {
+ public:
+  void add(std::int64_t update, double loss) {
+    latest_[count_++ % kLatest] = {update, loss};
+    if (!fell_at_) look_for_fall(update, loss);
+  }
+
+  // The last few losses, of those from the update `since` on.
+  std::vector<double> latest(std::int64_t since) const;
+  void forget_latest() { count_ = 0; }
+
+  // These are false unless the run began with a positive loss.
+  bool is_dead() const;  // The loss had fallen, and is back at the untrained level.
+  bool was_untrained_after(std::int64_t updates) const { return fell_at_ > updates; }
+  bool has_exploded() const;
+
+  // The latest losses are sound. Returns their level.
+  double accept_level();
+
+  void store(Archive& archive);
+
+ private:
+  static constexpr std::size_t kLatest = 8;
+
+  struct Loss {
+    std::int64_t update = 0;
+    double value = 0;
+
+    void store(Archive& archive);
+  };
+
+  void look_for_fall(std::int64_t update, double loss);
+  double median_of_last(std::size_t count) const;  // Of the finite ones, or 0 if none is.
+
+  std::array<Loss, kLatest> latest_{};  // A ring.
+  std::size_t count_ = 0;
+  std::optional<double> untrained_;      // The first finite loss.
+  std::optional<std::int64_t> fell_at_;  // The update by which the loss was clearly below that.
+  double highest_sound_ = 0;
+};
+
+}  // namespace paceline

@@ -1,0 +1,52 @@
+// Whether old weights do better than the current ones on today's batches.
+//
+// A rising loss may come from harmed weights or from changed data, and only other weights can tell
+// which. The old ones train for a few updates, and their losses are ranked against the current
+// weights' last ones. Ranks are used because exploding losses have no useful mean.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+namespace paceline {
+
+class RollbackTrial {
+ public:
+  static constexpr std::size_t kOldLosses = 8;      // At most; a trial ends once it is lost.
+  static constexpr std::size_t kRecheckLosses = 4;  // Of the current weights, after the old ones'.
+
+  enum class Verdict { undecided, recheck_current, old_weights_win, current_weights_win };
+
+  struct Terms {
+    // Both sets of weights know nothing, so the old ones win a tie.
+    bool old_win_a_tie = false;
+    // The data may get easier during the trial, as sorted batches do at an epoch's end. So if the
+    // old weights win, the current ones get a few more batches.
+    bool rechecks_current = false;
+  };
+
+  // `current` has the current weights' last losses. Lower is better, and a NaN is the worst.
+  RollbackTrial(std::vector<double> current, Terms terms);
+
+  const Terms& terms() const { return terms_; }
+
+  // Takes the next loss: of the old weights, or after `recheck_current`, of the current ones.
+  Verdict add(double loss);
+
+  // For a trial that cannot go on.
+  bool has_evidence() const { return !old_.empty(); }
+  bool do_old_weights_lead() const;
+
+ private:
+  Verdict judge_old_weights();
+  Verdict judge_recheck() const;
+  double most_lost_pairs() const;
+
+  std::vector<double> current_, old_, recheck_;
+  Terms terms_;
+  bool is_rechecking_ = false;
+  // Of the pairs of an old loss and a current one, those in which the old is higher. A tie is half.
+  double lost_pairs_ = 0;
+};
+
+}  // namespace paceline

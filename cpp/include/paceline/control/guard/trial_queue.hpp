@@ -1,0 +1,53 @@
+// When the next trial of a rollback is due.
+//
+// A trial that the old weights lose costs a healthy run a few updates, so the wait after each such
+// trial is twice as long as the last. Corrupt data looks like changed data while it lasts, so the
+// same old weights are tried again a few times, each when twice as long has passed since the onset.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "paceline/state/archive.hpp"
+
+namespace paceline {
+
+// What a rule has fired on.
+struct Alarm {
+  std::size_t rule = 0;
+  std::int64_t onset = 0;  // The update at which it began.
+  std::optional<double> value;
+  bool is_retrial = false;  // The run has already gone on at this level.
+};
+
+// `now` is the count of updates.
+class TrialQueue {
+ public:
+  bool must_wait(std::int64_t now) const { return now < wait_ends_; }
+  void postpone(Alarm alarm);
+
+  bool has_any() const { return postponed_ || retrial_; }
+  std::optional<Alarm> take_due(std::int64_t now);
+
+  void clear();
+
+  void note_lost_trial(const Alarm& alarm, std::int64_t now);
+  void note_rollback(std::int64_t onset);
+
+  // Whether the current weights have ever won a trial, which shows that this loss rises by design.
+  bool has_lost_a_trial() const { return lost_trials_ > 0; }
+
+  // The earliest onset that is still to be tried, so that the host keeps the weights from before.
+  std::optional<std::int64_t> earliest_onset() const;
+
+  // Without what is still to be tried, since a checkpoint holds no old weights.
+  void store(Archive& archive);
+
+ private:
+  std::optional<Alarm> postponed_;  // It came during a wait, and has not been tried.
+  std::optional<Alarm> retrial_;
+  std::int64_t retrial_due_ = 0, retrials_left_ = 0;
+  std::int64_t lost_trials_ = 0, wait_ends_ = 0;
+};
+
+}  // namespace paceline

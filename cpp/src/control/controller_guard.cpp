@@ -1,0 +1,257 @@
+// How a Controller answers a blow-up. It takes the cheapest remedy that works:
+//
+//   A few losses or gradients are not finite    nothing more: the host has dropped those updates
+//   The weights are not finite                  the rule's action
+//   No update has landed for a long while       the rule's action
+//   The loss has risen                          a rollback, if the old weights win a trial
+//   It rises again after each rollback          nothing: that is how this run behaves
+//
+// Only a host that has the weights can check them or hold a trial. With any other, a rule acts at
+// once.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "inlining.hpp"
+#include "paceline/control/controller.hpp"
+#include "paceline/detectors/non_finite.hpp"
+
+namespace paceline {
+namespace {
+
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+
+// A run is stuck after so many updates in a row have not landed. A gradient scaler that starts at
+// 2^32 may need as many to find its scale.
+constexpr std::int64_t kStuckUpdates = 32;
+
+double sign_for(const Rule& rule) {
+  return sign_of(rule.detector().direction().value_or(Mode::min));
+}
+
+}  // namespace
+
+std::int64_t Controller::dropped() const {
+  std::int64_t count = guard_.dropped;
+  for (const DeferredUpdate& update : deferred.updates) {
+    count = std::min(count + update.gradients.dropped, kMaxCount);
+  }
+  return count;
+}
+
+// Updates that do not land.
+
+void Controller::count_outcome(const Update& source) {
+  if (source.gradients.dropped > 0) {
+    guard_.dropped = std::min(guard_.dropped + source.gradients.dropped, kMaxCount);
+    has_new_drops_ = true;
+  }
+  if (has_failed(source)) return count_failure(source);
+  guard_.failed_in_a_row = 0;
+  guard_.has_updated_since_rollback = true;
+}
+
+bool Controller::has_failed(const Update& source) const {
+  if (source.is_skipped) return true;
+  if (source.gradients.checked > 0) return source.gradients.dropped >= source.gradients.checked;
+  // Nothing is known of its gradient. Any rule that this fires will wait for a check of the
+  // weights.
+  return host_has_weights_ && source.loss && !std::isfinite(*source.loss);
+}
+
+PACELINE_NOINLINE void Controller::count_failure(const Update& source) {
+  if (guard_.failed_in_a_row == 0) guard_.first_failed = source.index;
+  guard_.failed_in_a_row = std::min(guard_.failed_in_a_row + 1, kMaxCount);
+  if (source.gradients.dropped > 0) diagnostics_.dropping(run_, guard_.failed_in_a_row);
+}
+
+PACELINE_NOINLINE void Controller::act_if_stuck() {
+  const std::optional<std::size_t> index = guarding_rule();
+  if (!index || stopped()) return;
+  const auto* const counter = dynamic_cast<const NonFinite*>(&rules_[*index].detector());
+  if (guard_.failed_in_a_row < std::max(kStuckUpdates, counter ? counter->count() : 0)) return;
+  Cause cause{"gradient", kNan, guard_.first_failed};
+  if (!guard_.has_updated_since_rollback) cause.trouble = Trouble::still_stuck;
+  perform_guards_action(*index, cause);
+}
+
+// Alarms.
+
+PACELINE_NOINLINE bool Controller::handles_alarm(const Alarm& alarm) {
+  Rule& rule = rules_[alarm.rule];
+  if (!rule.watches_for_trouble()) return false;
+  if (std::isfinite(*alarm.value)) {
+    if (!rule.acts_by<Rollback>()) return false;
+    answer_rise(alarm);
+    return true;
+  }
+  if (!checks_weights_for(rule)) return false;
+  // Losses that grew until they overflowed have shown that the weights are at fault.
+  if (guard_.failed_in_a_row > 0 && alarm.onset < guard_.first_failed) return false;
+  rule.detector().forget_non_finite();
+  if (!guard_.non_finite_alarm) guard_.non_finite_alarm = alarm;
+  return true;
+}
+
+bool Controller::checks_weights_for(const Rule& rule) const {
+  return host_has_weights_ && rule.watches_loss() &&
+         (rule.acts_by<Rollback>() || (rule.acts_by<Stop>() && host_drops_updates_));
+}
+
+void Controller::answer_rise(const Alarm& alarm) {
+  const Rule& rule = rules_[alarm.rule];
+  const Rollback& rollback = std::get<Rollback>(*rule.action());
+  const Cause cause{rule.metric(), alarm.value, alarm.onset, Trouble::finite_rise};
+  const bool is_searching = search_ && search_->is_searching();
+  if (run_.effect<Rollback>().allows_rises_of(rule.metric())) {
+    accept_level(alarm.rule);
+  } else if (rollback.is_futile(run_, alarm.onset)) {
+    run_.effect<Rollback>().allow_rises(run_, cause);
+    accept_level(alarm.rule);
+    guard_.queue.clear();
+  } else if (!host_has_weights_ || !rule.watches_loss() || is_searching) {
+    perform(rollback, cause);
+  } else if (guard_.queue.must_wait(updates_) && !guard_.losses.has_exploded()) {
+    guard_.queue.postpone(alarm);
+    accept_level(alarm.rule);
+  } else {
+    open_trial(alarm);
+  }
+}
+
+void Controller::accept_level(std::size_t index) {
+  Rule& rule = rules_[index];
+  const double level = rule.watches_loss() ? guard_.losses.accept_level() : 0;
+  rule.detector().accept_level(sign_for(rule) * level);
+}
+
+// Trials.
+
+void Controller::open_trial(const Alarm& alarm) {
+  if (is_on_trial()) return;  // Another rule has fired on the same loss.
+  guard_.trial = {alarm, std::nullopt};
+  guard_.trial_task = GuardTask::try_old_weights;
+}
+
+PACELINE_NOINLINE void Controller::open_trial_if_due() {
+  if (is_on_trial() || stopped()) return;
+  if (const std::optional<Alarm> due = guard_.queue.take_due(updates_)) open_trial(*due);
+}
+
+void Controller::try_suspicion() {
+  if (is_on_trial() || !host_has_weights_) return;
+  for (std::size_t i = 0; i < rules_.size(); ++i) {
+    if (!rules_[i].watches_loss() || !rules_[i].acts_by<Rollback>()) continue;
+    const std::optional<std::int64_t> onset = suspicion_of(i, false);
+    if (onset) return open_trial({i, *onset, std::nullopt});
+  }
+}
+
+PACELINE_NOINLINE void Controller::take_loss_on_trial(double loss) {
+  if (!guard_.trial || guard_.trial_task != GuardTask::none)
+    return;  // The host has yet to change the weights.
+  const double sign = sign_for(rules_[guard_.trial->alarm.rule]);
+  switch (guard_.trial->comparison->add(sign * loss)) {
+    case RollbackTrial::Verdict::undecided:
+      break;
+    case RollbackTrial::Verdict::recheck_current:
+      guard_.trial_task = GuardTask::return_to_current;
+      break;
+    case RollbackTrial::Verdict::old_weights_win:
+      keep_old_weights();
+      break;
+    case RollbackTrial::Verdict::current_weights_win:
+      keep_current_weights();
+      break;
+  }
+}
+
+void Controller::keep_old_weights() {
+  const Alarm alarm = guard_.trial->alarm;
+  const Rule& rule = rules_[alarm.rule];
+  // Weights that won only a tie have learned nothing in the trial, and may have died in it.
+  const bool have_gained =
+      guard_.holds_old_weights && !guard_.trial->comparison->terms().old_win_a_tie;
+  perform(*rule.action(), {rule.metric(), alarm.value, alarm.onset, Trouble::finite_rise});
+  if (have_gained) guard_.trial_task = GuardTask::keep_old_weights;
+}
+
+void Controller::keep_current_weights() {
+  const Alarm alarm = guard_.trial->alarm;
+  guard_.trial.reset();
+  guard_.trial_task = guard_.holds_old_weights ? GuardTask::return_to_current : GuardTask::none;
+  guard_.queue.note_lost_trial(alarm, updates_);
+  if (alarm.is_retrial) return;
+  accept_level(alarm.rule);
+  run_.record("shift", {rules_[alarm.rule].metric(), alarm.value, alarm.onset});
+}
+
+// The host's part.
+
+void Controller::set_host_abilities(bool has_weights, bool drops_updates) {
+  host_has_weights_ = has_weights;
+  host_drops_updates_ = drops_updates;
+  if (!has_weights) abandon_trial(trial_onset());
+}
+
+// The model may hold the old or the current weights, so the rules learn their level anew.
+void Controller::abandon_trial(std::optional<std::int64_t> onset) {
+  if (onset) {
+    for (Rule& rule : rules_) rule.detector().forget(*onset);
+  }
+  guard_.queue.clear();
+  guard_.close_trial();
+}
+
+GuardTask Controller::guard_task() const {
+  return guard_.non_finite_alarm ? GuardTask::check_weights : guard_.trial_task;
+}
+
+std::optional<std::int64_t> Controller::trial_onset() const {
+  return guard_.trial ? std::optional(guard_.trial->alarm.onset) : std::nullopt;
+}
+
+void Controller::weights_checked(bool are_finite) {
+  const std::optional<Alarm> alarm = std::exchange(guard_.non_finite_alarm, {});
+  if (alarm && !are_finite) perform_guards_action(alarm->rule, {kLoss, alarm->value, alarm->onset});
+  finish_change();
+}
+
+void Controller::old_weights_restored(std::optional<std::int64_t> back_to) {
+  if (guard_.trial_task != GuardTask::try_old_weights) return;
+  if (!back_to) {
+    keep_old_weights();
+    finish_change();
+    return;
+  }
+  const Alarm& alarm = guard_.trial->alarm;
+  const double sign = sign_for(rules_[alarm.rule]);
+  std::vector<double> current = guard_.losses.latest(alarm.onset);
+  for (double& loss : current) loss *= sign;
+  RollbackTrial::Terms terms;
+  terms.old_win_a_tie =
+      sign > 0 && guard_.losses.is_dead() && guard_.losses.was_untrained_after(*back_to);
+  terms.rechecks_current = guard_.queue.has_lost_a_trial();
+  guard_.trial->comparison.emplace(std::move(current), terms);
+  guard_.trial_task = GuardTask::none;
+  guard_.holds_old_weights = true;
+}
+
+void Controller::trial_weights_settled() {
+  if (guard_.trial_task == GuardTask::try_old_weights) return;
+  guard_.trial_task = GuardTask::none;
+  guard_.holds_old_weights = false;
+}
+
+// After any rollback, whatever asked for it.
+void Controller::reset_guard(std::int64_t onset) {
+  has_new_drops_ |= dropped() != guard_.dropped;
+  guard_.dropped = dropped();
+  guard_.failed_in_a_row = 0;
+  guard_.has_updated_since_rollback = false;
+  guard_.losses.forget_latest();
+  guard_.queue.note_rollback(onset);
+  guard_.close_trial();
+}
+
+}  // namespace paceline

@@ -1,0 +1,79 @@
+#include "paceline/control/guard/loss_record.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "stats/robust.hpp"
+
+namespace paceline {
+namespace {
+
+// A level is that of the untrained model if it is within this share of it.
+constexpr double kNearUntrained = 0.1;
+
+// The loss has exploded if its last few values are so many times the highest sound level.
+constexpr double kExplosion = 10;
+constexpr std::size_t kLastFew = 3;
+
+}  // namespace
+
+std::vector<double> LossRecord::latest(std::int64_t since) const {
+  std::vector<double> losses;
+  for (std::size_t i = count_ - std::min(count_, kLatest); i < count_; ++i) {
+    const Loss& loss = latest_[i % kLatest];
+    if (loss.update >= since) losses.push_back(loss.value);
+  }
+  return losses;
+}
+
+bool LossRecord::is_dead() const {
+  if (!(untrained_ > 0.0) || !fell_at_) return false;
+  return std::abs(median_of_last(kLatest) - *untrained_) <= kNearUntrained * *untrained_;
+}
+
+bool LossRecord::has_exploded() const {
+  return untrained_ > 0.0 && median_of_last(kLastFew) > kExplosion * highest_sound_;
+}
+
+double LossRecord::accept_level() {
+  const double level = median_of_last(kLatest);
+  highest_sound_ = std::max(highest_sound_, level);
+  return level;
+}
+
+void LossRecord::look_for_fall(std::int64_t update, double loss) {
+  if (!std::isfinite(loss)) return;
+  if (!untrained_) {
+    untrained_ = detail::bounded(loss);
+    highest_sound_ = std::max(highest_sound_, *untrained_);
+  }
+  if (count_ % kLatest != 0) return;
+  if (median_of_last(kLatest) < (1 - kNearUntrained) * *untrained_) fell_at_ = update;
+}
+
+double LossRecord::median_of_last(std::size_t count) const {
+  std::array<double, kLatest> finite{};
+  std::size_t found = 0;
+  for (std::size_t i = count_ - std::min(count_, count); i < count_; ++i) {
+    const double loss = latest_[i % kLatest].value;
+    if (std::isfinite(loss)) finite[found++] = detail::bounded(loss);
+  }
+  return found == 0 ? 0 : detail::median(finite.data(), found);
+}
+
+void LossRecord::Loss::store(Archive& archive) {
+  archive.count("update", update);
+  archive.field("value", value);
+}
+
+void LossRecord::store(Archive& archive) {
+  auto count = static_cast<std::int64_t>(count_);
+  archive.count("count", count);
+  if (archive.loading()) count_ = static_cast<std::size_t>(count);
+  archive.field("latest", latest_);
+  archive.finite("untrained", untrained_);
+  archive.count("fell_at", fell_at_);
+  archive.finite("highest_sound", highest_sound_);
+}
+
+}  // namespace paceline

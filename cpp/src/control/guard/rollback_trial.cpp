@@ -1,0 +1,70 @@
+#include "paceline/control/guard/rollback_trial.hpp"
+
+#include <cmath>
+#include <utility>
+
+#include "stats/robust.hpp"
+
+namespace paceline {
+namespace {
+
+constexpr double kDeviations = 2;  // What "clearly" is, in standard errors.
+
+double comparable(double loss) {
+  return std::isfinite(loss) ? detail::bounded(loss) : detail::kHuge;
+}
+
+double median_of(std::vector<double> values) {
+  return detail::median(values.data(), values.size());
+}
+
+}  // namespace
+
+RollbackTrial::RollbackTrial(std::vector<double> current, Terms terms)
+    : current_(std::move(current)), terms_(terms) {
+  for (double& loss : current_) loss = comparable(loss);
+}
+
+RollbackTrial::Verdict RollbackTrial::add(double loss) {
+  loss = comparable(loss);
+  if (is_rechecking_) {
+    recheck_.push_back(loss);
+    return judge_recheck();
+  }
+  old_.push_back(loss);
+  for (const double current : current_) {
+    if (loss > current) lost_pairs_ += 1;
+    if (loss == current) lost_pairs_ += 0.5;
+  }
+  return judge_old_weights();
+}
+
+bool RollbackTrial::do_old_weights_lead() const {
+  const double share_done = static_cast<double>(old_.size()) / kOldLosses;
+  return lost_pairs_ <= share_done * most_lost_pairs();
+}
+
+RollbackTrial::Verdict RollbackTrial::judge_old_weights() {
+  if (current_.empty() || lost_pairs_ > most_lost_pairs()) return Verdict::current_weights_win;
+  if (old_.size() < kOldLosses) return Verdict::undecided;
+  if (terms_.old_win_a_tie || !terms_.rechecks_current) return Verdict::old_weights_win;
+  is_rechecking_ = true;
+  return Verdict::recheck_current;
+}
+
+// If the current weights now do about as well as the old ones did, the fall was the data's doing.
+RollbackTrial::Verdict RollbackTrial::judge_recheck() const {
+  if (recheck_.size() < kRecheckLosses) return Verdict::undecided;
+  const double midway = 0.5 * median_of(current_) + 0.5 * median_of(old_);
+  return median_of(recheck_) > midway ? Verdict::old_weights_win : Verdict::current_weights_win;
+}
+
+// The Mann-Whitney test: between equal weights, half of the pairs are lost, with this deviation.
+double RollbackTrial::most_lost_pairs() const {
+  const auto count = static_cast<double>(current_.size());
+  const double pairs = count * kOldLosses;
+  const double margin = kDeviations * std::sqrt(pairs * (count + kOldLosses + 1) / 12);
+  return terms_.old_win_a_tie ? pairs / 2 + margin : pairs / 2 - margin;
+}
+
+}  // namespace paceline

@@ -1,0 +1,65 @@
+#include "paceline/control/guard/trial_queue.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace paceline {
+namespace {
+
+constexpr std::int64_t kRetrials = 3;
+
+// In updates. At the longest wait, lost trials cost a few updates in a thousand.
+constexpr std::int64_t kFirstWait = 16;
+constexpr std::int64_t kMostDoublings = 6;
+
+}  // namespace
+
+void TrialQueue::postpone(Alarm alarm) {
+  alarm.is_retrial = true;
+  if (!postponed_) postponed_ = alarm;
+}
+
+std::optional<Alarm> TrialQueue::take_due(std::int64_t now) {
+  if (must_wait(now)) return {};
+  if (postponed_) return std::exchange(postponed_, {});
+  if (!retrial_ || now < retrial_due_) return {};
+  const Alarm due = *retrial_;
+  retrial_due_ = now + (now - due.onset);
+  if (--retrials_left_ == 0) retrial_.reset();
+  return due;
+}
+
+void TrialQueue::clear() {
+  postponed_.reset();
+  retrial_.reset();
+}
+
+void TrialQueue::note_lost_trial(const Alarm& alarm, std::int64_t now) {
+  wait_ends_ = std::min(now + (kFirstWait << std::min(lost_trials_, kMostDoublings)), kMaxCount);
+  lost_trials_ = std::min(lost_trials_ + 1, kMaxCount);
+  if (alarm.is_retrial || retrial_) return;
+  retrial_ = alarm;
+  retrial_->is_retrial = true;
+  retrial_due_ = now + (now - alarm.onset);
+  retrials_left_ = kRetrials;
+}
+
+void TrialQueue::note_rollback(std::int64_t onset) {
+  // The trials that this rise lost were a mistake, and say nothing of the run's design.
+  if (retrial_ && retrial_->onset >= onset) retrial_.reset();
+  if (postponed_ && postponed_->onset >= onset) postponed_.reset();
+  if (!has_any()) lost_trials_ = 0;
+  wait_ends_ = 0;
+}
+
+std::optional<std::int64_t> TrialQueue::earliest_onset() const {
+  if (retrial_) return retrial_->onset;
+  return postponed_ ? std::optional(postponed_->onset) : std::nullopt;
+}
+
+void TrialQueue::store(Archive& archive) {
+  archive.count("lost_trials", lost_trials_);
+  archive.count("wait_ends", wait_ends_);
+}
+
+}  // namespace paceline

@@ -1,0 +1,35 @@
+"""Telling the user of the updates that were dropped because their gradients were not finite."""
+
+from paceline._driver.hook import Context, Hook
+from paceline._driver.stored import State
+from paceline._support.ranks import is_first
+from paceline._support.reporting import logger
+
+
+class Drops(Hook):
+    def __init__(self, context: Context, saved: State) -> None:
+        super().__init__(context, saved)
+        self._has_told_of_first = False
+        self._total_told = 0
+
+    def on_wake(self) -> None:
+        if not self._context.drops_updates or not self._handle.take_new_drops():
+            return
+        if not self._has_told_of_first:
+            self._has_told_of_first = True
+            self._log(
+                "an update was dropped, since its gradient was not finite. More are counted in "
+                "the scheduler's `skipped`"
+            )
+        self._host.show_skipped(self._handle.dropped)
+
+    def on_finish(self) -> None:
+        self.on_wake()
+        total = self._handle.dropped
+        if total > self._total_told:
+            self._total_told = total
+            self._log(f"updates dropped in all, for gradients that were not finite: {total}")
+
+    def _log(self, text: str) -> None:
+        if is_first(self._host.ranks()):
+            logger.warning("step %d: %s", self._controller.step, text)
