@@ -49,6 +49,13 @@ FAULTS = {
         "test_under_fp16_a_fused_optimizers_skips",
         NEEDLESS_WAIT,
     ),
+    "a gradient's flag is read from the device": Fault(
+        "paceline.torch._gradients:Gradients.zero_if",
+        "flag.logical_not()",
+        "torch.tensor(not flag)",
+        "test_updates_are_dropped_and_counted_with_no_wait and None-False",
+        NEEDLESS_WAIT,
+    ),
     "a snapshot's copy blocks": Fault(
         "paceline.torch._state.tensor_copies:Copier._copy_dense",
         "non_blocking=is_pinned",

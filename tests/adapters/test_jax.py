@@ -64,6 +64,7 @@ def test_misuse_gets_an_error_that_says_what_to_do():
 def test_two_hosts_act_at_the_same_step_under_keras_too(tmp_path):
     agreed = agreed_by("jax_hosts.py", tmp_path, env={"KERAS_BACKEND": "jax"})
     assert agreed["own losses"] == [[8, "stop", "loss", 1.5]]
+    assert agreed["guarded"] == [16 + 8, True, [[28, "nonfinite"], [32, "rollback"]]]
     assert agreed["one loss"] == [[8, "stop", "loss", 7]]
     assert [event[:2] for event in agreed["deadline"]] == [[81, "deadline"], [98, "stop"]]
     for name, step in ("orders", 0), ("keras", 0):

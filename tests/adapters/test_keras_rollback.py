@@ -31,7 +31,7 @@ def test_a_rollback_restores_the_weights_the_buffers_and_the_optimizer(bad_batch
     x = np.random.default_rng(0).standard_normal((14, 4, 2)).astype("float32")
     x[bad_batch] = math.nan
     plan, states = pace.parse_plan("Controller(0.1, Rule(NonFinite(2), Rollback(0.5)))"), States()
-    callbacks = [Scheduler(plan, snapshots=pace.Snapshots(every=4)), states]
+    callbacks = [Scheduler(plan, snapshots=pace.Snapshots(every=4), skip_non_finite=False), states]
     model.fit(
         x.reshape(-1, 2), np.ones(56), batch_size=4, shuffle=False, verbose=0, callbacks=callbacks
     )

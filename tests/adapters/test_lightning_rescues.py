@@ -1,6 +1,8 @@
 """Rollbacks and stops beside Lightning's own callbacks."""
 
 import math
+import os
+import signal
 
 import lightning.pytorch as pl
 import pytest
@@ -11,6 +13,7 @@ from lightning.pytorch.callbacks import (
     OnExceptionCheckpoint,
     StochasticWeightAveraging,
 )
+from lightning.pytorch.plugins.environments import SLURMEnvironment
 
 import paceline as pace
 from paceline.lightning import Scheduler
@@ -41,7 +44,7 @@ class Counter(pl.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=1.0)
 
 
-def fit(model, *callbacks, epochs=4, resume=None):
+def fit(model, *callbacks, epochs=4, resume=None, **options):
     """An epoch has ten updates."""
     trainer = pl.Trainer(
         callbacks=list(callbacks),
@@ -52,6 +55,7 @@ def fit(model, *callbacks, epochs=4, resume=None):
         enable_checkpointing=any(isinstance(each, pl.callbacks.Checkpoint) for each in callbacks),
         enable_progress_bar=False,
         enable_model_summary=False,
+        **options,
     )
     loader = torch.utils.data.DataLoader(torch.zeros(10))
     trainer.fit(model, loader, loader, ckpt_path=resume)
@@ -60,7 +64,8 @@ def fit(model, *callbacks, epochs=4, resume=None):
 
 def guard(action="Rollback()", plan="lr"):
     rules = f"Rule(Divergence(), {action})"
-    return Scheduler(plan, rules=rules, snapshots=pace.Snapshots(9, every=16))
+    snapshots = pace.Snapshots(9, every=16)
+    return Scheduler(plan, rules=rules, snapshots=snapshots, skip_non_finite=False)
 
 
 def saved_weights(folder):
@@ -122,3 +127,101 @@ def test_a_run_that_its_plan_stops_between_two_saves_is_saved(period, tmp_path):
     assert saved_weights(tmp_path) == {f"step={steps}": steps, "last": steps}
     assert run(plan, resume=tmp_path / "last.ckpt").global_step == steps
     assert saved_weights(tmp_path) == {f"step={steps}": steps, "last": steps}
+
+
+class Climbs(Counter):
+    """Its loss is how far its weight is from 1,000. `actions` are called after those updates."""
+
+    def __init__(self, actions):
+        super().__init__()
+        self.actions = actions
+
+    def training_step(self, batch, index):
+        return (self.weight - 1000).abs()
+
+    def validation_step(self, batch, index):
+        self.log("val_loss", (self.weight - 1000).abs(), batch_size=1)
+
+    def on_train_batch_end(self, *_):
+        self.actions.get(self.global_step, lambda _: None)(self)
+
+
+def ruin(factor=math.nan):
+    return lambda model: model.weight.data.mul_(factor)
+
+
+@pytest.mark.parametrize("factor", [math.nan, -1e4])
+def test_early_stopping_waits_for_a_rescued_run_to_catch_up(factor):
+    stopper = EarlyStopping("val_loss", patience=1, divergence_threshold=1e4)
+    model = Climbs({47: ruin(factor)})
+    assert fit(model, stopper, guard(), epochs=12).global_step == 120
+    assert 60 < model.weight < 120
+
+
+def test_and_still_ends_one_that_has_caught_up_and_gains_too_little():
+    stopper = EarlyStopping("val_loss", patience=1, min_delta=99)
+    # At 17 it goes back to the start, and by 34 has made those updates again.
+    assert fit(Climbs({12: ruin()}), stopper, guard(), epochs=9).global_step == 40
+
+
+def test_a_best_score_is_stored_only_with_the_weights_that_earned_it(tmp_path):
+    """The best weights have grown tenfold, so their save would wait. Then a rollback comes."""
+    model = Climbs({19: ruin(30), 21: ruin()})
+    saver = ModelCheckpoint(tmp_path, "best", monitor="val_loss")
+    fit(model, saver, guard(), epochs=3)
+    assert saver.best_model_score == 1000 - saved_weights(tmp_path)["best"] == 1000 - 571
+
+
+def test_nor_is_it_stored_with_weights_that_were_restored_after_the_validation(tmp_path):
+    class Ruins(pl.Callback):
+        def on_validation_end(self, trainer, model):
+            if trainer.global_step == 30:
+                ruin()(model)
+
+    saver = ModelCheckpoint(tmp_path, "best", monitor="val_loss")
+    fit(Climbs({}), Ruins(), saver, guard(), epochs=3)
+    assert saver.best_model_score == 1000 - saved_weights(tmp_path)["best"] == 1000 - 20
+
+
+@pytest.mark.filterwarnings("ignore:The run ends")
+@pytest.mark.parametrize("factor", [math.nan, -1e4])
+@pytest.mark.parametrize(("action", "saved"), [("Rollback()", {"own": 32}), ("Stop()", {})])
+def test_a_programs_own_save_during_trouble_holds_sound_weights(action, saved, factor, tmp_path):
+    actions = {42: ruin(factor), 45: lambda m: m.trainer.save_checkpoint(tmp_path / "own.ckpt")}
+    fit(Climbs(actions), guard(action), epochs=8)
+    assert saved_weights(tmp_path) == saved
+
+
+@pytest.mark.parametrize("factor", [math.nan, -1e4])
+def test_so_does_the_save_before_a_slurm_requeue(factor, tmp_path, monkeypatch):
+    (tmp_path / "scontrol").write_text("#!/bin/sh\n")
+    (tmp_path / "scontrol").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    for name in "JOB_ID", "NTASKS", "PROCID", "LOCALID", "NODEID":
+        monkeypatch.setenv(f"SLURM_{name}", "1" if name in ("JOB_ID", "NTASKS") else "0")
+    actions = {42: ruin(factor), 45: lambda _: signal.raise_signal(signal.SIGUSR1)}
+    options = {"default_root_dir": tmp_path, "plugins": [SLURMEnvironment()]}
+    fit(Climbs(actions), guard(), epochs=5, **options)
+    assert saved_weights(tmp_path) == {"hpc_ckpt_1": 32}
+
+
+@pytest.mark.parametrize("least", [{"min_epochs": 4}, {"min_steps": 40}])
+def test_a_stop_on_nan_overrules_the_least_length_and_names_the_sound_checkpoint(least, tmp_path):
+    saver = ModelCheckpoint(tmp_path, "{step}")
+    with pytest.warns(UserWarning, match=r"NaN weights. The last sound .*step=20.ckpt"):
+        trainer = fit(Climbs({22: ruin()}), saver, guard("Stop()"), **least)
+    assert trainer.global_step == 27
+    assert {name: getattr(trainer, name) for name in least} == least
+
+
+def test_so_does_a_deadline():
+    model = Climbs({})
+    deadline = pace.Deadline(100, clock=lambda: 4.0 * model.global_step)
+    assert fit(model, Scheduler(deadline=deadline), min_epochs=4).global_step <= 25
+
+
+def test_the_step_is_no_score_with_which_ruined_weights_could_beat_sound_ones(tmp_path):
+    saver = ModelCheckpoint(tmp_path, "{step}", monitor="step", mode="max", every_n_train_steps=10)
+    with pytest.raises(ZeroDivisionError):
+        fit(Climbs({46: ruin(-1e4), 52: lambda _: 1 / 0}), saver, guard(), epochs=6)
+    assert saved_weights(tmp_path) == {"step=40": 40}

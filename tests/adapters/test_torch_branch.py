@@ -86,7 +86,7 @@ def test_gradients_that_were_accumulated_before_it_are_kept():
 
 def test_a_later_rollback_goes_back_to_the_runs_own_snapshot():
     def final(branches):
-        run = Run(snapshots=pace.Snapshots(every=10)).train(45)
+        run = Run(snapshots=pace.Snapshots(every=10), skip_non_finite=False).train(45)
         if branches:
             with run.scheduler.branch(pace.Anneal(40)):
                 run.train()

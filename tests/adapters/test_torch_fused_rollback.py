@@ -15,8 +15,9 @@ def test_a_rollback_to_the_start_does_not_bring_back_what_a_scaler_lends_a_fused
     plan = "Controller(0.25, Rule(NonFinite(), Rollback()))"
     scheduler, weights = Scheduler(optimizer, plan, model=model, scaler=scaler), []
     for factor in 1, 1, math.nan, 1, 1:
+        model.weight.data.mul_(factor)
         optimizer.zero_grad()
-        scaler.scale(loss := model.weight.sum() * factor).backward()
+        scaler.scale(loss := model.weight.sum()).backward()
         scaler.step(optimizer)
         scaler.update()
         scheduler.step(loss)

@@ -69,7 +69,8 @@ def guarded(size, snapshots, **options):
     model = torch.nn.ParameterList([torch.zeros(size, device="cuda")])
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     plan = "Controller(0.1, Rule(NonFinite(2), Rollback(0.5)))"
-    scheduler = Scheduler(optimizer, plan, model=model, snapshots=snapshots, **options)
+    options = {"snapshots": snapshots, "skip_non_finite": False, **options}
+    scheduler = Scheduler(optimizer, plan, model=model, **options)
 
     def update(factor=1.0):
         optimizer.zero_grad()
@@ -106,6 +107,40 @@ def test_a_snapshot_does_not_stall_the_host_behind_a_busy_device():
         update(factor)
     scheduler.flush()
     assert torch.equal(parameter, after_16)
+
+
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize("rules", [None, "Rule(Divergence(), Rollback())"])
+def test_updates_are_dropped_and_counted_with_no_wait(rules, fused):
+    model = torch.nn.Linear(2, 1).cuda()
+    model.register_buffer("running_mean", torch.zeros(2, device="cuda"))
+    optimizer = torch.optim.AdamW(model.parameters(), fused=fused, foreach=not fused)
+    scheduler = Scheduler(optimizer, rules=rules, model=model, skip_non_finite=True, sync_every=8)
+    for step in range(40):
+        with no_wait() if step else contextlib.nullcontext():
+            batch = torch.full((2,), math.nan if step in (5, 20) else 1.0, device="cuda")
+            model.running_mean += batch
+            optimizer.zero_grad()
+            (loss := model(batch).sum()).backward()
+            optimizer.step()
+            scheduler.step(loss)
+    assert (scheduler.skipped, scheduler.last_epoch) == (2, 40)
+    assert model.running_mean.tolist() == [38, 38]
+    assert model.weight.isfinite().all()
+
+
+@pytest.mark.parametrize("is_harm", [False, True])
+def test_a_trial_reads_its_late_losses_and_swaps_the_weights(is_harm):
+    model = torch.nn.ParameterList([torch.zeros((), device="cuda")])
+    optimizer = torch.optim.SGD(model.parameters(), lr=0)
+    scheduler = Scheduler(optimizer, rules="Rule(Divergence(), Rollback())", model=model)
+    for step in range(200):
+        if step == 70:
+            model[0].data.add_(5 if is_harm else -0.5)
+        data = 5 if step >= 70 and not is_harm else 1
+        scheduler.step(model[0] + data)
+    kinds = [event.kind for event in scheduler.controller.events]
+    assert (kinds, model[0].item()) == ((["rollback"], 0) if is_harm else (["shift"], -0.5))
 
 
 def test_a_branch_puts_back_the_weights_and_the_gradients():
@@ -250,7 +285,8 @@ def test_a_captured_graph_trains_on_after_a_rollback(every, back_to):
     model, optimizer = capturable_adam()
     plan = "Controller(0.1, Rule(NonFinite(), Rollback(0.5)))"
     snapshots = pace.Snapshots(9, every=every)
-    scheduler = Scheduler(optimizer, plan, model=model, snapshots=snapshots, sync_every=8)
+    options = {"snapshots": snapshots, "sync_every": 8, "skip_non_finite": False}
+    scheduler = Scheduler(optimizer, plan, model=model, **options)
     loss, replay = torch.ones((), device="cuda"), captured(optimizer.step)
     scheduler.step(loss)
     for step in range(1, 30):
@@ -261,3 +297,15 @@ def test_a_captured_graph_trains_on_after_a_rollback(every, back_to):
     # It goes back at step 24. With a constant gradient, each of Adam's updates is the rate.
     assert optimizer.state[model[0]]["step"].item() == back_to + 6
     assert -model[0].item() == pytest.approx(0.1 * back_to + 0.05 * 6, rel=1e-3)
+
+
+def test_a_captured_graph_drops_updates_and_they_are_counted():
+    model, optimizer = capturable_adam()
+    scheduler = Scheduler(optimizer, 0.1, skip_non_finite=True, sync_every=4)
+    replay = captured(optimizer.step)
+    for step in range(12):
+        model[0].grad.fill_(math.nan if step in (3, 7) else 1)
+        replay()
+        scheduler.step()
+    scheduler.flush()
+    assert (scheduler.skipped, model[0].isfinite().item()) == (2, True)

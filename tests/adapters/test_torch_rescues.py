@@ -37,6 +37,22 @@ def test_a_rollback_straight_after_a_validation_restores_every_shard(agreed, kin
     assert agreed[kind] is True
 
 
+@pytest.mark.parametrize(
+    "kind", ["DDP", "FSDP2", "FSDP2, unfused", "FSDP1", "FSDP1 with its own weights"]
+)
+def test_an_update_that_is_not_finite_on_one_rank_is_dropped_on_all(agreed, kind):
+    assert agreed[f"drops under {kind}"] == [True, 2]
+
+
+def test_the_ranks_hold_a_trial_together(agreed):
+    saves = [True] * 3 + [False] * 2 + [True] * 3
+    assert agreed["trials"] == [[["shift"], -0.25, saves], [["rollback"], 0, saves]]
+
+
+def test_lightning_saves_sound_weights_inside_an_except_block_and_after_an_exception(agreed):
+    assert agreed["Lightning's saves"] == [0, 0]
+
+
 def test_every_rank_gets_the_same_answer_from_safe_to_save(agreed):
     assert agreed["one rank's NaN"] == [True, False, True]
 
@@ -80,8 +96,10 @@ def test_a_model_with_no_room_for_one_snapshot_is_refused_before_its_first_updat
 @pytest.mark.parametrize(("total", "back_to"), [(100, 39), (512, 0), (None, 0)])
 def test_a_short_run_does_not_go_back_to_its_start(total, back_to):
     scheduler = guarded(10, total=total)
-    for update in range(46):
-        scheduler.step(float("nan") if update == 45 else 1.0)
+    for _ in range(45):
+        scheduler.step(1.0)
+    scheduler.optimizer.param_groups[0]["params"][0].data.fill_(float("nan"))
+    scheduler.step(float("nan"))
     assert scheduler._session._guard._context.latest_restoration.back_to == back_to
 
 

@@ -33,7 +33,7 @@ class Run:
         self.optimizer = make([w for w in self.model.parameters() if w.requires_grad])
         self.extra = also and also(self.model)
         snapshots = pace.Snapshots(9, every=4, also=[self.extra] if also else [])
-        self.scheduler = Scheduler(self.optimizer, plan, model=self.model, snapshots=snapshots)
+        self.scheduler = Scheduler(self.optimizer, plan, model=self.model, snapshots=snapshots, skip_non_finite=False)
         getattr(self.optimizer, "train", int)()
 
     def train(self, batches):
@@ -180,7 +180,7 @@ def test_a_loop_that_trains_on_past_the_limit_of_rollbacks_ends_on_sound_weights
     model = nn.Linear(1, 1, bias=False)
     optimizer, first = torch.optim.SGD(model.parameters()), model.weight.item()
     rules = "Rule(Divergence(), Rollback(limit=1))"
-    scheduler = Scheduler(optimizer, rules=rules, total=33, model=model)
+    scheduler = Scheduler(optimizer, rules=rules, total=33, model=model, skip_non_finite=False)
     with pytest.warns(UserWarning, match="limit of 1"):
         for _ in range(33):
             loss = model(torch.full((1,), math.nan)).sum()

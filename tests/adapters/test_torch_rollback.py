@@ -1,3 +1,5 @@
+"""Rollbacks in torch. No update is dropped here, so that a NaN batch ruins the weights."""
+
 import copy
 import math
 
@@ -16,6 +18,7 @@ from paceline.torch import Scheduler
 
 PLAN = "Controller(0.01, Rule(NonFinite(2), Rollback(0.5)))"
 EVERY_FOUR = pace.Snapshots(every=4)
+NO_DROPS = {"skip_non_finite": False}
 
 
 class Job:
@@ -23,7 +26,7 @@ class Job:
         torch.manual_seed(0)
         self.model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 1))
         self.optimizer = make(self.model.parameters())
-        self.scheduler = Scheduler(self.optimizer, plan, model=self.model, **options)
+        self.scheduler = Scheduler(self.optimizer, plan, model=self.model, **NO_DROPS, **options)
         self.update, self.states = self.optimizer.step, []
 
     def state(self):
@@ -152,7 +155,7 @@ def test_lightning_rolls_back(tmp_path):
         def training_step(self, batch, index):
             return (self.weight * batch).sum()
 
-    callback = paceline.lightning.Scheduler(PLAN, snapshots=EVERY_FOUR)
+    callback = paceline.lightning.Scheduler(PLAN, snapshots=EVERY_FOUR, **NO_DROPS)
     lightning_support.fit(
         callback, [1] * 5 + [math.nan] + [1] * 4, tmp_path, model=(model := Model())
     )
@@ -164,7 +167,7 @@ def test_transformers_rolls_back(tmp_path):
         def forward(self, labels):
             return {"loss": (self.weight * labels).sum()}
 
-    callback, model = paceline.transformers.Scheduler(PLAN, snapshots=EVERY_FOUR), Model()
+    callback, model = paceline.transformers.Scheduler(PLAN, snapshots=EVERY_FOUR, **NO_DROPS), Model()
     _, trainer = transformers_support.build(
         callback, [1] * 5 + [math.nan] + [1] * 4, tmp_path, model=model
     )

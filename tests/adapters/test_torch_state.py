@@ -118,9 +118,10 @@ def test_a_stop_after_total_ends_on_sound_weights_too():
     assert run.model[0].weight.isfinite().all()
 
 
-def test_a_first_batch_of_nans_needs_one_rollback():
-    run = Run(rules=GUARD).train(1, shift=math.nan).train(50)
-    assert (run.rollbacks(), run.scheduler.stopped) == (1, False)
+@pytest.mark.parametrize("drops", [False, True])
+def test_a_first_batch_of_nans_needs_one_rollback_unless_it_is_dropped(drops):
+    run = Run(rules=GUARD, skip_non_finite=drops).train(1, shift=math.nan).train(50)
+    assert (run.rollbacks(), run.scheduler.stopped) == (0 if drops else 1, False)
 
 
 @pytest.mark.parametrize("at", [0, 20])
@@ -187,7 +188,7 @@ def test_a_branch_undoes_a_parametrization_that_was_removed_or_added(change):
 def test_a_scripted_module_is_restored_by_a_branch_and_by_a_rollback():
     run = Run()
     run.model.insert(1, torch.jit.script(nn.BatchNorm1d(4)))
-    run.scheduler = Scheduler(run.optimizer, rules=GUARD, model=run.model)
+    run.scheduler = Scheduler(run.optimizer, rules=GUARD, model=run.model, skip_non_finite=False)
     before = run.train(10).values()
     with run.scheduler.branch(pace.Anneal(3)):
         run.train(3).model.eval()
@@ -209,7 +210,7 @@ def test_a_checkpoint_from_inside_a_branch_is_the_branchs_and_leaves_the_run_alo
     before = run.scheduler.state_dict()
     with run.scheduler.branch(pace.Anneal(4)):
         run.train(4)
-        assert run.scheduler.safe_to_save()
+        assert not run.scheduler.safe_to_save()
         assert run.scheduler.state_dict()["controller"]["step"] == 14
     assert run.scheduler.state_dict() == before
 

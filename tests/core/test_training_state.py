@@ -6,6 +6,7 @@ import random
 
 import numpy as np
 import pytest
+from guard_support import TreeHost
 
 import paceline as pace
 from paceline._driver.driver import Driver
@@ -89,44 +90,6 @@ def test_a_circle_and_a_long_chain_are_walked():
     last.count = 1
     copy.restore(first)
     assert last.count == 0
-
-
-class Tree:
-    """An immutable tree that each update replaces, as JAX has. A snapshot is a reference to it."""
-
-    def __init__(self):
-        self.tree = (1.0,)
-
-    def capture(self, scope, reuse=None, most_bytes=math.inf):
-        return self.tree
-
-    def restore(self, snapshot):
-        self.tree = snapshot
-
-    def nbytes(self, scope):
-        return 8
-
-    def nbytes_in(self, snapshot):
-        return 8
-
-    def norm(self):
-        return self.norm_in(self.tree)
-
-    def norm_in(self, snapshot):
-        return abs(snapshot[0])
-
-    def close(self):
-        pass
-
-
-class TreeHost(Host):
-    restorer = "host"
-
-    def __init__(self):
-        self.state = Tree()
-
-    def training_state(self, also):
-        return self.state
 
 
 def test_the_guard_and_a_branch_need_nothing_but_the_protocol():

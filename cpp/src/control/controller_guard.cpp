@@ -229,8 +229,8 @@ void Controller::old_weights_restored(std::optional<std::int64_t> back_to) {
   std::vector<double> current = guard_.losses.latest(alarm.onset);
   for (double& loss : current) loss *= sign;
   RollbackTrial::Terms terms;
-  terms.old_win_a_tie =
-      sign > 0 && guard_.losses.is_dead() && guard_.losses.was_untrained_after(*back_to);
+  terms.old_may_win_early = sign > 0 && guard_.losses.is_dead();
+  terms.old_win_a_tie = terms.old_may_win_early && guard_.losses.was_untrained_after(*back_to);
   terms.rechecks_current = guard_.queue.has_lost_a_trial();
   guard_.trial->comparison.emplace(std::move(current), terms);
   guard_.trial_task = GuardTask::none;

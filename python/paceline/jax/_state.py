@@ -28,7 +28,7 @@ class _ArrayCopy:
         }
 
     def restored(self) -> jax.Array:
-        """A new array of just the same type and place, or `jit` would compile the step again.
+        """A new array of the same type and in the same place, so that `jit` need not compile again.
 
         Each is made from a copy: on a CPU it may share that memory, and then be donated.
         """

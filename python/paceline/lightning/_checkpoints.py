@@ -28,7 +28,7 @@ class GuardedCheckpoints:
         updates.host.on_restore(weakly(self._note_restore), patches)
         _internals.around_save_checkpoint(trainer, self._save_checkpoint, patches)
         for saver in callbacks_of(trainer, "ModelCheckpoint"):
-            save = _internals.saving_function(trainer, saver, with_best=saver.monitor is None)
+            save = _internals.saving_function(trainer, saver, with_best=not _keeps_by_score(saver))
             save_later = functools.partial(self._approved, save)
             save_if_allowed = functools.partial(self._save_if_allowed, saver, save_later)
             _internals.around_savers_methods(saver, save_if_allowed, patches)
@@ -44,7 +44,7 @@ class GuardedCheckpoints:
             save()
             return
         is_sound = self._session.request_save(saver, save_later)
-        if is_best and saver.monitor is not None:
+        if is_best and _keeps_by_score(saver):
             # Weights that beat the best are not ruined, whatever the training loss has done.
             is_allowed = self._has_fresh_score(saver) and (is_sound or self._beats_the_best(saver))
         else:
@@ -94,5 +94,10 @@ def save_at_stop(trainer: Trainer) -> None:
     """A plan stops at any step, and so seldom at one that a periodic save falls on."""
     for saver in callbacks_of(trainer, "ModelCheckpoint"):
         if not _internals.would_skip_saving(trainer, saver):
-            save = _internals.saving_function(trainer, saver, with_best=saver.monitor is None)
+            save = _internals.saving_function(trainer, saver, with_best=not _keeps_by_score(saver))
             save()
+
+
+def _keeps_by_score(saver: Any) -> bool:
+    """Monitoring the step is the usual way to keep the last few checkpoints."""
+    return saver.monitor not in (None, "step", "global_step", "epoch")

@@ -45,6 +45,25 @@ def under_keras():
     return [event[:4] for event in callback.controller.events]
 
 
+def guarded_with_shards():
+    """Only the second host's shard turns to NaN. The step is given the state's own memory."""
+    sharding = jax.NamedSharding(everywhere.mesh, jax.sharding.PartitionSpec("hosts"))
+
+    def sharded(values):
+        return jax.make_array_from_callback((2,), sharding, np.float32(values).__getitem__)
+
+    update = jax.jit(lambda state, move: (state + move, (0 * state).sum() + 1), donate_argnums=0)
+    options = {"sync_every": 4, "snapshots": pace.Snapshots(9, every=8)}
+    scheduler = paceline.jax.Scheduler(1, rules="Rule(Divergence(), Rollback())", **options)
+    state = scheduler.guard(sharded([0, 100]))
+    for step in range(40):
+        state, loss = update(state, sharded([1, np.nan if step == 20 else 1]))
+        scheduler.step(loss)
+        state = scheduler.guard(state)
+    own_count = state.addressable_shards[0].data.item() - 100 * rank
+    return [own_count, state.sharding == sharding, [e[:2] for e in scheduler.controller.events]]
+
+
 STOPS = "Controller(0.1, Rule(Trend(4), Stop()))"
 everywhere = jax.NamedSharding(jax.make_mesh((2,), ("hosts",)), jax.sharding.PartitionSpec())
 timed = pace.Controller(0.1)
@@ -57,6 +76,7 @@ results = {
     "deadline": events_of(
         timed, deadline=pace.Deadline(100, clock=lambda: timed.updates * (1 - rank))
     ),
+    "guarded": guarded_with_shards(),
     "keras": under_keras(),
 }
 (folder / f"{rank}.json").write_text(json.dumps(results))

@@ -1,5 +1,6 @@
 """One of two ranks on gloo, which resume in mid-period and roll back. It writes what it saw."""
 
+import contextlib
 import json
 import math
 import os
@@ -17,6 +18,7 @@ from paceline._state.memory import snapshot_budget
 from paceline.torch import Scheduler
 
 rank, folder = int(os.environ["RANK"]), Path(sys.argv[1])
+GUARD = "Rule(Divergence(), Rollback())"
 del os.environ["LOCAL_WORLD_SIZE"]  # Lightning's launcher, srun and mp.spawn do not set it.
 
 
@@ -69,7 +71,7 @@ def rolled_back_after_a_validation(wrap, make=torch.optim.AdamW):
         model = wrap(torch.nn.Sequential(torch.nn.Linear(4, 6), torch.nn.Linear(6, 2)))
         optimizer, plan = make(model.parameters()), "Rule(NonFinite(), Rollback(), metric='val')"
         options = {"rules": plan, "model": model, "snapshots": pace.Snapshots(9, every=4)}
-        scheduler = Scheduler(optimizer, **options)
+        scheduler = Scheduler(optimizer, skip_non_finite=False, **options)
         for batch in batches:
             torch.manual_seed(2 * (batch or 0) + rank)
             optimizer.zero_grad()
@@ -81,6 +83,84 @@ def rolled_back_after_a_validation(wrap, make=torch.optim.AdamW):
         return value.item()
 
     return run([1, 2, 3, 4, 5, 6, None, 8, 9]) == run([1, 2, 3, 4, 8, 9])
+
+
+def drops_on_every_rank(wrap, make):
+    """Whether a NaN in one rank's batch, and one in one rank's shard, are dropped by both."""
+
+    def run(batches):
+        torch.manual_seed(0)
+        model = wrap(torch.nn.Sequential(torch.nn.Linear(4, 6), torch.nn.Linear(6, 2)))
+        optimizer = make(model.parameters())
+        scheduler = Scheduler(optimizer, rules=GUARD, model=model, sync_every=2)
+        for batch in batches:
+            torch.manual_seed(2 * batch + rank if isinstance(batch, int) else 0)
+            optimizer.zero_grad()
+            shift = math.nan if batch == "input" and rank else 0
+            (loss := model(torch.randn(8, 4) + shift).square().mean()).backward()
+            for weight in model.parameters() if batch == "shard" and (rank or is_ddp) else ():
+                if weight.grad is not None:
+                    getattr(weight.grad, "to_local", weight.grad.detach)().fill_(math.inf)
+            optimizer.step()
+            scheduler.step(loss)
+        scheduler.flush()
+        with torch.no_grad():
+            return model(torch.ones(1, 4)).sum().item(), scheduler.skipped
+
+    is_ddp = wrap is torch.nn.parallel.DistributedDataParallel
+    output, skipped = run([1, 2, "input", 3, "shard", 4])
+    return [output == run([1, 2, 3, 4])[0], skipped]
+
+
+def on_trial(is_harm):
+    """Each rank has its own losses, and the second one alone sees the rise."""
+    model = torch.nn.ParameterList([torch.zeros(())])
+    optimizer = torch.optim.SGD(model.parameters(), lr=0)
+    scheduler = Scheduler(optimizer, rules=GUARD, model=model, sync_every=8)
+    saves = []
+    for step in range(200):
+        if step == 70:
+            model[0].data.add_(9 * rank if is_harm else -0.25)
+        scheduler.step(model[0] + (9 if step >= 70 and rank and not is_harm else 1))
+        if step % 25 == 0:
+            saves.append(scheduler.safe_to_save())
+    return [[event.kind for event in scheduler.controller.events], model[0].item(), saves]
+
+
+def lightning_saves():
+    """The weights in the last checkpoint, after NaN weights and an exception or a periodic save."""
+    import lightning.pytorch as pl
+    import lightning_support
+
+    import paceline.lightning
+
+    class Ruined(lightning_support.Probe):
+        def on_train_batch_end(self, *_):
+            if self.global_step == 3:
+                self.weight.data.fill_(math.nan)
+                if self.fails:
+                    raise OSError
+
+    def saved(name, fails, **options):
+        saver = pl.callbacks.ModelCheckpoint(folder / name, "saved", **options)
+        model = Ruined()
+        model.fails = fails
+        callback = paceline.lightning.Scheduler(rules=GUARD)
+        options = {"devices": 2, "strategy": "ddp", "use_distributed_sampler": False}
+        with contextlib.suppress(OSError):
+            lightning_support.fit(callback, [1] * 3, folder, model=model, saver=saver, **options)
+        dist.barrier()
+        return torch.load(folder / name / "saved.ckpt")["state_dict"]["weight"].item()
+
+    try:
+        raise KeyError
+    except KeyError:
+        inside_except = saved("periodic", False, every_n_train_steps=3)
+    return [inside_except, saved("failed", True, save_top_k=0, save_on_exception=True)]
+
+
+def fused_adamw(weights):
+    return torch.optim.AdamW(weights, fused=True)
 
 
 def fsdp_1(**options):
@@ -137,6 +217,15 @@ results = {
         torch.nn.parallel.DistributedDataParallel,
         lambda weights: ZeroRedundancyOptimizer(weights, torch.optim.AdamW, lr=0.01),
     ),
+    "drops under DDP": drops_on_every_rank(torch.nn.parallel.DistributedDataParallel, fused_adamw),
+    "drops under FSDP2": drops_on_every_rank(fully_shard, fused_adamw),
+    "drops under FSDP2, unfused": drops_on_every_rank(fully_shard, torch.optim.SGD),
+    "drops under FSDP1": drops_on_every_rank(fsdp_1(), fused_adamw),
+    "drops under FSDP1 with its own weights": drops_on_every_rank(
+        fsdp_1(use_orig_params=True), torch.optim.SGD
+    ),
+    "trials": [on_trial(False), on_trial(True)],
+    "Lightning's saves": lightning_saves(),
     "one rank's NaN": one_ranks_nan_holds_every_ranks_save(),
     "share of memory": round(snapshot_budget(late._host.ranks(), 0) / alone, 1),
     "trainers": under_trainers(),

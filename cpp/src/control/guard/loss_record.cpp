@@ -36,7 +36,7 @@ bool LossRecord::has_exploded() const {
 }
 
 double LossRecord::accept_level() {
-  const double level = median_of_last(kLatest);
+  const double level = std::max(median_of_last(kLatest), median_of_last(kLastFew));
   highest_sound_ = std::max(highest_sound_, level);
   return level;
 }

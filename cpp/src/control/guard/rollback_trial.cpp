@@ -8,7 +8,8 @@
 namespace paceline {
 namespace {
 
-constexpr double kDeviations = 2;  // What "clearly" is, in standard errors.
+constexpr double kDeviations = 2;        // What "clearly" is, in standard errors.
+constexpr std::size_t kEarlyLosses = 3;  // The fewest that can be clearly lower.
 
 double comparable(double loss) {
   return std::isfinite(loss) ? detail::bounded(loss) : detail::kHuge;
@@ -46,7 +47,14 @@ bool RollbackTrial::do_old_weights_lead() const {
 
 RollbackTrial::Verdict RollbackTrial::judge_old_weights() {
   if (current_.empty() || lost_pairs_ > most_lost_pairs()) return Verdict::current_weights_win;
-  if (old_.size() < kOldLosses) return Verdict::undecided;
+  if (terms_.old_may_win_early && old_.size() == kEarlyLosses &&
+      lost_pairs_ <= half_of_pairs(kEarlyLosses) - clear_margin(kEarlyLosses)) {
+    return after_old_weights_win();
+  }
+  return old_.size() < kOldLosses ? Verdict::undecided : after_old_weights_win();
+}
+
+RollbackTrial::Verdict RollbackTrial::after_old_weights_win() {
   if (terms_.old_win_a_tie || !terms_.rechecks_current) return Verdict::old_weights_win;
   is_rechecking_ = true;
   return Verdict::recheck_current;
@@ -59,12 +67,20 @@ RollbackTrial::Verdict RollbackTrial::judge_recheck() const {
   return median_of(recheck_) > midway ? Verdict::old_weights_win : Verdict::current_weights_win;
 }
 
-// The Mann-Whitney test: between equal weights, half of the pairs are lost, with this deviation.
 double RollbackTrial::most_lost_pairs() const {
-  const auto count = static_cast<double>(current_.size());
-  const double pairs = count * kOldLosses;
-  const double margin = kDeviations * std::sqrt(pairs * (count + kOldLosses + 1) / 12);
-  return terms_.old_win_a_tie ? pairs / 2 + margin : pairs / 2 - margin;
+  const double margin = clear_margin(kOldLosses);
+  return half_of_pairs(kOldLosses) + (terms_.old_win_a_tie ? margin : -margin);
+}
+
+double RollbackTrial::half_of_pairs(std::size_t old_count) const {
+  return static_cast<double>(old_count * current_.size()) / 2;
+}
+
+// The Mann-Whitney test: between equal weights, half of the pairs are lost, with this variance.
+double RollbackTrial::clear_margin(std::size_t old_count) const {
+  const std::size_t pairs = old_count * current_.size();
+  const double variance = static_cast<double>(pairs * (old_count + current_.size() + 1)) / 12;
+  return kDeviations * std::sqrt(variance);
 }
 
 }  // namespace paceline

@@ -18,6 +18,9 @@ class RollbackTrial {
   enum class Verdict { undecided, recheck_current, old_weights_win, current_weights_win };
 
   struct Terms {
+    // The current weights have lost all that they had learned. If the rate did that, it will soon
+    // do the same to the old ones, so those may win by their first few losses.
+    bool old_may_win_early = false;
     // Both sets of weights know nothing, so the old ones win a tie.
     bool old_win_a_tie = false;
     // The data may get easier during the trial, as sorted batches do at an epoch's end. So if the
@@ -40,7 +43,10 @@ class RollbackTrial {
  private:
   Verdict judge_old_weights();
   Verdict judge_recheck() const;
-  double most_lost_pairs() const;
+  Verdict after_old_weights_win();
+  double clear_margin(std::size_t old_count) const;
+  double half_of_pairs(std::size_t old_count) const;
+  double most_lost_pairs() const;  // With which the old weights still win a whole trial.
 
   std::vector<double> current_, old_, recheck_;
   Terms terms_;

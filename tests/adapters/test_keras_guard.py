@@ -1,0 +1,187 @@
+"""The guard in Keras: dropped updates, trials, and Keras's own callbacks beside them."""
+
+import math
+
+import numpy as np
+import pytest
+from keras_support import IS_TF_KERAS, fit, keras, probe, weight_of
+
+import paceline as pace
+from paceline.keras import Scheduler
+
+GUARD = "Rule(Divergence(), Rollback())"
+NAN = math.nan
+
+
+def fit_network(*callbacks, bad_batches=(), optimizer=None, scale=NAN, **options):
+    """Two epochs of 12 batches, through an embedding and a batch normalisation."""
+    keras.utils.set_random_seed(0)
+    tokens = keras.Input((), dtype="int32")
+    features = keras.Input((2,))
+    hidden = keras.layers.Embedding(3, 2)(tokens) + features
+    output = keras.layers.Dense(1)(keras.layers.BatchNormalization(momentum=0.5)(hidden))
+    model = keras.Model([tokens, features], output)
+    model.compile(optimizer or keras.optimizers.Adam(0.05), "mse", **options)
+    x = np.random.default_rng(0).standard_normal((12, 4, 2)).astype("float32")
+    clean = [np.arange(48, dtype="int32") % 3, x.reshape(-1, 2).copy()]
+    y = clean[1][:, :1]
+    x[list(bad_batches)] *= scale
+    history = model.fit(
+        [clean[0], x.reshape(-1, 2)],
+        y,
+        batch_size=4,
+        epochs=2,
+        shuffle=False,
+        validation_data=(clean, y),
+        verbose=0,
+        callbacks=list(callbacks),
+    )
+    return model, history.history
+
+
+def test_a_healthy_run_keeps_its_bits():
+    guarded, _ = fit_network(Scheduler(rules=GUARD))
+    plain, _ = fit_network()
+    for one, other in zip(guarded.get_weights(), plain.get_weights(), strict=True):
+        np.testing.assert_array_equal(one, other)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options"),
+    [({"rules": GUARD}, {}), ({"skip_non_finite": True}, {"steps_per_execution": 3})],
+)
+def test_nan_batches_are_dropped_and_counted_and_end_no_run(arguments, options):
+    callback = Scheduler(**arguments)
+    others = keras.callbacks.TerminateOnNaN(), keras.callbacks.EarlyStopping("loss", patience=1)
+    _, history = fit_network(*others, callback, bad_batches=[0, 7], **options)
+    assert (callback.skipped, callback.controller.step) == (4, 24)
+    assert history["paceline/skipped"] == [2, 4]
+    assert np.isfinite(history["loss"] + history["val_loss"]).all()
+    assert history["val_loss"][1] < history["val_loss"][0]
+    assert {event.kind for event in callback.controller.events} <= {"nonfinite"}
+
+
+def test_a_gradient_that_would_overflow_adams_moment_is_dropped():
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, use_bias=False)])
+    model.compile(keras.optimizers.Adam(0.125), lambda label, output: label * output)
+    callback = Scheduler(skip_non_finite=True)
+    assert fit(model, [1e25, 1, 1, 1], callback)[-1] > 0.1
+    assert callback.skipped == 1
+
+
+def test_under_a_loss_scale_the_scale_skips_and_the_statistics_stay_finite():
+    scaled = keras.mixed_precision.LossScaleOptimizer(keras.optimizers.SGD(0.05), initial_scale=8)
+    callback = Scheduler(rules=GUARD)
+    _, history = fit_network(callback, bad_batches=[3], optimizer=scaled)
+    assert (callback.skipped, callback.controller.step) == (0, 22)
+    assert np.isfinite(history["val_loss"]).all()
+
+
+def test_a_model_that_was_guarded_trains_as_before_in_a_plain_fit():
+    model = probe()
+    fit(model, [1], Scheduler(rules=GUARD))
+    fit(model, [NAN])
+    assert math.isnan(weight_of(model))
+
+
+def test_harder_data_is_a_shift_and_a_second_fit_goes_on_with_the_plan():
+    model = probe(keras.optimizers.SGD(1.0))
+    callback = Scheduler("linear(lr, 0.5, total)", rules=GUARD)
+    fit(model, [1] * 50 + [5] * 50, callback)
+    assert [event.kind for event in callback.controller.events] == ["shift"]
+    assert 88 <= int(model.optimizer.iterations.numpy()) < 100
+    with pytest.warns(UserWarning, match="saved plan differs"):
+        fit(model, [5] * 100, callback, initial_epoch=1, epochs=2)
+    assert callback.controller.schedule == pace.linear(1, 0.5, 200)
+
+
+class Ruins(keras.callbacks.Callback):
+    """It multiplies the weights after one update, and may do something more after another."""
+
+    def __init__(self, at, factor=NAN, later=None, action=None):
+        super().__init__()
+        self.at, self.factor, self.later, self.action = at, factor, later, action
+        self.updates = 0
+
+    def on_train_batch_end(self, batch, logs=None):
+        self.updates += 1
+        if self.updates == self.at:
+            self.model.set_weights([weight * self.factor for weight in self.model.get_weights()])
+        if self.updates == self.later:
+            self.action(self.model)
+
+
+def climb(*callbacks, epochs=6, action="Rollback()", every=64):
+    """The weight gains about 1 in each of an epoch's 10 updates, on its way to 1,000."""
+    layer = keras.layers.Dense(1, use_bias=False, kernel_initializer="ones")
+    model = keras.Sequential([keras.Input((1,)), layer])
+    model.compile(keras.optimizers.SGD(1.0), "mae")
+    data = np.ones((10, 1), "float32"), np.full((10, 1), 1000, "float32")
+    guard = Scheduler(rules=f"Rule(Divergence(), {action})", snapshots=pace.Snapshots(every=every))
+    options = {"batch_size": 1, "epochs": epochs, "validation_data": data, "verbose": 0}
+    return model, model.fit(*data, callbacks=[*callbacks, guard], **options).history
+
+
+def saved_weight(path):
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, use_bias=False)])
+    model.load_weights(str(path))
+    return weight_of(model)
+
+
+def test_early_stopping_and_terminate_on_nan_let_a_rescued_run_go_on():
+    stoppers = keras.callbacks.EarlyStopping(patience=1), keras.callbacks.TerminateOnNaN()
+    model, _ = climb(Ruins(at=22), *stoppers)
+    assert weight_of(model) == 1 + 60 - 27
+
+
+def test_early_stopping_still_ends_a_run_that_has_caught_up_and_gains_too_little():
+    _, history = climb(Ruins(at=12), keras.callbacks.EarlyStopping(patience=1, min_delta=99))
+    assert len(history["loss"]) == 4  # 17 updates were undone, and have been made again by 34.
+
+
+def test_a_score_is_stored_only_with_the_weights_that_earned_it(tmp_path):
+    """The weights turn to NaN after a validation, and before its save."""
+
+    class RuinsAfterValidation(keras.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs=None):
+            if epoch == 2:
+                self.model.set_weights([np.full((1, 1), NAN)])
+
+    path = tmp_path / "best.weights.h5"
+    best = keras.callbacks.ModelCheckpoint(str(path), save_best_only=True, save_weights_only=True)
+    named = keras.callbacks.ModelCheckpoint(
+        str(tmp_path / "{val_loss:.0f}.weights.h5"), save_weights_only=True
+    )
+    climb(RuinsAfterValidation(), best, named, epochs=4)
+    assert (best.best, saved_weight(path)) == (979, 21)
+    files = sorted(tmp_path.glob("9*.h5"))
+    assert [(file.name[:3], saved_weight(file)) for file in files] == [("979", 21), ("989", 11)]
+
+
+@pytest.mark.parametrize("factor", [NAN, -1e4])
+def test_a_programs_own_save_during_trouble_holds_sound_weights(factor, tmp_path):
+    path = tmp_path / "own.weights.h5"
+    ruins = Ruins(42, factor, later=45, action=lambda model: model.save_weights(str(path)))
+    climb(ruins, every=16)
+    assert saved_weight(path) == 33
+
+
+def test_a_stop_on_nan_weights_warns_and_names_the_sound_checkpoint(tmp_path):
+    saver = keras.callbacks.ModelCheckpoint(
+        str(tmp_path / "{epoch}.weights.h5"), save_weights_only=True
+    )
+    with pytest.warns(UserWarning, match=r"NaN weights. The last sound checkpoint is .*2.weights"):
+        climb(Ruins(at=22), saver, action="Stop()")
+    assert sorted(file.name[0] for file in tmp_path.iterdir()) == ["1", "2"]
+
+
+if not IS_TF_KERAS:  # Only Keras 3 has this callback.
+
+    @pytest.mark.parametrize("save_best_only", [False, True])
+    def test_orbax_checkpoints_are_guarded(save_best_only, tmp_path):
+        saver = keras.callbacks.OrbaxCheckpoint(
+            str(tmp_path), save_best_only=save_best_only, save_on_background=False
+        )
+        with pytest.warns(UserWarning, match="NaN weights"):
+            climb(Ruins(at=29), saver, action="Stop()")
+        assert max(folder.name for folder in tmp_path.iterdir()) == "1"

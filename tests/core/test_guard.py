@@ -1,0 +1,352 @@
+"""The guard's rules, on a run with no framework: drops, trials, and rises that come back."""
+
+import json
+import math
+import warnings
+
+import pytest
+from guard_support import Run
+
+import paceline as pace
+from paceline import Controller, Divergence, Rollback, Rule
+
+NAN = math.nan
+late_or_not = pytest.mark.parametrize("sync_every", [1, 3, 32])
+either_detector = pytest.mark.parametrize("detector", ["Divergence", "Spike"])
+
+
+# Losses and gradients that are not finite.
+
+
+@late_or_not
+@pytest.mark.parametrize("count", [1, 5, 31])
+@pytest.mark.parametrize("detector", ["Divergence()", "NonFinite()", "Spike()"])
+def test_a_few_dropped_updates_undo_nothing_and_the_plan_goes_on(detector, count, sync_every):
+    run = Run(f"Rule({detector}, Rollback())", sync_every=sync_every).train(100)
+    run.train(count, NAN, dropped=True).train(100).session.finish()
+    assert (run.kinds(), run.trained) == (["nonfinite"], 200)
+    assert (run.controller.step, run.session._handle.dropped) == (200 + count, count)
+
+
+@late_or_not
+@pytest.mark.parametrize("count", [1, 5, 100])
+@pytest.mark.parametrize("updates_after", [0, 50])
+def test_masked_batches_with_nan_losses_undo_nothing(updates_after, count, sync_every):
+    run = Run(sync_every=sync_every).train(100).train(count, NAN).train(updates_after)
+    assert run.session.safe_to_save()
+    run.session.finish()
+    assert (run.kinds(), run.trained) == (["nonfinite"], 100 + count + updates_after)
+
+
+@pytest.mark.parametrize("updates_after", [0, 50])
+def test_nor_do_a_few_where_the_gradients_are_not_seen(updates_after):
+    run = Run(skip_non_finite=False).train(100).train(5, NAN).train(updates_after)
+    run.session.finish()
+    assert (run.kinds(), run.trained) == (["nonfinite"], 105 + updates_after)
+
+
+@late_or_not
+def test_nan_weights_go_back_at_once_with_no_trial(sync_every):
+    run = Run(sync_every=sync_every).train(100).harm(NAN).train(70)
+    assert (run.kinds(), run.is_harmed) == (["nonfinite", "rollback"], False)
+    assert run.trained == 96 + 170 - run.controller.events[1].step
+
+
+@late_or_not
+def test_a_run_that_can_make_no_update_goes_back_and_then_stops(sync_every):
+    run = Run("Rule(Divergence(), Rollback(limit=2))", sync_every=sync_every).train(100)
+    with pytest.warns(UserWarning, match="could make no update either"):
+        while not run.controller.stopped:
+            run.train(1, dropped=True)
+    assert [(event.kind, event.metric) for event in run.controller.events] == [
+        ("rollback", "gradient"),
+        ("rollback", "gradient"),
+        ("stop", "gradient"),
+    ]
+    assert run.controller.scale == 1  # The rate was not at fault.
+
+
+def test_under_stop_only_a_long_run_of_drops_ends_the_run():
+    run = Run("Rule(Divergence(), Stop())", skip_non_finite=True).train(50)
+    assert not run.train(31, NAN, dropped=True).train(1).controller.stopped
+    assert run.train(32, NAN, dropped=True).controller.stopped
+
+
+def test_with_no_rule_a_long_run_of_drops_is_warned_of():
+    with pytest.warns(UserWarning, match="25 updates in a row were dropped"):
+        Run(None, skip_non_finite=True).train(25, dropped=True)
+
+
+def test_the_first_drop_and_the_total_are_logged(caplog):
+    run = Run(total=30)
+    for _ in range(3):
+        run.train(9).train(1, dropped=True)
+    first, total = caplog.messages
+    assert first.startswith("step 10: an update was dropped")
+    assert total.endswith("not finite: 3")
+
+
+@late_or_not
+def test_the_count_of_drops_survives_a_resume(sync_every):
+    first = Run(sync_every=sync_every).train(9).train(2, dropped=True)
+    second = Run(sync_every=sync_every)
+    second.driver.load_state_dict(json.loads(json.dumps(first.driver.state_dict()))).begin()
+    second.train(1, dropped=True).train(80)
+    assert second.session._handle.dropped == 3
+
+
+def test_a_nan_batch_does_not_end_the_search_of_auto():
+    def peak(bad_batches):
+        session = Run(plan="auto(4000)").session
+        loss = 2.0
+        while session._handle.is_searching:
+            rate = session.controller.rate
+            loss *= 1 - min(rate, 0.02 - rate / 10)
+            session.note_gradient(session.controller.step in bad_batches)
+            session.step(NAN if session.controller.step in bad_batches else loss)
+        return next(event.value for event in session.controller.events if event.kind == "peak")
+
+    assert peak({60, 120}) == pytest.approx(peak(()), rel=0.5)
+
+
+# Trials.
+
+
+@late_or_not
+@either_detector
+def test_harmed_weights_lose_their_trial(detector, sync_every):
+    run = Run(f"Rule({detector}(), Rollback())", sync_every=sync_every).train(200)
+    run.harm(2).train(150)
+    assert (run.kinds(), run.is_harmed, run.controller.scale) == (["rollback"], False, 1)
+
+
+def test_a_rollback_that_stands_keeps_the_updates_of_its_trial():
+    run = Run().train(200).harm(2).train_until_trial()
+    back_to = run.trained
+    assert (run.train(8).kinds(), run.trained) == (["rollback"], back_to + 8)
+
+
+def test_a_dead_model_loses_to_old_weights_that_begin_better_and_then_die_too():
+    run = Run().train(200).train_until_trial(3)  # The untrained loss is 3.
+    assert run.train(3).train(5, 4).kinds() == ["rollback"]
+
+
+@late_or_not
+@either_detector
+@pytest.mark.parametrize("difficulty", [2, 3, 100])  # The untrained loss is 3.
+def test_harder_data_is_a_shift_that_costs_a_few_updates(difficulty, detector, sync_every):
+    run = Run(f"Rule({detector}(), Rollback(0.5, limit=0))", sync_every=sync_every).train(200)
+    run.train(2000, difficulty)
+    assert (run.kinds(), run.controller.scale) == (["shift"], 1)
+    assert run.trained >= 2200 - 4 * 8  # A trial, and three more of the same old weights.
+
+
+@late_or_not
+@pytest.mark.parametrize(
+    "difficulty",
+    [lambda step: 1 + step / 50, lambda step: 1 + step % 70 / 5, lambda step: 1.001**step],
+    ids=["growing batches", "sorted batches", "ever harder"],
+)
+def test_a_loss_that_keeps_rising_by_design_loses_few_updates(difficulty, sync_every):
+    run = Run(total=3000, sync_every=sync_every).train(3000, difficulty)
+    assert set(run.kinds()) == {"shift"}
+    assert run.trained >= 0.98 * 3000
+
+
+def test_data_that_gets_easier_just_as_a_trial_begins_does_not_win_it_for_the_old_weights():
+    run = Run().train(200).train(2000, 2).train_until_trial(4)
+    trained = run.session._guard._store._set_aside[1]
+    run.train(20, 2)
+    assert (run.kinds(), run.trained) == (["shift", "shift"], trained + 12)
+
+
+@late_or_not
+def test_corrupt_data_loses_its_trial_and_the_harm_that_it_did_is_undone_later(sync_every):
+    run = Run(sync_every=sync_every).train(400).train(110, 4)
+    assert run.kinds() == ["shift"]
+    run.harm(1.5).train(400)
+    assert (run.kinds(), run.is_harmed) == (["shift", "rollback"], False)
+
+
+def test_an_explosion_does_not_wait_for_its_trial():
+    run = Run().train(200).train(3000, lambda step: 1 + step / 50)
+    run.harm(1000).train(300, 65)
+    assert (run.kinds()[-1], run.is_harmed) == ("rollback", False)
+
+
+def test_with_no_room_to_set_the_weights_aside_it_goes_back_at_once():
+    with pytest.warns(UserWarning, match="only 1 of 2"):
+        run = Run(snapshots=pace.Snapshots(2, every=16, max_bytes=8)).train(200)
+    assert (run.train(30, 2).kinds(), run.trained < 30) == (["rollback"], True)
+
+
+def test_the_weights_that_are_set_aside_count_against_the_memory():
+    run = Run(snapshots=pace.Snapshots(3, every=16, max_bytes=24)).train(200)
+    assert len(run.train_until_trial(2).session._guard._store.kept) == 2
+
+
+def test_a_rule_on_another_metric_rolls_back_at_once():
+    run = Run("Rule(Spike(), Rollback(), metric='gap')")
+    for value in [1.0] * 60 + [9.0] * 3:
+        run.train(1).session.observe("gap", value)
+    assert run.kinds() == ["rollback"]
+
+
+# A save, an end or a kill in the middle of a trial.
+
+at_any_point = pytest.mark.parametrize("updates_in", range(8))
+
+
+@at_any_point
+def test_no_save_is_allowed_during_a_trial_and_the_run_ends_sound(updates_in):
+    run = Run().train(200).harm(2).train_until_trial().train(updates_in)
+    assert not run.session.safe_to_save()
+    run.session.finish()
+    assert (run.kinds(), run.is_harmed, run.session.safe_to_save()) == (["rollback"], False, True)
+
+
+def test_a_run_that_ends_while_the_old_weights_are_losing_gets_its_own_back():
+    run = Run(every=500).train(200).train_until_trial(2)
+    trained = run.session._guard._store._set_aside[1]
+    run.train(1, 2).session.finish()
+    assert (run.kinds(), run.trained) == (["shift"], trained)
+
+
+@at_any_point
+def test_a_state_saved_during_a_trial_resumes_and_is_still_guarded(updates_in):
+    first = Run().train(200).harm(2).train_until_trial().train(updates_in)
+    second = Run()
+    second.host.state.tree = first.host.state.tree
+    second.driver.load_state_dict(first.driver.state_dict()).begin()
+    assert second.train(100).session.safe_to_save()
+    assert (second.harm(2).train(100).kinds(), second.is_harmed) == (["rollback"], False)
+
+
+@pytest.mark.parametrize("is_alone", [False, True])
+@pytest.mark.parametrize("factor", [2, 1000, NAN])
+@pytest.mark.parametrize("updates_after", [3, 10, 22, 26])
+def test_a_save_that_cannot_wait_gets_sound_weights(updates_after, factor, is_alone):
+    run = Run(sync_every=4).train(200).harm(factor).train(updates_after)
+    with run.session.urgent_save("file", lambda: None, is_alone=is_alone) as may_save:
+        assert (may_save, run.is_harmed, run.trained >= 176) == (True, False, True)
+    assert not run.train(60).is_harmed
+
+
+def test_such_a_save_costs_a_healthy_run_nothing():
+    def trained(saves):
+        run = Run().train(200)
+        for _ in range(60):
+            run.train(1, 2)
+            if saves:
+                with run.session.urgent_save("file", lambda: None, is_alone=False):
+                    pass
+        return run.trained, run.controller.events
+
+    assert trained(True) == trained(False)
+
+
+def test_under_stop_such_a_save_is_held_until_the_run_is_sound():
+    made = []
+    run = Run("Rule(Divergence(), Stop())").train(200).train(4, 9)
+    with run.session.urgent_save("file", lambda: made.append(1), is_alone=False) as may_save:
+        assert not may_save
+    run.train(12).session.make_held_saves()
+    assert made == [1]
+
+
+@late_or_not
+@pytest.mark.parametrize("is_harm", [False, True])
+def test_a_rise_too_late_for_the_detector_gets_its_trial_before_a_known_end(is_harm, sync_every):
+    run = Run(total=2000, sync_every=sync_every).train(1960)
+    run.harm(1.5 if is_harm else 1).train(40, 1 if is_harm else 1.5)
+    assert (run.kinds(), run.is_harmed) == (["rollback" if is_harm else "shift"], False)
+    assert is_harm or run.trained >= 1992
+
+
+# A rise that comes back.
+
+
+def rise_after_each_rollback(run, updates):
+    """The weights go wrong whenever they have had 60 updates."""
+    for _ in range(updates):
+        run.train(1).harm(5 if run.trained == 60 else 1)
+    return run
+
+
+@pytest.mark.parametrize("limit", [0, 2, 5])
+def test_a_rise_that_always_comes_back_is_left_alone_at_the_plans_own_rate(limit):
+    run = Run(f"Rule(Divergence(), Rollback(limit={limit}))", every=5000)
+    with pytest.warns(UserWarning, match="how this run behaves") as warned:
+        rise_after_each_rollback(run, 2000)
+    assert run.kinds() == ["rollback"] * max(limit, 1) + ["shift"]
+    assert (len(warned), run.controller.rate, run.is_harmed) == (1, 0.1, True)
+    trained = run.trained
+    assert run.train(300, 50).session.safe_to_save()
+    assert run.trained == trained + 300
+
+
+def test_such_a_run_is_still_rescued_from_nan_weights():
+    run = Run(every=5000)
+    with pytest.warns(UserWarning, match="how this run behaves"):
+        rise_after_each_rollback(run, 2000)
+    run.harm(NAN).train(10)
+    assert (run.kinds()[-2:], run.controller.stopped) == (["nonfinite", "rollback"], False)
+
+
+def test_rises_that_are_far_apart_are_each_rolled_back_past_the_limit():
+    run = Run("Rule(Divergence(), Rollback(limit=1))")
+    for _ in range(3):
+        run.train(1500).harm(2).train(400)
+    assert (run.kinds(), run.controller.rate, run.is_harmed) == (["rollback"] * 3, 0.1, False)
+
+
+def test_a_bare_controller_never_stops_for_a_rise_and_lifts_only_the_rollbacks_cuts():
+    plan = Controller(1, Rule(Divergence(), Rollback(0.5, limit=2)))
+    plan.apply(pace.Cut(0.25, floor=0.125))
+    with pytest.warns(UserWarning, match="how this run behaves"):
+        for step in range(1000):
+            plan.advance(1.0 if step % 100 < 60 else 5.0)
+            plan.take_rollback()
+    assert [event.new_rate for event in plan.events] == [0.25, 0.125, 0.0625, 0.25]
+    resumed = Controller(1, Rule(Divergence(), Rollback(0.5, limit=2)))
+    resumed.load_state_dict(plan.state_dict())
+    for loss in [1.0] * 200 + [50.0] * 200:
+        resumed.advance(loss)
+    assert resumed.events == plan.events
+
+
+# Harm that the loss's detector would miss.
+
+
+def test_a_run_that_starts_from_nan_weights_is_refused():
+    run = Run().harm(NAN)
+    with pytest.raises(ValueError, match="weights hold NaN before the first update"):
+        run.driver.load_state_dict(run.driver.state_dict()).begin()
+
+
+@pytest.mark.parametrize(
+    ("metric", "last", "fires"),
+    [("val_loss", 15.8, True), ("val_loss", 3, False), ("grad_norm", 15.8, False)],
+)
+@pytest.mark.parametrize("epochs_at_rest", [0, 40])
+def test_one_evaluation_is_enough_if_it_leaps_tenfold(epochs_at_rest, metric, last, fires):
+    plan = Controller(1, Rule(Divergence(), Rollback(), metric=metric))
+    for value in [2.1, 1.2, 0.9, 0.75, 0.66, 0.6, 0.56, 0.54, *[0.54] * epochs_at_rest, last]:
+        for _ in range(100):
+            plan.advance()
+        plan.observe(metric, value)
+    assert plan.take_rollback() == (plan.updates - 100 if fires else None)
+
+
+@pytest.mark.parametrize(
+    ("losses", "count"),
+    [([2.0] * 9 + [0.0] * 200, 1), ([0.0] * 200, 0), ([0.5**n for n in range(30)] + [0] * 99, 0)],
+    ids=["it drops to 0", "it begins at 0", "it sinks to 0"],
+)
+def test_a_loss_that_drops_to_exactly_0_for_good_is_warned_of_once(losses, count):
+    plan = Controller(1, Rule(Divergence(), Rollback()))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for loss in losses:
+            plan.advance(loss)
+    assert ["exactly 0" in str(warning.message) for warning in caught] == [True] * count
