@@ -58,6 +58,34 @@ def watching(is_guarded, folder, **options):
     return Scheduler(sgd(1), PLAN, **options), ", with Rollback, a deadline and a control file"
 
 
+@pytest.mark.parametrize(
+    ("shapes", "label"),
+    [([(64, 64), (64,)] * 3, "6 small tensors"), ([(512, 512), (512,)] * 40, "10M weights")],
+)
+def test_the_check_of_the_gradients_beside_clipping(race, shapes, label):
+    """The optimizer does nothing, so the rest is the cost of the check and its hooks."""
+
+    class Idle(torch.optim.Optimizer):
+        def step(self, closure=None):
+            pass
+
+    weights = [torch.nn.Parameter(torch.zeros(shape)) for shape in shapes]
+    for weight in weights:
+        weight.grad = torch.full_like(weight, 1e-6)
+    checked, clipped = Idle(weights, {"lr": 0.1}), Idle(weights, {"lr": 0.1})
+    scheduler = Scheduler(checked, skip_non_finite=True)
+    names = {"checked": checked, "clipped": clipped, "weights": weights}
+    names |= {"clip": torch.nn.utils.clip_grad_norm_}
+    runs = 200 if len(shapes) < 10 else 5
+    ours = "checked.step()", runs, 1
+    theirs = "clip(weights, 1.0); clipped.step()", runs, 1
+    race(f"The check of the gradients, {label}", "clip_grad_norm_", ours, theirs, names, at_most=1)
+    weights[0].grad.fill_(float("nan"))
+    checked.step()
+    scheduler.step()
+    assert scheduler.skipped == 1
+
+
 def falling_losses():
     """Each round's losses, as a backward pass leaves them. The fall keeps a Trend quiet."""
     weight = torch.zeros((), requires_grad=True)

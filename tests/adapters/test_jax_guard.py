@@ -92,7 +92,11 @@ def test_a_run_whose_last_losses_are_nan_ends_on_sound_weights(nan_losses, total
     job = Job(total=total).train(99 - nan_losses).train(1, noise=math.nan).train(nan_losses)
     job.scheduler.flush()
     job.state = job.scheduler.guard(job.state)
-    assert (job.kinds()[-1], job.is_sound(), job.scheduler.safe_to_save()) == ("rollback", True, True)
+    assert (job.kinds()[-1], job.is_sound(), job.scheduler.safe_to_save()) == (
+        "rollback",
+        True,
+        True,
+    )
 
 
 @pytest.mark.parametrize("nan_losses", [1, 3, 4])

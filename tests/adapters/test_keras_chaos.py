@@ -1,5 +1,6 @@
 """The invariants of docs/blow-ups.md, in Keras. PACELINE_CHAOS sets the number of runs."""
 
+import itertools
 import os
 
 import chaos
@@ -7,7 +8,6 @@ import pytest
 from chaos import BATCH, EPOCH, STEPS, X, Y
 from keras_support import keras
 
-import paceline as pace
 from paceline.keras import Scheduler
 
 
@@ -25,7 +25,15 @@ def in_keras(run, folder):
             done = self.before + batch + 1
             run.after_update(done, lambda factor: self.model.set_weights([weights * factor]))
             self.model.stop_training |= done == run.stop_at
+            if run.is_urgent_save_due(done):
+                self.model.save_weights(path)
             run.maybe_kill(done)
+
+    def batches():
+        """After a resume, its count starts again, and so the odd batches come again."""
+        for done in itertools.count():
+            rows = slice(done % EPOCH * BATCH, (done % EPOCH + 1) * BATCH)
+            yield X[rows], run.targets(done, Y[rows])
 
     def save_weights(*arguments, save=model.save_weights, **options):
         run.note_save(model.get_weights()[0])
@@ -37,11 +45,14 @@ def in_keras(run, folder):
         Trouble(),
         keras.callbacks.ModelCheckpoint(path, save_weights_only=True, save_freq=frequency),
         keras.callbacks.BackupAndRestore(str(folder / "backup")),
+        keras.callbacks.TerminateOnNaN(),
         keras.callbacks.EarlyStopping(patience=9, restore_best_weights=run.loads_best),
-        Scheduler(run.plan, snapshots=pace.Snapshots(every=16)),
+        Scheduler(run.plan, **run.options),
     ]
     options = {"validation_data": (X[:8], Y[:8]), "shuffle": False, "verbose": 0}
-    model.fit(X, Y, BATCH, STEPS // EPOCH, callbacks=callbacks, **options)
+    model.fit(
+        batches(), epochs=STEPS // EPOCH, steps_per_epoch=EPOCH, callbacks=callbacks, **options
+    )
     return model.get_weights()[0]
 
 

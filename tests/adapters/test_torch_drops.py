@@ -107,7 +107,9 @@ def test_with_any_other_it_is_as_if_the_gradient_had_been_0(name, at):
 
 def test_fused_sgd_has_a_sound_momentum_if_its_first_update_is_dropped():
     job = Job(FUSED["SGD"]).train([0], slope=NAN).train(range(9))
-    assert_same(job.state(), Job(FUSED["SGD"], rules=None).train([0], slope=0).train(range(9)).state())
+    assert_same(
+        job.state(), Job(FUSED["SGD"], rules=None).train([0], slope=0).train(range(9)).state()
+    )
 
 
 @pytest.mark.parametrize("make", [FUSED["AdamW"], UNFUSED["AdamW"]])

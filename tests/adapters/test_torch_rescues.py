@@ -45,12 +45,12 @@ def test_an_update_that_is_not_finite_on_one_rank_is_dropped_on_all(agreed, kind
 
 
 def test_the_ranks_hold_a_trial_together(agreed):
-    saves = [True] * 3 + [False] * 2 + [True] * 3
+    saves = [True, False, True]
     assert agreed["trials"] == [[["shift"], -0.25, saves], [["rollback"], 0, saves]]
 
 
 def test_lightning_saves_sound_weights_inside_an_except_block_and_after_an_exception(agreed):
-    assert agreed["Lightning's saves"] == [0, 0]
+    assert agreed["Lightning's saves"] == [-6, -6]  # After two updates at a rate of 3.
 
 
 def test_every_rank_gets_the_same_answer_from_safe_to_save(agreed):

@@ -33,7 +33,9 @@ class Run:
         self.optimizer = make([w for w in self.model.parameters() if w.requires_grad])
         self.extra = also and also(self.model)
         snapshots = pace.Snapshots(9, every=4, also=[self.extra] if also else [])
-        self.scheduler = Scheduler(self.optimizer, plan, model=self.model, snapshots=snapshots, skip_non_finite=False)
+        self.scheduler = Scheduler(
+            self.optimizer, plan, model=self.model, snapshots=snapshots, skip_non_finite=False
+        )
         getattr(self.optimizer, "train", int)()
 
     def train(self, batches):

@@ -167,7 +167,10 @@ def test_transformers_rolls_back(tmp_path):
         def forward(self, labels):
             return {"loss": (self.weight * labels).sum()}
 
-    callback, model = paceline.transformers.Scheduler(PLAN, snapshots=EVERY_FOUR, **NO_DROPS), Model()
+    callback, model = (
+        paceline.transformers.Scheduler(PLAN, snapshots=EVERY_FOUR, **NO_DROPS),
+        Model(),
+    )
     _, trainer = transformers_support.build(
         callback, [1] * 5 + [math.nan] + [1] * 4, tmp_path, model=model
     )

@@ -1,14 +1,12 @@
 """Saves that no callback is asked about, and stops, beside a transformers trainer."""
 
 import math
-import signal
-import time
 
 import pytest
 import safetensors.torch
 import torch
 from transformers import TrainerCallback
-from transformers_support import Moves, build
+from transformers_support import Moves, build, terminate
 
 from paceline import Snapshots
 from paceline.transformers import Scheduler
@@ -54,20 +52,12 @@ def saved_weight(folder):
 
 @pytest.mark.filterwarnings("ignore:The run ends")
 @pytest.mark.parametrize("factor", [math.nan, -1e4])
-@pytest.mark.parametrize(("action", "step", "weight"), [("Rollback()", 123, 113), ("Stop()", 100, 101)])
+@pytest.mark.parametrize(
+    ("action", "step", "weight"), [("Rollback()", 123, 113), ("Stop()", 100, 101)]
+)
 def test_the_save_on_sigterm_leaves_a_sound_checkpoint(action, step, weight, factor, tmp_path):
-    def terminate():
-        manager = next(
-            callback.jit_manager
-            for callback in trainer.callback_handler.callbacks
-            if hasattr(callback, "jit_manager")
-        )
-        manager.kill_wait = 0
-        signal.raise_signal(signal.SIGTERM)
-        while not manager.is_checkpoint_requested:
-            time.sleep(0.001)
-
-    trainer, _ = trainer_for(tmp_path, Ruins(factor, terminate), action, enable_jit_checkpoint=True)
+    ruins = Ruins(factor, lambda: terminate(trainer))
+    trainer, _ = trainer_for(tmp_path, ruins, action, enable_jit_checkpoint=True)
     trainer.train()
     (folder,) = tmp_path.glob("checkpoint-*")
     assert (folder.name, saved_weight(folder)) == (f"checkpoint-{step}", weight)

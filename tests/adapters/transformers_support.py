@@ -1,5 +1,8 @@
 """Helpers for the tests of the transformers adapter."""
 
+import signal
+import time
+
 import torch
 from transformers import Trainer, TrainerCallback, TrainingArguments
 
@@ -53,3 +56,15 @@ def train(plan, losses, folder, resume=None, **options):
     rates, trainer = build(plan, losses, folder, **options)
     trainer.train(resume_from_checkpoint=resume)
     return rates, trainer
+
+
+def terminate(trainer):
+    """Send SIGTERM to a trainer with `enable_jit_checkpoint`, and wait until it means to save."""
+    callbacks = trainer.callback_handler.callbacks
+    manager = next(
+        callback.jit_manager for callback in callbacks if hasattr(callback, "jit_manager")
+    )
+    manager.kill_wait = 0
+    signal.raise_signal(signal.SIGTERM)
+    while not manager.is_checkpoint_requested:
+        time.sleep(0.001)

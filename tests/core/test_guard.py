@@ -52,6 +52,14 @@ def test_nan_weights_go_back_at_once_with_no_trial(sync_every):
     assert run.trained == 96 + 170 - run.controller.events[1].step
 
 
+def test_losses_that_grow_until_they_overflow_go_back_although_the_weights_are_finite():
+    run = Run().train(100)
+    for _ in range(3):
+        run.harm(1e6).train(1)
+    run.train(5, math.inf, dropped=True)
+    assert (run.kinds(), run.is_harmed) == (["nonfinite", "rollback"], False)
+
+
 @late_or_not
 def test_a_run_that_can_make_no_update_goes_back_and_then_stops(sync_every):
     run = Run("Rule(Divergence(), Rollback(limit=2))", sync_every=sync_every).train(100)
@@ -174,6 +182,12 @@ def test_an_explosion_does_not_wait_for_its_trial():
     assert (run.kinds()[-1], run.is_harmed) == ("rollback", False)
 
 
+def test_nor_is_it_hidden_by_a_rise_by_design_that_came_just_before():
+    updates_until_trial = Run().train(200).train_until_trial(2).controller.step - 200
+    run = Run().train(200).train(updates_until_trial - 2, 2).harm(100).train(30, 2)
+    assert (run.kinds()[0], run.is_harmed) == ("rollback", False)
+
+
 def test_with_no_room_to_set_the_weights_aside_it_goes_back_at_once():
     with pytest.warns(UserWarning, match="only 1 of 2"):
         run = Run(snapshots=pace.Snapshots(2, every=16, max_bytes=8)).train(200)
@@ -291,6 +305,12 @@ def test_such_a_run_is_still_rescued_from_nan_weights():
         rise_after_each_rollback(run, 2000)
     run.harm(NAN).train(10)
     assert (run.kinds()[-2:], run.controller.stopped) == (["nonfinite", "rollback"], False)
+
+
+@pytest.mark.parametrize(("updates_between", "rate"), [(100, 0.1), (2000, 0.05)])
+def test_a_cut_is_lifted_if_the_rise_soon_comes_back_as_a_shift(updates_between, rate):
+    run = Run("Rule(Divergence(), Rollback(0.5))").train(200).harm(2).train(updates_between)
+    assert (run.train(200, 2).kinds(), run.controller.rate) == (["rollback", "shift"], rate)
 
 
 def test_rises_that_are_far_apart_are_each_rolled_back_past_the_limit():

@@ -10,7 +10,6 @@ from guard_support import TreeHost
 
 import paceline as pace
 from paceline._driver.driver import Driver
-from paceline._driver.host import Host
 from paceline._driver.options import Options
 from paceline._driver.plans import RunInfo
 from paceline._driver.resume import HostState

@@ -76,6 +76,15 @@ def test_the_demo_learns_under_each_plan_and_draws(tmp_path):
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_jax_example_survives_a_nan_batch_and_nan_weights_and_resumes(tmp_path):
+    example = ROOT / "examples" / "jax_guard.py"
+    first = run_python(example, tmp_path, "--stop-at", "400")
+    second = run_python(example, tmp_path)
+    assert "events: nonfinite nonfinite rollback\n" in first
+    assert "resumed at step 400" in second
+    assert float(re.search(r"held-out loss ([\d.]+)", second)[1]) < 0.2  # Chance is 2.3.
+
+
 def test_the_language_model_learns_and_its_branch_cools_down(tmp_path):
     printed = run_python(ROOT / "examples" / "language_model.py", tmp_path)
     halfway, branch, main = map(float, re.findall(r"held-out loss ([\d.]+)", printed))

@@ -70,7 +70,8 @@ PACELINE_NOINLINE void Controller::act_if_stuck() {
   if (!index || stopped()) return;
   const auto* const counter = dynamic_cast<const NonFinite*>(&rules_[*index].detector());
   if (guard_.failed_in_a_row < std::max(kStuckUpdates, counter ? counter->count() : 0)) return;
-  Cause cause{"gradient", kNan, guard_.first_failed};
+  Cause cause{"gradient", kNan,
+              std::min(guard_.first_failed, trouble_since(true).value_or(kMaxCount))};
   if (!guard_.has_updated_since_rollback) cause.trouble = Trouble::still_stuck;
   perform_guards_action(*index, cause);
 }
@@ -87,7 +88,7 @@ PACELINE_NOINLINE bool Controller::handles_alarm(const Alarm& alarm) {
   }
   if (!checks_weights_for(rule)) return false;
   // Losses that grew until they overflowed have shown that the weights are at fault.
-  if (guard_.failed_in_a_row > 0 && alarm.onset < guard_.first_failed) return false;
+  if (guard_.failed_in_a_row > 0 && guard_.losses.exploded_before_nans()) return false;
   rule.detector().forget_non_finite();
   if (!guard_.non_finite_alarm) guard_.non_finite_alarm = alarm;
   return true;
@@ -183,6 +184,7 @@ void Controller::keep_current_weights() {
   guard_.queue.note_lost_trial(alarm, updates_);
   if (alarm.is_retrial) return;
   accept_level(alarm.rule);
+  run_.effect<Rollback>().lift_cut_that_failed(run_, alarm.onset);
   run_.record("shift", {rules_[alarm.rule].metric(), alarm.value, alarm.onset});
 }
 

@@ -1,13 +1,15 @@
 """What a session may ask of a framework. Each method's default suits a framework that lacks it."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, SupportsFloat
+from typing import Literal, NamedTuple, SupportsFloat, TypeAlias
 
 from paceline._core import Event, Stepper
 from paceline._driver.losses import LossBuffer
 from paceline._state.training_state import AnyTrainingState
 from paceline._support.arguments import to_optional_float
 from paceline._support.ranks import Ranks
+
+Restorer: TypeAlias = Literal["host", "program", None]
 
 SKIPPED_METRIC = "paceline/skipped"  # In a trainer's logs, the updates dropped so far.
 
@@ -37,7 +39,7 @@ class Decision(NamedTuple):
 class Host:
     # Who restores the weights for a rollback: this host's `TrainingState`, the user's program
     # through `take_rollback()`, or nobody.
-    restorer: Literal["host", "program", None] = None
+    restorer: Restorer = None
     # Whether losses may wait on their device, to be read later.
     defers_losses = False
     # False for a loop of the user's own, which may step once an epoch.

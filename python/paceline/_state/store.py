@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from paceline._state.memory import snapshot_budget
 from paceline._state.training_state import AnyTrainingState, Scope
+from paceline._state.weights import has_jumped
 from paceline._support.ranks import Ranks, all_gather, true_on_any_rank
 from paceline._support.reporting import warn
 from paceline.snapshots import Snapshots
@@ -117,7 +118,10 @@ class SnapshotStore:
 
     def keep_weights_on_trial(self, onset: int, updates: int) -> int:
         """As `restore_before`, when those weights are in the model already, and have trained."""
-        if true_on_any_rank(self._ranks(), [math.isnan(self._state.norm())])[0]:
+        norm = self._state.norm()
+        restored_norm = self._state.norm_in(self.kept[self._index_on_trial].snapshot)
+        is_harmed = math.isnan(norm) or has_jumped(norm, restored_norm)
+        if true_on_any_rank(self._ranks(), [is_harmed])[0]:
             return self.restore_before(onset, updates)
         return self._go_on_from(self._index_on_trial, updates)
 
@@ -132,7 +136,7 @@ class SnapshotStore:
         return self._set_aside is not None
 
     def set_aside_and_restore_before(self, onset: int) -> int | None:
-        """Begin a trial of old weights. Returns their count of updates, or None for lack of room."""
+        """Begin a trial of old weights. Returns their count of updates, or None with no room."""
         self._forget_incomplete()
         reuse = None
         is_full = self._state.nbytes(Scope.LEARNED) > self._most_bytes - self._held_bytes()
@@ -147,6 +151,9 @@ class SnapshotStore:
         self._set_aside = current
         self._index_on_trial = self._restore_sound(onset, self._ranks())
         return self.kept[self._index_on_trial].updates
+
+    def norm_set_aside(self) -> float:
+        return self._state.norm_in(self._set_aside)
 
     def restore_set_aside(self) -> None:
         self._state.restore(self._set_aside)

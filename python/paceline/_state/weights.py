@@ -4,6 +4,8 @@ import collections
 from collections.abc import Iterable, Sequence
 from typing import Protocol, TypeVar
 
+_JUMP_FACTOR = 10
+
 
 class _Shaped(Protocol):
     @property
@@ -27,3 +29,8 @@ def likely_averages(frozen: Sequence[Weight], trained: Iterable[Weight]) -> dict
     frozen_shapes = collections.Counter(tuple(weight.shape) for weight in frozen)
     shapes = {shape for shape, count in frozen_shapes.items() if count <= 2 * trained_shapes[shape]}
     return by_id(weight for weight in frozen if tuple(weight.shape) in shapes)
+
+
+def has_jumped(norm: float, earlier_norm: float | None) -> bool:
+    """Whether the weights' norm has grown as only a blow-up makes it."""
+    return earlier_norm is not None and norm > _JUMP_FACTOR * earlier_norm > 0

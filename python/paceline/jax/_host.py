@@ -7,7 +7,7 @@ from typing import Any, SupportsFloat
 import jax
 import jax.numpy as jnp
 
-from paceline._driver.host import Host
+from paceline._driver.host import Host, Restorer
 from paceline._driver.losses import LossBuffer
 from paceline._support.arguments import check_one_element, to_optional_float
 from paceline._support.ranks import Ranks
@@ -22,7 +22,7 @@ def allowing_reads() -> AbstractContextManager[None]:
 
 
 class JaxHost(Host):
-    restorer = "program"  # Until it is given the state.
+    restorer: Restorer = "program"  # Until it is given the state.
     defers_losses = True
     steps_at_each_update = False
 

@@ -37,7 +37,9 @@ class _ArrayCopy:
                 jax.device_put(self.shards[name].copy(), device)
                 for device, name in self._shard_names.items()
             ]
-            array = jax.make_array_from_single_device_arrays(self._shape, self._sharding, parts)
+            array: jax.Array = jax.make_array_from_single_device_arrays(
+                self._shape, self._sharding, parts
+            )
         else:
             (values,) = self.shards.values()
             array = jnp.asarray(
@@ -130,7 +132,7 @@ class TreeState:
 
 
 def _is_key(array: jax.Array) -> bool:
-    return bool(jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key))
+    return bool(jnp.issubdtype(array.dtype, jax.dtypes.prng_key))
 
 
 def _is_real(part: Any) -> bool:

@@ -110,10 +110,9 @@ def takes_found_inf(optimizer: Optimizer) -> bool:
 # Tensors.
 
 
-def norms_of(tensors: Sequence[Tensor], dtype: torch.dtype | None) -> Sequence[Tensor]:
+def norms_of(tensors: Sequence[Tensor], dtype: torch.dtype | None) -> list[Tensor]:
     """Like the next two, it starts a few kernels for all the tensors, and not one for each."""
-    norms: Sequence[Tensor] = _TORCH.get(torch, "_foreach_norm")(tensors, 2, dtype=dtype)
-    return norms
+    return list(_TORCH.get(torch, "_foreach_norm")(tensors, 2, dtype=dtype))
 
 
 def multiply_all(tensors: Sequence[Tensor], factor: Tensor) -> None:

@@ -8,6 +8,7 @@ from torch.nn import Module
 
 from paceline.torch import _internals
 from paceline.torch._state.modules import all_modules, is_running_statistic
+from paceline.torch._tensors import local
 
 
 class RunningStatistics:
@@ -52,11 +53,12 @@ class RunningStatistics:
 
     def _buffers(self) -> list[Tensor]:
         buffers = (table[name] for table, name in self._places)
-        return [
-            buffer
-            for buffer in buffers
-            if type(buffer) is Tensor and buffer.is_floating_point() and not buffer.is_meta
-        ]
+        return [buffer for buffer in buffers if buffer is not None and _holds_reals(buffer)]
+
+
+def _holds_reals(buffer: Tensor) -> bool:
+    has_values = not (buffer.is_meta or torch.nn.parameter.is_lazy(buffer))
+    return has_values and buffer.is_floating_point()
 
 
 class _Copy:
@@ -66,9 +68,9 @@ class _Copy:
         self._buffers = buffers  # Kept, so that no other tensor can take one's id.
         with torch.inference_mode(False):
             self._sound = self._gather()
-            parts = self._sound.split([buffer.numel() for buffer in buffers])
+            parts = self._sound.split([buffer.numel() for buffer in self._locals()])
             self._parts = [
-                part.view(buffer.shape) for part, buffer in zip(parts, buffers, strict=True)
+                part.view(buffer.shape) for part, buffer in zip(parts, self._locals(), strict=True)
             ]
 
     def take_values_of(self, other: "_Copy") -> None:
@@ -81,7 +83,10 @@ class _Copy:
         self._sound.copy_(torch.where(is_ruined, self._sound, current))
         if not is_ruined.is_cpu or is_ruined:
             # Through `data`, since a backward pass that is still to come may have saved them.
-            _internals.copy_all([buffer.data for buffer in self._buffers], self._parts)
+            _internals.copy_all([buffer.data for buffer in self._locals()], self._parts)
 
     def _gather(self) -> Tensor:
-        return torch.cat([buffer.detach().reshape(-1) for buffer in self._buffers])
+        return torch.cat([buffer.detach().reshape(-1) for buffer in self._locals()])
+
+    def _locals(self) -> list[Tensor]:
+        return [local(buffer) for buffer in self._buffers]

@@ -24,7 +24,7 @@ update(0.01), update(0.01)
 [peak] = (line for line in Path("/proc/self/status").read_text().splitlines() if "VmPeak" in line)
 limit = 1024 * int(peak.split()[1]) + 700 * 10**6
 resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
-options = {"model": model, "snapshots": pace.Snapshots(9, every=2)}
+options = {"model": model, "skip_non_finite": False, "snapshots": pace.Snapshots(9, every=2)}
 scheduler = Scheduler(optimizer, rules="Rule(NonFinite(), Rollback())", **options)
 for step in range(20):
     scheduler.step(update(math.nan if step == 17 else 0.01))

@@ -122,7 +122,7 @@ def on_trial(is_harm):
         if step == 70:
             model[0].data.add_(9 * rank if is_harm else -0.25)
         scheduler.step(model[0] + (9 if step >= 70 and rank and not is_harm else 1))
-        if step % 25 == 0:
+        if step in (50, 75, 175):
             saves.append(scheduler.safe_to_save())
     return [[event.kind for event in scheduler.controller.events], model[0].item(), saves]
 

@@ -19,6 +19,24 @@ bool is_soon_after(std::int64_t earlier, std::int64_t onset) {
   return onset - earlier <= std::max(kSoonUpdates, share);
 }
 
+bool is_repeat(const Rollback::Effect& effect, std::int64_t onset) {
+  return effect.last_onset && is_soon_after(*effect.last_onset, onset);
+}
+
+// Undoes this much of the streak's cuts.
+void lift(RateState& run, Rollback::Streak& streak, double factor) {
+  if (factor <= 0) return;
+  Cut::Effect& cuts = run.effect<Cut>();
+  Anneal::Effect& anneal = run.effect<Anneal>();
+  streak.factor = std::min(streak.factor / factor, 1.0);
+  streak.last_factor = 1;
+  cuts.scale = std::min(cuts.scale / factor, 1.0);
+  anneal.from_rate = std::min(anneal.from_rate / factor, kLargest);
+  // These two may have been set since, and so were not always cut.
+  cuts.floor = std::max(cuts.floor, streak.floor * streak.factor);
+  anneal.to = std::max(anneal.to, streak.anneal_to * streak.factor);
+}
+
 }  // namespace
 
 Rollback::Rollback(std::optional<double> factor, std::int64_t limit)
@@ -43,17 +61,18 @@ bool Rollback::perform(RateState& run, const Cause& cause) const {
     return true;
   }
   ++effect.count;
-  const std::optional<std::int64_t> earlier = std::exchange(effect.last_onset, onset);
-  const bool is_repeat = earlier && is_soon_after(*earlier, onset);
-  const bool blames_rate = is_repeat && cause.trouble != Trouble::still_stuck;
+  const bool has_come_back = is_repeat(effect, onset);
+  effect.last_onset = onset;
+  const bool blames_rate = has_come_back && cause.trouble != Trouble::still_stuck;
   const double factor = factor_.value_or(blames_rate ? kRepeatFactor : 1);
-  if (!is_repeat || !is_rise) effect.streak = {};
+  if (!has_come_back || !is_rise) effect.streak = {};
   if (is_rise) {
     if (effect.streak.count++ == 0) {
       effect.streak.floor = run.effect<Cut>().floor;
       effect.streak.anneal_to = run.effect<Anneal>().to;
     }
     effect.streak.factor *= factor;
+    effect.streak.last_factor = factor;
   }
   // The floor and an anneal are cut too, or they would hold the rate at which the run blew up.
   run.effect<Cut>().scale *= factor;
@@ -66,22 +85,18 @@ bool Rollback::perform(RateState& run, const Cause& cause) const {
 
 bool Rollback::is_futile(const RateState& run, std::int64_t onset) const {
   const Effect& effect = run.effect<Rollback>();
-  const bool is_repeat = effect.last_onset && is_soon_after(*effect.last_onset, onset);
-  return is_repeat && effect.streak.count >= std::max<std::int64_t>(limit_, 1);
+  return is_repeat(effect, onset) && effect.streak.count >= std::max<std::int64_t>(limit_, 1);
+}
+
+void Rollback::Effect::lift_cut_that_failed(RateState& run, std::int64_t onset) {
+  if (is_repeat(*this, onset)) lift(run, streak, streak.last_factor);
 }
 
 void Rollback::Effect::allow_rises(RateState& run, const Cause& cause) {
+  lift(run, streak, streak.factor);
   const Streak undone = std::exchange(streak, {});
   count -= std::min(count, undone.count);  // They leave the limit for weights that are not finite.
   rising_metrics.emplace_back(cause.metric);
-  Cut::Effect& cuts = run.effect<Cut>();
-  Anneal::Effect& anneal = run.effect<Anneal>();
-  if (undone.factor > 0) {
-    cuts.scale = std::min(cuts.scale / undone.factor, 1.0);
-    anneal.from_rate = std::min(anneal.from_rate / undone.factor, kLargest);
-  }
-  cuts.floor = std::max(cuts.floor, undone.floor);
-  anneal.to = std::max(anneal.to, undone.anneal_to);
   run.record("shift", cause);
   run.notify(excerpt(quoted_text(cause.metric), 120) + " has got worse again after each of " +
              std::to_string(undone.count) + " rollbacks, so that is taken to be how this run " +
@@ -117,6 +132,7 @@ void Rollback::Effect::store(Archive& archive) {
 void Rollback::Streak::store(Archive& archive) {
   archive.count("count", count);
   archive.within("factor", factor, 0, 1);
+  archive.within("last_factor", last_factor, 0, 1);
   archive.within("floor", floor, 0, kLargest);
   archive.within("anneal_to", anneal_to, 0, kLargest);
 }

@@ -23,6 +23,10 @@ std::vector<double> LossRecord::latest(std::int64_t since) const {
     const Loss& loss = latest_[i % kLatest];
     if (loss.update >= since) losses.push_back(loss.value);
   }
+  if (has_exploded()) {
+    const auto is_exploded = [&](double loss) { return loss > kExplosion * highest_sound_; };
+    losses.erase(losses.begin(), std::find_if(losses.begin(), losses.end(), is_exploded));
+  }
   return losses;
 }
 
@@ -33,6 +37,10 @@ bool LossRecord::is_dead() const {
 
 bool LossRecord::has_exploded() const {
   return untrained_ > 0.0 && median_of_last(kLastFew) > kExplosion * highest_sound_;
+}
+
+bool LossRecord::exploded_before_nans() const {
+  return untrained_ > 0.0 && median_of_last(kLatest) > kExplosion * highest_sound_;
 }
 
 double LossRecord::accept_level() {

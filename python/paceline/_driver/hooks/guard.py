@@ -134,10 +134,13 @@ class Guard(Hook):
             return
         if self.has_just_restored:
             return
-        if self.checks is not None and self._store is not None:
-            self.checks.act_on_harm_at_end(self._store)
+        if self.checks is not None:
+            self.checks.act_if_non_finite()
         self._handle.settle()
         self._carry_out_decisions()
+        if self.checks is not None and self._store is not None and not self.has_just_restored:
+            self.checks.act_if_jumped(self._store)
+            self._carry_out_decisions()
 
     def _warn_if_ruined(self) -> None:
         if self.checks is None or self._has_warned_of_ruin or not self.checks.are_non_finite():

@@ -5,12 +5,12 @@ import math
 from paceline._driver.hook import Context
 from paceline._state.store import SnapshotStore
 from paceline._state.training_state import AnyTrainingState
+from paceline._state.weights import has_jumped
 from paceline._support.ranks import true_on_any_rank
 
 # The harm of the last few updates is not yet clear from their losses, but a blow-up shows in the
-# weights: their norm jumps by more than this factor.
+# weights: their norm jumps.
 _UPDATES_UNJUDGED = 4
-_JUMP_FACTOR = 10
 # After more batches than this in a row with no loss, the run is taken to be in trouble.
 _MOST_BATCHES_WITHOUT_LOSS = 100
 
@@ -25,6 +25,7 @@ class WeightChecks:
         self._controller = context.controller
         self._state = state
         self._sound_norm = state.norm()  # When the weights were last judged sound.
+        self._has_judged = False  # If not, that is their first norm, from which they may grow fast.
         self._jump_tick: int | None = None  # When a jump from that norm was first seen.
         self._finish_tick: int | None = None
 
@@ -55,39 +56,36 @@ class WeightChecks:
     def are_sound(self) -> bool:
         """Weights that are not finite set the plan's rule off at once."""
         norm = self._state.norm()
-        is_non_finite, has_jumped = self._judge(norm, self._sound_norm)
+        is_non_finite, is_jump = self._on_any_rank(
+            math.isnan(norm), has_jumped(norm, self._sound_norm)
+        )
         if is_non_finite:
             self._act_on_non_finite()
             return False
         if self._handle.is_on_trial or self._handle.trouble_since() is not None:
             return False
-        if has_jumped and self._awaits_losses_after_jump():
+        if is_jump and self._awaits_losses_after_jump():
             return False
         self._sound_norm = norm
+        self._has_judged = True
         self._jump_tick = None
         return True
 
     def harm_on_this_rank_since(self, store: SnapshotStore | None) -> int | None:
-        """The update since which the weights are probably harmed, if any. One rank may ask."""
-        norm = self._state.norm()
+        """The update since which the current weights are probably harmed. One rank may ask."""
+        is_set_aside = store is not None and store.has_set_aside
+        norm = store.norm_set_aside() if store is not None and is_set_aside else self._state.norm()
         if math.isnan(norm):
             return self._onset_of_non_finite()
         onset = self._handle.likely_harm_since()
-        if onset is not None or store is None or self._handle.is_on_trial:
-            return onset
-        unjudged_from = self._unjudged_from()
-        return unjudged_from if _has_jumped(norm, store.norm_before(unjudged_from)) else None
+        if onset is None and has_jumped(norm, self._recent_norm(store)):
+            return self._unjudged_from()
+        return onset
 
-    def act_on_harm_at_end(self, store: SnapshotStore) -> None:
-        """For the harm of the last updates, which no loss will show."""
-        unjudged_from = self._unjudged_from()
-        earlier_norm = store.norm_before(unjudged_from)
-        is_non_finite, has_jumped = self._judge(self._state.norm(), earlier_norm)
-        if is_non_finite:
-            self._act_on_non_finite()
-        elif has_jumped and not self._handle.is_on_trial:
-            onset = self._handle.trouble_since()
-            self._handle.act_on_trouble(unjudged_from if onset is None else onset, False)
+    def act_if_jumped(self, store: SnapshotStore) -> None:
+        """At the end of a run, where no loss will show the harm of the last updates."""
+        if self._on_any_rank(has_jumped(self._state.norm(), self._recent_norm(store)))[0]:
+            self._handle.act_on_trouble(self._unjudged_from(), False)
 
     def takes_missing_loss_for_nan(self) -> bool:
         """Count a batch that gave no loss, and say whether the rules should see a NaN for it.
@@ -109,24 +107,23 @@ class WeightChecks:
         onset = self._handle.trouble_since(weights_are_non_finite=True)
         return self._controller.updates if onset is None else onset
 
+    def _recent_norm(self, store: SnapshotStore | None) -> float | None:
+        """From before the last few updates, but not from the start."""
+        if store is not None:
+            return store.norm_before(self._unjudged_from())
+        return self._sound_norm if self._has_judged else None
+
     def _unjudged_from(self) -> int:
         return max(self._controller.updates - self._handle.failed_in_a_row - _UPDATES_UNJUDGED, 0)
-
-    def _judge(self, norm: float, earlier_norm: float | None) -> list[bool]:
-        """Whether on any rank the weights are not finite, and whether their norm has jumped."""
-        return self._on_any_rank(math.isnan(norm), _has_jumped(norm, earlier_norm))
 
     def _on_any_rank(self, *flags: bool) -> list[bool]:
         return true_on_any_rank(self._context.host.ranks(), flags)
 
     def _awaits_losses_after_jump(self) -> bool:
-        """A save waits for the few losses that would show trouble, if any more will come."""
+        """A save waits for the few losses that would show trouble."""
         ticks = self._handle.ticks
         if self._jump_tick is None:
             self._jump_tick = ticks
-        unjudged = _UPDATES_UNJUDGED + self._handle.failed_in_a_row
-        return ticks != self._finish_tick and ticks < self._jump_tick + unjudged
-
-
-def _has_jumped(norm: float, earlier_norm: float | None) -> bool:
-    return earlier_norm is not None and norm > _JUMP_FACTOR * earlier_norm > 0
+        if ticks == self._finish_tick:  # Under `Rollback`, `act_if_jumped` has judged them.
+            return self._has_judged and not self._handle.rolls_back
+        return ticks < self._jump_tick + _UPDATES_UNJUDGED + self._handle.failed_in_a_row

@@ -47,7 +47,8 @@ Example:
   // The latest rollbacks for a finite rise, each of which came soon after the one before.
   struct Streak {
     std::int64_t count = 0;
-    double factor = 1;                // The product of their cuts.
+    double factor = 1;  // The product of their cuts.
+    double last_factor = 1;
     double floor = 0, anneal_to = 0;  // Before those.
 
     void store(Archive& archive);
@@ -69,6 +70,10 @@ Example:
     // Asks the host for the weights from before the update `onset`, and the rules to forget since.
     void ask(RateState& run, std::int64_t onset);
     void warn_of_request(RateState& run) const;
+
+    // A rise from the update `onset` is no harm. If it is the last rollback's rise come back, that
+    // rollback's cut was of no use.
+    void lift_cut_that_failed(RateState& run, std::int64_t onset);
 
     // Undoes the streak's cuts, and takes the rises of the cause's metric for sound from now on.
     void allow_rises(RateState& run, const Cause& cause);

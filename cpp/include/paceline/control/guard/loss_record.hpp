@@ -17,7 +17,7 @@ class LossRecord {
     if (!fell_at_) look_for_fall(update, loss);
   }
 
-  // The last few losses, of those from the update `since` on.
+  // The last few losses, of those from the update `since` on, and from any explosion on.
   std::vector<double> latest(std::int64_t since) const;
   void forget_latest() { count_ = 0; }
 
@@ -25,6 +25,7 @@ class LossRecord {
   bool is_dead() const;  // The loss had fallen, and is back at the untrained level.
   bool was_untrained_after(std::int64_t updates) const { return fell_at_ > updates; }
   bool has_exploded() const;
+  bool exploded_before_nans() const;
 
   // The latest losses are sound. Returns their level.
   double accept_level();
