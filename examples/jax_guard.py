@@ -92,7 +92,7 @@ def main() -> None:
 
     images, labels = load_digits(return_X_y=True)
     order = np.random.default_rng(0).permutation(len(images))
-    images = np.float32(images[order] / 16)
+    images = images[order].astype("float32") / 16
     labels = labels[order]
 
     scheduler = Scheduler(

@@ -97,7 +97,9 @@ class Job(keras.callbacks.Callback):
 def rollback_in_keras(folder):
     job = Job(BAD_BATCH)
     rules = "Rule(NonFinite(3), Rollback())"
-    scheduler = paceline.keras.Scheduler(rules=rules, snapshots=pace.Snapshots(9, every=4))
+    scheduler = paceline.keras.Scheduler(
+        rules=rules, snapshots=pace.Snapshots(9, every=4), skip_non_finite=False
+    )
     job.fit(scheduler)
     assert [event.kind for event in scheduler.controller.events].count("rollback") == 1
     return job.readings[SNAPSHOT], job.readings[FOUND - 1], job.readings[FOUND]

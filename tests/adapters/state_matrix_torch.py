@@ -26,6 +26,7 @@ import paceline.torch
 import paceline.transformers
 
 GUARD = {"rules": "Rule(NonFinite(3), Rollback())", "snapshots": pace.Snapshots(9, every=4)}
+GUARD["skip_non_finite"] = False  # So that a batch of NaNs ruins the weights.
 SNAPSHOT, BAD_BATCH = 8, 11  # The snapshot that precedes the batch of NaNs.
 FOUND = BAD_BATCH + 3  # The first batch after the rollback.
 

@@ -23,7 +23,7 @@ from paceline.cli._commands import paceline as command_line
 
 PLAN = "Controller(cosine(lr, 0, total), Rule(NonFinite(), Rollback(0.5)))"
 LOSSES = [math.nan if update == 11 else 2 - update / 20 for update in range(1, 21)]
-OPTIONS = {"snapshots": pace.Snapshots(9, every=4)}
+OPTIONS = {"snapshots": pace.Snapshots(9, every=4), "skip_non_finite": False}
 
 
 @pytest.fixture

@@ -254,6 +254,7 @@ def test_grpo_gets_its_reward_back_and_its_loss_fires_nothing(decoder, tmp_path)
     assert rewards[120] > 0.8 * rewards[65] > 2 * rewards[66]
 
 
+@pytest.mark.filterwarnings("ignore:The run ends at step 3 with NaN weights")
 @pytest.mark.parametrize(("action", "steps"), [("rollback", 5), ("stop", 3)])
 def test_grpo_never_samples_from_nan_weights(action, steps, decoder, tmp_path):
     class RuinsAnUpdate(TrainerCallback):

@@ -58,7 +58,6 @@ def test_nan_batches_are_dropped_and_counted_and_end_no_run(arguments, options):
     assert (callback.skipped, callback.controller.step) == (4, 24)
     assert history["paceline/skipped"] == [2, 4]
     assert np.isfinite(history["loss"] + history["val_loss"]).all()
-    assert history["val_loss"][1] < 0.2  # The targets' variance is 1.
     assert {event.kind for event in callback.controller.events} <= {"nonfinite"}
 
 

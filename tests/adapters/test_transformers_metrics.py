@@ -82,11 +82,22 @@ def test_a_nan_in_grad_norm_undoes_all_since_the_last_sound_row(
     assert rolled_back(rule, ruining, 160, tmp_path, math.nan, **options) == back_to
 
 
+def test_the_grad_norm_of_a_dropped_update_is_no_trouble(tmp_path):
+    callback = Scheduler(rules="Rule(NonFinite(), Rollback(), metric='grad_norm')")
+    options = {"logging_steps": 1, "save_strategy": "no", "report_to": "none", "use_cpu": True}
+    args = TrainingArguments(str(tmp_path), per_device_train_batch_size=1, max_steps=3, **options)
+    data = [{"labels": label} for label in (0.0, math.nan, 0.0)]
+    Trainer(Fragile(), args, train_dataset=data, callbacks=[callback]).train()
+    assert (callback.controller.events, callback.skipped) == ([], 1)
+
+
 def rolled_back(rule, ruining, batches, folder, label=1.0, **options):
     """The updates that the one rollback of this run went back to. It must have undone the harm."""
     restorations = Restorations(model := Fragile())
     snapshots = pace.Snapshots(batches, every=1)  # So that a late onset cannot be hidden.
-    callback = Scheduler(rules=rule, snapshots=snapshots, on_event=restorations)
+    callback = Scheduler(
+        rules=rule, snapshots=snapshots, on_event=restorations, skip_non_finite=False
+    )
     options |= {"save_strategy": "no", "report_to": "none", "use_cpu": True, "disable_tqdm": True}
     args = TrainingArguments(
         str(folder), per_device_train_batch_size=1, num_train_epochs=1, optim="sgd", **options

@@ -45,6 +45,11 @@ def test_nor_do_a_few_where_the_gradients_are_not_seen(updates_after):
     assert (run.kinds(), run.trained) == (["nonfinite"], 105 + updates_after)
 
 
+def test_where_no_update_is_dropped_non_finite_acts_on_any_nan_loss():
+    run = Run("Rule(NonFinite(), Rollback())", skip_non_finite=False).train(20).train(1, NAN)
+    assert (run.kinds(), run.trained) == (["nonfinite", "rollback"], 16)
+
+
 @late_or_not
 def test_nan_weights_go_back_at_once_with_no_trial(sync_every):
     run = Run(sync_every=sync_every).train(100).harm(NAN).train(70)

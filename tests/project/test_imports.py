@@ -24,6 +24,7 @@ IN_SAME_LAYER = {"lightning": {"torch"}, "transformers": {"torch"}, "keras": {"j
 CPP_ALLOWED = {"state": set(), "schedule": set(), "stats": {"state"}}
 CPP_ALLOWED["detectors"] = CPP_ALLOWED["divergence"] = {"detectors", "stats", "state"}
 CPP_ALLOWED["search"] = {"detectors", "schedule", "stats", "state"}
+CPP_ALLOWED["guard"] = {"control", "stats", "state"}
 CPP_ALLOWED["control"] = CPP_ALLOWED["actions"] = {"control", "search", *CPP_ALLOWED["search"]}
 
 

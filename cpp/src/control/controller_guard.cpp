@@ -70,8 +70,10 @@ PACELINE_NOINLINE void Controller::act_if_stuck() {
   if (!index || stopped()) return;
   const auto* const counter = dynamic_cast<const NonFinite*>(&rules_[*index].detector());
   if (guard_.failed_in_a_row < std::max(kStuckUpdates, counter ? counter->count() : 0)) return;
-  Cause cause{"gradient", kNan,
-              std::min(guard_.first_failed, trouble_since(true).value_or(kMaxCount))};
+  // The weights may have been growing before that. Deferred losses are not looked at, since they
+  // differ between the ranks.
+  const std::optional<std::int64_t> suspected = rules_[*index].detector().trouble_since();
+  Cause cause{"gradient", kNan, std::min(guard_.first_failed, suspected.value_or(kMaxCount))};
   if (!guard_.has_updated_since_rollback) cause.trouble = Trouble::still_stuck;
   perform_guards_action(*index, cause);
 }
@@ -94,9 +96,11 @@ PACELINE_NOINLINE bool Controller::handles_alarm(const Alarm& alarm) {
   return true;
 }
 
+// Where every update lands, a `Stop` or a `NonFinite` takes a NaN loss at its word.
 bool Controller::checks_weights_for(const Rule& rule) const {
-  return host_has_weights_ && rule.watches_loss() &&
-         (rule.acts_by<Rollback>() || (rule.acts_by<Stop>() && host_drops_updates_));
+  if (!host_has_weights_ || !rule.watches_loss()) return false;
+  if (host_drops_updates_) return rule.acts_by<Rollback>() || rule.acts_by<Stop>();
+  return rule.acts_by<Rollback>() && !dynamic_cast<const NonFinite*>(&rule.detector());
 }
 
 void Controller::answer_rise(const Alarm& alarm) {

@@ -40,6 +40,8 @@ class Host:
     # Who restores the weights for a rollback: this host's `TrainingState`, the user's program
     # through `take_rollback()`, or nobody.
     restorer: Restorer = None
+    # Whether the program itself may drop an update whose gradient is not finite, as optax can.
+    program_may_drop = False
     # Whether losses may wait on their device, to be read later.
     defers_losses = False
     # False for a loop of the user's own, which may step once an epoch.

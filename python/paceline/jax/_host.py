@@ -23,6 +23,7 @@ def allowing_reads() -> AbstractContextManager[None]:
 
 class JaxHost(Host):
     restorer: Restorer = "program"  # Until it is given the state.
+    program_may_drop = True
     defers_losses = True
     steps_at_each_update = False
 

@@ -62,6 +62,12 @@ class Fit:
         session.patches.on_undo(self._updates.stop)
         session.begin()
         self._updates.is_halted = session.controller.stopped
+        self._join_other_callbacks()
+        self._host.write_to_tensorboards("text", self._config, session.controller.step)
+        self._prepare_update()
+
+    def _join_other_callbacks(self) -> None:
+        session = self.session
         if session.is_guarded or self._updates.is_halted:
             self._saves = GuardedSaves(
                 session,
@@ -70,14 +76,14 @@ class Fit:
                 run_hooks=self._run_hooks,
                 is_halted=self._updates.is_halted,
             )
-        for stopper in self._others.early_stoppers():
-            _internals.excuse_early_stopping(stopper, self._is_rescuing, session.patches)
-        for terminator in self._others.nan_terminators():
-            _internals.excuse_nan_losses(
-                terminator, lambda: session.answers_nan_losses, session.patches
-            )
-        self._host.write_to_tensorboards("text", self._config, session.controller.step)
-        self._prepare_update()
+        if session.is_guarded:
+            for stopper in self._others.early_stoppers():
+                _internals.excuse_early_stopping(stopper, self._is_rescuing, session.patches)
+        if session.is_guarded or session.drops_updates:
+            for terminator in self._others.nan_terminators():
+                _internals.excuse_nan_losses(
+                    terminator, lambda: session.answers_nan_losses, session.patches
+                )
 
     def finish(self) -> None:
         if not (self._updates.is_halted or self._others.will_restore_best_weights()):

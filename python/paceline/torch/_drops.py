@@ -4,19 +4,18 @@ A fused optimizer is given a flag, and then changes nothing. Any other gets grad
 its momentum and its weight decay move the weights.
 """
 
-import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim import LBFGS, SGD, Optimizer
 
-from paceline._core import ControllerHandle
 from paceline._driver.session import Session
 from paceline._support.patches import Patches
 from paceline._support.weak import weakly
 from paceline.torch import _internals
+from paceline.torch._drop_tally import DropTally
 from paceline.torch._gradients import Gradients
 from paceline.torch._host import TorchHost
 from paceline.torch._optimizers import hookable, weights_in
@@ -26,25 +25,16 @@ from paceline.torch._running_statistics import RunningStatistics
 _Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
-class _Count(NamedTuple):
-    """Of one optimizer's steps, since the session's last."""
-
-    checked: int
-    dropped: Tensor | int  # A tensor is on an accelerator.
-
-
 class DropsNonFinite:
     def __init__(self, host: TorchHost, session: Session, patches: Patches) -> None:
         """Make it before `Skips`, whose hook must see a scaler's own flag again."""
         self.statistics = RunningStatistics(host.models)
         self._host = host
         self._session = session
-        self._handle = ControllerHandle(session.controller)
-        # These are by each optimizer's id. The first two last for one of its steps.
+        self._tally = DropTally(session.controller)
+        # These are by each optimizer's id, and last for one of its steps.
         self._flags: dict[int, Tensor | bool] = {}
         self._scalers_flags: dict[int, Tensor | None] = {}  # Which ours stand in for.
-        self._counts: dict[int, _Count] = {}
-        self._counts_tick = -1
 
         host.on_restore(weakly(self.statistics.copy_again), patches)
         before = torch.compiler.disable(weakly(self._before_step))
@@ -56,8 +46,7 @@ class DropsNonFinite:
 
     def report_to(self, session: Session) -> None:
         self._session = session
-        self._handle = ControllerHandle(session.controller)
-        self._counts = {}
+        self._tally = DropTally(session.controller)
 
     def _before_step(
         self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -132,23 +121,7 @@ class DropsNonFinite:
         flag = self._flags.pop(id(optimizer), None)
         if flag is None:  # A subclass's step has called its base class's, which was counted.
             return
-        is_on_device = isinstance(flag, Tensor) and not flag.is_cpu
-        # No hook runs when a CUDA graph is replayed, but each replay writes the same flag again.
-        is_captured = is_on_device and _is_capturing(flag)
-        if self._counts_tick != self._handle.ticks:
-            self._counts_tick = self._handle.ticks
-            self._counts = {}
-        earlier = None if is_captured else self._counts.get(id(optimizer))
-        dropped = flag.int() if isinstance(flag, Tensor) and is_on_device else int(flag)
-        if earlier is None:
-            self._counts[id(optimizer)] = _Count(1, dropped)
-        else:
-            self._counts[id(optimizer)] = _Count(earlier.checked + 1, earlier.dropped + dropped)
-        # Several optimizers, such as Muon and AdamW, make one update together.
-        counts = self._counts.values()
-        most_checked = max(count.checked for count in counts)
-        most_dropped = functools.reduce(_greater, (count.dropped for count in counts))
-        self._session.stepper.note_gradients(most_checked, most_dropped, is_captured)
+        self._tally.add(id(optimizer), flag, self._session.stepper)
 
 
 def _obeys_flag(optimizer: Optimizer, weights: Sequence[Tensor]) -> bool:
@@ -158,15 +131,3 @@ def _obeys_flag(optimizer: Optimizer, weights: Sequence[Tensor]) -> bool:
         return True
     # If fused SGD skips a weight's first update, its momentum is left as uninitialised memory.
     return all(optimizer.state.get(weight) for weight in weights if weight.grad is not None)
-
-
-def _is_capturing(flag: Tensor | bool) -> bool:
-    return isinstance(flag, Tensor) and flag.is_cuda and torch.cuda.is_current_stream_capturing()
-
-
-def _greater(one: Tensor | int, other: Tensor | int) -> Tensor | int:
-    if isinstance(one, Tensor):
-        return (
-            one.clamp(min=other.to(one.device)) if isinstance(other, Tensor) else one.clamp(other)
-        )
-    return other.clamp(one) if isinstance(other, Tensor) else max(one, other)

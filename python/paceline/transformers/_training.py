@@ -181,13 +181,14 @@ class Training:
             self._trainer.evaluate()
 
     def _without_overflow(self, row: dict[str, Any]) -> dict[str, Any]:
-        """Under fp16 the scaler overflows the gradients on purpose, to find its largest scale."""
+        """A gradient that is not finite is no trouble by itself, if its update did not land."""
+        is_watched = "grad_norm" in self._session.metrics.watched
+        if not is_watched or math.isfinite(row.get("grad_norm") or 0):
+            return row
+        # Under fp16 the scaler overflows the gradients on purpose, to find its largest scale.
         scaler = self._trainer.accelerator.scaler
-        if scaler is None or "grad_norm" not in self._session.metrics.watched:
-            return row
-        if math.isfinite(row.get("grad_norm") or 0) or scaler.get_scale() <= 1:
-            return row
-        return row | {"grad_norm": None}
+        is_on_purpose = scaler is not None and scaler.get_scale() > 1
+        return row | {"grad_norm": None} if is_on_purpose or self._session.drops_updates else row
 
     def _warn_of_missing_metrics(self) -> None:
         """Only of a kind of row that the trainer has already logged."""

@@ -171,7 +171,7 @@ def rolled_back(wrap):
     optimizer = torch.optim.AdamW(model.parameters())
     plan = pace.parse_plan("Controller(0.01, Rule(NonFinite(2), Rollback()))")
     options = {"model": model, "sync_every": 4, "snapshots": pace.Snapshots(9, every=4)}
-    scheduler, states = Scheduler(optimizer, plan, **options), []
+    scheduler, states = Scheduler(optimizer, plan, skip_non_finite=False, **options), []
     for step in range(30):
         moments = [each for state in optimizer.state.values() for each in state.values()]
         tensors = [*model.parameters(), *model.buffers(), *moments]

@@ -81,7 +81,7 @@ class Controller {
   // weights, and the optimizer's own rate. It is not stored, and outlasts load() and reset().
   void set_search_fallback(bool can_restore, std::optional<double> own_rate);
 
-  // Whether the host does the guard's tasks, and whether it drops each update whose gradient is not
+  // Whether the host does the guard's tasks, and whether it may drop an update whose gradient is not
   // finite. It is not stored, and outlasts load() and reset().
   void set_host_abilities(bool has_weights, bool drops_updates);
 

@@ -25,6 +25,14 @@ class Drops(Hook):
 
     def on_finish(self) -> None:
         self.on_wake()
+        self._tell_total()
+
+    def on_close(self) -> None:
+        """A trainer that has loaded its best weights ends with no `on_finish`."""
+        if self._has_told_of_first:
+            self._tell_total()
+
+    def _tell_total(self) -> None:
         total = self._handle.dropped
         if total > self._total_told:
             self._total_told = total

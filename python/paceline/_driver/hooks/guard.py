@@ -53,7 +53,7 @@ class Guard(Hook):
 
     def on_start(self) -> None:
         self._tell_search(can_restore=self.rolls_back)
-        self._handle.set_host_abilities(False, self._context.drops_updates)
+        self._handle.set_host_abilities(False, False)
 
     def on_begin(self) -> None:
         needs_weights = self.is_on or self._handle.is_searching
@@ -100,7 +100,8 @@ class Guard(Hook):
             self._take_first_snapshot(self._state)
         if self.is_on:
             self.checks = WeightChecks(self._context, self._state)
-            self._handle.set_host_abilities(True, self._context.drops_updates)
+            may_drop = self._context.drops_updates or self._host.program_may_drop
+            self._handle.set_host_abilities(True, may_drop)
         self._last_look = LastLook(self._context)
 
     def _take_first_snapshot(self, state: AnyTrainingState) -> None:
