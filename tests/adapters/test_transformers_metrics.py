@@ -87,7 +87,9 @@ def test_the_grad_norm_of_a_dropped_update_is_no_trouble(tmp_path):
     options = {"logging_steps": 1, "save_strategy": "no", "report_to": "none", "use_cpu": True}
     args = TrainingArguments(str(tmp_path), per_device_train_batch_size=1, max_steps=3, **options)
     data = [{"labels": label} for label in (0.0, math.nan, 0.0)]
-    Trainer(Fragile(), args, train_dataset=data, callbacks=[callback]).train()
+    model = Fragile()
+    model.forward = lambda labels: {"loss": (model.weight * labels).sum()}
+    InOrder(model, args, train_dataset=data, callbacks=[callback]).train()
     assert (callback.controller.events, callback.skipped) == ([], 1)
 
 

@@ -7,6 +7,7 @@ import json
 import pickle
 import shutil
 
+import guard_support
 import hosts
 import keras_support
 import lightning_support
@@ -215,6 +216,25 @@ def test_a_run_that_version_3_saved_in_the_middle_of_trouble():
     assert rates_of(resumed, TROUBLED[103:]) == rates_of(unbroken, TROUBLED)[103:]
     assert resumed.events == unbroken.events
     assert "rollback" in [event.kind for event in resumed.events]
+
+
+def rise_again_and_again(run, updates):
+    """One update in 50 is dropped, and the weights go wrong whenever they have had 60 updates."""
+    for _ in range(updates):
+        run.train(1, dropped=run.controller.step % 50 == 49).harm(5 if run.trained == 60 else 1)
+    return run
+
+
+def test_a_run_that_version_4_saved_after_drops_and_rollbacks():
+    """It was saved after 300 updates, with three rollbacks behind it and a drop on its way."""
+    run = guard_support.Run(sync_every=8, every=5000)
+    state = json.loads((FROZEN.with_name("v4") / "guarded.json").read_text())
+    run.driver.load_state_dict(state).begin()
+    assert run.driver.state_dict() == state
+    assert (run.session._handle.dropped, run.controller.rate) == (6, 0.025)
+    with pytest.warns(UserWarning, match="after each of 5 rollbacks"):
+        rise_again_and_again(run, 400)
+    assert run.controller.rate == 0.1
 
 
 MORE = FROZEN.with_name("v1-more")  # Written by the same release.

@@ -81,8 +81,8 @@ class Controller {
   // weights, and the optimizer's own rate. It is not stored, and outlasts load() and reset().
   void set_search_fallback(bool can_restore, std::optional<double> own_rate);
 
-  // Whether the host does the guard's tasks, and whether it may drop an update whose gradient is not
-  // finite. It is not stored, and outlasts load() and reset().
+  // Whether the host does the guard's tasks, and whether it may drop an update whose gradient is
+  // not finite. It is not stored, and outlasts load() and reset().
   void set_host_abilities(bool has_weights, bool drops_updates);
 
   // What the host must do before the next update, and its report on each task.
