@@ -121,9 +121,7 @@ def run(task: Task, trouble_name: str | None, seed: int, rollback: pace.Rollback
 
     def make_rate_setter(model: nn.Module) -> RateSetter:
         optimizer = task.optimizer.build(model.parameters(), lr=peak)
-        return Scheduled(
-            optimizer, pace.Controller(schedule, *rules), model=model, total=task.steps
-        )
+        return Scheduled(optimizer, pace.Controller(schedule, *rules), model=model)
 
     name = f"{trouble_name} at {peak:g} {protection}"
     return cached(task, name, seed, partial(train, task, make_rate_setter, seed, fault))

@@ -54,8 +54,7 @@ void Controller::count_outcome(const Update& source) {
 bool Controller::has_failed(const Update& source) const {
   if (source.is_skipped) return true;
   if (source.gradients.checked > 0) return source.gradients.dropped >= source.gradients.checked;
-  // Nothing is known of its gradient. Any rule that this fires will wait for a check of the
-  // weights.
+  // Nothing is known of its gradient, and a rule may leave this loss to a check of the weights.
   return host_has_weights_ && source.loss && !std::isfinite(*source.loss);
 }
 
@@ -153,8 +152,8 @@ void Controller::try_suspicion() {
 }
 
 PACELINE_NOINLINE void Controller::take_loss_on_trial(double loss) {
-  if (!guard_.trial || guard_.trial_task != GuardTask::none)
-    return;  // The host has yet to change the weights.
+  // With a task, the host has yet to change the weights.
+  if (!guard_.trial || guard_.trial_task != GuardTask::none) return;
   const double sign = sign_for(rules_[guard_.trial->alarm.rule]);
   switch (guard_.trial->comparison->add(sign * loss)) {
     case RollbackTrial::Verdict::undecided:
@@ -236,7 +235,9 @@ void Controller::old_weights_restored(std::optional<std::int64_t> back_to) {
   for (double& loss : current) loss *= sign;
   RollbackTrial::Terms terms;
   terms.old_may_win_early = sign > 0 && guard_.losses.is_dead();
-  terms.old_win_a_tie = terms.old_may_win_early && guard_.losses.was_untrained_after(*back_to);
+  const bool rules_out_data =
+      guard_.losses.was_untrained_after(*back_to) || run_.effect<Rollback>().is_repeat(alarm.onset);
+  terms.old_win_a_tie = terms.old_may_win_early && rules_out_data;
   terms.rechecks_current = guard_.queue.has_lost_a_trial();
   guard_.trial->comparison.emplace(std::move(current), terms);
   guard_.trial_task = GuardTask::none;

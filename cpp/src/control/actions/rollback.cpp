@@ -19,10 +19,6 @@ bool is_soon_after(std::int64_t earlier, std::int64_t onset) {
   return onset - earlier <= std::max(kSoonUpdates, share);
 }
 
-bool is_repeat(const Rollback::Effect& effect, std::int64_t onset) {
-  return effect.last_onset && is_soon_after(*effect.last_onset, onset);
-}
-
 // Undoes this much of the streak's cuts.
 void lift(RateState& run, Rollback::Streak& streak, double factor) {
   if (factor <= 0) return;
@@ -61,7 +57,7 @@ bool Rollback::perform(RateState& run, const Cause& cause) const {
     return true;
   }
   ++effect.count;
-  const bool has_come_back = is_repeat(effect, onset);
+  const bool has_come_back = effect.is_repeat(onset);
   effect.last_onset = onset;
   const bool blames_rate = has_come_back && cause.trouble != Trouble::still_stuck;
   const double factor = factor_.value_or(blames_rate ? kRepeatFactor : 1);
@@ -85,11 +81,15 @@ bool Rollback::perform(RateState& run, const Cause& cause) const {
 
 bool Rollback::is_futile(const RateState& run, std::int64_t onset) const {
   const Effect& effect = run.effect<Rollback>();
-  return is_repeat(effect, onset) && effect.streak.count >= std::max<std::int64_t>(limit_, 1);
+  return effect.is_repeat(onset) && effect.streak.count >= std::max<std::int64_t>(limit_, 1);
+}
+
+bool Rollback::Effect::is_repeat(std::int64_t onset) const {
+  return last_onset && is_soon_after(*last_onset, onset);
 }
 
 void Rollback::Effect::lift_cut_that_failed(RateState& run, std::int64_t onset) {
-  if (is_repeat(*this, onset)) lift(run, streak, streak.last_factor);
+  if (is_repeat(onset)) lift(run, streak, streak.last_factor);
 }
 
 void Rollback::Effect::allow_rises(RateState& run, const Cause& cause) {

@@ -1,4 +1,4 @@
-"""The guard's hands: it checks, copies and restores the weights as the controller decides.
+"""Checking, copying and restoring the weights, as the controller's guard decides.
 
 cpp/src/control/controller_guard.cpp has the decisions.
 """
@@ -18,6 +18,10 @@ from paceline._state.store import SnapshotStore
 from paceline._state.training_state import AnyTrainingState
 from paceline._support.ranks import is_first
 from paceline._support.reporting import logger, warn
+
+_EARLIER_WEIGHTS_SAVED = (
+    "step %d: the run may be in trouble, so this save gets earlier weights than those in the model"
+)
 
 
 class Task(enum.IntEnum):
@@ -80,6 +84,8 @@ class Guard(Hook):
             self._finish()
         if self._store is not None:
             self._plan_ahead(self._store)
+        if self._handle.is_on_trial:
+            self.due_tick = self._handle.ticks + 1
 
     def on_close(self) -> None:
         self._store = None
@@ -216,7 +222,6 @@ class Guard(Hook):
             self._last_look.look(self._losses)
             self._carry_out_decisions()
         if self._handle.is_on_trial:
-            self.due_tick = ticks + 1
             return
         # With no tick, it has just begun, or a stop has been lifted.
         if ticks >= self._snapshot_tick or self._snapshot_tick == math.inf:
@@ -257,4 +262,6 @@ class Guard(Hook):
             yield False
         else:
             with self._store.restored_for_a_while(onset) as had_room:
+                if had_room and is_first(self._host.ranks()):
+                    logger.warning(_EARLIER_WEIGHTS_SAVED, self._controller.step)
                 yield had_room

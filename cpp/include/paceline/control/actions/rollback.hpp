@@ -71,6 +71,9 @@ Example:
     void ask(RateState& run, std::int64_t onset);
     void warn_of_request(RateState& run) const;
 
+    // Whether trouble from this update on has come soon after that of the last rollback.
+    bool is_repeat(std::int64_t onset) const;
+
     // A rise from the update `onset` is no harm. If it is the last rollback's rise come back, that
     // rollback's cut was of no use.
     void lift_cut_that_failed(RateState& run, std::int64_t onset);

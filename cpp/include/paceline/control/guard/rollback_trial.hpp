@@ -21,7 +21,8 @@ class RollbackTrial {
     // The current weights have lost all that they had learned. If the rate did that, it will soon
     // do the same to the old ones, so those may win by their first few losses.
     bool old_may_win_early = false;
-    // Both sets of weights know nothing, so the old ones win a tie.
+    // New data can look the same, but not if the old weights are untrained too, and hardly if the
+    // run has only just been rescued. Then there is nothing to lose.
     bool old_win_a_tie = false;
     // The data may get easier during the trial, as sorted batches do at an epoch's end. So if the
     // old weights win, the current ones get a few more batches.
