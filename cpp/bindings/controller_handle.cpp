@@ -213,7 +213,10 @@ void bind_controller_handle(py::module_& module) {
            [](Handle& self, bool are_finite) { self->weights_checked(are_finite); })
       .def("old_weights_restored", &old_weights_restored)
       .def("trial_weights_settled", [](Handle& self) { self->trial_weights_settled(); })
-      .def("try_suspicion", [](Handle& self) { self->try_suspicion(); })
+      .def("try_suspicion",
+           [](Handle& self, py::handle high_since) {
+             self->try_suspicion(to_whole(high_since, "high_since"));
+           })
       .def("settle", [](Handle& self) { self->settle(); })
       .def(
           "trouble_since",

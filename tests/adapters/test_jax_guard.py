@@ -110,6 +110,10 @@ def test_a_loop_that_keeps_its_own_copies_is_asked_for_them_too(nan_losses):
 def test_updates_that_optax_drops_undo_nothing_and_are_counted():
     job = Job(drops=True).train(80).train(5, noise=math.nan).train(80)
     assert (job.kinds(), job.state["count"], job.scheduler.skipped) == (["nonfinite"], 165, 5)
+    job.train(1, noise=math.nan).state["weights"] *= math.nan
+    job.scheduler.flush()
+    job.state = job.scheduler.guard(job.state)
+    assert (job.kinds()[-1], job.scheduler.skipped) == ("rollback", 6)
 
 
 def test_a_save_is_refused_until_the_sound_state_has_been_handed_over():
@@ -129,6 +133,7 @@ def test_a_start_from_nan_weights_is_refused():
 def test_any_leaf_comes_back_as_it_was():
     def tree():
         leaves = [jnp.ones(2, jnp.bfloat16), np.ones(2), 3, "text", None, jnp.asarray(2.0)]
+        leaves.append(jnp.ones(2, jnp.float8_e4m3fn))
         return {"leaves": leaves, "mask": jnp.full(2, -math.inf, jnp.float32)}
 
     scheduler = Scheduler(0.1, rules="Rule(NonFinite(), Rollback())", sync_every=1)

@@ -77,6 +77,14 @@ def test_under_a_loss_scale_the_scale_skips_and_the_statistics_stay_finite():
     assert np.isfinite(history["val_loss"]).all()
 
 
+def test_a_rollback_that_waits_for_the_end_of_a_long_execution_draws_no_warning(recwarn):
+    model = probe(steps_per_execution=20)
+    callback = Scheduler(rules="Rule(NonFinite(), Rollback())", skip_non_finite=False)
+    fit(model, [1, NAN] + [1] * 38, callback)
+    assert callback.controller.events[-1].kind == "rollback"
+    assert not [warning for warning in recwarn if "take_rollback" in str(warning.message)]
+
+
 def test_a_model_that_was_guarded_trains_as_before_in_a_plain_fit():
     model = probe()
     fit(model, [1], Scheduler(rules=GUARD))
@@ -111,11 +119,11 @@ class Ruins(keras.callbacks.Callback):
             self.action(self.model)
 
 
-def climb(*callbacks, epochs=6, action="Rollback()", every=64):
+def climb(*callbacks, epochs=6, action="Rollback()", every=64, **settings):
     """The weight gains about 1 in each of an epoch's 10 updates, on its way to 1,000."""
     layer = keras.layers.Dense(1, use_bias=False, kernel_initializer="ones")
     model = keras.Sequential([keras.Input((1,)), layer])
-    model.compile(keras.optimizers.SGD(1.0), "mae")
+    model.compile(keras.optimizers.SGD(1.0, **settings), "mae")
     data = np.ones((10, 1), "float32"), np.full((10, 1), 1000, "float32")
     guard = Scheduler(rules=f"Rule(Divergence(), {action})", snapshots=pace.Snapshots(every=every))
     options = {"batch_size": 1, "epochs": epochs, "validation_data": data, "verbose": 0}
@@ -175,7 +183,14 @@ def test_a_stop_on_nan_weights_warns_and_names_the_sound_checkpoint(tmp_path):
     assert sorted(file.name[0] for file in tmp_path.iterdir()) == ["1", "2"]
 
 
-if not IS_TF_KERAS:  # Only Keras 3 has this callback.
+if not IS_TF_KERAS:  # Only Keras 3 has these callbacks.
+
+    def test_a_rollback_while_the_average_is_in_the_model_restores_each_in_its_own_place():
+        swapper = keras.callbacks.SwapEMAWeights(swap_on_epoch=True)
+        seen = []
+        watcher = Ruins(19, later=21, action=lambda model: seen.append(weight_of(model)))
+        climb(watcher, swapper, epochs=3, every=16, use_ema=True, ema_momentum=0.5)
+        assert seen == [pytest.approx(1 + 16 + 1)]
 
     @pytest.mark.parametrize("save_best_only", [False, True])
     def test_orbax_checkpoints_are_guarded(save_best_only, tmp_path):

@@ -225,3 +225,11 @@ def test_the_step_is_no_score_with_which_ruined_weights_could_beat_sound_ones(tm
     with pytest.raises(ZeroDivisionError):
         fit(Climbs({46: ruin(-1e4), 52: lambda _: 1 / 0}), saver, guard(), epochs=6)
     assert saved_weights(tmp_path) == {"step=40": 40}
+
+
+def test_a_held_save_is_not_made_later_under_a_name_with_the_old_score(tmp_path):
+    saver = ModelCheckpoint(tmp_path, "{val_loss:.0f}", save_top_k=-1)
+    fit(Climbs({46: ruin(-1e4)}), saver, guard(), epochs=9)
+    saved = saved_weights(tmp_path)
+    assert len(saved) >= 5
+    assert list(saved) == [f"val_loss={1000 - weight:.0f}" for weight in saved.values()]

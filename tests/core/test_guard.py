@@ -181,6 +181,13 @@ def test_corrupt_data_loses_its_trial_and_the_harm_that_it_did_is_undone_later(s
     assert (run.kinds(), run.is_harmed) == (["shift", "rollback"], False)
 
 
+def test_old_weights_are_not_tried_again_once_the_data_has_changed_twice():
+    """Otherwise they would win when their own data comes round, and undo all since."""
+    run = Run().train(200).train(60, 2).train(120, 4)
+    run.harm(1.5).train(1000, 1)  # The current weights have forgotten a little of that data.
+    assert ("rollback" in run.kinds(), run.trained >= 1360) == (False, True)
+
+
 def test_an_explosion_does_not_wait_for_its_trial():
     run = Run().train(200).train(3000, lambda step: 1 + step / 50)
     run.harm(1000).train(300, 65)
@@ -275,11 +282,19 @@ def test_under_stop_such_a_save_is_held_until_the_run_is_sound():
 
 @late_or_not
 @pytest.mark.parametrize("is_harm", [False, True])
-def test_a_rise_too_late_for_the_detector_gets_its_trial_before_a_known_end(is_harm, sync_every):
-    run = Run(total=2000, sync_every=sync_every).train(1960)
-    run.harm(1.5 if is_harm else 1).train(40, 1 if is_harm else 1.5)
+@pytest.mark.parametrize("left", [7, 12, 20, 40])
+def test_a_rise_too_late_for_the_detector_is_tried_before_a_known_end(left, is_harm, sync_every):
+    run = Run(total=2000, sync_every=sync_every).train(2000 - left)
+    run.harm(1.5 if is_harm else 1).train(left, 1 if is_harm else 1.5)
     assert (run.kinds(), run.is_harmed) == (["rollback" if is_harm else "shift"], False)
     assert is_harm or run.trained >= 1992
+
+
+@pytest.mark.parametrize(("last_difficulty", "kinds"), [(2, []), (4, ["rollback"])])
+def test_an_untried_rise_at_the_end_goes_back_unless_it_is_half_way_down(last_difficulty, kinds):
+    run = Run().train(2000).train(16, 5).train(16, last_difficulty)
+    run.session.finish()
+    assert (run.kinds(), run.session.safe_to_save()) == (kinds, True)
 
 
 # A rise that comes back.

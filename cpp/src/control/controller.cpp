@@ -247,6 +247,7 @@ bool Controller::perform(const Action& action, const Cause& cause) {
 void Controller::forget_abandoned() {
   const auto since = std::exchange(run_.abandoned_since, {});
   if (!since) return;
+  run_.effect<Rollback>().has_host = host_has_weights_;
   reset_guard(*since);
   deferred.updates.clear();
   in_nonfinite_run_ = false;

@@ -142,12 +142,12 @@ PACELINE_NOINLINE void Controller::open_trial_if_due() {
   if (const std::optional<Alarm> due = guard_.queue.take_due(updates_)) open_trial(*due);
 }
 
-void Controller::try_suspicion() {
+void Controller::try_suspicion(std::int64_t high_since) {
   if (is_on_trial() || !host_has_weights_) return;
   for (std::size_t i = 0; i < rules_.size(); ++i) {
     if (!rules_[i].watches_loss() || !rules_[i].acts_by<Rollback>()) continue;
     const std::optional<std::int64_t> onset = suspicion_of(i, false);
-    if (onset) return open_trial({i, *onset, std::nullopt});
+    if (onset) return open_trial({i, *onset, std::nullopt, false, high_since});
   }
 }
 
@@ -185,7 +185,7 @@ void Controller::keep_current_weights() {
   guard_.trial.reset();
   guard_.trial_task = guard_.holds_old_weights ? GuardTask::return_to_current : GuardTask::none;
   guard_.queue.note_lost_trial(alarm, updates_);
-  if (alarm.is_retrial) return;
+  if (alarm.is_accepted) return;
   accept_level(alarm.rule);
   run_.effect<Rollback>().lift_cut_that_failed(run_, alarm.onset);
   run_.record("shift", {rules_[alarm.rule].metric(), alarm.value, alarm.onset});
@@ -231,7 +231,7 @@ void Controller::old_weights_restored(std::optional<std::int64_t> back_to) {
   }
   const Alarm& alarm = guard_.trial->alarm;
   const double sign = sign_for(rules_[alarm.rule]);
-  std::vector<double> current = guard_.losses.latest(alarm.onset);
+  std::vector<double> current = guard_.losses.latest(std::max(alarm.onset, alarm.high_since));
   for (double& loss : current) loss *= sign;
   RollbackTrial::Terms terms;
   terms.old_may_win_early = sign > 0 && guard_.losses.is_dead();

@@ -68,21 +68,22 @@ std::optional<std::int64_t> Controller::likely_harm_since() const {
   if (!guard_.trial) return trouble_since(false);
   const auto& [alarm, comparison] = *guard_.trial;
   const bool has_evidence = comparison && comparison->has_evidence();
-  const bool is_harm = has_evidence ? comparison->do_old_weights_lead() : !alarm.is_retrial;
+  const bool is_harm = has_evidence ? comparison->do_old_weights_lead() : !alarm.is_accepted;
   return is_harm ? std::optional(alarm.onset) : std::nullopt;
 }
 
 void Controller::settle() {
   const std::optional<std::int64_t> onset = likely_harm_since();
-  // With no trial to go by, a rise is taken for harm, unless this loss has risen by design before.
+  // With no trial to go by, a rise is taken for harm, unless this loss has risen by design before
+  // or is well on its way back.
   const bool has_evidence =
       guard_.trial && guard_.trial->comparison && guard_.trial->comparison->has_evidence();
-  const bool is_by_design = !has_evidence && guard_.queue.has_lost_a_trial() &&
-                            !guard_.losses.has_exploded() &&
-                            guard_.failed_in_a_row < kSuspectFailures;
+  const bool is_mild = !guard_.losses.has_exploded() && guard_.failed_in_a_row < kSuspectFailures;
+  const bool is_left_alone = !has_evidence && is_mild &&
+                             (guard_.queue.has_lost_a_trial() || guard_.losses.is_half_way_back());
   if (guard_.trial) {
-    onset && !is_by_design ? keep_old_weights() : keep_current_weights();
-  } else if (onset && is_by_design) {
+    onset && !is_left_alone ? keep_old_weights() : keep_current_weights();
+  } else if (onset && is_left_alone) {
     for (std::size_t i = 0; i < rules_.size(); ++i) {
       if (rules_[i].watches_loss() && rules_[i].acts_by<Rollback>()) accept_level(i);
     }

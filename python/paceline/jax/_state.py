@@ -67,6 +67,7 @@ class TreeState:
     def __init__(self) -> None:
         self.tree: Any = None
         self._infinite_from_start: set[int] | None = None
+        self._drops_undone = 0  # optax's count goes back with the rest of the tree.
 
     def capture(
         self, scope: Scope, reuse: Snapshot | None = None, most_bytes: float = math.inf
@@ -90,7 +91,9 @@ class TreeState:
                 leaf.restored() if isinstance(leaf, _ArrayCopy) else copy.deepcopy(leaf)
                 for leaf in snapshot.leaves
             ]
+        dropped = self.updates_dropped_by_optax()
         self.tree = jax.tree.unflatten(snapshot.structure, leaves)
+        self._drops_undone += dropped - self.updates_dropped_by_optax()
 
     def nbytes(self, scope: Scope) -> int:
         return sum(part.nbytes for leaf in jax.tree.leaves(self.tree) for part in _parts_of(leaf))
@@ -128,7 +131,8 @@ class TreeState:
 
         states = filter(has_count, jax.tree.leaves(self.tree, is_leaf=has_count))
         with jax.transfer_guard("allow"):
-            return max((int(_parts_of(s.total_notfinite)[0].max()) for s in states), default=0)
+            counts = [int(_parts_of(state.total_notfinite)[0].max()) for state in states]
+        return self._drops_undone + max(counts, default=0)
 
 
 def _is_key(array: jax.Array) -> bool:
@@ -154,7 +158,7 @@ def _parts_of(leaf: object) -> list[Any]:
 
 @jax.jit
 def _norm_of(part: jax.Array) -> jax.Array:
-    wide = part.astype(jnp.promote_types(part.dtype, jnp.float32))
+    wide = part if part.dtype.itemsize > 4 else part.astype(jnp.float32)
     return jnp.sqrt(jnp.sum(jnp.square(wide)))
 
 

@@ -42,7 +42,7 @@ class Fit:
         # The running means hold a NaN batch, or the losses of other weights. They are reset before
         # the next batch and not at once, or an epoch that ends now would log a loss of 0.
         self._must_reset_metrics = False
-        self._host = KerasHost(current_model, self._after_restore, others.tensorboards())
+        self._host = KerasHost(current_model, self._after_restore, others)
         self._host.is_mid_update = not self._model.built
         known = start.known._replace(modes=others.modes())
         self.session = driver.start(self._host, start.run, known)

@@ -7,7 +7,8 @@ from paceline._driver.dashboards import ignore_tracker_errors
 from paceline._driver.host import Decision, Host
 from paceline._support.ranks import Ranks, is_first
 from paceline.keras import _internals
-from paceline.keras._flavours import Callback, Model, backend_of
+from paceline.keras._flavours import Model, backend_of
+from paceline.keras._other_callbacks import OtherCallbacks
 from paceline.keras._state import KerasState
 
 
@@ -19,19 +20,24 @@ class KerasHost(Host):
         self,
         current_model: Callable[[], Model],
         on_restore: Callable[[], None],
-        tensorboards: Sequence[Callback],
+        others: OtherCallbacks,
     ) -> None:
         """`current_model` gives the model with its variables current, which on JAX takes a copy."""
         self._current_model = current_model
         self._on_restore = on_restore
-        self._tensorboards = tensorboards
+        self._others = others
         self._ranks = ranks_of(current_model())
 
     def ranks(self) -> Ranks | None:
         return self._ranks
 
     def training_state(self, also: Sequence[object]) -> KerasState:
-        return KerasState(self._current_model, also, on_restore=self._on_restore)
+        return KerasState(
+            self._current_model,
+            also,
+            on_restore=self._on_restore,
+            swapped=self._others.swapped_variables,
+        )
 
     def why_it_cannot_drop(self) -> str | None:
         if _internals.is_in_graph_mode(self._current_model()):
@@ -47,7 +53,7 @@ class KerasHost(Host):
         self, kind: Literal["scalar", "text"], values: Mapping[str, object], step: int
     ) -> None:
         """Not through the epoch's logs, since `History` would get series of unequal lengths."""
-        for board in self._tensorboards:
+        for board in self._others.tensorboards():
             with ignore_tracker_errors(board), _internals.train_writer(board).as_default():
                 from tensorflow import summary
 

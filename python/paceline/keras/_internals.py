@@ -33,6 +33,7 @@ _KERAS_3 = Framework("keras")
 _TF_KERAS = Framework("tf-keras")
 _TENSORFLOW = Framework("tensorflow", "tensorflow-cpu")
 
+_AVERAGES = "_model_variables_moving_average"
 _SLOT = "_paceline"
 _GLOBAL_GENERATOR = "global_seed_generator"
 
@@ -69,6 +70,12 @@ def batch_counter(optimizer: Optimizer) -> Variable:
     """Keras 3's public `iterations` is divided by the accumulation."""
     counter = getattr(optimizer, "_iterations", None)
     return optimizer.iterations if counter is None else counter
+
+
+def averages_of_weights(model: Model) -> list[Variable]:
+    """Those of an optimizer with `use_ema`. A fit ends by copying them over the weights."""
+    averages = getattr(innermost(model.optimizer), _AVERAGES, ())
+    return [average for average in averages if average is not None]
 
 
 def is_in_graph_mode(model: Model) -> bool:
@@ -341,6 +348,15 @@ def excuse_nan_losses(
             own_method(*args, **kwargs)
 
     patches.set(terminator, "on_batch_end", on_batch_end)
+
+
+def swapped_with_averages(swapper: Callback, model: Model) -> list[tuple[Variable, Variable]]:
+    """Each weight and its average, if a `SwapEMAWeights` has exchanged their values for now."""
+    if not _KERAS_3.get(swapper, "_ema_weights_in_model"):
+        return []
+    averages = _KERAS_3.get(innermost(model.optimizer), _AVERAGES)
+    pairs = zip(model.trainable_variables, averages, strict=True)
+    return [(weight, average) for weight, average in pairs if average is not None]
 
 
 def train_writer(board: Callback) -> Any:

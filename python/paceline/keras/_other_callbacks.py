@@ -2,7 +2,7 @@
 
 from paceline._support.ordering import with_savers_behind
 from paceline.keras import _internals
-from paceline.keras._flavours import Callback, Model, keras_of
+from paceline.keras._flavours import Callback, Model, Variable, keras_of
 
 
 class OtherCallbacks:
@@ -31,6 +31,11 @@ class OtherCallbacks:
 
     def nan_terminators(self) -> list[Callback]:
         return self._of_class("TerminateOnNaN")
+
+    def swapped_variables(self, model: Model) -> list[tuple[Variable, Variable]]:
+        """The pairs that hold each other's values for now, as during a validation."""
+        swappers = self._of_class("SwapEMAWeights")
+        return [pair for one in swappers for pair in _internals.swapped_with_averages(one, model)]
 
     def tensorboards(self) -> list[Callback]:
         return self._of_class("TensorBoard")

@@ -49,8 +49,13 @@ class KerasState:
         *,
         data: Sequence[object] = (),
         on_restore: Callable[[], None] = lambda: None,
+        swapped: Callable[[Model], Sequence[tuple[Variable, Variable]]] = lambda _: (),
     ) -> None:
-        """`also` is as `Snapshots.also`. Only `Scope.ALL` covers the place of the `data`."""
+        """`also` is as `Snapshots.also`. Only `Scope.ALL` covers the place of the `data`.
+
+        `swapped` gives the pairs of variables that hold each other's values for the moment.
+        """
+        self._swapped = swapped
         self._current_model = current_model
         self._named = [item for item in also if _has_variables(item)]
         self._others = [item for item in also if not _has_variables(item)]
@@ -72,7 +77,7 @@ class KerasState:
         variables = self._variables(scope)
         if sum(map(_nbytes_of, variables.values())) > most_bytes:
             raise MemoryError(f"a snapshot would take more than {most_bytes:,.0f} bytes")
-        values = {key: np.array(variable.numpy()) for key, variable in variables.items()}
+        values = {key: np.array(holder.numpy()) for key, holder in self._holders(variables).items()}
         others = [(other, copy.deepcopy(other.state_dict())) for other in self._others]
         surroundings = self._copy_surroundings() if scope is Scope.ALL else None
         return Snapshot(variables, values, others, surroundings)
@@ -87,7 +92,7 @@ class KerasState:
         model = self._current_model()
         if snapshot.surroundings is not None:
             _restore_surroundings(model, snapshot.surroundings)
-        for key, variable in snapshot.variables.items():
+        for key, variable in self._holders(snapshot.variables).items():
             variable.assign(snapshot.values[key])
         for variable in listed_optimizer_variables(model):
             if id(variable) not in snapshot.variables:  # A legacy optimizer makes its slots late.
@@ -99,8 +104,14 @@ class KerasState:
     def norm(self) -> float:
         """What is not finite from the start, such as a mask, is left out, but for NaN weights."""
         model = self._current_model()
-        floats = [weight for weight in self._weights(model) if "float" in str(weight.dtype)]
-        norms = {id(weight): _norm_of(weight.numpy()) for weight in floats}
+        floats = by_id(weight for weight in self._weights(model) if "float" in str(weight.dtype))
+        norms = {key: _norm_of(holder.numpy()) for key, holder in self._holders(floats).items()}
+        averages = _internals.averages_of_weights(model)
+        if any(
+            math.isnan(_norm_of(average.numpy()))
+            for average in self._holders(by_id(averages)).values()
+        ):
+            return math.nan
         trained = by_id(model.trainable_weights)
         if self._non_finite_from_start is None:
             ruined = {key for key in trained.keys() & norms if math.isnan(norms[key])}
@@ -119,6 +130,14 @@ class KerasState:
 
     def close(self) -> None:
         """It has hooked nothing."""
+
+    def _holders(self, variables: VariablesById) -> VariablesById:
+        """By each one's id, the variable that holds its value for the moment."""
+        partners = {}
+        for one, other in self._swapped(self._current_model()):
+            partners[id(one)] = other
+            partners[id(other)] = one
+        return {key: partners.get(key, variable) for key, variable in variables.items()}
 
     def _weights(self, model: Model) -> list[Variable]:
         named = [weight for item in self._named for weight in getattr(item, "weights", [item])]

@@ -6,6 +6,7 @@ weights. A `ModelCheckpoint` can wait, and is asked to do so before it changes i
 
 import functools
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,6 +16,9 @@ from paceline._support.weak import weakly
 from paceline.lightning import _internals
 from paceline.lightning._packages import Trainer, callbacks_of
 from paceline.torch._callback_base import TrainerUpdates
+
+# These are no scores. Monitoring one is the usual way to keep the last few checkpoints.
+_COUNTERS = ("step", "global_step", "epoch")
 
 
 class GuardedCheckpoints:
@@ -28,7 +32,9 @@ class GuardedCheckpoints:
         updates.host.on_restore(weakly(self._note_restore), patches)
         _internals.around_save_checkpoint(trainer, self._save_checkpoint, patches)
         for saver in callbacks_of(trainer, "ModelCheckpoint"):
-            save = _internals.saving_function(trainer, saver, with_best=not _keeps_by_score(saver))
+            save = _internals.saving_function(
+                trainer, saver, with_best=not _scores_stored_by(saver)
+            )
             save_later = functools.partial(self._approved, save)
             save_if_allowed = functools.partial(self._save_if_allowed, saver, save_later)
             _internals.around_savers_methods(saver, save_if_allowed, patches)
@@ -44,9 +50,10 @@ class GuardedCheckpoints:
             save()
             return
         is_sound = self._session.request_save(saver, save_later)
-        if is_best and _keeps_by_score(saver):
+        scores = _scores_stored_by(saver)
+        if is_best and scores:
             # Weights that beat the best are not ruined, whatever the training loss has done.
-            is_allowed = self._has_fresh_score(saver) and (is_sound or self._beats_the_best(saver))
+            is_allowed = self._are_fresh(scores) and (is_sound or self._beats_the_best(saver))
         else:
             is_allowed = is_sound
         if is_allowed:
@@ -59,15 +66,15 @@ class GuardedCheckpoints:
         finally:
             self._is_approved = False
 
-    def _has_fresh_score(self, saver: Any) -> bool:
-        score = self._trainer.callback_metrics.get(saver.monitor)
-        is_fresh = score is None or score is not self._stale_scores.get(saver.monitor)
-        return self._on_all_ranks(is_fresh)
+    def _are_fresh(self, scores: set[str]) -> bool:
+        logged = self._trainer.callback_metrics
+        names = scores & logged.keys()
+        return self._on_all_ranks(all(logged[n] is not self._stale_scores.get(n) for n in names))
 
     def _beats_the_best(self, saver: Any) -> bool:
         score = self._trainer.callback_metrics.get(saver.monitor)
         best: Tensor | None = saver.best_model_score
-        if score is None or best is None or not math.isfinite(best):
+        if saver.monitor in _COUNTERS or score is None or best is None or not math.isfinite(best):
             return self._on_all_ranks(False)
         gain = float(best) - float(score)
         return self._on_all_ranks(gain > 0 if saver.mode == "min" else gain < 0)
@@ -94,10 +101,11 @@ def save_at_stop(trainer: Trainer) -> None:
     """A plan stops at any step, and so seldom at one that a periodic save falls on."""
     for saver in callbacks_of(trainer, "ModelCheckpoint"):
         if not _internals.would_skip_saving(trainer, saver):
-            save = _internals.saving_function(trainer, saver, with_best=not _keeps_by_score(saver))
+            save = _internals.saving_function(trainer, saver, with_best=saver.monitor is None)
             save()
 
 
-def _keeps_by_score(saver: Any) -> bool:
-    """Monitoring the step is the usual way to keep the last few checkpoints."""
-    return saver.monitor not in (None, "step", "global_step", "epoch")
+def _scores_stored_by(saver: Any) -> set[str]:
+    """The metrics in its files' names, and the one by which it keeps the best weights."""
+    names = re.findall(r"{([^:}]+)", saver.filename or "")
+    return {*names, saver.monitor} - {None, *_COUNTERS}

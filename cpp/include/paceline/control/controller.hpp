@@ -97,7 +97,8 @@ class Controller {
   bool is_on_trial() const { return guard_.trial || guard_.holds_old_weights; }
   std::optional<std::int64_t> trial_onset() const;
   std::optional<std::int64_t> onset_to_try_later() const { return guard_.queue.earliest_onset(); }
-  void try_suspicion();  // Opens a trial of a rise that no detector will have time to confirm.
+  // Opens a trial of a rise that no detector will have time to confirm, if one is suspected.
+  void try_suspicion(std::int64_t high_since);
 
   // How many updates in a row have not landed.
   std::int64_t failed_in_a_row() const { return guard_.failed_in_a_row; }

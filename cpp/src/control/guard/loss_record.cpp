@@ -30,6 +30,11 @@ std::vector<double> LossRecord::latest(std::int64_t since) const {
   return losses;
 }
 
+void LossRecord::forget_latest() {
+  count_ = 0;
+  lowest_.reset();
+}
+
 bool LossRecord::is_dead() const {
   if (!(untrained_ > 0.0) || !fell_at_) return false;
   return std::abs(median_of_last(kLatest) - *untrained_) <= kNearUntrained * *untrained_;
@@ -43,20 +48,30 @@ bool LossRecord::exploded_before_nans() const {
   return untrained_ > 0.0 && median_of_last(kLatest) > kExplosion * highest_sound_;
 }
 
+bool LossRecord::is_half_way_back() const {
+  if (!(untrained_ > 0.0) || !lowest_) return false;
+  const double level = std::max(median_of_last(kLatest), median_of_last(kLastFew));
+  return level < 0.5 * *lowest_ + 0.5 * highest_since_lowest_;
+}
+
 double LossRecord::accept_level() {
   const double level = std::max(median_of_last(kLatest), median_of_last(kLastFew));
   highest_sound_ = std::max(highest_sound_, level);
   return level;
 }
 
-void LossRecord::look_for_fall(std::int64_t update, double loss) {
+void LossRecord::update_levels(std::int64_t update, double loss) {
   if (!std::isfinite(loss)) return;
   if (!untrained_) {
     untrained_ = detail::bounded(loss);
     highest_sound_ = std::max(highest_sound_, *untrained_);
+    return;
   }
-  if (count_ % kLatest != 0) return;
-  if (median_of_last(kLatest) < (1 - kNearUntrained) * *untrained_) fell_at_ = update;
+  const double level = median_of_last(kLatest);
+  if (!fell_at_ && level < (1 - kNearUntrained) * *untrained_) fell_at_ = update;
+  const bool is_lowest = !lowest_ || level < *lowest_;
+  if (is_lowest) lowest_ = level;
+  highest_since_lowest_ = is_lowest ? level : std::max(highest_since_lowest_, level);
 }
 
 double LossRecord::median_of_last(std::size_t count) const {
@@ -82,6 +97,8 @@ void LossRecord::store(Archive& archive) {
   archive.finite("untrained", untrained_);
   archive.count("fell_at", fell_at_);
   archive.finite("highest_sound", highest_sound_);
+  archive.finite("lowest", lowest_);
+  archive.finite("highest_since_lowest", highest_since_lowest_);
 }
 
 }  // namespace paceline

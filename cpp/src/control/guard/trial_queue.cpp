@@ -15,8 +15,8 @@ constexpr std::int64_t kMostDoublings = 6;
 }  // namespace
 
 void TrialQueue::postpone(Alarm alarm) {
-  alarm.is_retrial = true;
-  if (!postponed_) postponed_ = alarm;
+  alarm.is_accepted = true;
+  postponed_ = alarm;
 }
 
 std::optional<Alarm> TrialQueue::take_due(std::int64_t now) {
@@ -36,19 +36,22 @@ void TrialQueue::clear() {
 
 void TrialQueue::note_lost_trial(const Alarm& alarm, std::int64_t now) {
   wait_ends_ = std::min(now + (kFirstWait << std::min(lost_trials_, kMostDoublings)), kMaxCount);
+  const bool is_first = lost_trials_ == 0;
   lost_trials_ = std::min(lost_trials_ + 1, kMaxCount);
-  if (alarm.is_retrial || retrial_) return;
+  if (retrial_ && retrial_->onset != alarm.onset) retrial_.reset();
+  if (!is_first) return;
+  first_lost_onset_ = alarm.onset;
   retrial_ = alarm;
-  retrial_->is_retrial = true;
+  retrial_->is_accepted = true;
   retrial_due_ = now + (now - alarm.onset);
   retrials_left_ = kRetrials;
 }
 
 void TrialQueue::note_rollback(std::int64_t onset) {
-  // The trials that this rise lost were a mistake, and say nothing of the run's design.
   if (retrial_ && retrial_->onset >= onset) retrial_.reset();
   if (postponed_ && postponed_->onset >= onset) postponed_.reset();
-  if (!has_any()) lost_trials_ = 0;
+  // If it undoes the first rise that lost a trial, that one was no change by design after all.
+  if (onset <= first_lost_onset_) lost_trials_ = 0;
   wait_ends_ = 0;
 }
 
@@ -59,6 +62,7 @@ std::optional<std::int64_t> TrialQueue::earliest_onset() const {
 
 void TrialQueue::store(Archive& archive) {
   archive.count("lost_trials", lost_trials_);
+  archive.count("first_lost_onset", first_lost_onset_);
   archive.count("wait_ends", wait_ends_);
 }
 

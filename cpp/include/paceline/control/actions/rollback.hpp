@@ -59,11 +59,12 @@ Example:
     std::optional<std::int64_t> request;     // The onset, until the host takes it.
     std::optional<std::int64_t> last_onset;  // Of the trouble behind the latest rollback.
     std::int64_t moves = 0;                  // Since the request was made.
+    bool has_host = false;  // One that will take the request, if only after some more updates.
     Streak streak;
     std::vector<std::string> rising_metrics;  // Those whose rises no rollback has ended.
 
     void moved(RateState& run) {
-      if (request && ++moves == 10) warn_of_request(run);
+      if (request && !has_host && ++moves == 10) warn_of_request(run);
     }
     void store(Archive& archive);
 

@@ -14,18 +14,19 @@ class LossRecord {
  public:
   void add(std::int64_t update, double loss) {
     latest_[count_++ % kLatest] = {update, loss};
-    if (!fell_at_) look_for_fall(update, loss);
+    if (!untrained_ || count_ % kLatest == 0) update_levels(update, loss);
   }
 
   // The last few losses, of those from the update `since` on, and from any explosion on.
   std::vector<double> latest(std::int64_t since) const;
-  void forget_latest() { count_ = 0; }
+  void forget_latest();
 
   // These are false unless the run began with a positive loss.
   bool is_dead() const;  // The loss had fallen, and is back at the untrained level.
   bool was_untrained_after(std::int64_t updates) const { return fell_at_ > updates; }
   bool has_exploded() const;
   bool exploded_before_nans() const;
+  bool is_half_way_back() const;  // From its highest level since the lowest, to that one.
 
   // The latest losses are sound. Returns their level.
   double accept_level();
@@ -42,7 +43,7 @@ class LossRecord {
     void store(Archive& archive);
   };
 
-  void look_for_fall(std::int64_t update, double loss);
+  void update_levels(std::int64_t update, double loss);
   double median_of_last(std::size_t count) const;  // Of the finite ones, or 0 if none is.
 
   std::array<Loss, kLatest> latest_{};  // A ring.
@@ -50,6 +51,8 @@ class LossRecord {
   std::optional<double> untrained_;      // The first finite loss.
   std::optional<std::int64_t> fell_at_;  // The update by which the loss was clearly below that.
   double highest_sound_ = 0;
+  std::optional<double> lowest_;  // Since the last rollback.
+  double highest_since_lowest_ = 0;
 };
 
 }  // namespace paceline

@@ -3,6 +3,8 @@
 // A trial that the old weights lose costs a healthy run a few updates, so the wait after each such
 // trial is twice as long as the last. Corrupt data looks like changed data while it lasts, so the
 // same old weights are tried again a few times, each when twice as long has passed since the onset.
+// That ends once the loss rises a second time with no harm: such data changes by design, and old
+// weights may win only because their own kind of data has come round again.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +19,8 @@ struct Alarm {
   std::size_t rule = 0;
   std::int64_t onset = 0;  // The update at which it began.
   std::optional<double> value;
-  bool is_retrial = false;  // The run has already gone on at this level.
+  bool is_accepted = false;     // The run has already gone on at this level.
+  std::int64_t high_since = 0;  // If it is known, the update from which the losses are surely high.
 };
 
 // `now` is the count of updates.
@@ -44,10 +47,10 @@ class TrialQueue {
   void store(Archive& archive);
 
  private:
-  std::optional<Alarm> postponed_;  // It came during a wait, and has not been tried.
+  std::optional<Alarm> postponed_;  // The latest that came during a wait, and has not been tried.
   std::optional<Alarm> retrial_;
   std::int64_t retrial_due_ = 0, retrials_left_ = 0;
-  std::int64_t lost_trials_ = 0, wait_ends_ = 0;
+  std::int64_t lost_trials_ = 0, first_lost_onset_ = 0, wait_ends_ = 0;
 };
 
 }  // namespace paceline
