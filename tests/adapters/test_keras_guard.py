@@ -77,11 +77,14 @@ def test_under_a_loss_scale_the_scale_skips_and_the_statistics_stay_finite():
     assert np.isfinite(history["val_loss"]).all()
 
 
-def test_a_rollback_that_waits_for_the_end_of_a_long_execution_draws_no_warning(recwarn):
-    model = probe(steps_per_execution=20)
-    callback = Scheduler(rules="Rule(NonFinite(), Rollback())", skip_non_finite=False)
-    fit(model, [1, NAN] + [1] * 38, callback)
-    assert callback.controller.events[-1].kind == "rollback"
+@pytest.mark.parametrize("detector", ["NonFinite", "Divergence"])
+def test_the_rest_of_a_long_execution_asks_for_no_second_rollback(detector, recwarn):
+    """The weights are NaN from the second update, and cannot go back until after the hundredth."""
+    model = probe(keras.optimizers.SGD(1.0), steps_per_execution=100)
+    callback = Scheduler(rules=f"Rule({detector}(), Rollback())", skip_non_finite=False)
+    fit(model, [1, NAN] + [1] * 198, callback)
+    assert [event.kind for event in callback.controller.events] == ["nonfinite", "rollback"]
+    assert weight_of(model) == -100
     assert not [warning for warning in recwarn if "take_rollback" in str(warning.message)]
 
 

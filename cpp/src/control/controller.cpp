@@ -179,6 +179,8 @@ PACELINE_NOINLINE void Controller::undo(DeferredUpdate& update) {
 }
 
 void Controller::take_loss(const Update& source) {
+  count_drops(source);
+  if (awaits_restoration()) return;
   count_outcome(source);
   if (!source.loss) {
     diagnostics_.loss_is_missing(run_);

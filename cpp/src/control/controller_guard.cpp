@@ -41,11 +41,13 @@ std::int64_t Controller::dropped() const {
 
 // Updates that do not land.
 
+void Controller::count_drops(const Update& source) {
+  if (source.gradients.dropped == 0) return;
+  guard_.dropped = std::min(guard_.dropped + source.gradients.dropped, kMaxCount);
+  has_new_drops_ = true;
+}
+
 void Controller::count_outcome(const Update& source) {
-  if (source.gradients.dropped > 0) {
-    guard_.dropped = std::min(guard_.dropped + source.gradients.dropped, kMaxCount);
-    has_new_drops_ = true;
-  }
   if (has_failed(source)) return count_failure(source);
   guard_.failed_in_a_row = 0;
   guard_.has_updated_since_rollback = true;
@@ -197,6 +199,12 @@ void Controller::set_host_abilities(bool has_weights, bool drops_updates) {
   host_has_weights_ = has_weights;
   host_drops_updates_ = drops_updates;
   if (!has_weights) abandon_trial(trial_onset());
+}
+
+// A host that makes several updates in one call can go back only after the last of them. Until then
+// its losses are those of weights that are already given up.
+bool Controller::awaits_restoration() const {
+  return rolls_back_ && host_has_weights_ && run_.effect<Rollback>().request;
 }
 
 // The model may hold the old or the current weights, so the rules learn their level anew.

@@ -163,6 +163,7 @@ class Controller {
   Update count_skip();
   void undo(DeferredUpdate& update);
   void take_loss(const Update& source);
+  void count_drops(const Update& source);
   void count_outcome(const Update& source);
   void feed_rules(const Update& source, double loss);
   void feed_search(const Update& source, double loss);
@@ -187,6 +188,7 @@ class Controller {
   void take_loss_on_trial(double loss);
   void keep_old_weights();
   void keep_current_weights();
+  bool awaits_restoration() const;
   void abandon_trial(std::optional<std::int64_t> onset);
   void reset_guard(std::int64_t onset);
   std::optional<std::int64_t> suspicion_of(std::size_t rule, bool weights_are_non_finite) const;
