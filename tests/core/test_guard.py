@@ -144,6 +144,18 @@ def test_a_dead_model_loses_to_old_weights_that_begin_better_and_then_die_too():
     assert run.train(3).train(5, 4).kinds() == ["rollback"]
 
 
+@pytest.mark.parametrize("harm", [3, 8])
+def test_weights_that_are_no_better_than_untrained_ones_lose_to_their_first_loss(harm):
+    """A rate that is far too high ruins the untrained weights again in one update."""
+    run = Run(every=1000).train(40).harm(harm).train_until_trial()
+    assert (run.train(1).kinds(), run.trained) == (["rollback"], 0)
+
+
+def test_but_not_if_the_data_has_become_harder_for_the_untrained_ones_too():
+    run = Run(every=1000).train(40).train_until_trial(8).train(8, 8)
+    assert (run.kinds(), run.trained > 40) == (["shift"], True)
+
+
 @late_or_not
 @either_detector
 @pytest.mark.parametrize("difficulty", [2, 3, 100])  # The untrained loss is 3.

@@ -175,9 +175,9 @@ PACELINE_NOINLINE void Controller::take_loss_on_trial(double loss) {
 void Controller::keep_old_weights() {
   const Alarm alarm = guard_.trial->alarm;
   const Rule& rule = rules_[alarm.rule];
-  // Weights that won only a tie have learned nothing in the trial, and may have died in it.
+  // Weights that won by their first loss have not shown that their update did them no harm.
   const bool have_gained =
-      guard_.holds_old_weights && !guard_.trial->comparison->terms().old_win_a_tie;
+      guard_.holds_old_weights && !guard_.trial->comparison->is_won_by_first_loss();
   perform(*rule.action(), {rule.metric(), alarm.value, alarm.onset, Trouble::finite_rise});
   if (have_gained) guard_.trial_task = GuardTask::keep_old_weights;
 }
@@ -243,13 +243,21 @@ void Controller::old_weights_restored(std::optional<std::int64_t> back_to) {
   for (double& loss : current) loss *= sign;
   RollbackTrial::Terms terms;
   terms.old_may_win_early = sign > 0 && guard_.losses.is_dead();
-  const bool rules_out_data =
-      guard_.losses.was_untrained_after(*back_to) || run_.effect<Rollback>().is_repeat(alarm.onset);
-  terms.old_win_a_tie = terms.old_may_win_early && rules_out_data;
   terms.rechecks_current = guard_.queue.has_lost_a_trial();
+  if (sign > 0 && has_nothing_to_lose(alarm.onset, *back_to)) {
+    terms.winning_first_loss = guard_.losses.top_of_untrained_level();
+  }
   guard_.trial->comparison.emplace(std::move(current), terms);
   guard_.trial_task = GuardTask::none;
   guard_.holds_old_weights = true;
+}
+
+// New data can take a loss back to its untrained level too. But that is no reason to keep weights
+// that do no better than untrained ones, and it hardly comes just after a rescue.
+bool Controller::has_nothing_to_lose(std::int64_t onset, std::int64_t back_to) const {
+  if (guard_.queue.has_lost_a_trial()) return false;  // This loss rises by design.
+  if (guard_.losses.was_untrained_after(back_to)) return guard_.losses.has_lost_all();
+  return guard_.losses.is_dead() && run_.effect<Rollback>().is_repeat(onset);
 }
 
 void Controller::trial_weights_settled() {

@@ -189,6 +189,7 @@ class Controller {
   void keep_old_weights();
   void keep_current_weights();
   bool awaits_restoration() const;
+  bool has_nothing_to_lose(std::int64_t onset, std::int64_t back_to) const;
   void abandon_trial(std::optional<std::int64_t> onset);
   void reset_guard(std::int64_t onset);
   std::optional<std::int64_t> suspicion_of(std::size_t rule, bool weights_are_non_finite) const;

@@ -35,9 +35,13 @@ void LossRecord::forget_latest() {
   lowest_.reset();
 }
 
-bool LossRecord::is_dead() const {
+bool LossRecord::has_lost_all() const {
   if (!(untrained_ > 0.0) || !fell_at_) return false;
-  return std::abs(median_of_last(kLatest) - *untrained_) <= kNearUntrained * *untrained_;
+  return median_of_last(kLatest) >= (1 - kNearUntrained) * *untrained_;
+}
+
+bool LossRecord::is_dead() const {
+  return has_lost_all() && median_of_last(kLatest) <= top_of_untrained_level();
 }
 
 bool LossRecord::has_exploded() const {
@@ -52,6 +56,10 @@ bool LossRecord::is_half_way_back() const {
   if (!(untrained_ > 0.0) || !lowest_) return false;
   const double level = std::max(median_of_last(kLatest), median_of_last(kLastFew));
   return level < 0.5 * *lowest_ + 0.5 * highest_since_lowest_;
+}
+
+double LossRecord::top_of_untrained_level() const {
+  return (1 + kNearUntrained) * untrained_.value_or(0);
 }
 
 double LossRecord::accept_level() {

@@ -45,7 +45,12 @@ bool RollbackTrial::do_old_weights_lead() const {
   return lost_pairs_ <= share_done * most_lost_pairs();
 }
 
+bool RollbackTrial::is_won_by_first_loss() const {
+  return has_evidence() && terms_.winning_first_loss && old_.front() <= *terms_.winning_first_loss;
+}
+
 RollbackTrial::Verdict RollbackTrial::judge_old_weights() {
+  if (is_won_by_first_loss()) return Verdict::old_weights_win;
   if (current_.empty() || lost_pairs_ > most_lost_pairs()) return Verdict::current_weights_win;
   if (terms_.old_may_win_early && old_.size() == kEarlyLosses &&
       lost_pairs_ <= half_of_pairs(kEarlyLosses) - clear_margin(kEarlyLosses)) {
@@ -55,7 +60,7 @@ RollbackTrial::Verdict RollbackTrial::judge_old_weights() {
 }
 
 RollbackTrial::Verdict RollbackTrial::after_old_weights_win() {
-  if (terms_.old_win_a_tie || !terms_.rechecks_current) return Verdict::old_weights_win;
+  if (!terms_.rechecks_current) return Verdict::old_weights_win;
   is_rechecking_ = true;
   return Verdict::recheck_current;
 }
@@ -68,8 +73,7 @@ RollbackTrial::Verdict RollbackTrial::judge_recheck() const {
 }
 
 double RollbackTrial::most_lost_pairs() const {
-  const double margin = clear_margin(kOldLosses);
-  return half_of_pairs(kOldLosses) + (terms_.old_win_a_tie ? margin : -margin);
+  return half_of_pairs(kOldLosses) - clear_margin(kOldLosses);
 }
 
 double RollbackTrial::half_of_pairs(std::size_t old_count) const {

@@ -22,11 +22,15 @@ class LossRecord {
   void forget_latest();
 
   // These are false unless the run began with a positive loss.
-  bool is_dead() const;  // The loss had fallen, and is back at the untrained level.
+  bool has_lost_all() const;  // The loss had fallen, and is back at the untrained level or above.
+  bool is_dead() const;       // It is at that level, and not above.
   bool was_untrained_after(std::int64_t updates) const { return fell_at_ > updates; }
   bool has_exploded() const;
   bool exploded_before_nans() const;
   bool is_half_way_back() const;  // From its highest level since the lowest, to that one.
+
+  // The highest loss that is still at the untrained level.
+  double top_of_untrained_level() const;
 
   // The latest losses are sound. Returns their level.
   double accept_level();

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <vector>
 
 namespace paceline {
@@ -21,9 +22,9 @@ class RollbackTrial {
     // The current weights have lost all that they had learned. If the rate did that, it will soon
     // do the same to the old ones, so those may win by their first few losses.
     bool old_may_win_early = false;
-    // New data can look the same, but not if the old weights are untrained too, and hardly if the
-    // run has only just been rescued. Then there is nothing to lose.
-    bool old_win_a_tie = false;
+    // Where there is nothing to lose, they win at once with a first loss of at most this. That is
+    // the one loss of theirs that the rate has not touched.
+    std::optional<double> winning_first_loss;
     // The data may get easier during the trial, as sorted batches do at an epoch's end. So if the
     // old weights win, the current ones get a few more batches.
     bool rechecks_current = false;
@@ -32,14 +33,14 @@ class RollbackTrial {
   // `current` has the current weights' last losses. Lower is better, and a NaN is the worst.
   RollbackTrial(std::vector<double> current, Terms terms);
 
-  const Terms& terms() const { return terms_; }
-
   // Takes the next loss: of the old weights, or after `recheck_current`, of the current ones.
   Verdict add(double loss);
 
   // For a trial that cannot go on.
   bool has_evidence() const { return !old_.empty(); }
   bool do_old_weights_lead() const;
+
+  bool is_won_by_first_loss() const;
 
  private:
   Verdict judge_old_weights();
