@@ -206,17 +206,14 @@ void bind_controller_handle(py::module_& module) {
                 [](const Handle& self) { return or_none(self->onset_to_try_later()); })
       .def("take_new_drops", [](Handle& self) { return self->take_new_drops(); })
       .def("set_host_abilities",
-           [](Handle& self, bool has_weights, bool drops_updates) {
-             self->set_host_abilities(has_weights, drops_updates);
+           [](Handle& self, bool has_weights, bool drops_updates, std::uint32_t updates_at_a_time) {
+             self->set_host_abilities({has_weights, drops_updates, updates_at_a_time});
            })
       .def("weights_checked",
            [](Handle& self, bool are_finite) { self->weights_checked(are_finite); })
       .def("old_weights_restored", &old_weights_restored)
       .def("trial_weights_settled", [](Handle& self) { self->trial_weights_settled(); })
-      .def("try_suspicion",
-           [](Handle& self, py::handle high_since) {
-             self->try_suspicion(to_whole(high_since, "high_since"));
-           })
+      .def("try_suspicion", [](Handle& self) { self->try_suspicion(); })
       .def("settle", [](Handle& self) { self->settle(); })
       .def(
           "trouble_since",

@@ -54,7 +54,7 @@ def test_a_healthy_run_keeps_its_bits():
 def test_nan_batches_are_dropped_and_counted_and_end_no_run(arguments, options):
     callback = Scheduler(**arguments)
     others = keras.callbacks.TerminateOnNaN(), keras.callbacks.EarlyStopping("loss", patience=1)
-    _, history = fit_network(*others, callback, bad_batches=[0, 7], **options)
+    _, history = fit_network(*others, callback, bad_batches=[0, 11], **options)
     assert (callback.skipped, callback.controller.step) == (4, 24)
     assert history["paceline/skipped"] == [2, 4]
     assert np.isfinite(history["loss"] + history["val_loss"]).all()
@@ -122,11 +122,11 @@ class Ruins(keras.callbacks.Callback):
             self.action(self.model)
 
 
-def climb(*callbacks, epochs=6, action="Rollback()", every=64, **settings):
+def climb(*callbacks, epochs=6, action="Rollback()", every=64, per_execution=1, **settings):
     """The weight gains about 1 in each of an epoch's 10 updates, on its way to 1,000."""
     layer = keras.layers.Dense(1, use_bias=False, kernel_initializer="ones")
     model = keras.Sequential([keras.Input((1,)), layer])
-    model.compile(keras.optimizers.SGD(1.0, **settings), "mae")
+    model.compile(keras.optimizers.SGD(1.0, **settings), "mae", steps_per_execution=per_execution)
     data = np.ones((10, 1), "float32"), np.full((10, 1), 1000, "float32")
     guard = Scheduler(rules=f"Rule(Divergence(), {action})", snapshots=pace.Snapshots(every=every))
     options = {"batch_size": 1, "epochs": epochs, "validation_data": data, "verbose": 0}
@@ -148,6 +148,14 @@ def test_early_stopping_and_terminate_on_nan_let_a_rescued_run_go_on():
 def test_early_stopping_still_ends_a_run_that_has_caught_up_and_gains_too_little():
     _, history = climb(Ruins(at=12), keras.callbacks.EarlyStopping(patience=1, min_delta=99))
     assert len(history["loss"]) == 4  # 17 updates were undone, and have been made again by 34.
+
+
+def test_a_late_rise_is_tried_in_the_last_execution_and_no_validation_gets_the_old_weights():
+    """Each epoch is one execution. The weight is 81 when it is ruined, and 71 in its snapshot."""
+    ruins = Ruins(at=8, factor=-10)
+    model, history = climb(ruins, epochs=10, every=10, per_execution=10)
+    assert history["val_loss"][-3:] == [1000 + 810, 1000 + 800, 1000 - 81]
+    assert weight_of(model) == 81
 
 
 def test_a_score_is_stored_only_with_the_weights_that_earned_it(tmp_path):

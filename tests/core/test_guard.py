@@ -5,7 +5,7 @@ import math
 import warnings
 
 import pytest
-from guard_support import Run
+from guard_support import Run, TreeHost
 
 import paceline as pace
 from paceline import Controller, Divergence, Rollback, Rule
@@ -178,6 +178,19 @@ def test_a_loss_that_keeps_rising_by_design_loses_few_updates(difficulty, sync_e
     assert run.trained >= 0.98 * 3000
 
 
+def test_nor_does_it_where_a_lost_trial_costs_a_whole_stretch_of_updates(monkeypatch):
+    """As under Keras's `steps_per_execution`."""
+    monkeypatch.setattr(TreeHost, "updates_at_a_time", 100)
+    run = Run(every=100)
+    for _ in range(200):
+        run.host.is_mid_update = True
+        run.train(100, lambda step: 1 + step % 700 / 50)
+        run.host.is_mid_update = False
+        run.session.run_hooks()
+    assert set(run.kinds()) == {"shift"}
+    assert run.trained >= 0.96 * 20_000
+
+
 def test_data_that_gets_easier_just_as_a_trial_begins_does_not_win_it_for_the_old_weights():
     run = Run().train(200).train(2000, 2).train_until_trial(4)
     trained = run.session._guard._store._set_aside[1]
@@ -302,9 +315,22 @@ def test_a_rise_too_late_for_the_detector_is_tried_before_a_known_end(left, is_h
     assert is_harm or run.trained >= 1992
 
 
-@pytest.mark.parametrize(("last_difficulty", "kinds"), [(2, []), (4, ["rollback"])])
-def test_an_untried_rise_at_the_end_goes_back_unless_it_is_half_way_down(last_difficulty, kinds):
-    run = Run().train(2000).train(16, 5).train(16, last_difficulty)
+@pytest.mark.parametrize("harm", [1.5, 10])
+@pytest.mark.parametrize("total", [300, 301, 302, 303])
+def test_harm_at_any_update_but_the_last_three_is_undone(total, harm):
+    def ends_harmed(left):
+        return Run(total=total).train(total - left).harm(harm).train(left).is_harmed
+
+    assert [left for left in range(4, 40) if ends_harmed(left)] == []
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "kinds"),
+    [(5, 2, []), (5, 4, ["rollback"]), (20, 4, ["rollback"])],
+    ids=["half way down", "not half way", "half way, but worse than untrained"],
+)
+def test_an_untried_rise_at_the_end_goes_back_unless_it_is_well_on_its_way_down(first, last, kinds):
+    run = Run().train(2000).train(16, first).train(16, last)
     run.session.finish()
     assert (run.kinds(), run.session.safe_to_save()) == (kinds, True)
 

@@ -249,7 +249,7 @@ bool Controller::perform(const Action& action, const Cause& cause) {
 void Controller::forget_abandoned() {
   const auto since = std::exchange(run_.abandoned_since, {});
   if (!since) return;
-  run_.effect<Rollback>().has_host = host_has_weights_;
+  run_.effect<Rollback>().has_host = abilities_.has_weights;
   reset_guard(*since);
   deferred.updates.clear();
   in_nonfinite_run_ = false;
@@ -300,7 +300,7 @@ void Controller::become(Controller other) {
   other.host.origin = host.origin;
   other.host.on_manual_change = host.on_manual_change;
   other.search_fallback_ = search_fallback_;
-  other.set_host_abilities(host_has_weights_, host_drops_updates_);
+  other.set_host_abilities(abilities_);
   *this = std::move(other);
 }
 

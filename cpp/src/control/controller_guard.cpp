@@ -57,7 +57,7 @@ bool Controller::has_failed(const Update& source) const {
   if (source.is_skipped) return true;
   if (source.gradients.checked > 0) return source.gradients.dropped >= source.gradients.checked;
   // Nothing is known of its gradient, and a rule may leave this loss to a check of the weights.
-  return host_has_weights_ && source.loss && !std::isfinite(*source.loss);
+  return abilities_.has_weights && source.loss && !std::isfinite(*source.loss);
 }
 
 PACELINE_NOINLINE void Controller::count_failure(const Update& source) {
@@ -99,8 +99,8 @@ PACELINE_NOINLINE bool Controller::handles_alarm(const Alarm& alarm) {
 
 // Where every update lands, a `Stop` or a `NonFinite` takes a NaN loss at its word.
 bool Controller::checks_weights_for(const Rule& rule) const {
-  if (!host_has_weights_ || !rule.watches_loss()) return false;
-  if (host_drops_updates_) return rule.acts_by<Rollback>() || rule.acts_by<Stop>();
+  if (!abilities_.has_weights || !rule.watches_loss()) return false;
+  if (abilities_.drops_updates) return rule.acts_by<Rollback>() || rule.acts_by<Stop>();
   return rule.acts_by<Rollback>() && !dynamic_cast<const NonFinite*>(&rule.detector());
 }
 
@@ -115,7 +115,7 @@ void Controller::answer_rise(const Alarm& alarm) {
     run_.effect<Rollback>().allow_rises(run_, cause);
     accept_level(alarm.rule);
     guard_.queue.clear();
-  } else if (!host_has_weights_ || !rule.watches_loss() || is_searching) {
+  } else if (!abilities_.has_weights || !rule.watches_loss() || is_searching) {
     perform(rollback, cause);
   } else if (guard_.queue.must_wait(updates_) && !guard_.losses.has_exploded()) {
     guard_.queue.postpone(alarm);
@@ -144,12 +144,12 @@ PACELINE_NOINLINE void Controller::open_trial_if_due() {
   if (const std::optional<Alarm> due = guard_.queue.take_due(updates_)) open_trial(*due);
 }
 
-void Controller::try_suspicion(std::int64_t high_since) {
-  if (is_on_trial() || !host_has_weights_) return;
+void Controller::try_suspicion() {
+  if (is_on_trial() || !abilities_.has_weights) return;
   for (std::size_t i = 0; i < rules_.size(); ++i) {
     if (!rules_[i].watches_loss() || !rules_[i].acts_by<Rollback>()) continue;
     const std::optional<std::int64_t> onset = suspicion_of(i, false);
-    if (onset) return open_trial({i, *onset, std::nullopt, false, high_since});
+    if (onset) return open_trial({i, *onset, std::nullopt});
   }
 }
 
@@ -184,27 +184,31 @@ void Controller::keep_old_weights() {
 
 void Controller::keep_current_weights() {
   const Alarm alarm = guard_.trial->alarm;
-  guard_.trial.reset();
-  guard_.trial_task = guard_.holds_old_weights ? GuardTask::return_to_current : GuardTask::none;
-  guard_.queue.note_lost_trial(alarm, updates_);
+  end_trial_on_current_weights();
+  const auto cost = std::max<std::int64_t>(RollbackTrial::kOldLosses, abilities_.updates_at_a_time);
+  guard_.queue.note_lost_trial(alarm, updates_, cost);
   if (alarm.is_accepted) return;
   accept_level(alarm.rule);
   run_.effect<Rollback>().lift_cut_that_failed(run_, alarm.onset);
   run_.record("shift", {rules_[alarm.rule].metric(), alarm.value, alarm.onset});
 }
 
+void Controller::end_trial_on_current_weights() {
+  guard_.trial.reset();
+  guard_.trial_task = guard_.holds_old_weights ? GuardTask::return_to_current : GuardTask::none;
+}
+
 // The host's part.
 
-void Controller::set_host_abilities(bool has_weights, bool drops_updates) {
-  host_has_weights_ = has_weights;
-  host_drops_updates_ = drops_updates;
-  if (!has_weights) abandon_trial(trial_onset());
+void Controller::set_host_abilities(HostAbilities abilities) {
+  abilities_ = abilities;
+  if (!abilities.has_weights) abandon_trial(trial_onset());
 }
 
 // A host that makes several updates in one call can go back only after the last of them. Until then
 // its losses are those of weights that are already given up.
 bool Controller::awaits_restoration() const {
-  return rolls_back_ && host_has_weights_ && run_.effect<Rollback>().request;
+  return rolls_back_ && abilities_.has_weights && run_.effect<Rollback>().request;
 }
 
 // The model may hold the old or the current weights, so the rules learn their level anew.
@@ -239,7 +243,7 @@ void Controller::old_weights_restored(std::optional<std::int64_t> back_to) {
   }
   const Alarm& alarm = guard_.trial->alarm;
   const double sign = sign_for(rules_[alarm.rule]);
-  std::vector<double> current = guard_.losses.latest(std::max(alarm.onset, alarm.high_since));
+  std::vector<double> current = guard_.losses.latest(alarm.onset);
   for (double& loss : current) loss *= sign;
   RollbackTrial::Terms terms;
   terms.old_may_win_early = sign > 0 && guard_.losses.is_dead();

@@ -74,22 +74,32 @@ std::optional<std::int64_t> Controller::likely_harm_since() const {
 
 void Controller::settle() {
   const std::optional<std::int64_t> onset = likely_harm_since();
-  // With no trial to go by, a rise is taken for harm, unless this loss has risen by design before
-  // or is well on its way back.
   const bool has_evidence =
       guard_.trial && guard_.trial->comparison && guard_.trial->comparison->has_evidence();
-  const bool is_mild = !guard_.losses.has_exploded() && guard_.failed_in_a_row < kSuspectFailures;
-  const bool is_left_alone = !has_evidence && is_mild &&
-                             (guard_.queue.has_lost_a_trial() || guard_.losses.is_half_way_back());
-  if (guard_.trial) {
-    onset && !is_left_alone ? keep_old_weights() : keep_current_weights();
-  } else if (onset && is_left_alone) {
+  const bool is_harm = onset && (has_evidence || !may_leave_untried_rise());
+  if (guard_.trial && is_harm) {
+    keep_old_weights();
+  } else if (has_evidence) {
+    keep_current_weights();
+  } else if (guard_.trial) {
+    end_trial_on_current_weights();
+  }
+  if (onset && !is_harm) {
     for (std::size_t i = 0; i < rules_.size(); ++i) {
       if (rules_[i].watches_loss() && rules_[i].acts_by<Rollback>()) accept_level(i);
     }
   }
   if (const auto remaining = trouble_since(false)) act_on_trouble(*remaining, false);
   finish_change();
+}
+
+// With no trial to go by, a rise is taken for harm, unless this loss has risen by design before or
+// is well on its way back.
+bool Controller::may_leave_untried_rise() const {
+  const LossRecord& losses = guard_.losses;
+  if (losses.has_exploded() || guard_.failed_in_a_row >= kSuspectFailures) return false;
+  if (guard_.queue.has_lost_a_trial()) return true;
+  return losses.is_half_way_back() && !losses.has_lost_all();
 }
 
 void Controller::act_on_trouble(std::int64_t onset, bool weights_are_non_finite) {

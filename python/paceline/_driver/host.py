@@ -50,6 +50,10 @@ class Host:
     sets_a_rate = True
     # While this is true, the weights can be neither copied nor restored.
     is_mid_update = False
+    # How many updates it makes from one moment at which they can be to the next.
+    updates_at_a_time = 1
+    # While this is true, no trial begins, since the trainer would evaluate the old weights.
+    may_evaluate_next = False
     # For a user who resumes from a checkpoint that holds no paceline state.
     resume_advice = "Store controller.state_dict() with it, and load that into the plan"
 

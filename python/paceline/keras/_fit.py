@@ -42,7 +42,10 @@ class Fit:
         # The running means hold a NaN batch, or the losses of other weights. They are reset before
         # the next batch and not at once, or an epoch that ends now would log a loss of 0.
         self._must_reset_metrics = False
+        self._sound_logs: Logs = {}  # This epoch's latest running means from before any such batch.
         self._host = KerasHost(current_model, self._after_restore, others)
+        if driver.options.unit == "step":
+            self._host.updates_at_a_time = updates.most_per_execution
         self._host.is_mid_update = not self._model.built
         known = start.known._replace(modes=others.modes())
         self.session = driver.start(self._host, start.run, known)
@@ -104,6 +107,7 @@ class Fit:
 
     def begin_epoch(self) -> None:
         self._is_first_batch = True
+        self._sound_logs = {}
         self.variable.check_for_external_write(self.session.controller, self._backend.read_rate)
         self._prepare_update()
 
@@ -111,7 +115,11 @@ class Fit:
         if self._is_first_batch:  # A later callback may have begun the epoch with a write.
             self._is_first_batch = False
             self.variable.check_for_external_write(self.session.controller, self._backend.read_rate)
+        elif not self._must_reset_metrics:
+            self._sound_logs = self._updates.latest_logs
+        self._host.may_evaluate_next = False
         self._prepare_update()
+        self._host.may_evaluate_next = True
         if self._must_reset_metrics:
             self._must_reset_metrics = False
             self._current_model().reset_metrics()
@@ -126,6 +134,8 @@ class Fit:
 
     def end_epoch(self, logs: MutableMapping[str, Any]) -> None:
         logs["learning_rate"] = self.variable.last_written
+        if self._must_reset_metrics:
+            self._replace_spoiled_means(logs)
         if not self._updates.is_halted:
             self.check_weights()
             self.session.end_epoch(logs.get(LOSS))
@@ -143,6 +153,12 @@ class Fit:
         if self._saves is not None:
             self._saves.are_validation_logs_stale = False
         self.session.note_evaluation()
+
+    def _replace_spoiled_means(self, logs: MutableMapping[str, Any]) -> None:
+        """A NaN batch in the epoch's last execution leaves no time to start the means again."""
+        for name, sound in self._sound_logs.items():
+            if isinstance(logs.get(name), float) and not math.isfinite(logs[name]):
+                logs[name] = float(sound)
 
     def _is_rescuing(self) -> bool:
         self._run_hooks()

@@ -42,9 +42,11 @@ class Updates:
         # leaves behind must have no effect.
         self.expects_execution = False
         self.is_halted = False  # `fit` looks at `stop_training` only after an execution.
+        self.latest_logs: Logs = {}  # The running means, which may still be on the device.
 
         self._model = backend.model
         self._batches_per_execution = _steps_per_execution(backend)
+        self.most_per_execution = math.ceil(self._batches_per_execution / self.batches_per_update)
         self._listener = _NOBODY
         self._patches = Patches()
         self._recordings: dict[str, Recording] = {}
@@ -83,6 +85,7 @@ class Updates:
         self._batches = Batches(self.batches_per_update, self._batches_applied, on_update)
 
     def after_execution(self, logs: Logs) -> None:
+        self.latest_logs = logs
         is_one_batch = self._batches_per_execution == 1 and not self.may_skip
         count = 1 if is_one_batch else self._count_new_batches()
         losses = self._latest_losses(logs) if self._listener.wants_loss else []

@@ -81,9 +81,8 @@ class Controller {
   // weights, and the optimizer's own rate. It is not stored, and outlasts load() and reset().
   void set_search_fallback(bool can_restore, std::optional<double> own_rate);
 
-  // Whether the host does the guard's tasks, and whether it may drop an update whose gradient is
-  // not finite. It is not stored, and outlasts load() and reset().
-  void set_host_abilities(bool has_weights, bool drops_updates);
+  // They are not stored, and outlast load() and reset().
+  void set_host_abilities(HostAbilities abilities);
 
   // What the host must do before the next update, and its report on each task.
   GuardTask guard_task() const;
@@ -98,7 +97,7 @@ class Controller {
   std::optional<std::int64_t> trial_onset() const;
   std::optional<std::int64_t> onset_to_try_later() const { return guard_.queue.earliest_onset(); }
   // Opens a trial of a rise that no detector will have time to confirm, if one is suspected.
-  void try_suspicion(std::int64_t high_since);
+  void try_suspicion();
 
   // How many updates in a row have not landed.
   std::int64_t failed_in_a_row() const { return guard_.failed_in_a_row; }
@@ -188,7 +187,9 @@ class Controller {
   void take_loss_on_trial(double loss);
   void keep_old_weights();
   void keep_current_weights();
+  void end_trial_on_current_weights();
   bool awaits_restoration() const;
+  bool may_leave_untried_rise() const;
   bool has_nothing_to_lose(std::int64_t onset, std::int64_t back_to) const;
   void abandon_trial(std::optional<std::int64_t> onset);
   void reset_guard(std::int64_t onset);
@@ -208,7 +209,7 @@ class Controller {
   std::vector<Progress> progress_;  // One per rule.
   Diagnostics diagnostics_;
   GuardState guard_;
-  bool host_has_weights_ = false, host_drops_updates_ = false;
+  HostAbilities abilities_;
   bool has_new_drops_ = false;
   bool rolls_back_;  // Whether any rule does.
   std::optional<PeakSearch> search_;

@@ -15,14 +15,37 @@ constexpr double kNearUntrained = 0.1;
 constexpr double kExplosion = 10;
 constexpr std::size_t kLastFew = 3;
 
+// Losses have jumped if they form two groups, with a gap of so many times the larger one's range.
+constexpr double kJumpInRanges = 2;
+
+// How many of these came before such a jump, or 0 if there is none. A lone last one is no group.
+std::size_t count_before_jump(std::vector<double> losses) {
+  for (double& loss : losses) loss = std::isfinite(loss) ? detail::bounded(loss) : detail::kHuge;
+  for (std::size_t count = 1; count + 1 < losses.size(); ++count) {
+    const auto split = losses.begin() + static_cast<std::ptrdiff_t>(count);
+    const auto [lowest_before, highest_before] = std::minmax_element(losses.begin(), split);
+    const auto [lowest_after, highest_after] = std::minmax_element(split, losses.end());
+    const bool are_most_before = 2 * count >= losses.size();
+    const double range =
+        are_most_before ? *highest_before - *lowest_before : *highest_after - *lowest_after;
+    if (*lowest_after - *highest_before > kJumpInRanges * range) return count;
+  }
+  return 0;
+}
+
 }  // namespace
 
+// An onset is known only roughly, and one sound loss from before it could decide a trial.
 std::vector<double> LossRecord::latest(std::int64_t since) const {
   std::vector<double> losses;
+  std::size_t before_onset = 0;
   for (std::size_t i = count_ - std::min(count_, kLatest); i < count_; ++i) {
     const Loss& loss = latest_[i % kLatest];
-    if (loss.update >= since) losses.push_back(loss.value);
+    losses.push_back(loss.value);
+    if (loss.update < since) ++before_onset;
   }
+  const std::size_t sound = std::max(before_onset, count_before_jump(losses));
+  losses.erase(losses.begin(), losses.begin() + static_cast<std::ptrdiff_t>(sound));
   if (has_exploded()) {
     const auto is_exploded = [&](double loss) { return loss > kExplosion * highest_sound_; };
     losses.erase(losses.begin(), std::find_if(losses.begin(), losses.end(), is_exploded));

@@ -8,8 +8,8 @@ namespace {
 
 constexpr std::int64_t kRetrials = 3;
 
-// In updates. At the longest wait, lost trials cost a few updates in a thousand.
-constexpr std::int64_t kFirstWait = 16;
+// The wait begins at twice a trial's cost. At the longest, lost trials take under 1% of the
+// updates.
 constexpr std::int64_t kMostDoublings = 6;
 
 }  // namespace
@@ -34,8 +34,9 @@ void TrialQueue::clear() {
   retrial_.reset();
 }
 
-void TrialQueue::note_lost_trial(const Alarm& alarm, std::int64_t now) {
-  wait_ends_ = std::min(now + (kFirstWait << std::min(lost_trials_, kMostDoublings)), kMaxCount);
+void TrialQueue::note_lost_trial(const Alarm& alarm, std::int64_t now, std::int64_t cost) {
+  const std::int64_t wait = (2 * cost) << std::min(lost_trials_, kMostDoublings);
+  wait_ends_ = std::min(now + wait, kMaxCount);
   const bool is_first = lost_trials_ == 0;
   lost_trials_ = std::min(lost_trials_ + 1, kMaxCount);
   if (retrial_ && retrial_->onset != alarm.onset) retrial_.reset();

@@ -57,7 +57,7 @@ class Guard(Hook):
 
     def on_start(self) -> None:
         self._tell_search(can_restore=self.rolls_back)
-        self._handle.set_host_abilities(False, False)
+        self._handle.set_host_abilities(False, False, 1)
 
     def on_begin(self) -> None:
         needs_weights = self.is_on or self._handle.is_searching
@@ -91,7 +91,7 @@ class Guard(Hook):
         self._store = None
         self._snapshot_tick = math.inf
         self.due_tick = math.inf
-        self._handle.set_host_abilities(False, False)
+        self._handle.set_host_abilities(False, False, 1)
         if self._state is not None:
             self._state.close()
 
@@ -107,7 +107,7 @@ class Guard(Hook):
         if self.is_on:
             self.checks = WeightChecks(self._context, self._state)
             may_drop = self._context.drops_updates or self._host.program_may_drop
-            self._handle.set_host_abilities(True, may_drop)
+            self._handle.set_host_abilities(True, may_drop, self._host.updates_at_a_time)
         self._last_look = LastLook(self._context)
 
     def _take_first_snapshot(self, state: AnyTrainingState) -> None:
@@ -169,7 +169,7 @@ class Guard(Hook):
             if self._store is not None:
                 self._roll_back_if_asked(self._store)
             task = self._handle.guard_task
-            if task == Task.NONE:
+            if task == Task.NONE or (task == Task.TRY_OLD_WEIGHTS and self._host.may_evaluate_next):
                 return
             self._do(Task(task))
 

@@ -9,11 +9,9 @@ import math
 from paceline._driver.hook import Context
 from paceline._driver.hooks.losses import DeferredLosses
 
-# How many updates are left at each look. A rise gets its trial when it is seen for the second time,
-# so that there are more losses to go by, or else once there is no time to wait.
+# How many updates are left at each look.
 _UPDATES_LEFT = (24, 16, 8, 4)
-_FEWEST_LEFT_TO_WAIT = 16
-_HIGH_LOSSES_TO_SUSPECT = 3
+_UPDATES_IN_A_TRIAL = 8
 
 
 class LastLook:
@@ -24,33 +22,36 @@ class LastLook:
         self._total = context.run.known_total
         self._first_tick = self._handle.ticks
         self._first_step = self._controller.step
-        self._looks = 0
-        self._high_since: int | None = None  # The update, if the last look found a rise.
+        self._updates_at_a_time = context.host.updates_at_a_time
+        # A host that makes many updates at a time must look before the last such stretch.
+        self._updates_left_at_looks = [max(left, self._updates_at_a_time) for left in _UPDATES_LEFT]
+        self._last_tick = 0
+        self._has_looked = False
+        self._has_seen_rise = False  # At the latest look.
 
     def measure_pace(self) -> None:
         """Work out when to look, since a step may count tokens. All ranks call it at one tick."""
-        if self._looks or self._total == math.inf:
+        if self._has_looked or self._total == math.inf:
             return
         ticks = self._handle.ticks
         steps_done = self._controller.step - self._first_step
         updates_per_step = (ticks - self._first_tick) / steps_done if steps_done > 0 else 1
         updates_left = int((self._total - self._controller.step) * updates_per_step)
-        updates_until_look = updates_left - _UPDATES_LEFT[0]
-        if updates_until_look > 0:
-            self.due_tick = ticks + updates_until_look
+        if updates_left > self._updates_left_at_looks[0]:
+            self._last_tick = ticks + updates_left
+            self.due_tick = self._last_tick - self._updates_left_at_looks[0]
 
     def look(self, losses: DeferredLosses) -> None:
         """It waits for the device and for the other ranks."""
-        updates_left, *later = _UPDATES_LEFT[self._looks :]
-        self._looks += 1
-        self.due_tick = self._handle.ticks + updates_left - later[0] if later else math.inf
+        self._has_looked = True
+        updates_left = self._last_tick - self._handle.ticks
+        later = [left for left in self._updates_left_at_looks if left < updates_left]
+        self.due_tick = self._last_tick - later[0] if later else math.inf
 
         losses.share()
-        if self._handle.trouble_since() is None:
-            self._high_since = None
-            return
-        was_seen_before = self._high_since is not None
-        if self._high_since is None:
-            self._high_since = self._controller.updates - _HIGH_LOSSES_TO_SUSPECT
-        if was_seen_before or updates_left < _FEWEST_LEFT_TO_WAIT:
-            self._handle.try_suspicion(self._high_since)
+        was_seen_before = self._has_seen_rise
+        self._has_seen_rise = self._handle.trouble_since() is not None
+        # A rise that is seen for the first time may pass, so it waits if a trial would still fit.
+        has_time = updates_left - self._updates_at_a_time >= _UPDATES_IN_A_TRIAL
+        if self._has_seen_rise and (was_seen_before or not has_time):
+            self._handle.try_suspicion()

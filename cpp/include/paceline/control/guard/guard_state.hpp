@@ -7,6 +7,12 @@
 
 namespace paceline {
 
+struct HostAbilities {
+  bool has_weights = false;            // So it does the guard's tasks.
+  bool drops_updates = false;          // Those whose gradients are not finite.
+  std::int64_t updates_at_a_time = 1;  // It can change the weights only between so many.
+};
+
 // What the guard needs from a host that can reach the weights. The host does it between two
 // updates, and then reports to the controller.
 enum class GuardTask {

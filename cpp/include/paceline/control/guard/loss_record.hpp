@@ -17,7 +17,7 @@ class LossRecord {
     if (!untrained_ || count_ % kLatest == 0) update_levels(update, loss);
   }
 
-  // The last few losses, of those from the update `since` on, and from any explosion on.
+  // The last few losses, of those from the update `since` on, and from any jump or explosion on.
   std::vector<double> latest(std::int64_t since) const;
   void forget_latest();
 

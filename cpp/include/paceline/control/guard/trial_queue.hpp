@@ -19,8 +19,7 @@ struct Alarm {
   std::size_t rule = 0;
   std::int64_t onset = 0;  // The update at which it began.
   std::optional<double> value;
-  bool is_accepted = false;     // The run has already gone on at this level.
-  std::int64_t high_since = 0;  // If it is known, the update from which the losses are surely high.
+  bool is_accepted = false;  // The run has already gone on at this level.
 };
 
 // `now` is the count of updates.
@@ -34,7 +33,8 @@ class TrialQueue {
 
   void clear();
 
-  void note_lost_trial(const Alarm& alarm, std::int64_t now);
+  // `cost` is the most updates that a trial takes from the current weights.
+  void note_lost_trial(const Alarm& alarm, std::int64_t now, std::int64_t cost);
   void note_rollback(std::int64_t onset);
 
   // Whether the current weights have ever won a trial, which shows that this loss rises by design.
