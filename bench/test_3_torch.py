@@ -237,10 +237,12 @@ def test_the_transformers_callback_beside_the_trainers_own_scheduler(
     ours = """for loss in next(a):
         ours.on_step_begin(t.args, t.state, t.control)
         t.training_step(loss); t.lr_scheduler.get_last_lr(); t.lr_scheduler.step()
+        t.state.global_step += 1
         ours.on_step_end(t.args, t.state, t.control)
         last.on_step_end(t.args, t.state, t.control)"""
     theirs = """for loss in next(b):
-        other.training_step(loss); other.lr_scheduler.get_last_lr(); other.lr_scheduler.step()"""
+        other.training_step(loss); other.lr_scheduler.get_last_lr(); other.lr_scheduler.step()
+        other.state.global_step += 1"""
     work = f"The transformers callback, {label}"
     race(work, "the trainer's scheduler", (ours, 1, STEPS), (theirs, 1, STEPS), names, at_most=1)
     assert callback.controller.rate == approx(other.lr_scheduler.get_last_lr()[0], 1e-3)
