@@ -1,5 +1,6 @@
 """Real runs of TRL, peft and sentence-transformers, on tiny models that are built from a config."""
 
+import contextlib
 import math
 import random
 import re
@@ -254,7 +255,6 @@ def test_grpo_gets_its_reward_back_and_its_loss_fires_nothing(decoder, tmp_path)
     assert rewards[120] > 0.8 * rewards[65] > 2 * rewards[66]
 
 
-@pytest.mark.filterwarnings("ignore:The run ends at step 3 with NaN weights")
 @pytest.mark.parametrize(("action", "steps"), [("rollback", 5), ("stop", 3)])
 def test_grpo_never_samples_from_nan_weights(action, steps, decoder, tmp_path):
     class RuinsAnUpdate(TrainerCallback):
@@ -263,7 +263,10 @@ def test_grpo_never_samples_from_nan_weights(action, steps, decoder, tmp_path):
                 next(each for each in model.parameters() if each.requires_grad).data.fill_(math.nan)
 
     callback = Scheduler(rules=f"Rule(Divergence(), {action.title()}(), metric='reward')")
-    (trainer := grpo(decoder, tmp_path, [callback, RuinsAnUpdate()], max_steps=5)).train()
+    trainer = grpo(decoder, tmp_path, [callback, RuinsAnUpdate()], max_steps=5)
+    warning = pytest.warns(UserWarning, match="The run ends at step 3 with NaN weights")
+    with warning if action == "stop" else contextlib.nullcontext():
+        trainer.train()
     assert (decisions(callback), trainer.state.global_step) == ([(action, "weights")], steps)
 
 

@@ -179,11 +179,15 @@ def test_transformers_rolls_back(tmp_path):
     assert model.weight.item() == pytest.approx(-4 * 0.01 - 3 * 0.005)
 
 
-@pytest.mark.parametrize("total", [200, None])
-def test_a_blow_up_in_the_last_two_periods_is_seen_and_undone(total):
-    job = Job(sync_every=32, total=total, snapshots=pace.Snapshots(every=64)).train(200, bad=[165])
+@pytest.mark.parametrize(
+    ("total", "bad", "found"), [(200, 165, 184), (200, 197, 200), (None, 165, 200)]
+)
+def test_a_blow_up_in_the_last_two_periods_is_seen_and_undone(total, bad, found):
+    """With a known end, the guard's last looks find it while there is still time to train."""
+    job = Job(sync_every=32, total=total, snapshots=pace.Snapshots(every=128))
+    job.train(found, bad=[bad])
     if total is None:
         assert job.events() == []
         job.scheduler.flush()
-    assert job.events() == [(200, "rollback")]
+    assert job.events() == [(found, "rollback")]
     assert_same(job.state(), job.states[128])
