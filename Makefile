@@ -7,12 +7,14 @@ CPP := $(shell find cpp examples tests -name '*.cpp' -o -name '*.hpp')
 INSTALL := $(BIN)/pip install --quiet --no-deps --no-build-isolation -Ccmake.define.PACELINE_WERROR=ON
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --disable-warnings -p no:cacheprovider
 KERAS_TESTS := $(wildcard tests/adapters/test_keras_*.py) tests/adapters/test_state_matrix.py -k keras
-TESTS := test-adapters test-project test-sanitized test-keras test-core
+KERAS_RUNS := test-keras-jax test-keras-legacy test-keras-torch
+# The longest come first, so that both jobs end at about the same time.
+TESTS := test-adapters test-project test-sanitized test-core $(KERAS_RUNS)
 QUICK_TESTS := check-core check-torch
 IN_PARALLEL := -j2 $(if $(filter 3.%,$(MAKE_VERSION)),,--output-sync)
 
 .PHONY: demo check test docs bench decisions floors platforms wheels gpu offline-build format lint
-.PHONY: $(TESTS) $(QUICK_TESTS)
+.PHONY: $(TESTS) $(QUICK_TESTS) test-keras
 
 demo: .venv/demo.stamp .venv/built.stamp
 	$(BIN)/python examples/digits.py
@@ -51,9 +53,15 @@ test-core:
 test-adapters:
 	KERAS_BACKEND=tensorflow $(PYTEST) tests/adapters
 
-test-keras:
+test-keras: $(KERAS_RUNS)
+
+test-keras-jax:
 	KERAS_BACKEND=jax $(PYTEST) $(KERAS_TESTS)
+
+test-keras-torch:
 	KERAS_BACKEND=torch $(PYTEST) $(KERAS_TESTS)
+
+test-keras-legacy:
 	KERAS_BACKEND=tensorflow TF_USE_LEGACY_KERAS=1 $(PYTEST) $(KERAS_TESTS)
 
 test-project:
