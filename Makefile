@@ -5,7 +5,8 @@ export PATH := $(BIN):$(PATH)
 
 CPP := $(shell find cpp examples tests -name '*.cpp' -o -name '*.hpp')
 INSTALL := $(BIN)/pip install --quiet --no-deps --no-build-isolation -Ccmake.define.PACELINE_WERROR=ON
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --disable-warnings -p no:cacheprovider
+PYTEST_ENV := OMP_NUM_THREADS=1 PYTHONPATH="$(CURDIR)/tests/startup"
+PYTEST := $(PYTEST_ENV) $(BIN)/pytest -q --disable-warnings -p no:cacheprovider
 KERAS_TESTS := $(wildcard tests/adapters/test_keras_*.py) tests/adapters/test_state_matrix.py -k keras
 KERAS_RUNS := test-keras-jax test-keras-legacy test-keras-torch
 # The longest come first, so that both jobs end at about the same time.
@@ -69,7 +70,7 @@ test-project:
 
 # Needs Linux and GCC. -S keeps the ordinary build, which is installed as editable, out of the way.
 test-sanitized:
-	CMAKE_BUILD_PARALLEL_LEVEL=1 CXXFLAGS=-O1 $(INSTALL) . --upgrade --target build/sanitized \
+	CMAKE_BUILD_PARALLEL_LEVEL=1 CXXFLAGS=-Og $(INSTALL) . --upgrade --target build/sanitized \
 		-Cbuild-dir=build/asan -Ccmake.build-type=None -Ccmake.define.PACELINE_SANITIZE=ON
 	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc PACELINE_EXAMPLES=40 \

@@ -27,6 +27,10 @@ def run_python(*arguments, **options):
     return run(sys.executable, *arguments, **options)
 
 
+def python_path_with(folder):
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+
+
 def rates_of(controller, losses):
     """The rate that each update uses, when the updates give these losses."""
     rates = []

@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from support import python_path_with
+
 HERE = Path(__file__).parent
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
 
@@ -18,7 +20,7 @@ def start_ranks(job, folder, *arguments, size=2, env=None):
     (folder / "store").unlink(missing_ok=True)
     shared = {**os.environ, **LOOPBACK, **(env or {}), "MASTER_ADDR": "127.0.0.1"}
     shared |= {"MASTER_PORT": str(port), "WORLD_SIZE": str(size), "LOCAL_WORLD_SIZE": str(size)}
-    shared["PYTHONPATH"] = os.pathsep.join([str(HERE), os.environ.get("PYTHONPATH", "")])
+    shared["PYTHONPATH"] = python_path_with(HERE)
     ranks = []
     for rank in range(size):
         with (folder / f"{rank}.log").open("w") as log:

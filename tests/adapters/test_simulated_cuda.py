@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from planted_faults import FAULTS
-from support import run_python
+from support import python_path_with, run_python
 
 HERE = Path(__file__).parent
 
@@ -14,7 +14,7 @@ HERE = Path(__file__).parent
 def results(tmp_path_factory):
     file = tmp_path_factory.mktemp("simulated") / "results.json"
     env = {
-        "PYTHONPATH": str(HERE),
+        "PYTHONPATH": python_path_with(HERE),
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "CUDA_VISIBLE_DEVICES": "",
     }

@@ -5,13 +5,17 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import run_python
+from support import python_path_with, run_python
 
 HERE = Path(__file__).parent
 
 
 def job(name, *arguments, legacy):
-    env = {"KERAS_BACKEND": "tensorflow", "TF_USE_LEGACY_KERAS": legacy, "PYTHONPATH": str(HERE)}
+    env = {
+        "KERAS_BACKEND": "tensorflow",
+        "TF_USE_LEGACY_KERAS": legacy,
+        "PYTHONPATH": python_path_with(HERE),
+    }
     return json.loads(run_python(HERE / "jobs" / name, *arguments, env=env).splitlines()[-1])
 
 

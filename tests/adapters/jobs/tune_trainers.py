@@ -1,5 +1,6 @@
 """One of two DDP ranks on gloo. It tunes a trainer, and compares its run with an untuned one."""
 
+import gc
 import json
 import os
 import sys
@@ -32,6 +33,7 @@ else:
         return tuning, outcome(*job)
 
 
+gc.freeze()  # Each trial collects garbage, and the modules would make that slow.
 tuning, tuned = run()
 result = [tuned == run(tuning.plan)[1], tuning.rate, tuning.trials]
 (folder / f"{os.environ['RANK']}.json").write_text(json.dumps(result))

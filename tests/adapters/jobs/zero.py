@@ -1,5 +1,6 @@
 """DeepSpeed's ZeRO stages on the CPU: by hand, under transformers and under Lightning."""
 
+import gc
 import json
 import os
 import sys
@@ -20,6 +21,7 @@ import paceline.transformers
 
 rank, folder = int(os.environ["RANK"]), Path(sys.argv[1])
 deepspeed.comm.torch.build_shm_op = lambda: None  # It would compile C++ on first use.
+gc.freeze()  # Each engine collects garbage many times, and the modules would make that slow.
 dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
 # After an error, DeepSpeed waits for ever on its way out.
 sys.excepthook = lambda *error: (traceback.print_exception(*error), os._exit(1))
