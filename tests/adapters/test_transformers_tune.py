@@ -1,6 +1,5 @@
 """`paceline.transformers.tune`. The peer of each tuned run is an untuned one with the same plan."""
 
-import gc
 import math
 
 import pytest
@@ -23,14 +22,6 @@ from tune_contract import GUARD, WARNINGS_AS_ERRORS, Job, TorchTuneContract, fai
 from paceline.transformers import Scheduler, tune
 
 pytestmark = pytest.mark.filterwarnings(WARNINGS_AS_ERRORS)
-
-
-@pytest.fixture(autouse=True)
-def quick_collections():
-    """A trainer collects garbage each time that it starts, which is slow among so many modules."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 class Average(TrainerCallback):
