@@ -50,7 +50,7 @@ class Host:
     sets_a_rate = True
     # While this is true, the weights can be neither copied nor restored.
     is_mid_update = False
-    # How many updates it makes from one moment at which they can be to the next.
+    # How many updates it makes in one call, during which the weights cannot be restored.
     updates_at_a_time = 1
     # While this is true, no trial begins, since the trainer would evaluate the old weights.
     may_evaluate_next = False

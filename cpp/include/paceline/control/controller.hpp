@@ -81,7 +81,7 @@ class Controller {
   // weights, and the optimizer's own rate. It is not stored, and outlasts load() and reset().
   void set_search_fallback(bool can_restore, std::optional<double> own_rate);
 
-  // They are not stored, and outlast load() and reset().
+  // The abilities are not stored, and outlast load() and reset().
   void set_host_abilities(HostAbilities abilities);
 
   // What the host must do before the next update, and its report on each task.

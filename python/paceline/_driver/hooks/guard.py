@@ -57,7 +57,7 @@ class Guard(Hook):
 
     def on_start(self) -> None:
         self._tell_search(can_restore=self.rolls_back)
-        self._handle.set_host_abilities(False, False, 1)
+        self._tell_weights_are_out_of_reach()
 
     def on_begin(self) -> None:
         needs_weights = self.is_on or self._handle.is_searching
@@ -91,7 +91,7 @@ class Guard(Hook):
         self._store = None
         self._snapshot_tick = math.inf
         self.due_tick = math.inf
-        self._handle.set_host_abilities(False, False, 1)
+        self._tell_weights_are_out_of_reach()
         if self._state is not None:
             self._state.close()
 
@@ -127,6 +127,10 @@ class Guard(Hook):
                 f"Rollback cannot work: {lack_of_room}. Give the job more memory, pass snapshots="
                 "Snapshots(max_bytes=...), or use Stop() and resume from a checkpoint"
             )
+
+    def _tell_weights_are_out_of_reach(self) -> None:
+        """The controller then asks for no check and no trial, and each rule acts at once."""
+        self._handle.set_host_abilities(False, False, 1)
 
     def _tell_search(self, *, can_restore: bool) -> None:
         """If `auto` finds no fall, it goes back to the first weights and the optimizer's rate."""

@@ -11,7 +11,7 @@ from paceline._driver.hooks.losses import DeferredLosses
 
 # How many updates are left at each look.
 _UPDATES_LEFT = (24, 16, 8, 4)
-_UPDATES_IN_A_TRIAL = 8
+_UPDATES_IN_A_TRIAL = 8  # The core's `RollbackTrial::kOldLosses`.
 
 
 class LastLook:

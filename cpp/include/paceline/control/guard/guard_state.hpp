@@ -7,10 +7,11 @@
 
 namespace paceline {
 
+// What the program or trainer that drives a controller can do for the guard.
 struct HostAbilities {
-  bool has_weights = false;            // So it does the guard's tasks.
-  bool drops_updates = false;          // Those whose gradients are not finite.
-  std::int64_t updates_at_a_time = 1;  // It can change the weights only between so many.
+  bool has_weights = false;            // It can reach the weights, and so does each GuardTask.
+  bool drops_updates = false;          // It may drop an update whose gradient is not finite.
+  std::int64_t updates_at_a_time = 1;  // Updates in one call, during which it cannot restore.
 };
 
 // What the guard needs from a host that can reach the weights. The host does it between two
