@@ -30,6 +30,8 @@ SMALLEST_BATCH = 16
 LARGEST_BATCH = 256
 SORTED_EPOCH = 100  # In updates.
 LAST_KL_WEIGHT = 1.0
+CLASS_PAIRS = 5
+TURNS = (30, 100)  # In updates.
 
 
 class Design(NamedTuple):
@@ -47,15 +49,17 @@ def _with_held_out(task: Task, convert: Callable[[Examples], Examples]) -> Task:
     return dataclasses.replace(task, data=load)
 
 
-def _half_from_second_domain(examples: Examples) -> Examples:
+def _from_second_domain(examples: Examples) -> Examples:
     """Real inputs are mirrored. Text is written in another alphabet."""
+    if examples.inputs.is_floating_point():
+        return Examples(examples.inputs.flip(-1), examples.targets)
+    return Examples(data.CHARACTERS - 1 - examples.inputs, data.CHARACTERS - 1 - examples.targets)
+
+
+def _half_from_second_domain(examples: Examples) -> Examples:
     inputs = examples.inputs.clone()
     targets = examples.targets.clone()
-    if inputs.is_floating_point():
-        inputs[::2] = inputs[::2].flip(-1)
-    else:
-        inputs[::2] = data.CHARACTERS - 1 - inputs[::2]
-        targets[::2] = data.CHARACTERS - 1 - targets[::2]
+    inputs[::2], targets[::2] = _from_second_domain(Examples(inputs[::2], targets[::2]))
     return Examples(inputs, targets)
 
 
@@ -64,6 +68,26 @@ def second_domain(task: Task, start: float) -> Design:
         return _half_from_second_domain(batch) if update >= start * task.steps else batch
 
     return Design(_with_held_out(task, _half_from_second_domain), change)
+
+
+def domains_in_turns(task: Task, turn: int) -> Design:
+    """Two domains take turns of `turn` updates. The held-out data has both."""
+
+    def change(update: int, model: nn.Module, batch: Examples) -> Examples:
+        return _from_second_domain(batch) if update // turn % 2 else batch
+
+    return Design(_with_held_out(task, _half_from_second_domain), change)
+
+
+def classes_in_turns(task: Task, turn: int) -> Design:
+    """Each pair of classes has a turn of `turn` updates, as in data that was never shuffled."""
+
+    def change(update: int, model: nn.Module, batch: Examples) -> Examples:
+        pair = update // turn % CLASS_PAIRS
+        rows = (batch.targets // 2 == pair).nonzero()[: task.batch, 0]
+        return Examples(batch.inputs[rows], batch.targets[rows])
+
+    return Design(dataclasses.replace(task, batch=LARGEST_BATCH), change)
 
 
 def _noisy(examples: Examples, share: float, seed: int) -> Examples:
@@ -134,6 +158,18 @@ KINDS = {
         ["code MLP", "digit autoencoder"],
         ["digit convnet", "photo regression"],
     ),
+    **{
+        f"Two domains, in turns of {turn}": Kind(
+            partial(domains_in_turns, turn=turn), ["signal MLP", "code MLP"], ["code LSTM"]
+        )
+        for turn in TURNS
+    },
+    **{
+        f"Pairs of classes, in turns of {turn}": Kind(
+            partial(classes_in_turns, turn=turn), ["signal MLP"], ["signal GRU"]
+        )
+        for turn in TURNS
+    },
 }
 
 

@@ -156,6 +156,48 @@ def test_but_not_if_the_data_has_become_harder_for_the_untrained_ones_too():
     assert (run.kinds(), run.trained > 40) == (["shift"], True)
 
 
+def flat(run, level):
+    """A difficulty that grows as fast as the run learns."""
+    return lambda step: level * 3 / (1 + 2 * 0.9**run.trained)
+
+
+def test_a_loss_that_never_fell_goes_back_to_the_first_weights_if_they_begin_as_before():
+    run = Run(every=1000)
+    run.train(40, flat(run, 1)).harm(3).train_until_trial(flat(run, 1))
+    assert (run.train(1).kinds(), run.trained) == (["rollback"], 0)
+
+
+def test_but_one_easy_batch_does_not_undo_a_fine_tune_whose_loss_never_fell():
+    run = Run(every=100)
+    run.train(200, flat(run, 1)).train_until_trial(flat(run, 1.5))
+    assert run.train(1, flat(run, 1)).train(8, flat(run, 1.6)).kinds() == ["shift"]
+
+
+def learn_new_source(run, surprise, updates):
+    """It does worse at first than old weights would, but gains a tenth in each update."""
+    run.harm(surprise)
+    for _ in range(updates):
+        run.train(1).harm(0.9 if run.is_harmed else 1)
+    return run
+
+
+@pytest.mark.parametrize(("every", "surprise"), [(16, 8), (1000, 12)], ids=["trained", "untrained"])
+def test_weights_that_are_quickly_learning_new_data_keep_their_place(every, surprise):
+    run = Run(plan="linear(0, 1, 100)", every=every).train(60)
+    assert learn_new_source(run, surprise, 28).kinds() == ["shift"]
+
+
+def test_those_that_are_still_far_behind_do_not():
+    run = Run(plan="linear(0, 1, 100)").train(60)
+    assert learn_new_source(run, 50, 28).kinds() == ["rollback"]
+
+
+@pytest.mark.parametrize(("difficulty", "last"), [(2, "rollback"), (8, "shift")])
+def test_after_a_shift_old_weights_must_mend_most_of_a_rise(difficulty, last):
+    run = Run().train(200).train(2000, 2)
+    assert run.harm(1.5).train(300, difficulty).kinds() == ["shift", last]
+
+
 @late_or_not
 @either_detector
 @pytest.mark.parametrize("difficulty", [2, 3, 100])  # The untrained loss is 3.
@@ -188,7 +230,7 @@ def test_nor_does_it_where_a_lost_trial_costs_a_whole_stretch_of_updates(monkeyp
         run.host.is_mid_update = False
         run.session.run_hooks()
     assert set(run.kinds()) == {"shift"}
-    assert run.trained >= 0.96 * 20_000
+    assert run.trained >= 0.98 * 20_000
 
 
 def test_data_that_gets_easier_just_as_a_trial_begins_does_not_win_it_for_the_old_weights():
@@ -211,6 +253,13 @@ def test_old_weights_are_not_tried_again_once_the_data_has_changed_twice():
     run = Run().train(200).train(60, 2).train(120, 4)
     run.harm(1.5).train(1000, 1)  # The current weights have forgotten a little of that data.
     assert ("rollback" in run.kinds(), run.trained >= 1360) == (False, True)
+
+
+def test_data_that_passed_for_corrupt_and_soon_comes_again_is_rolled_back_only_once():
+    run = Run().train(400)
+    for _ in range(4):
+        run.train(110, 4).harm(1.3).train(300)  # Each of its turns makes the model forget a little.
+    assert run.kinds().count("rollback") == 1
 
 
 def test_an_explosion_does_not_wait_for_its_trial():

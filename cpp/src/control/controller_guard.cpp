@@ -185,8 +185,8 @@ void Controller::keep_old_weights() {
 void Controller::keep_current_weights() {
   const Alarm alarm = guard_.trial->alarm;
   end_trial_on_current_weights();
-  const auto cost = std::max<std::int64_t>(RollbackTrial::kOldLosses, abilities_.updates_at_a_time);
-  guard_.queue.note_lost_trial(alarm, updates_, cost);
+  const bool has_come_back = run_.effect<Rollback>().is_repeat(alarm.onset);
+  guard_.queue.note_lost_trial(alarm, updates_, abilities_.updates_at_a_time, has_come_back);
   if (alarm.is_accepted) return;
   accept_level(alarm.rule);
   run_.effect<Rollback>().lift_cut_that_failed(run_, alarm.onset);
@@ -245,23 +245,34 @@ void Controller::old_weights_restored(std::optional<std::int64_t> back_to) {
   const double sign = sign_for(rules_[alarm.rule]);
   std::vector<double> current = guard_.losses.latest(alarm.onset);
   for (double& loss : current) loss *= sign;
-  RollbackTrial::Terms terms;
-  terms.old_may_win_early = sign > 0 && guard_.losses.is_dead();
-  terms.rechecks_current = guard_.queue.has_lost_a_trial();
-  if (sign > 0 && has_nothing_to_lose(alarm.onset, *back_to)) {
-    terms.winning_first_loss = guard_.losses.top_of_untrained_level();
-  }
-  guard_.trial->comparison.emplace(std::move(current), terms);
+  guard_.trial->comparison.emplace(std::move(current), terms_of_trial(alarm, *back_to));
   guard_.trial_task = GuardTask::none;
   guard_.holds_old_weights = true;
+}
+
+RollbackTrial::Terms Controller::terms_of_trial(const Alarm& alarm, std::int64_t back_to) const {
+  const LossRecord& losses = guard_.losses;
+  const bool rises_by_design = guard_.queue.has_lost_a_trial();
+  RollbackTrial::Terms terms;
+  terms.rechecks_current = rises_by_design;
+  if (sign_for(rules_[alarm.rule]) < 0) return terms;  // The record takes lower for better.
+  terms.current_factor_per_update = losses.factor_per_update();
+  terms.old_may_win_early = losses.is_dead();
+  if (rises_by_design && !alarm.is_accepted) terms.level_to_regain = losses.lowest();
+  if (!rises_by_design && has_nothing_to_lose(alarm.onset, back_to)) {
+    terms.winning_first_loss = losses.top_of_untrained_level();
+  }
+  return terms;
 }
 
 // New data can take a loss back to its untrained level too. But that is no reason to keep weights
 // that do no better than untrained ones, and it hardly comes just after a rescue.
 bool Controller::has_nothing_to_lose(std::int64_t onset, std::int64_t back_to) const {
-  if (guard_.queue.has_lost_a_trial()) return false;  // This loss rises by design.
-  if (guard_.losses.was_untrained_after(back_to)) return guard_.losses.has_lost_all();
-  return guard_.losses.is_dead() && run_.effect<Rollback>().is_repeat(onset);
+  const LossRecord& losses = guard_.losses;
+  // A fine-tune's loss may never fall far from its first, although the model learns.
+  if (!losses.has_fallen()) return back_to == 0 && losses.is_worse_than_untrained();
+  if (losses.was_untrained_after(back_to)) return losses.has_lost_all();
+  return losses.is_dead() && run_.effect<Rollback>().is_repeat(onset);
 }
 
 void Controller::trial_weights_settled() {

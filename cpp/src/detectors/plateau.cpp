@@ -212,17 +212,8 @@ class Stage {
     return detail::median(some.data(), end - begin);
   }
 
-  // Mann and Kendall's statistic, in standard errors: the pairs that fall less those that rise.
   double fall_by_ranks(std::size_t begin, std::size_t end) const {
-    int balance = 0;
-    for (std::size_t i = begin; i < end; ++i) {
-      for (std::size_t j = i + 1; j < end; ++j) {
-        const double fall = blocks_[i] - blocks_[j];
-        balance += (fall > kRounding) - (fall < -kRounding);
-      }
-    }
-    const auto n = static_cast<double>(end - begin);
-    return balance / std::sqrt(n * (n - 1) * (2 * n + 5) / 18);
+    return detail::fall_by_ranks(&blocks_[begin], end - begin, kRounding);
   }
 
   // Keeps rounding from deciding on a curve with no noise.

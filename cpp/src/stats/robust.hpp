@@ -20,6 +20,9 @@ inline constexpr double kMedianDeviation = 0.6745;
 
 inline double bounded(double value) { return std::min(std::max(value, -kHuge), kHuge); }
 
+// For ranking: a value that is not finite is the highest.
+inline double comparable(double value) { return std::isfinite(value) ? bounded(value) : kHuge; }
+
 inline double median_of_three(double a, double b, double c) {
   return std::max(std::min(a, b), std::min(std::max(a, b), c));
 }
@@ -32,6 +35,20 @@ inline double ranked(double* values, std::size_t count, std::size_t rank) {
 
 // The higher middle value of an even count. Reorders them. Requires count > 0.
 inline double median(double* values, std::size_t count) { return ranked(values, count, count / 2); }
+
+// Mann and Kendall's statistic, in standard errors: the pairs that fall less those that rise.
+// Values within `tie` of each other do neither. Requires count > 1.
+inline double fall_by_ranks(const double* values, std::size_t count, double tie = 0) {
+  int balance = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    for (std::size_t j = i + 1; j < count; ++j) {
+      const double fall = values[i] - values[j];
+      balance += (fall > tie) - (fall < -tie);
+    }
+  }
+  const auto n = static_cast<double>(count);
+  return balance / std::sqrt(n * (n - 1) * (2 * n + 5) / 18);
+}
 
 // A rate within this share of the highest so far counts as being at its peak.
 inline constexpr double kNearPeak = 0.8;

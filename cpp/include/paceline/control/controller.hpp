@@ -190,6 +190,7 @@ class Controller {
   void end_trial_on_current_weights();
   bool awaits_restoration() const;
   bool may_leave_untried_rise() const;
+  RollbackTrial::Terms terms_of_trial(const Alarm& alarm, std::int64_t back_to) const;
   bool has_nothing_to_lose(std::int64_t onset, std::int64_t back_to) const;
   void abandon_trial(std::optional<std::int64_t> onset);
   void reset_guard(std::int64_t onset);

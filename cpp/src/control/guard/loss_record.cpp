@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
+#include "paceline/control/guard/rollback_trial.hpp"
 #include "stats/robust.hpp"
 
 namespace paceline {
@@ -20,7 +22,7 @@ constexpr double kJumpInRanges = 2;
 
 // How many of these came before such a jump, or 0 if there is none. A lone last one is no group.
 std::size_t count_before_jump(std::vector<double> losses) {
-  for (double& loss : losses) loss = std::isfinite(loss) ? detail::bounded(loss) : detail::kHuge;
+  for (double& loss : losses) loss = detail::comparable(loss);
   for (std::size_t count = 1; count + 1 < losses.size(); ++count) {
     const auto split = losses.begin() + static_cast<std::ptrdiff_t>(count);
     const auto [lowest_before, highest_before] = std::minmax_element(losses.begin(), split);
@@ -31,6 +33,17 @@ std::size_t count_before_jump(std::vector<double> losses) {
     if (*lowest_after - *highest_before > kJumpInRanges * range) return count;
   }
   return 0;
+}
+
+// The Theil-Sen slope of their logarithms, as a factor. Requires two or more positive losses.
+double typical_factor_per_loss(const std::vector<double>& losses) {
+  std::vector<double> slopes;
+  for (std::size_t i = 0; i < losses.size(); ++i) {
+    for (std::size_t j = i + 1; j < losses.size(); ++j) {
+      slopes.push_back((std::log(losses[j]) - std::log(losses[i])) / static_cast<double>(j - i));
+    }
+  }
+  return std::exp(detail::median(slopes.data(), slopes.size()));
 }
 
 }  // namespace
@@ -58,9 +71,36 @@ void LossRecord::forget_latest() {
   lowest_.reset();
 }
 
+double LossRecord::factor_per_update() const {
+  const std::vector<double> losses = since_recent_peak();
+  if (losses.size() < kLatest || *std::min_element(losses.begin(), losses.end()) <= 0) return 1;
+  const double deviations = detail::fall_by_ranks(losses.data(), losses.size());
+  return deviations >= RollbackTrial::kClearDeviations ? typical_factor_per_loss(losses) : 1;
+}
+
+// The losses after the highest of the ring's last two turns.
+std::vector<double> LossRecord::since_recent_peak() const {
+  std::vector<double> losses;
+  for (std::size_t i = count_ - std::min(count_, 2 * kLatest); i < count_; ++i) {
+    const bool is_in_ring = i + kLatest >= count_;
+    const std::size_t slot = i % kLatest;
+    losses.push_back(detail::comparable(is_in_ring ? latest_[slot].value : earlier_[slot]));
+  }
+  const auto count_after_peak = std::max_element(losses.rbegin(), losses.rend()) - losses.rbegin();
+  return {losses.end() - count_after_peak, losses.end()};
+}
+
 bool LossRecord::has_lost_all() const {
   if (!(untrained_ > 0.0) || !fell_at_) return false;
-  return median_of_last(kLatest) >= (1 - kNearUntrained) * *untrained_;
+  const double bottom = bottom_of_untrained_level();
+  const bool is_learning_again = median_of_last(1) < bottom && factor_per_update() < 1;
+  return median_of_last(kLatest) >= bottom && !is_learning_again;
+}
+
+bool LossRecord::is_worse_than_untrained() const {
+  if (!(untrained_ > 0.0) || count_ < kLatest) return false;
+  const auto is_worse = [&](const Loss& loss) { return loss.value > top_of_untrained_level(); };
+  return std::all_of(latest_.begin(), latest_.end(), is_worse);
 }
 
 bool LossRecord::is_dead() const {
@@ -85,9 +125,15 @@ double LossRecord::top_of_untrained_level() const {
   return (1 + kNearUntrained) * untrained_.value_or(0);
 }
 
+double LossRecord::bottom_of_untrained_level() const {
+  return (1 - kNearUntrained) * untrained_.value_or(0);
+}
+
 double LossRecord::accept_level() {
   const double level = std::max(median_of_last(kLatest), median_of_last(kLastFew));
   highest_sound_ = std::max(highest_sound_, level);
+  lowest_ = level;
+  highest_since_lowest_ = level;
   return level;
 }
 
@@ -99,7 +145,7 @@ void LossRecord::update_levels(std::int64_t update, double loss) {
     return;
   }
   const double level = median_of_last(kLatest);
-  if (!fell_at_ && level < (1 - kNearUntrained) * *untrained_) fell_at_ = update;
+  if (!fell_at_ && level < bottom_of_untrained_level()) fell_at_ = update;
   const bool is_lowest = !lowest_ || level < *lowest_;
   if (is_lowest) lowest_ = level;
   highest_since_lowest_ = is_lowest ? level : std::max(highest_since_lowest_, level);
@@ -125,6 +171,7 @@ void LossRecord::store(Archive& archive) {
   archive.count("count", count);
   if (archive.loading()) count_ = static_cast<std::size_t>(count);
   archive.field("latest", latest_);
+  if (archive.loading()) earlier_.fill(std::numeric_limits<double>::quiet_NaN());
   archive.finite("untrained", untrained_);
   archive.count("fell_at", fell_at_);
   archive.finite("highest_sound", highest_sound_);

@@ -8,12 +8,7 @@
 namespace paceline {
 namespace {
 
-constexpr double kDeviations = 2;        // What "clearly" is, in standard errors.
 constexpr std::size_t kEarlyLosses = 3;  // The fewest that can be clearly lower.
-
-double comparable(double loss) {
-  return std::isfinite(loss) ? detail::bounded(loss) : detail::kHuge;
-}
 
 double median_of(std::vector<double> values) {
   return detail::median(values.data(), values.size());
@@ -23,11 +18,12 @@ double median_of(std::vector<double> values) {
 
 RollbackTrial::RollbackTrial(std::vector<double> current, Terms terms)
     : current_(std::move(current)), terms_(terms) {
-  for (double& loss : current_) loss = comparable(loss);
+  const double factor = std::pow(terms.current_factor_per_update, kOldLosses);
+  for (double& loss : current_) loss = detail::comparable(factor * loss);
 }
 
 RollbackTrial::Verdict RollbackTrial::add(double loss) {
-  loss = comparable(loss);
+  loss = detail::comparable(loss);
   if (is_rechecking_) {
     recheck_.push_back(loss);
     return judge_recheck();
@@ -42,7 +38,7 @@ RollbackTrial::Verdict RollbackTrial::add(double loss) {
 
 bool RollbackTrial::do_old_weights_lead() const {
   const double share_done = static_cast<double>(old_.size()) / kOldLosses;
-  return lost_pairs_ <= share_done * most_lost_pairs();
+  return lost_pairs_ <= share_done * most_lost_pairs() && have_old_weights_mended_rise();
 }
 
 bool RollbackTrial::is_won_by_first_loss() const {
@@ -60,9 +56,15 @@ RollbackTrial::Verdict RollbackTrial::judge_old_weights() {
 }
 
 RollbackTrial::Verdict RollbackTrial::after_old_weights_win() {
+  if (!have_old_weights_mended_rise()) return Verdict::current_weights_win;
   if (!terms_.rechecks_current) return Verdict::old_weights_win;
   is_rechecking_ = true;
   return Verdict::recheck_current;
+}
+
+bool RollbackTrial::have_old_weights_mended_rise() const {
+  if (!terms_.level_to_regain) return true;
+  return median_of(old_) <= 0.5 * *terms_.level_to_regain + 0.5 * median_of(current_);
 }
 
 // If the current weights now do about as well as the old ones did, the fall was the data's doing.
@@ -84,7 +86,7 @@ double RollbackTrial::half_of_pairs(std::size_t old_count) const {
 double RollbackTrial::clear_margin(std::size_t old_count) const {
   const std::size_t pairs = old_count * current_.size();
   const double variance = static_cast<double>(pairs * (old_count + current_.size() + 1)) / 12;
-  return kDeviations * std::sqrt(variance);
+  return kClearDeviations * std::sqrt(variance);
 }
 
 }  // namespace paceline

@@ -3,13 +3,16 @@
 #include <algorithm>
 #include <utility>
 
+#include "paceline/control/guard/rollback_trial.hpp"
+
 namespace paceline {
 namespace {
 
 constexpr std::int64_t kRetrials = 3;
 
-// The wait begins at twice a trial's cost. At the longest, lost trials take under 1% of the
-// updates.
+// The waits are counted in the host's calls, since a trial takes at least a whole one. At the
+// longest, lost trials take under 1% of the updates.
+constexpr std::int64_t kFirstWait = 2 * RollbackTrial::kOldLosses;
 constexpr std::int64_t kMostDoublings = 6;
 
 }  // namespace
@@ -34,13 +37,15 @@ void TrialQueue::clear() {
   retrial_.reset();
 }
 
-void TrialQueue::note_lost_trial(const Alarm& alarm, std::int64_t now, std::int64_t cost) {
-  const std::int64_t wait = (2 * cost) << std::min(lost_trials_, kMostDoublings);
+void TrialQueue::note_lost_trial(const Alarm& alarm, std::int64_t now,
+                                 std::int64_t updates_at_a_time, bool has_come_back) {
+  const std::int64_t wait = (kFirstWait * updates_at_a_time)
+                            << std::min(lost_trials_, kMostDoublings);
   wait_ends_ = std::min(now + wait, kMaxCount);
   const bool is_first = lost_trials_ == 0;
   lost_trials_ = std::min(lost_trials_ + 1, kMaxCount);
   if (retrial_ && retrial_->onset != alarm.onset) retrial_.reset();
-  if (!is_first) return;
+  if (!is_first || has_come_back) return;
   first_lost_onset_ = alarm.onset;
   retrial_ = alarm;
   retrial_->is_accepted = true;

@@ -13,7 +13,9 @@ namespace paceline {
 class LossRecord {
  public:
   void add(std::int64_t update, double loss) {
-    latest_[count_++ % kLatest] = {update, loss};
+    const std::size_t slot = count_++ % kLatest;
+    earlier_[slot] = latest_[slot].value;
+    latest_[slot] = {update, loss};
     if (!untrained_ || count_ % kLatest == 0) update_levels(update, loss);
   }
 
@@ -21,9 +23,17 @@ class LossRecord {
   std::vector<double> latest(std::int64_t since) const;
   void forget_latest();
 
+  // What each update multiplies the loss by, if it has clearly fallen since a recent peak. Else 1.
+  double factor_per_update() const;
+
+  // The lowest level since the last rollback, or since a level was last accepted.
+  std::optional<double> lowest() const { return lowest_; }
+  bool has_fallen() const { return fell_at_.has_value(); }  // Clearly, from the untrained level.
+
   // These are false unless the run began with a positive loss.
-  bool has_lost_all() const;  // The loss had fallen, and is back at the untrained level or above.
+  bool has_lost_all() const;  // The loss had fallen, and stays at the untrained level or above.
   bool is_dead() const;       // It is at that level, and not above.
+  bool is_worse_than_untrained() const;  // Each of the last few losses is.
   bool was_untrained_after(std::int64_t updates) const { return fell_at_ > updates; }
   bool has_exploded() const;
   bool exploded_before_nans() const;
@@ -48,14 +58,18 @@ class LossRecord {
   };
 
   void update_levels(std::int64_t update, double loss);
+  std::vector<double> since_recent_peak() const;
+  double bottom_of_untrained_level() const;
   double median_of_last(std::size_t count) const;  // Of the finite ones, or 0 if none is.
 
   std::array<Loss, kLatest> latest_{};  // A ring.
+  // What the ring held one turn before. A checkpoint leaves it out, so it is NaN after a load.
+  std::array<double, kLatest> earlier_{};
   std::size_t count_ = 0;
   std::optional<double> untrained_;      // The first finite loss.
   std::optional<std::int64_t> fell_at_;  // The update by which the loss was clearly below that.
   double highest_sound_ = 0;
-  std::optional<double> lowest_;  // Since the last rollback.
+  std::optional<double> lowest_;
   double highest_since_lowest_ = 0;
 };
 

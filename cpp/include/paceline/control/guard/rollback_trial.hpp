@@ -15,10 +15,14 @@ class RollbackTrial {
  public:
   static constexpr std::size_t kOldLosses = 8;      // At most; a trial ends once it is lost.
   static constexpr std::size_t kRecheckLosses = 4;  // Of the current weights, after the old ones'.
+  static constexpr double kClearDeviations = 2;     // What "clearly" is, in standard errors.
 
   enum class Verdict { undecided, recheck_current, old_weights_win, current_weights_win };
 
   struct Terms {
+    // The old weights get later batches than the current ones had. If those are quickly learning
+    // new data, the old must beat the losses that they were heading for.
+    double current_factor_per_update = 1;
     // The current weights have lost all that they had learned. If the rate did that, it will soon
     // do the same to the old ones, so those may win by their first few losses.
     bool old_may_win_early = false;
@@ -28,6 +32,9 @@ class RollbackTrial {
     // The data may get easier during the trial, as sorted batches do at an epoch's end. So if the
     // old weights win, the current ones get a few more batches.
     bool rechecks_current = false;
+    // The loss before the rise. Old weights that do not get half way back to it have lost, since
+    // most of the rise is then the data's doing.
+    std::optional<double> level_to_regain;
   };
 
   // `current` has the current weights' last losses. Lower is better, and a NaN is the worst.
@@ -46,6 +53,7 @@ class RollbackTrial {
   Verdict judge_old_weights();
   Verdict judge_recheck() const;
   Verdict after_old_weights_win();
+  bool have_old_weights_mended_rise() const;
   double clear_margin(std::size_t old_count) const;
   double half_of_pairs(std::size_t old_count) const;
   double most_lost_pairs() const;  // With which the old weights still win a whole trial.
