@@ -116,6 +116,23 @@ def test_updates_that_optax_drops_undo_nothing_and_are_counted():
     assert (job.kinds()[-1], job.scheduler.skipped) == ("rollback", 6)
 
 
+def test_the_first_of_them_and_the_total_are_logged(caplog):
+    job = Job(drops=True, total=200).train(20).train(1, noise=math.nan).train(44)
+    assert "an update was dropped" in caplog.text
+    job.train(133).train(2, noise=math.nan)
+    assert caplog.text.count("an update was dropped") == 1
+    assert "dropped in all, for gradients that were not finite: 3" in caplog.text
+
+
+def test_drops_from_before_a_resume_are_not_told_of_as_new(caplog):
+    first = Job(drops=True).train(20).train(1, noise=math.nan)
+    second = Job(drops=True)
+    second.scheduler.load_state_dict(first.scheduler.state_dict())
+    second.state = second.scheduler.guard(first.state)
+    assert second.train(100).scheduler.skipped == 1
+    assert "an update was dropped" not in caplog.text
+
+
 def test_a_save_is_refused_until_the_sound_state_has_been_handed_over():
     job = Job().train(80).train(1, noise=math.nan)
     assert [job.scheduler.safe_to_save() for _ in range(2)] == [False, False]

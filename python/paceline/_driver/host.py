@@ -98,6 +98,10 @@ class Host:
         """What keeps it from dropping an update whose gradient is not finite, if anything."""
         return "this adapter does not see the gradients"
 
+    def updates_dropped_by_program(self) -> int:
+        """The program's own count, as it was when the weights were last read. It does not wait."""
+        return 0
+
     def check_branch(self) -> None:
         """Raise ValueError if a branch could not be undone."""
 

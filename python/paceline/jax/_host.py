@@ -43,6 +43,9 @@ class JaxHost(Host):
             raise ValueError("Snapshots: in JAX, put what `also` would name in the guarded state")
         return self.state
 
+    def updates_dropped_by_program(self) -> int:
+        return self.state.drops_when_last_read
+
     def note_value(self, value: object) -> None:
         """An array that spans the hosts is the same on all. Any other value must be averaged."""
         if getattr(value, "is_fully_addressable", True):

@@ -66,6 +66,7 @@ class TreeState:
 
     def __init__(self) -> None:
         self.tree: Any = None
+        self.drops_when_last_read = 0  # Counted where the device is waited for in any case.
         self._infinite_from_start: set[int] | None = None
         self._drops_undone = 0  # optax's count goes back with the rest of the tree.
 
@@ -83,6 +84,7 @@ class TreeState:
                 _ArrayCopy(leaf) if isinstance(leaf, jax.Array) else copy.deepcopy(leaf)
                 for leaf in leaves
             ]
+        self.drops_when_last_read = self.updates_dropped_by_optax()
         return Snapshot(structure, copies, nbytes, _weight_indices(self.tree))
 
     def restore(self, snapshot: Snapshot) -> None:
@@ -109,6 +111,7 @@ class TreeState:
                 for leaf in jax.tree.leaves(self.tree)
             ]
             norms = [math.sqrt(sum(float(norm) ** 2 for norm in parts)) for parts in of_parts]
+        self.drops_when_last_read = self.updates_dropped_by_optax()
         if self._infinite_from_start is None:
             self._infinite_from_start = {i for i, norm in enumerate(norms) if math.isinf(norm)}
         for index in self._infinite_from_start:
