@@ -35,6 +35,7 @@ def cached(task: Task, method: str, seed: int, run: Callable[[], Result]) -> Res
             test=float(saved["test"]),
             losses=saved["losses"],
             rates=saved["rates"],
+            lost_updates=int(saved.get("lost_updates", 0)),
         )
 
 

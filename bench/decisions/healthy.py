@@ -4,7 +4,6 @@ In each of these runs the training loss rises by design.
 """
 
 import argparse
-import dataclasses
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -14,194 +13,126 @@ from typing import NamedTuple
 
 import torch
 from markdown_tables import heading, row
-from torch import Tensor, nn
+from torch import nn
 
 import paceline as pace
-from decisions import data, gan, methods, models
+from decisions import data, designs, gan, methods, models
 from decisions.cache import cached
 from decisions.data import Examples
+from decisions.optimizers import ADAMW
 from decisions.tasks import TASKS, Task
-from decisions.training import Fault, RateSetter, Result, Scheduled, train
+from decisions.training import RateSetter, Result, Scheduled, train
 
-TASKS_BY_NAME = {task.name: task for task in TASKS}
 
-LAST_NOISE = 0.6  # As a share of the inputs' standard deviation.
-SMALLEST_BATCH = 16
-LARGEST_BATCH = 256
+def _digit_mlp() -> nn.Module:
+    return nn.Sequential(nn.Flatten(), models.mlp(196, 64, 10))
+
+
+# It forgets a class wholly within a few dozen updates.
+DIGIT_MLP = Task("digit MLP", data.digits, _digit_mlp, ADAMW, 1500, 32, 0.004)
+TASKS_BY_NAME = {task.name: task for task in (*TASKS, DIGIT_MLP)}
+
 SORTED_EPOCH = 100  # In updates.
-LAST_KL_WEIGHT = 1.0
-CLASS_PAIRS = 5
-TURNS = (30, 100)  # In updates.
-
-
-class Design(NamedTuple):
-    """A task whose held-out data is as the run's last batches are, and how its batches change."""
-
-    task: Task
-    change: Fault
-
-
-def _with_held_out(task: Task, convert: Callable[[Examples], Examples]) -> Task:
-    def load() -> data.Data:
-        parts = task.data()
-        return data.Data(parts.training, convert(parts.validation), convert(parts.test))
-
-    return dataclasses.replace(task, data=load)
-
-
-def _from_second_domain(examples: Examples) -> Examples:
-    """Real inputs are mirrored. Text is written in another alphabet."""
-    if examples.inputs.is_floating_point():
-        return Examples(examples.inputs.flip(-1), examples.targets)
-    return Examples(data.CHARACTERS - 1 - examples.inputs, data.CHARACTERS - 1 - examples.targets)
-
-
-def _half_from_second_domain(examples: Examples) -> Examples:
-    inputs = examples.inputs.clone()
-    targets = examples.targets.clone()
-    inputs[::2], targets[::2] = _from_second_domain(Examples(inputs[::2], targets[::2]))
-    return Examples(inputs, targets)
-
-
-def second_domain(task: Task, start: float) -> Design:
-    def change(update: int, model: nn.Module, batch: Examples) -> Examples:
-        return _half_from_second_domain(batch) if update >= start * task.steps else batch
-
-    return Design(_with_held_out(task, _half_from_second_domain), change)
-
-
-def domains_in_turns(task: Task, turn: int) -> Design:
-    """Two domains take turns of `turn` updates. The held-out data has both."""
-
-    def change(update: int, model: nn.Module, batch: Examples) -> Examples:
-        return _from_second_domain(batch) if update // turn % 2 else batch
-
-    return Design(_with_held_out(task, _half_from_second_domain), change)
-
-
-def classes_in_turns(task: Task, turn: int) -> Design:
-    """Each pair of classes has a turn of `turn` updates, as in data that was never shuffled."""
-
-    def change(update: int, model: nn.Module, batch: Examples) -> Examples:
-        pair = update // turn % CLASS_PAIRS
-        rows = (batch.targets // 2 == pair).nonzero()[: task.batch, 0]
-        return Examples(batch.inputs[rows], batch.targets[rows])
-
-    return Design(dataclasses.replace(task, batch=LARGEST_BATCH), change)
-
-
-def _noisy(examples: Examples, share: float, seed: int) -> Examples:
-    noise = torch.randn(examples.inputs.shape, generator=torch.Generator().manual_seed(seed))
-    return Examples(examples.inputs + share * examples.inputs.std() * noise, examples.targets)
-
-
-def growing_noise(task: Task) -> Design:
-    def change(update: int, model: nn.Module, batch: Examples) -> Examples:
-        return _noisy(batch, LAST_NOISE * update / task.steps, update)
-
-    return Design(_with_held_out(task, partial(_noisy, share=LAST_NOISE, seed=0)), change)
-
-
-class _SummedTask(Task):
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return len(targets) * super().loss(outputs, targets)
-
-
-def summed_loss(task: Task, period: int | None = None) -> Design:
-    """The batch grows over each `period`, as it does if sorted by length, or over the run."""
-    period = period or task.steps
-
-    def change(update: int, model: nn.Module, batch: Examples) -> Examples:
-        size = SMALLEST_BATCH + (LARGEST_BATCH - SMALLEST_BATCH) * (update % period) // (period - 1)
-        return Examples(batch.inputs[:size], batch.targets[:size])
-
-    return Design(_SummedTask(**vars(task) | {"batch": LARGEST_BATCH}), change)
-
-
-class _VariationalTask(Task):
-    def loss(self, outputs: models.Reconstruction, targets: Tensor) -> Tensor:
-        return (outputs.pixels - targets).square().sum(1).mean() + outputs.weighted_kl
-
-
-def annealed_kl(task: Task) -> Design:
-    def change(update: int, model: nn.Module, batch: Examples) -> Examples:
-        model.kl_weight = LAST_KL_WEIGHT * (update + 1) / task.steps
-        return batch
-
-    return Design(_VariationalTask(**vars(task) | {"model": models.VariationalAutoencoder}), change)
+TURN_LENGTHS = (30, 70, 100)
 
 
 class Kind(NamedTuple):
-    design: Callable[[Task], Design]
+    design: Callable[[Task], designs.Design]
     tuning_tasks: Sequence[str]  # The guard's constants were chosen on these,
     kept_out_tasks: Sequence[str]  # and not on these.
 
 
 KINDS = {
     "A second domain from 80%": Kind(
-        partial(second_domain, start=0.8),
+        partial(designs.second_domain, start=0.8),
         ["signal MLP", "code MLP"],
         ["digit convnet", "code LSTM"],
     ),
     "A second domain from 95%": Kind(
-        partial(second_domain, start=0.95),
+        partial(designs.second_domain, start=0.95),
         ["signal MLP", "code MLP"],
         ["digit convnet", "code LSTM"],
     ),
-    "Growing noise": Kind(growing_noise, ["signal MLP"], ["digit convnet", "cut MLP"]),
-    "An annealed KL weight": Kind(annealed_kl, ["digit autoencoder"], []),
+    "Growing noise": Kind(designs.growing_noise, ["signal MLP"], ["digit convnet", "cut MLP"]),
+    "An annealed KL weight": Kind(designs.annealed_kl, ["digit autoencoder"], []),
     "A summed loss, growing batches": Kind(
-        summed_loss, ["code MLP", "digit autoencoder"], ["digit convnet", "photo regression"]
-    ),
-    "A summed loss, sorted batches": Kind(
-        partial(summed_loss, period=SORTED_EPOCH),
+        designs.summed_loss,
         ["code MLP", "digit autoencoder"],
         ["digit convnet", "photo regression"],
     ),
-    **{
-        f"Two domains, in turns of {turn}": Kind(
-            partial(domains_in_turns, turn=turn), ["signal MLP", "code MLP"], ["code LSTM"]
-        )
-        for turn in TURNS
-    },
-    **{
-        f"Pairs of classes, in turns of {turn}": Kind(
-            partial(classes_in_turns, turn=turn), ["signal MLP"], ["signal GRU"]
-        )
-        for turn in TURNS
-    },
+    "A summed loss, sorted batches": Kind(
+        partial(designs.summed_loss, period=SORTED_EPOCH),
+        ["code MLP", "digit autoencoder"],
+        ["digit convnet", "photo regression"],
+    ),
+}
+
+TURNS = {
+    f"{sources}, in turns of {length}": Kind(partial(design, turn=length), *tasks)
+    for sources, design, *tasks in [
+        ("Two domains", designs.domains_in_turns, ["signal MLP", "code MLP"], ["code LSTM"]),
+        (
+            "Pairs of classes",
+            designs.classes_in_turns,
+            ["signal MLP", "digit MLP"],
+            ["signal GRU", "digit convnet"],
+        ),
+    ]
+    for length in TURN_LENGTHS
 }
 
 
 def run(kind: str, base: Task, seed: int, *, is_guarded: bool) -> Result:
     """One run, under the cosine that was tuned for the unchanged task."""
-    task, change = KINDS[kind].design(base)
+    task, change = (KINDS | TURNS)[kind].design(base)
     peak = methods.tuned_peak(base)
     rules = [pace.Rule(pace.Divergence(), pace.Rollback())] if is_guarded else []
 
+    kept_updates = torch.zeros((), dtype=torch.long)
+
     def make_rate_setter(model: nn.Module) -> RateSetter:
+        model.register_buffer("kept_updates", kept_updates)  # So it goes back with the weights.
         optimizer = task.optimizer.build(model.parameters(), lr=peak)
         plan = pace.Controller(methods.cosine_schedule(task, peak), *rules)
         return Scheduled(optimizer, plan, model=model, total=task.steps)
 
-    name = f"{kind} at {peak:g} {methods.core_hash() if is_guarded else 'unguarded'}"
-    return cached(base, name, seed, partial(train, task, make_rate_setter, seed, change))
+    def count_and_change(update: int, model: nn.Module, batch: Examples) -> Examples:
+        kept_updates.add_(1)
+        return change(update, model, batch)
+
+    def train_and_count() -> Result:
+        result = train(task, make_rate_setter, seed, count_and_change)
+        return result._replace(lost_updates=task.steps - int(kept_updates))
+
+    protection = f"guarded {methods.core_hash()}" if is_guarded else "unguarded"
+    return cached(base, f"{kind} at {peak:g} {protection}", seed, train_and_count)
 
 
-def rises_table(seeds: range, *, with_kept_out: bool) -> Iterator[str]:
-    yield heading("Rise", "Task", "Above the unguarded run", "Its seeds' deviation", "Stopped")
+def rises_table(kinds: dict[str, Kind], seeds: range, *, with_kept_out: bool) -> Iterator[str]:
+    yield heading(
+        "Rise", "Task", "Above the unguarded run", "Its seeds' deviation", "Updates lost", "Stopped"
+    )
     excesses = []
-    for kind_name, kind in KINDS.items():
+    all_lost = []
+    for kind_name, kind in kinds.items():
         for name in [*kind.tuning_tasks, *(kind.kept_out_tasks if with_kept_out else [])]:
             task = TASKS_BY_NAME[name]
             guarded = [run(kind_name, task, seed, is_guarded=True) for seed in seeds]
             plain = torch.tensor([run(kind_name, task, s, is_guarded=False).test for s in seeds])
             excesses.append(mean(result.test for result in guarded) / plain.mean().item() - 1)
-            stopped = sum(len(result.losses) < task.steps for result in guarded)
-            label = f"{name} (kept out)" if name in kind.kept_out_tasks else name
-            deviation = f"{plain.std() / plain.mean():.1%}"
-            yield row(kind_name, label, f"{excesses[-1]:+.1%}", deviation, str(stopped))
-    yield row("Median; worst", "", f"{median(excesses):+.1%}; {max(excesses):+.1%}", "", "")
+            lost = [result.lost_updates / task.steps for result in guarded]
+            all_lost += lost
+            yield row(
+                kind_name,
+                f"{name} (kept out)" if name in kind.kept_out_tasks else name,
+                f"{excesses[-1]:+.1%}",
+                f"{plain.std() / plain.mean():.1%}",
+                "; ".join(f"{share:.1%}" for share in lost),
+                str(sum(len(result.losses) < task.steps for result in guarded)),
+            )
+    excess_cell = f"{median(excesses):+.1%}; {max(excesses):+.1%}"
+    lost_cell = f"{median(all_lost):.1%}; {max(all_lost):.1%}"
+    yield row("Median; worst", "", excess_cell, "", lost_cell, "")
 
 
 def main() -> None:
@@ -214,7 +145,7 @@ def main() -> None:
     torch.set_num_threads(1)
     warnings.simplefilter("ignore", UserWarning)
     logging.getLogger("paceline").disabled = True
-    for table in rises_table, gan.table:
+    for table in partial(rises_table, KINDS), partial(rises_table, TURNS), gan.table:
         for line in table(seeds, with_kept_out=not arguments.tuning):
             print(line, flush=True)
         print()

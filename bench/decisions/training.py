@@ -68,12 +68,14 @@ class Result(NamedTuple):
         test: The same on the test examples.
         losses: The training loss of each update.
         rates: The learning rate of each update.
+        lost_updates: How many of them a guard undid, where that was counted.
     """
 
     validation: float
     test: float
     losses: np.ndarray
     rates: np.ndarray
+    lost_updates: int = 0
 
 
 # Given a new model, it makes the optimizer and whatever sets its rate.
