@@ -262,6 +262,30 @@ def test_data_that_passed_for_corrupt_and_soon_comes_again_is_rolled_back_only_o
     assert run.kinds().count("rollback") == 1
 
 
+def take_turns(run, turns):
+    """Each new source takes the loss back to its untrained level, until it is learned."""
+    for _ in range(turns):
+        run.train(12, 4).train(30)
+    return run
+
+
+@pytest.mark.parametrize(("turns", "last"), [(1, "rollback"), (3, "shift")])
+def test_nor_are_old_weights_tried_again_on_a_loss_that_keeps_collapsing(turns, last):
+    run = take_turns(Run().train(1000), turns).train_until_trial(2).train(8, 2)
+    assert run.harm(1.3).train(1000).kinds()[-1] == last
+
+
+@pytest.mark.parametrize(("harm", "kinds"), [(4, []), (1000, ["rollback"])])
+def test_one_more_such_collapse_at_the_end_is_left_alone_unless_it_explodes(harm, kinds):
+    run = take_turns(Run(total=1136).train(1000), 3)
+    assert run.harm(harm).train(10).kinds() == kinds
+
+
+def test_such_a_run_is_still_rescued_from_a_collapse_that_lasts():
+    run = take_turns(Run().train(1000), 3).harm(3).train(200)
+    assert (run.kinds(), run.is_harmed) == (["rollback"], False)
+
+
 def test_an_explosion_does_not_wait_for_its_trial():
     run = Run().train(200).train(3000, lambda step: 1 + step / 50)
     run.harm(1000).train(300, 65)

@@ -141,11 +141,14 @@ void Controller::open_trial(const Alarm& alarm) {
 
 PACELINE_NOINLINE void Controller::open_trial_if_due() {
   if (is_on_trial() || stopped()) return;
+  if (guard_.losses.keeps_collapsing()) guard_.queue.drop_retrials();
   if (const std::optional<Alarm> due = guard_.queue.take_due(updates_)) open_trial(*due);
 }
 
 void Controller::try_suspicion() {
   if (is_on_trial() || !abilities_.has_weights) return;
+  // There is no time to see whether this collapse passes, as each before it has.
+  if (guard_.losses.keeps_collapsing() && !guard_.losses.has_exploded()) return;
   for (std::size_t i = 0; i < rules_.size(); ++i) {
     if (!rules_[i].watches_loss() || !rules_[i].acts_by<Rollback>()) continue;
     const std::optional<std::int64_t> onset = suspicion_of(i, false);
@@ -252,7 +255,7 @@ void Controller::old_weights_restored(std::optional<std::int64_t> back_to) {
 
 RollbackTrial::Terms Controller::terms_of_trial(const Alarm& alarm, std::int64_t back_to) const {
   const LossRecord& losses = guard_.losses;
-  const bool rises_by_design = guard_.queue.has_lost_a_trial();
+  const bool rises_by_design = guard_.rises_by_design();
   RollbackTrial::Terms terms;
   terms.rechecks_current = rises_by_design;
   if (sign_for(rules_[alarm.rule]) < 0) return terms;  // The record takes lower for better.

@@ -98,7 +98,7 @@ void Controller::settle() {
 bool Controller::may_leave_untried_rise() const {
   const LossRecord& losses = guard_.losses;
   if (losses.has_exploded() || guard_.failed_in_a_row >= kSuspectFailures) return false;
-  if (guard_.queue.has_lost_a_trial()) return true;
+  if (guard_.rises_by_design()) return true;
   return losses.is_half_way_back() && !losses.has_lost_all();
 }
 

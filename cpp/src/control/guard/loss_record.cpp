@@ -17,6 +17,9 @@ constexpr double kNearUntrained = 0.1;
 constexpr double kExplosion = 10;
 constexpr std::size_t kLastFew = 3;
 
+// One stretch of corrupt data can bring two collapses: one as it begins, and one as it ends.
+constexpr std::int64_t kMostCollapsesByCorruption = 2;
+
 // Losses have jumped if they form two groups, with a gap of so many times the larger one's range.
 constexpr double kJumpInRanges = 2;
 
@@ -69,6 +72,8 @@ std::vector<double> LossRecord::latest(std::int64_t since) const {
 void LossRecord::forget_latest() {
   count_ = 0;
   lowest_.reset();
+  lowest_since_collapse_.reset();
+  collapses_ = 0;
 }
 
 double LossRecord::factor_per_update() const {
@@ -93,7 +98,9 @@ std::vector<double> LossRecord::since_recent_peak() const {
 bool LossRecord::has_lost_all() const {
   if (!(untrained_ > 0.0) || !fell_at_) return false;
   const double bottom = bottom_of_untrained_level();
-  const bool is_learning_again = median_of_last(1) < bottom && factor_per_update() < 1;
+  const double factor = factor_per_update();
+  const double next_loss = factor * median_of_last(1);
+  const bool is_learning_again = factor < 1 && next_loss < bottom;
   return median_of_last(kLatest) >= bottom && !is_learning_again;
 }
 
@@ -149,6 +156,17 @@ void LossRecord::update_levels(std::int64_t update, double loss) {
   const bool is_lowest = !lowest_ || level < *lowest_;
   if (is_lowest) lowest_ = level;
   highest_since_lowest_ = is_lowest ? level : std::max(highest_since_lowest_, level);
+  count_collapse(level);
+}
+
+// In a collapse, the level more than doubles, and reaches the untrained one.
+void LossRecord::count_collapse(double level) {
+  const double lowest = std::min(level, lowest_since_collapse_.value_or(level));
+  const double bottom = bottom_of_untrained_level();
+  const bool had_learned = lowest > 0 && lowest < bottom;
+  const bool is_collapse = had_learned && level > 2 * lowest && level >= bottom;
+  lowest_since_collapse_ = is_collapse ? level : lowest;
+  if (is_collapse && ++collapses_ > kMostCollapsesByCorruption) keeps_collapsing_ = true;
 }
 
 double LossRecord::median_of_last(std::size_t count) const {

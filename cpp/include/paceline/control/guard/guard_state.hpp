@@ -50,6 +50,9 @@ struct GuardState {
   // After a load, the onset of a trial that was open at the save. It cannot be taken up again.
   std::optional<std::int64_t> interrupted_trial;
 
+  // Whether this loss has shown that it rises with no harm done.
+  bool rises_by_design() const { return queue.has_lost_a_trial() || losses.keeps_collapsing(); }
+
   void close_trial();  // With no task left for the host.
   void store(Archive& archive);
 };

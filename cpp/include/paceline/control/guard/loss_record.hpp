@@ -39,6 +39,10 @@ class LossRecord {
   bool exploded_before_nans() const;
   bool is_half_way_back() const;  // From its highest level since the lowest, to that one.
 
+  // Whether it has collapsed to the untrained level again and again, and has come down each time
+  // with no rollback. So it does when sources take turns, and the model forgets each.
+  bool keeps_collapsing() const { return keeps_collapsing_; }
+
   // The highest loss that is still at the untrained level.
   double top_of_untrained_level() const;
 
@@ -58,6 +62,7 @@ class LossRecord {
   };
 
   void update_levels(std::int64_t update, double loss);
+  void count_collapse(double level);
   std::vector<double> since_recent_peak() const;
   double bottom_of_untrained_level() const;
   double median_of_last(std::size_t count) const;  // Of the finite ones, or 0 if none is.
@@ -71,6 +76,11 @@ class LossRecord {
   double highest_sound_ = 0;
   std::optional<double> lowest_;
   double highest_since_lowest_ = 0;
+
+  // A checkpoint leaves these out too, and a resumed run learns them anew.
+  std::optional<double> lowest_since_collapse_;
+  std::int64_t collapses_ = 0;  // Since the last rollback.
+  bool keeps_collapsing_ = false;
 };
 
 }  // namespace paceline

@@ -3,8 +3,9 @@
 // A trial that the old weights lose costs a healthy run a few updates, so the wait after each such
 // trial is twice as long as the last. Corrupt data looks like changed data while it lasts, so the
 // same old weights are tried again a few times, each when twice as long has passed since the onset.
-// That ends once the loss rises a second time with no harm, or soon after a rollback: such data
-// changes by design, and old weights may win only because their own kind of data has come round.
+// That ends once the loss rises a second time with no harm, or soon after a rollback, or keeps
+// collapsing: such data changes by design, and old weights may win only because their own kind of
+// data has come round again.
 #pragma once
 
 #include <cstdint>
@@ -32,13 +33,14 @@ class TrialQueue {
   std::optional<Alarm> take_due(std::int64_t now);
 
   void clear();
+  void drop_retrials() { retrial_.reset(); }
 
   // A rise `has_come_back` if it began soon after a rollback.
   void note_lost_trial(const Alarm& alarm, std::int64_t now, std::int64_t updates_at_a_time,
                        bool has_come_back);
   void note_rollback(std::int64_t onset);
 
-  // Whether the current weights have ever won a trial, which shows that this loss rises by design.
+  // Whether the current weights have ever won a trial.
   bool has_lost_a_trial() const { return lost_trials_ > 0; }
 
   // The earliest onset that is still to be tried, so that the host keeps the weights from before.
