@@ -8,7 +8,6 @@ import traceback
 from pathlib import Path
 
 import deepspeed
-import deepspeed.comm.torch
 import lightning.pytorch as pl
 import torch
 import torch.distributed as dist
@@ -20,7 +19,8 @@ import paceline.torch
 import paceline.transformers
 
 rank, folder = int(os.environ["RANK"]), Path(sys.argv[1])
-deepspeed.comm.torch.build_shm_op = lambda: None  # It would compile C++ on first use.
+# It would compile C++ on first use. The attribute `deepspeed.comm.torch` is torch itself.
+sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None
 gc.freeze()  # Each engine collects garbage many times, and the modules would make that slow.
 dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
 # After an error, DeepSpeed waits for ever on its way out.
