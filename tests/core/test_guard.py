@@ -262,6 +262,11 @@ def test_data_that_passed_for_corrupt_and_soon_comes_again_is_rolled_back_only_o
     assert run.kinds().count("rollback") == 1
 
 
+def test_corrupt_data_soon_after_nan_weights_is_still_tried_again():
+    run = Run().train(100).harm(NAN).train(300).train(110, 4).harm(1.5).train(400)
+    assert (run.kinds()[-2:], run.is_harmed) == (["shift", "rollback"], False)
+
+
 def take_turns(run, turns):
     """Each new source takes the loss back to its untrained level, until it is learned."""
     for _ in range(turns):

@@ -188,7 +188,8 @@ void Controller::keep_old_weights() {
 void Controller::keep_current_weights() {
   const Alarm alarm = guard_.trial->alarm;
   end_trial_on_current_weights();
-  const bool has_come_back = run_.effect<Rollback>().is_repeat(alarm.onset);
+  const Rollback::Effect& rollbacks = run_.effect<Rollback>();
+  const bool has_come_back = rollbacks.streak.count > 0 && rollbacks.is_repeat(alarm.onset);
   guard_.queue.note_lost_trial(alarm, updates_, abilities_.updates_at_a_time, has_come_back);
   if (alarm.is_accepted) return;
   accept_level(alarm.rule);

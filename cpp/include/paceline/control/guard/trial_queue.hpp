@@ -35,7 +35,7 @@ class TrialQueue {
   void clear();
   void drop_retrials() { retrial_.reset(); }
 
-  // A rise `has_come_back` if it began soon after a rollback.
+  // A rise `has_come_back` if it began soon after a rollback for another rise.
   void note_lost_trial(const Alarm& alarm, std::int64_t now, std::int64_t updates_at_a_time,
                        bool has_come_back);
   void note_rollback(std::int64_t onset);
