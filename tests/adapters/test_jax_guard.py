@@ -114,6 +114,8 @@ def test_updates_that_optax_drops_undo_nothing_and_are_counted():
     job.scheduler.flush()
     job.state = job.scheduler.guard(job.state)
     assert (job.kinds()[-1], job.scheduler.skipped) == ("rollback", 6)
+    assert job.state["optimizer"].total_notfinite == 6  # So a resume counts on from there.
+    assert (job.train(3).scheduler.skipped, job.traces) == (6, 1)
 
 
 def test_the_first_of_them_and_the_total_are_logged(caplog):

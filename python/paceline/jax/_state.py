@@ -68,7 +68,6 @@ class TreeState:
         self.tree: Any = None
         self.drops_when_last_read = 0  # Counted where the device is waited for in any case.
         self._infinite_from_start: set[int] | None = None
-        self._drops_undone = 0  # optax's count goes back with the rest of the tree.
 
     def capture(
         self, scope: Scope, reuse: Snapshot | None = None, most_bytes: float = math.inf
@@ -93,9 +92,8 @@ class TreeState:
                 leaf.restored() if isinstance(leaf, _ArrayCopy) else copy.deepcopy(leaf)
                 for leaf in snapshot.leaves
             ]
-        dropped = self.updates_dropped_by_optax()
-        self.tree = jax.tree.unflatten(snapshot.structure, leaves)
-        self._drops_undone += dropped - self.updates_dropped_by_optax()
+        restored = jax.tree.unflatten(snapshot.structure, leaves)
+        self.tree = _with_drop_counts(restored, _drop_counts_in(self.tree))
 
     def nbytes(self, scope: Scope) -> int:
         return sum(part.nbytes for leaf in jax.tree.leaves(self.tree) for part in _parts_of(leaf))
@@ -129,13 +127,31 @@ class TreeState:
         self._infinite_from_start = None
 
     def updates_dropped_by_optax(self) -> int:
-        def has_count(node: object) -> bool:
-            return hasattr(node, "total_notfinite")
-
-        states = filter(has_count, jax.tree.leaves(self.tree, is_leaf=has_count))
         with jax.transfer_guard("allow"):
-            counts = [int(_parts_of(state.total_notfinite)[0].max()) for state in states]
-        return self._drops_undone + max(counts, default=0)
+            counts = [int(_parts_of(count)[0].max()) for count in _drop_counts_in(self.tree)]
+        return max(counts, default=0)
+
+
+def _counts_drops(node: object) -> bool:
+    """Whether it is the state of `optax.apply_if_finite`."""
+    return hasattr(node, "total_notfinite") and hasattr(node, "_replace")
+
+
+def _drop_counts_in(tree: object) -> list[Any]:
+    nodes = jax.tree.leaves(tree, is_leaf=_counts_drops)
+    return [node.total_notfinite for node in nodes if _counts_drops(node)]
+
+
+def _with_drop_counts(tree: object, counts: list[Any]) -> Any:
+    """The counts do not go back with the weights, so that a checkpoint holds every drop."""
+    remaining = iter(counts)
+
+    def with_count(node: Any) -> Any:
+        if not _counts_drops(node):
+            return node
+        return node._replace(total_notfinite=next(remaining, node.total_notfinite))
+
+    return jax.tree.map(with_count, tree, is_leaf=_counts_drops)
 
 
 def _is_key(array: jax.Array) -> bool:
