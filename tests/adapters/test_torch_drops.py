@@ -10,6 +10,7 @@ import pytest
 import torch
 import transformers_support
 from accelerate import Accelerator
+from accelerate.state import GradientState
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
 
@@ -239,6 +240,7 @@ def test_a_run_that_resumes_from_nan_weights_is_refused_at_its_first_update():
 
 
 def test_accelerate_drops_a_whole_accumulated_update():
+    GradientState._reset_state()  # A trainer that an earlier test killed leaves its loader active.
     accelerator = Accelerator(cpu=True, gradient_accumulation_steps=2)
     model = nn.Linear(1, 1, bias=False)
     nn.init.zeros_(model.weight)
