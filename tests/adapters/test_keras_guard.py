@@ -106,6 +106,16 @@ def test_harder_data_is_a_shift_and_a_second_fit_goes_on_with_the_plan():
     assert callback.controller.schedule == pace.linear(1, 0.5, 200)
 
 
+@pytest.mark.parametrize("trial_updates", [1, 2], ids=["still open", "lost"])
+def test_old_weights_on_trial_do_not_give_the_epoch_its_loss(trial_updates):
+    callback = Scheduler(rules=GUARD)
+    history = keras.callbacks.History()
+    before_trial = [1] * 48 + [5] * 16
+    losses = before_trial + [9] * trial_updates
+    fit(probe(keras.optimizers.SGD(1.0)), losses, callback, history, epochs=2)
+    assert history.history["loss"][0] == pytest.approx(np.mean(before_trial))
+
+
 class Ruins(keras.callbacks.Callback):
     """It multiplies the weights after one update, and may do something more after another."""
 

@@ -299,6 +299,11 @@ class Session:
 
     # Other callbacks that end a run.
 
+    @property
+    def is_on_trial(self) -> bool:
+        """Whether the model may hold old weights, which the guard is trying."""
+        return self._handle.is_on_trial
+
     def is_rescuing(self) -> bool:
         """Whether an early stop would now undo a rescue. Every rank must call it.
 

@@ -42,7 +42,8 @@ class Fit:
         # The running means hold a NaN batch, or the losses of other weights. They are reset before
         # the next batch and not at once, or an epoch that ends now would log a loss of 0.
         self._must_reset_metrics = False
-        self._sound_logs: Logs = {}  # This epoch's latest running means from before any such batch.
+        self._are_means_of_trial = False
+        self._sound_logs: Logs = {}  # This epoch's latest running means from before any of those.
         self._host = KerasHost(current_model, self._after_restore, others)
         if driver.options.unit == "step":
             self._host.updates_at_a_time = updates.most_per_execution
@@ -115,11 +116,12 @@ class Fit:
         if self._is_first_batch:  # A later callback may have begun the epoch with a write.
             self._is_first_batch = False
             self.variable.check_for_external_write(self.session.controller, self._backend.read_rate)
-        elif not self._must_reset_metrics:
+        elif not (self._must_reset_metrics or self._are_means_of_trial):
             self._sound_logs = self._updates.latest_logs
         self._host.may_evaluate_next = False
         self._prepare_update()
         self._host.may_evaluate_next = True
+        self._are_means_of_trial = self.session.is_on_trial
         if self._must_reset_metrics:
             self._must_reset_metrics = False
             self._current_model().reset_metrics()
@@ -141,6 +143,7 @@ class Fit:
             self.session.end_epoch(logs.get(LOSS))
             self._take_logs(logs)
             self.session.metrics.warn_if_missing()
+            self._replace_means_of_trial(logs)
         if self.session.drops_updates:
             logs[SKIPPED_METRIC] = ControllerHandle(self.session.controller).dropped
 
@@ -159,6 +162,11 @@ class Fit:
         for name, sound in self._sound_logs.items():
             if isinstance(logs.get(name), float) and not math.isfinite(logs[name]):
                 logs[name] = float(sound)
+
+    def _replace_means_of_trial(self, logs: MutableMapping[str, Any]) -> None:
+        """Old weights that have lost their trial, or may yet, do not speak for the epoch."""
+        if self._are_means_of_trial and (self._must_reset_metrics or self.session.is_on_trial):
+            logs.update({name: float(sound) for name, sound in self._sound_logs.items()})
 
     def _is_rescuing(self) -> bool:
         self._run_hooks()
