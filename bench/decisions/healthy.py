@@ -68,16 +68,16 @@ KINDS = {
 }
 
 TURNS = {
-    f"{sources}, in turns of {length}": Kind(partial(design, turn=length), *tasks)
-    for sources, design, *tasks in [
-        ("Two domains", designs.domains_in_turns, ["signal MLP", "code MLP"], ["code LSTM"]),
-        (
-            "Pairs of classes",
-            designs.classes_in_turns,
-            ["signal MLP", "digit MLP"],
-            ["signal GRU", "digit convnet"],
-        ),
-    ]
+    f"Two domains, in turns of {length}": Kind(
+        partial(designs.domains_in_turns, turn=length), ["signal MLP", "code MLP"], ["code LSTM"]
+    )
+    for length in TURN_LENGTHS
+} | {
+    f"Pairs of classes, in turns of {length}": Kind(
+        partial(designs.classes_in_turns, turn=length),
+        ["signal MLP", "digit MLP", "signal GRU", "digit convnet"],
+        [],
+    )
     for length in TURN_LENGTHS
 }
 
