@@ -21,7 +21,7 @@ CLASS_PAIRS = 5
 
 
 class Design(NamedTuple):
-    """A task whose held-out data is as the run's last batches are, and how its batches change."""
+    """A task with the held-out data that the run should end good at, and how its batches change."""
 
     task: Task
     change: Fault

@@ -259,7 +259,8 @@ RollbackTrial::Terms Controller::terms_of_trial(const Alarm& alarm, std::int64_t
   const bool rises_by_design = guard_.rises_by_design();
   RollbackTrial::Terms terms;
   terms.rechecks_current = rises_by_design;
-  if (sign_for(rules_[alarm.rule]) < 0) return terms;  // The record takes lower for better.
+  // The other terms hold only where a lower loss is better.
+  if (sign_for(rules_[alarm.rule]) < 0) return terms;
   terms.current_factor_per_update = losses.factor_per_update();
   terms.old_may_win_early = losses.is_dead();
   if (rises_by_design && !alarm.is_accepted) terms.level_to_regain = losses.lowest();
@@ -273,7 +274,7 @@ RollbackTrial::Terms Controller::terms_of_trial(const Alarm& alarm, std::int64_t
 // that do no better than untrained ones, and it hardly comes just after a rescue.
 bool Controller::has_nothing_to_lose(std::int64_t onset, std::int64_t back_to) const {
   const LossRecord& losses = guard_.losses;
-  // A fine-tune's loss may never fall far from its first, although the model learns.
+  // A fine-tune learns although its loss stays near its first, so later weights may be worth much.
   if (!losses.has_fallen()) return back_to == 0 && losses.is_worse_than_untrained();
   if (losses.was_untrained_after(back_to)) return losses.has_lost_all();
   return losses.is_dead() && run_.effect<Rollback>().is_repeat(onset);

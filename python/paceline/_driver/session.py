@@ -171,6 +171,11 @@ class Session:
         """Whether an update has been made or skipped in this session."""
         return self._handle.ticks != self._first_tick
 
+    @property
+    def is_on_trial(self) -> bool:
+        """Whether the model may hold old weights, which the guard is trying."""
+        return self._handle.is_on_trial
+
     def state_dict(self, host_step: int | None = None) -> dict[str, Any]:
         """Plain builtins, which strict JSON can hold. It makes no collective."""
         hook_states = {hook.name: hook.state() for hook in self._hooks if hook.name}
@@ -298,11 +303,6 @@ class Session:
         self._guard.saves.note_file(str(path), self.controller.updates)
 
     # Other callbacks that end a run.
-
-    @property
-    def is_on_trial(self) -> bool:
-        """Whether the model may hold old weights, which the guard is trying."""
-        return self._handle.is_on_trial
 
     def is_rescuing(self) -> bool:
         """Whether an early stop would now undo a rescue. Every rank must call it.

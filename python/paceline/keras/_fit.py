@@ -42,8 +42,9 @@ class Fit:
         # The running means hold a NaN batch, or the losses of other weights. They are reset before
         # the next batch and not at once, or an epoch that ends now would log a loss of 0.
         self._must_reset_metrics = False
-        self._are_means_of_trial = False
-        self._sound_logs: Logs = {}  # This epoch's latest running means from before any of those.
+        self._are_means_of_trial = False  # Whether the latest execution was part of a trial.
+        # This epoch's latest running means from before a NaN batch, a restore or a trial.
+        self._sound_logs: Logs = {}
         self._host = KerasHost(current_model, self._after_restore, others)
         if driver.options.unit == "step":
             self._host.updates_at_a_time = updates.most_per_execution
@@ -164,7 +165,7 @@ class Fit:
                 logs[name] = float(sound)
 
     def _replace_means_of_trial(self, logs: MutableMapping[str, Any]) -> None:
-        """Old weights that have lost their trial, or may yet, do not speak for the epoch."""
+        """If the epoch ends in a trial that is lost or still open, log the means from before."""
         if self._are_means_of_trial and (self._must_reset_metrics or self.session.is_on_trial):
             logs.update({name: float(sound) for name, sound in self._sound_logs.items()})
 

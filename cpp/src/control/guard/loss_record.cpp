@@ -83,7 +83,7 @@ double LossRecord::factor_per_update() const {
   return deviations >= RollbackTrial::kClearDeviations ? typical_factor_per_loss(losses) : 1;
 }
 
-// The losses after the highest of the ring's last two turns.
+// Of the losses in `earlier_` and `latest_`, those that came after the highest.
 std::vector<double> LossRecord::since_recent_peak() const {
   std::vector<double> losses;
   for (std::size_t i = count_ - std::min(count_, 2 * kLatest); i < count_; ++i) {

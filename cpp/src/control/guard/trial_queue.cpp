@@ -10,8 +10,8 @@ namespace {
 
 constexpr std::int64_t kRetrials = 3;
 
-// The waits are counted in the host's calls, since a trial takes at least a whole one. At the
-// longest, lost trials take under 1% of the updates.
+// The waits are in units of `updates_at_a_time`, since a trial takes at least that many updates. At
+// the longest, lost trials take under 1% of the updates.
 constexpr std::int64_t kFirstWait = 2 * RollbackTrial::kOldLosses;
 constexpr std::int64_t kMostDoublings = 6;
 

@@ -33,7 +33,7 @@ class LossRecord {
   // These are false unless the run began with a positive loss.
   bool has_lost_all() const;  // The loss had fallen, and stays at the untrained level or above.
   bool is_dead() const;       // It is at that level, and not above.
-  bool is_worse_than_untrained() const;  // Each of the last few losses is.
+  bool is_worse_than_untrained() const;  // Each loss in the ring is above that level.
   bool was_untrained_after(std::int64_t updates) const { return fell_at_ > updates; }
   bool has_exploded() const;
   bool exploded_before_nans() const;
@@ -68,7 +68,7 @@ class LossRecord {
   double median_of_last(std::size_t count) const;  // Of the finite ones, or 0 if none is.
 
   std::array<Loss, kLatest> latest_{};  // A ring.
-  // What the ring held one turn before. A checkpoint leaves it out, so it is NaN after a load.
+  // The losses before those in the ring. A checkpoint leaves them out, so a load makes them NaN.
   std::array<double, kLatest> earlier_{};
   std::size_t count_ = 0;
   std::optional<double> untrained_;      // The first finite loss.
