@@ -65,6 +65,15 @@ def domains_in_turns(task: Task, turn: int) -> Design:
     return Design(_with_held_out(task, _half_from_second_domain), change)
 
 
+def one_turn(task: Task, turn: int) -> Design:
+    """A second domain has one turn, from half way through the run. The held-out data has both."""
+
+    def change(update: int, model: nn.Module, batch: Examples) -> Examples:
+        return _from_second_domain(batch) if 0 <= update - task.steps // 2 < turn else batch
+
+    return Design(_with_held_out(task, _half_from_second_domain), change)
+
+
 def classes_in_turns(task: Task, turn: int) -> Design:
     """Each pair of classes has a turn of `turn` updates, as in data that was never shuffled."""
 

@@ -192,6 +192,13 @@ void bind_controller_handle(py::module_& module) {
            [](Handle& self, py::handle loss, py::handle by) {
              self->advance(to_optional_number(loss, "loss"), to_whole(by, "by"));
            })
+      .def("set_counts_epochs",
+           [](Handle& self, bool counts_epochs) { self->set_counts_epochs(counts_epochs); })
+      .def("end_epoch",
+           [](Handle& self, py::handle mean_loss, py::handle first_update) {
+             self->end_epoch(to_optional_number(mean_loss, "mean_loss"),
+                             to_whole(first_update, "first_update"));
+           })
       .def("seek",
            [](Handle& self, py::handle step) {
              self->seek(to_whole(step, "step"));

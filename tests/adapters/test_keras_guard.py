@@ -132,13 +132,16 @@ class Ruins(keras.callbacks.Callback):
             self.action(self.model)
 
 
-def climb(*callbacks, epochs=6, action="Rollback()", every=64, per_execution=1, **settings):
+def climb(
+    *callbacks, epochs=6, action="Rollback()", every=64, per_execution=1, unit="step", **settings
+):
     """The weight gains about 1 in each of an epoch's 10 updates, on its way to 1,000."""
     layer = keras.layers.Dense(1, use_bias=False, kernel_initializer="ones")
     model = keras.Sequential([keras.Input((1,)), layer])
     model.compile(keras.optimizers.SGD(1.0, **settings), "mae", steps_per_execution=per_execution)
     data = np.ones((10, 1), "float32"), np.full((10, 1), 1000, "float32")
-    guard = Scheduler(rules=f"Rule(Divergence(), {action})", snapshots=pace.Snapshots(every=every))
+    rule = f"Rule(Divergence(), {action})"
+    guard = Scheduler(rules=rule, unit=unit, snapshots=pace.Snapshots(every=every))
     options = {"batch_size": 1, "epochs": epochs, "validation_data": data, "verbose": 0}
     return model, model.fit(*data, callbacks=[*callbacks, guard], **options).history
 
@@ -160,12 +163,29 @@ def test_early_stopping_still_ends_a_run_that_has_caught_up_and_gains_too_little
     assert len(history["loss"]) == 4  # 17 updates were undone, and have been made again by 34.
 
 
-def test_a_late_rise_is_tried_in_the_last_execution_and_no_validation_gets_the_old_weights():
+@pytest.mark.parametrize("unit", ["step", "epoch"])
+def test_a_late_rise_is_tried_in_the_last_execution_and_no_validation_gets_the_old_weights(unit):
     """Each epoch is one execution. The weight is 81 when it is ruined, and 71 in its snapshot."""
     ruins = Ruins(at=8, factor=-10)
-    model, history = climb(ruins, epochs=10, every=10, per_execution=10)
+    model, history = climb(ruins, epochs=10, every=10, per_execution=10, unit=unit)
     assert history["val_loss"][-3:] == [1000 + 810, 1000 + 800, 1000 - 81]
     assert weight_of(model) == 81
+
+
+@pytest.mark.parametrize("factor", [NAN, -10])
+def test_a_plan_that_counts_epochs_is_rescued_as_one_that_counts_updates(factor):
+    by_step, _ = climb(Ruins(42, factor), epochs=10, every=16)
+    by_epoch, _ = climb(Ruins(42, factor), epochs=10, every=16, unit="epoch")
+    assert weight_of(by_epoch) == weight_of(by_step) > 60
+
+
+def test_beside_the_guard_a_plan_that_counts_epochs_keeps_its_rates_and_its_epoch_means():
+    """The means are 2 in each epoch, so the patience runs out at the end of the third."""
+    plan = "Controller(linear(1, 0.5, total), Rule(Patience(2), Cut(0.5)))"
+    guarded = Scheduler(plan, rules=GUARD, unit="epoch")
+    moves = fit(probe(), [3, 1], guarded, epochs=4)
+    assert moves == [1, 1, 0.875, 0.875, 0.75, 0.75, 0.3125, 0.3125]
+    assert (guarded.controller.step, guarded.controller.updates) == (4, 8)
 
 
 def test_a_score_is_stored_only_with_the_weights_that_earned_it(tmp_path):

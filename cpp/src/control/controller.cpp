@@ -51,6 +51,15 @@ double Controller::skip(std::optional<double> loss) {
   return finish_change();
 }
 
+double Controller::end_epoch(std::optional<double> mean_loss, std::int64_t first_update) {
+  checked_count("first_update", first_update, 0, updates_);
+  const Update epoch{first_update, step(), 1, rate(), false, false, mean_loss, {}};
+  run_.move_to(step() + 1);
+  stop_if_search_has_ended();
+  if (mean_loss && !is_on_trial()) feed_epoch_mean(epoch, *mean_loss);
+  return finish_change();
+}
+
 DeferredUpdate& Controller::defer(std::int64_t by, bool is_skipped) {
   deferred.updates.push_back({is_skipped ? count_skip() : move_on(by)});
   finish_change();
@@ -147,8 +156,12 @@ Update Controller::move_on(std::int64_t by) {
   run_.move_to(step() + by);
   diagnostics_.updated(run_, made.rate);
   ++updates_;
-  if (search_ && search_->end() && step() >= *search_->end()) Stop().perform(run_, {});
+  stop_if_search_has_ended();
   return made;
+}
+
+void Controller::stop_if_search_has_ended() {
+  if (search_ && search_->end() && step() >= *search_->end()) Stop().perform(run_, {});
 }
 
 Update Controller::count_skip() {
@@ -196,9 +209,10 @@ void Controller::take_loss(const Update& source) {
 }
 
 void Controller::feed_rules(const Update& source, double loss) {
-  if (search_) feed_search(source, loss);
+  if (search_ && !counts_epochs_) feed_search(source, loss);
   const auto takes_it = [&](const Rule& rule) {
-    return rule.watches_loss() && (!source.is_skipped || rule.detector().sees_skipped_updates());
+    if (!rule.watches_loss() || takes_epoch_means(rule)) return false;
+    return !source.is_skipped || rule.detector().sees_skipped_updates();
   };
   if (source.is_skipped && std::none_of(rules_.begin(), rules_.end(), takes_it)) return;
   const bool nonfinite = !std::isfinite(loss);
@@ -209,6 +223,20 @@ void Controller::feed_rules(const Update& source, double loss) {
       feed(i, {source.index, source.step, loss, source.rate, rate()});
     }
   }
+}
+
+void Controller::feed_epoch_mean(const Update& epoch, double mean_loss) {
+  if (search_) feed_search(epoch, mean_loss);
+  for (std::size_t i = 0; i < rules_.size(); ++i) {
+    // If the epoch had a rollback, its mean may be of updates that were undone.
+    if (takes_epoch_means(rules_[i]) && epoch.index >= progress_[i].first_update) {
+      feed(i, {epoch.index, epoch.step, mean_loss, epoch.rate, rate()});
+    }
+  }
+}
+
+bool Controller::takes_epoch_means(const Rule& rule) const {
+  return counts_epochs_ && rule.watches_loss() && !rule.watches_for_trouble();
 }
 
 void Controller::feed(std::size_t index, const Observation& seen) {
@@ -300,6 +328,7 @@ void Controller::become(Controller other) {
   other.host.origin = host.origin;
   other.host.on_manual_change = host.on_manual_change;
   other.search_fallback_ = search_fallback_;
+  other.counts_epochs_ = counts_epochs_;
   other.set_host_abilities(abilities_);
   *this = std::move(other);
 }

@@ -44,6 +44,11 @@ class Context:
     loss_period: int = 0
     latest_restoration: Restoration | None = None
 
+    @property
+    def counts_updates(self) -> bool:
+        """Whether a tick is an update. If not, it is an epoch. See hooks/epochs.py."""
+        return self.options.unit == "step" or self.handle.rolls_back
+
     def restoration_at_this_tick(self) -> Restoration | None:
         latest = self.latest_restoration
         return latest if latest is not None and latest.ticks == self.handle.ticks else None
@@ -82,6 +87,9 @@ class Hook:
 
     def on_replaced(self) -> None:
         """The program has loaded or reset the controller itself, so its counts have jumped."""
+
+    def on_epoch_end(self) -> None:
+        """The step has just moved, in a plan whose step counts epochs."""
 
     def on_evaluation(self) -> None:
         """The trainer has just evaluated the model, on every rank."""

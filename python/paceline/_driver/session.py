@@ -13,6 +13,7 @@ from paceline._driver.hook import Context, Hook, Origin
 from paceline._driver.hooks.control_file import ControlFileHook
 from paceline._driver.hooks.deadline import DeadlineHook
 from paceline._driver.hooks.drops import Drops
+from paceline._driver.hooks.epochs import Epochs
 from paceline._driver.hooks.events import Events
 from paceline._driver.hooks.guard import Guard
 from paceline._driver.hooks.held_saves import Save
@@ -68,9 +69,12 @@ class Session:
             controller, self._handle, self.stepper, host, run, options, origin, self.drops_updates
         )
         self._context = context
+        # Whether the controller counts each update, which it may do under `unit="epoch"` too.
+        self.counts_updates = context.counts_updates
         saved = {} if state is None else stored.hook_states_in(state)
         self._manual_changes = ManualChanges(context, saved)
         self._losses = DeferredLosses(context, saved)
+        self._epochs = Epochs(context, saved)
         self.metrics = Metrics(context, saved)
         self._deadline = DeadlineHook(context, saved)
         self._guard = Guard(context, saved, self._losses)
@@ -78,6 +82,7 @@ class Session:
         self._hooks: list[Hook] = [
             self._manual_changes,
             self._losses,
+            self._epochs,
             self.metrics,
             ControlFileHook(context, saved),
             self._deadline,
@@ -94,7 +99,6 @@ class Session:
         # true, so that a run which resumes at its end does not call `finish`.
         self._was_stopped = True
         self._was_at_total = True
-        self._epoch_losses: list[float] = []  # Only where the plan's step counts epochs.
         # What `note_gradient` has been told at one tick.
         self._gradients_tick = -1
         self._gradients_checked = 0
@@ -207,16 +211,17 @@ class Session:
         """In place of `step`, for a trainer under which the plan may count epochs."""
         if self.options.unit == "step":
             self.step(loss, 1, skipped)
-        elif loss is not None and (math.isfinite(loss) or not self.drops_updates):
-            self._epoch_losses.append(loss)
+        else:
+            self._epochs.end_update(loss, skipped)
 
     def end_epoch(self, mean_loss: SupportsFloat | None = None) -> None:
         """`mean_loss` is the trainer's own, for an epoch whose updates gave no losses."""
-        if self._epoch_losses:
-            mean_loss = sum(self._epoch_losses) / len(self._epoch_losses)
-            self._epoch_losses = []
-        if self.options.unit == "epoch":
-            self.step(None if mean_loss is None else float(mean_loss))
+        if self.options.unit == "step":
+            return
+        self._epochs.end_epoch(None if mean_loss is None else float(mean_loss))
+        for hook in self._hooks:
+            hook.on_epoch_end()
+        self.run_hooks()
 
     def end_batch_without_loss(self) -> None:
         """The model gave no loss and no update was made, which is how some models answer a NaN."""

@@ -46,8 +46,7 @@ class Fit:
         # This epoch's latest running means from before a NaN batch, a restore or a trial.
         self._sound_logs: Logs = {}
         self._host = KerasHost(current_model, self._after_restore, others)
-        if driver.options.unit == "step":
-            self._host.updates_at_a_time = updates.most_per_execution
+        self._host.updates_at_a_time = updates.most_per_execution
         self._host.is_mid_update = not self._model.built
         known = start.known._replace(modes=others.modes())
         self.session = driver.start(self._host, start.run, known)
@@ -55,13 +54,13 @@ class Fit:
 
     def begin(self) -> None:
         session = self.session
-        counts_updates = session.options.unit == "step"
+        steps_at_each_update = session.options.unit == "step"
         listener = Listener(
             on_update=self._take_update,
-            wants_loss=counts_updates and session.watches_loss,
+            wants_loss=session.counts_updates and session.watches_loss,
             on_gradient=self._take_gradient if session.drops_updates else None,
             on_logs=self._take_logs,
-            wanted_metrics=session.metrics.watched_at_each_update() if counts_updates else (),
+            wanted_metrics=session.metrics.watched_at_each_update() if steps_at_each_update else (),
         )
         self._updates.start(listener)
         session.patches.on_undo(self._updates.stop)
@@ -141,7 +140,7 @@ class Fit:
             self._replace_spoiled_means(logs)
         if not self._updates.is_halted:
             self.check_weights()
-            self.session.end_epoch(logs.get(LOSS))
+            self.session.end_epoch(None if self._has_means_of_trial() else logs.get(LOSS))
             self._take_logs(logs)
             self.session.metrics.warn_if_missing()
             self._replace_means_of_trial(logs)
@@ -165,9 +164,12 @@ class Fit:
                 logs[name] = float(sound)
 
     def _replace_means_of_trial(self, logs: MutableMapping[str, Any]) -> None:
-        """If the epoch ends in a trial that is lost or still open, log the means from before."""
-        if self._are_means_of_trial and (self._must_reset_metrics or self.session.is_on_trial):
+        if self._has_means_of_trial():
             logs.update({name: float(sound) for name, sound in self._sound_logs.items()})
+
+    def _has_means_of_trial(self) -> bool:
+        """Whether the epoch ends in a trial that is lost or still open."""
+        return self._are_means_of_trial and (self._must_reset_metrics or self.session.is_on_trial)
 
     def _is_rescuing(self) -> bool:
         self._run_hooks()

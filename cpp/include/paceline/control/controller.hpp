@@ -57,6 +57,14 @@ class Controller {
   // Feeds the rules on `metric`, and returns the rate.
   double observe(std::string_view metric, double value);
 
+  // For a step that counts epochs, in a run whose guard needs each update's loss. The host then
+  // calls advance() with `by` 0, which feeds only the rules on blow-ups. The setting is not stored,
+  // and outlasts load() and reset().
+  void set_counts_epochs(bool counts_epochs) { counts_epochs_ = counts_epochs; }
+  // Moves the step by 1, and feeds the search and the other rules on the loss with the mean loss of
+  // the updates from `first_update` on.
+  double end_epoch(std::optional<double> mean_loss, std::int64_t first_update);
+
   // advance() and skip() in two halves, for losses that arrive late. defer() moves on, and returns
   // the update's entry for the host to complete. deliver() feeds the rules with those that are
   // sent. A decision takes effect when it is made.
@@ -159,12 +167,15 @@ class Controller {
   void store_counts(Archive& archive);
 
   Update move_on(std::int64_t by);
+  void stop_if_search_has_ended();
   Update count_skip();
   void undo(DeferredUpdate& update);
   void take_loss(const Update& source);
   void count_drops(const Update& source);
   void count_outcome(const Update& source);
   void feed_rules(const Update& source, double loss);
+  void feed_epoch_mean(const Update& epoch, double mean_loss);
+  bool takes_epoch_means(const Rule& rule) const;
   void feed_search(const Update& source, double loss);
   void feed(std::size_t rule, const Observation& seen);
   void act(std::size_t rule, const Observation& seen, const Finding& finding);
@@ -211,6 +222,7 @@ class Controller {
   Diagnostics diagnostics_;
   GuardState guard_;
   HostAbilities abilities_;
+  bool counts_epochs_ = false;
   bool has_new_drops_ = false;
   bool rolls_back_;  // Whether any rule does.
   std::optional<PeakSearch> search_;

@@ -84,9 +84,8 @@ class ControlFileHook(Hook):
             self._read_message = None
 
     def _period(self) -> int:
-        options = self._context.options
-        default = 1 if options.unit == "epoch" else DEFAULT_PERIOD
-        return self._context.loss_period or options.sync_every or default
+        default = DEFAULT_PERIOD if self._context.counts_updates else 1
+        return self._context.loss_period or self._context.options.sync_every or default
 
     def _look(self, file: ControlFile) -> Overrides | None:
         """The file's orders, or None unless a look is due and this is the rank that looks."""

@@ -67,6 +67,9 @@ class Guard(Hook):
         if self._store is not None:
             self.on_begin()
 
+    def on_epoch_end(self) -> None:
+        self._last_look.measure_pace()
+
     def on_finish(self) -> None:
         self._must_finish = self.is_on
         if self.checks is not None:
@@ -232,7 +235,8 @@ class Guard(Hook):
             updates = self._controller.updates
             store.take_if_due(updates, self._context.loss_period, self._handle.onset_to_try_later)
             self._snapshot_tick = ticks + max(store.next_due(updates) - updates, 1)
-            self._last_look.measure_pace()
+            if self._context.options.unit == "step":  # In mid-epoch, the pace would seem too slow.
+                self._last_look.measure_pace()
         self.due_tick = min(self._snapshot_tick, self._last_look.due_tick)
 
     # Saves.
