@@ -42,11 +42,15 @@ def _from_second_domain(examples: Examples) -> Examples:
     return Examples(data.CHARACTERS - 1 - examples.inputs, data.CHARACTERS - 1 - examples.targets)
 
 
-def _half_from_second_domain(examples: Examples) -> Examples:
+def _with_half(convert: Callable[[Examples], Examples], examples: Examples) -> Examples:
     inputs = examples.inputs.clone()
     targets = examples.targets.clone()
-    inputs[::2], targets[::2] = _from_second_domain(Examples(inputs[::2], targets[::2]))
+    inputs[::2], targets[::2] = convert(Examples(inputs[::2], targets[::2]))
     return Examples(inputs, targets)
+
+
+def _half_from_second_domain(examples: Examples) -> Examples:
+    return _with_half(_from_second_domain, examples)
 
 
 def second_domain(task: Task, start: float) -> Design:
@@ -65,13 +69,23 @@ def domains_in_turns(task: Task, turn: int) -> Design:
     return Design(_with_held_out(task, _half_from_second_domain), change)
 
 
-def one_turn(task: Task, turn: int) -> Design:
-    """A second domain has one turn, from half way through the run. The held-out data has both."""
+def _from_unrelated_source(examples: Examples) -> Examples:
+    """Real inputs have their values in another order. Text is written in another alphabet."""
+    if not examples.inputs.is_floating_point():
+        return _from_second_domain(examples)
+    values = examples.inputs.flatten(1)
+    order = torch.randperm(values.shape[1], generator=torch.Generator().manual_seed(1))
+    return Examples(values[:, order].view_as(examples.inputs), examples.targets)
+
+
+def one_turn(task: Task, share: float) -> Design:
+    """Another source has one turn, from half way through the run. The held-out data has both."""
 
     def change(update: int, model: nn.Module, batch: Examples) -> Examples:
-        return _from_second_domain(batch) if 0 <= update - task.steps // 2 < turn else batch
+        is_its_turn = 0 <= update / task.steps - 0.5 < share
+        return _from_unrelated_source(batch) if is_its_turn else batch
 
-    return Design(_with_held_out(task, _half_from_second_domain), change)
+    return Design(_with_held_out(task, partial(_with_half, _from_unrelated_source)), change)
 
 
 def classes_in_turns(task: Task, turn: int) -> Design:

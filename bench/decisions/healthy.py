@@ -34,6 +34,7 @@ TASKS_BY_NAME = {task.name: task for task in (*TASKS, DIGIT_MLP)}
 
 SORTED_EPOCH = 100  # In updates.
 TURN_LENGTHS = (30, 70, 100)
+SINGLE_TURN_SHARES = (0.05, 0.1, 0.2)  # Of the run.
 
 
 class Kind(NamedTuple):
@@ -81,10 +82,19 @@ TURNS = {
     for length in TURN_LENGTHS
 }
 
+SINGLE_TURNS = {
+    f"One turn of another source, for {share:.0%} of the run": Kind(
+        partial(designs.one_turn, share=share),
+        ["code MLP", "digit MLP", "digit convnet", "signal MLP", "signal convnet"],
+        ["code LSTM", "code transformer", "cut MLP"],
+    )
+    for share in SINGLE_TURN_SHARES
+}
+
 
 def run(kind: str, base: Task, seed: int, *, is_guarded: bool) -> Result:
     """One run, under the cosine that was tuned for the unchanged task."""
-    task, change = (KINDS | TURNS)[kind].design(base)
+    task, change = (KINDS | TURNS | SINGLE_TURNS)[kind].design(base)
     peak = methods.tuned_peak(base)
     rules = [pace.Rule(pace.Divergence(), pace.Rollback())] if is_guarded else []
 
@@ -145,7 +155,8 @@ def main() -> None:
     torch.set_num_threads(1)
     warnings.simplefilter("ignore", UserWarning)
     logging.getLogger("paceline").disabled = True
-    for table in partial(rises_table, KINDS), partial(rises_table, TURNS), gan.table:
+    rises = [partial(rises_table, kinds) for kinds in (KINDS, TURNS, SINGLE_TURNS)]
+    for table in *rises, gan.table:
         for line in table(seeds, with_kept_out=not arguments.tuning):
             print(line, flush=True)
         print()

@@ -248,6 +248,18 @@ def test_corrupt_data_loses_its_trial_and_the_harm_that_it_did_is_undone_later(s
     assert (run.kinds(), run.is_harmed) == (["shift", "rollback"], False)
 
 
+@late_or_not
+@pytest.mark.parametrize("before", [400, 8000])
+def test_one_turn_of_a_source_that_the_model_is_learning_is_not_undone(before, sync_every):
+    """The model forgets some of the first source, so old weights would win when it returns."""
+    turn = before // 4
+    run = Run(sync_every=sync_every, every=before // 25).train(before)
+    run.train(turn, lambda step: 4 - (step - before) / turn)
+    run.harm(1.03).train(before)
+    assert run.kinds() == ["shift"]
+    assert run.trained >= 2 * before + turn - 2 * 8  # A short rise may need a second trial.
+
+
 def test_old_weights_are_not_tried_again_once_the_data_has_changed_twice():
     """Otherwise they would win when their own data comes round, and undo all since."""
     run = Run().train(200).train(60, 2).train(120, 4)

@@ -35,9 +35,9 @@ class Scheduler(Adapter, _internals.TfKerasCallbackFlags, keras.callbacks.Callba
             By default it is the optimizer's own rate.
         rules: More rules for the plan: a `Rule`, a list of them, or their text.
         unit: What the plan's step counts. With "step", real updates, and rules on the loss get each
-            update's own loss. With "epoch", epochs, and they get each epoch's mean. Rules on other
-            metrics get the logged value of that name at each epoch's end, or each update's own if
-            `train_step` logs one.
+            update's own loss. With "epoch", epochs, and they get each epoch's mean, except for
+            the rules on blow-ups in a plan with a `Rollback`. Rules on other metrics get the logged
+            value of that name at each epoch's end, or each update's own if `train_step` logs one.
         control_file: A file of orders, as `paceline.ControlFile` reads.
         rewarm: The steps of a `Rewarm`, if a resume finds that the plan has raised the rate.
         deadline: A `Deadline`, by which the run is to have cooled down and stopped.

@@ -72,6 +72,7 @@ std::vector<double> LossRecord::latest(std::int64_t since) const {
 void LossRecord::forget_latest() {
   count_ = 0;
   lowest_.reset();
+  fall_ = {};
   lowest_since_collapse_.reset();
   collapses_ = 0;
 }
@@ -156,6 +157,7 @@ void LossRecord::update_levels(std::int64_t update, double loss) {
   const bool is_lowest = !lowest_ || level < *lowest_;
   if (is_lowest) lowest_ = level;
   highest_since_lowest_ = is_lowest ? level : std::max(highest_since_lowest_, level);
+  fall_.note_level(level);
   count_collapse(level);
 }
 

@@ -38,14 +38,15 @@ void TrialQueue::clear() {
 }
 
 void TrialQueue::note_lost_trial(const Alarm& alarm, std::int64_t now,
-                                 std::int64_t updates_at_a_time, bool has_come_back) {
+                                 std::int64_t updates_at_a_time, bool may_be_corrupt_data) {
   const std::int64_t wait = (kFirstWait * updates_at_a_time)
                             << std::min(lost_trials_, kMostDoublings);
   wait_ends_ = std::min(now + wait, kMaxCount);
   const bool is_first = lost_trials_ == 0;
   lost_trials_ = std::min(lost_trials_ + 1, kMaxCount);
-  if (retrial_ && retrial_->onset != alarm.onset) retrial_.reset();
-  if (!is_first || has_come_back) return;
+  const bool is_another_rise = retrial_ && retrial_->onset != alarm.onset;
+  if (is_another_rise || !may_be_corrupt_data) drop_retrials();
+  if (!is_first || !may_be_corrupt_data) return;
   first_lost_onset_ = alarm.onset;
   retrial_ = alarm;
   retrial_->is_accepted = true;

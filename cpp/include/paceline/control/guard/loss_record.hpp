@@ -2,10 +2,12 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <vector>
 
+#include "paceline/control/guard/fall_from_peak.hpp"
 #include "paceline/state/archive.hpp"
 
 namespace paceline {
@@ -16,6 +18,7 @@ class LossRecord {
     const std::size_t slot = count_++ % kLatest;
     earlier_[slot] = latest_[slot].value;
     latest_[slot] = {update, loss};
+    if (std::isfinite(loss)) fall_.add(loss);
     if (!untrained_ || count_ % kLatest == 0) update_levels(update, loss);
   }
 
@@ -25,6 +28,9 @@ class LossRecord {
 
   // What each update multiplies the loss by, if it has clearly fallen since a recent peak. Else 1.
   double factor_per_update() const;
+
+  // Whether the loss is still falling from the peak of its latest rise, however slowly.
+  bool keeps_falling_from_peak() const { return fall_.goes_on(); }
 
   // The lowest level since the last rollback, or since a level was last accepted.
   std::optional<double> lowest() const { return lowest_; }
@@ -78,6 +84,7 @@ class LossRecord {
   double highest_since_lowest_ = 0;
 
   // A checkpoint leaves these out too, and a resumed run learns them anew.
+  FallFromPeak fall_;
   std::optional<double> lowest_since_collapse_;
   std::int64_t collapses_ = 0;  // Since the last rollback.
   bool keeps_collapsing_ = false;

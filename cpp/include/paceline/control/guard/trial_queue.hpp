@@ -3,9 +3,9 @@
 // A trial that the old weights lose costs a healthy run a few updates, so the wait after each such
 // trial is twice as long as the last. Corrupt data looks like changed data while it lasts, so the
 // same old weights are tried again a few times, each when twice as long has passed since the onset.
-// That ends once the loss rises a second time with no harm, or soon after a rollback, or keeps
-// collapsing: such data changes by design, and old weights may win only because their own kind of
-// data has come round again.
+// That is not done if the model is learning the new data, or once the loss rises a second time with
+// no harm, or soon after a rollback, or keeps collapsing. Such data changes by design, and old
+// weights may win only because their own kind of data has come round again.
 #pragma once
 
 #include <cstdint>
@@ -35,9 +35,9 @@ class TrialQueue {
   void clear();
   void drop_retrials() { retrial_.reset(); }
 
-  // A rise `has_come_back` if it began soon after a rollback for another rise.
+  // There are no retrials unless the rise `may_be_corrupt_data`.
   void note_lost_trial(const Alarm& alarm, std::int64_t now, std::int64_t updates_at_a_time,
-                       bool has_come_back);
+                       bool may_be_corrupt_data);
   void note_rollback(std::int64_t onset);
 
   // Whether the current weights have ever won a trial.
