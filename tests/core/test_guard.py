@@ -254,10 +254,20 @@ def test_one_turn_of_a_source_that_the_model_is_learning_is_not_undone(before, s
     """The model forgets some of the first source, so old weights would win when it returns."""
     turn = before // 4
     run = Run(sync_every=sync_every, every=before // 25).train(before)
-    run.train(turn, lambda step: 4 - (step - before) / turn)
-    run.harm(1.03).train(before)
+    run.harm(0.99)
+    for _ in range(turn):
+        run.train(1, 4).harm(1 - 0.3 / turn if run.is_harmed else 1)  # Old weights know none of it.
+    run.harm(1.2 / run.host.state.tree[0]).train(before)
     assert run.kinds() == ["shift"]
     assert run.trained >= 2 * before + turn - 2 * 8  # A short rise may need a second trial.
+
+
+def test_harmed_weights_that_are_mending_are_not_taken_to_be_learning_new_data():
+    """Easy and hard batches alternate, so the old weights do better at first, but not clearly."""
+    run = Run().train(2000).harm(2.5)
+    while not run.kinds() and run.trained < 3000:
+        run.train(1, lambda step: 0.5 + step % 2).harm(0.998 if run.is_harmed else 1)
+    assert (run.train(2000).kinds(), run.is_harmed) == (["shift", "rollback"], False)
 
 
 def test_old_weights_are_not_tried_again_once_the_data_has_changed_twice():

@@ -187,22 +187,24 @@ void Controller::keep_old_weights() {
 
 void Controller::keep_current_weights() {
   const Alarm alarm = guard_.trial->alarm;
-  end_trial_on_current_weights();
   guard_.queue.note_lost_trial(alarm, updates_, abilities_.updates_at_a_time,
-                               may_be_corrupt_data(alarm));
+                               may_be_corrupt_data(*guard_.trial));
+  end_trial_on_current_weights();
   if (alarm.is_accepted) return;
   accept_level(alarm.rule);
   run_.effect<Rollback>().lift_cut_that_failed(run_, alarm.onset);
   run_.record("shift", {rules_[alarm.rule].metric(), alarm.value, alarm.onset});
 }
 
-// Corrupt data teaches the model nothing, and hardly comes again soon after a rollback for a rise.
-bool Controller::may_be_corrupt_data(const Alarm& alarm) const {
+// Corrupt data hardly comes again soon after a rollback for a rise, and it teaches the model
+// nothing. A loss also falls when sound data has come back, but then the old weights do no worse on
+// it.
+bool Controller::may_be_corrupt_data(const GuardState::OpenTrial& lost) const {
   const Rollback::Effect& rollbacks = run_.effect<Rollback>();
-  const bool has_come_back = rollbacks.streak.count > 0 && rollbacks.is_repeat(alarm.onset);
-  const bool is_lower_better = sign_for(rules_[alarm.rule]) > 0;
-  const bool is_being_learned = is_lower_better && guard_.losses.keeps_falling_from_peak();
-  return !has_come_back && !is_being_learned;
+  if (rollbacks.streak.count > 0 && rollbacks.is_repeat(lost.alarm.onset)) return false;
+  const bool is_lower_better = sign_for(rules_[lost.alarm.rule]) > 0;
+  const bool is_learning = is_lower_better && guard_.losses.keeps_falling_from_peak();
+  return !(is_learning && lost.comparison->did_old_weights_do_worse());
 }
 
 void Controller::end_trial_on_current_weights() {

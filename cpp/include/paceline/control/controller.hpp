@@ -198,7 +198,7 @@ class Controller {
   void take_loss_on_trial(double loss);
   void keep_old_weights();
   void keep_current_weights();
-  bool may_be_corrupt_data(const Alarm& alarm) const;
+  bool may_be_corrupt_data(const GuardState::OpenTrial& lost) const;
   void end_trial_on_current_weights();
   bool awaits_restoration() const;
   bool may_leave_untried_rise() const;

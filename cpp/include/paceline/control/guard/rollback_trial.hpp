@@ -48,6 +48,8 @@ class RollbackTrial {
   bool do_old_weights_lead() const;
 
   bool is_won_by_first_loss() const;
+  // Whether they did worse than the current ones, and did not just fail to do clearly better.
+  bool did_old_weights_do_worse() const { return lost_pairs_ > half_of_pairs(old_.size()); }
 
  private:
   Verdict judge_old_weights();
