@@ -188,6 +188,15 @@ def test_beside_the_guard_a_plan_that_counts_epochs_keeps_its_rates_and_its_epoc
     assert (guarded.controller.step, guarded.controller.updates) == (4, 8)
 
 
+def test_a_rollback_for_epoch_means_goes_back_to_before_the_first_of_them():
+    """The second and third epochs are no better than the first. The second begins at update 4."""
+    rule = "Rule(Patience(2), Rollback())"
+    callback = Scheduler(rules=rule, unit="epoch", snapshots=pace.Snapshots(20, every=1))
+    model = probe(keras.optimizers.SGD(1.0))
+    fit(model, [1] * 4, callback, epochs=3)
+    assert weight_of(model) == -3
+
+
 def test_a_score_is_stored_only_with_the_weights_that_earned_it(tmp_path):
     """The weights turn to NaN after a validation, and before its save."""
 

@@ -227,10 +227,11 @@ void Controller::feed_rules(const Update& source, double loss) {
 
 void Controller::feed_epoch_mean(const Update& epoch, double mean_loss) {
   if (search_) feed_search(epoch, mean_loss);
+  const std::int64_t updates_in_epoch = updates_ - epoch.index;
   for (std::size_t i = 0; i < rules_.size(); ++i) {
     // If the epoch had a rollback, its mean may be of updates that were undone.
     if (takes_epoch_means(rules_[i]) && epoch.index >= progress_[i].first_update) {
-      feed(i, {epoch.index, epoch.step, mean_loss, epoch.rate, rate()});
+      feed(i, {epoch.index, epoch.step, mean_loss, epoch.rate, rate(), updates_in_epoch});
     }
   }
 }

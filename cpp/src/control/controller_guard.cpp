@@ -196,9 +196,8 @@ void Controller::keep_current_weights() {
   run_.record("shift", {rules_[alarm.rule].metric(), alarm.value, alarm.onset});
 }
 
-// Corrupt data hardly comes again soon after a rollback for a rise, and it teaches the model
-// nothing. A loss also falls when sound data has come back, but then the old weights do no worse on
-// it.
+// Corrupt data seldom comes again soon after a rollback for a rise, and it is not learned.
+// The loss also falls once sound data is back, but the old weights do no worse on that data.
 bool Controller::may_be_corrupt_data(const GuardState::OpenTrial& lost) const {
   const Rollback::Effect& rollbacks = run_.effect<Rollback>();
   if (rollbacks.streak.count > 0 && rollbacks.is_repeat(lost.alarm.onset)) return false;
