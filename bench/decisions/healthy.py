@@ -35,6 +35,16 @@ TASKS_BY_NAME = {task.name: task for task in (*TASKS, DIGIT_MLP)}
 SORTED_EPOCH = 100  # In updates.
 TURN_LENGTHS = (30, 70, 100)
 SINGLE_TURN_SHARES = (0.05, 0.1, 0.2)  # Of the run.
+SINGLE_TURN_TASKS = (
+    "code MLP",
+    "code LSTM",
+    "code transformer",
+    "digit MLP",
+    "digit convnet",
+    "signal MLP",
+    "signal convnet",
+    "cut MLP",
+)
 
 
 class Kind(NamedTuple):
@@ -85,8 +95,8 @@ TURNS = {
 SINGLE_TURNS = {
     f"One turn of another source, for {share:.0%} of the run": Kind(
         partial(designs.one_turn, share=share),
-        ["code MLP", "digit MLP", "digit convnet", "signal MLP", "signal convnet"],
-        ["code LSTM", "code transformer", "cut MLP"],
+        SINGLE_TURN_TASKS,
+        [],
     )
     for share in SINGLE_TURN_SHARES
 }

@@ -221,6 +221,7 @@ void bind_controller_handle(py::module_& module) {
       .def("old_weights_restored", &old_weights_restored)
       .def("trial_weights_settled", [](Handle& self) { self->trial_weights_settled(); })
       .def("try_suspicion", [](Handle& self) { self->try_suspicion(); })
+      .def("open_last_retrial", [](Handle& self) { self->open_last_retrial(); })
       .def("settle", [](Handle& self) { self->settle(); })
       .def(
           "trouble_since",

@@ -179,6 +179,21 @@ def test_a_plan_that_counts_epochs_is_rescued_as_one_that_counts_updates(factor)
     assert weight_of(by_epoch) == weight_of(by_step) > 60
 
 
+def test_a_plan_that_counts_epochs_keeps_its_first_snapshot_for_as_long():
+    model, _ = climb(Ruins(3, -1000), every=None, unit="epoch")
+    assert weight_of(model) > 0
+
+
+def test_the_last_validation_of_a_plan_that_counts_epochs_gets_the_rescued_weights():
+    model, history = climb(Ruins(56, -100), every=16, unit="epoch")
+    assert history["val_loss"][-1] == 1000 - weight_of(model) < 1000
+
+
+def test_a_first_epoch_at_rate_0_is_not_warned_of(recwarn):
+    fit(probe(), [1] * 12, Scheduler("linear(0, 1, 2)", rules=GUARD, unit="epoch"), epochs=2)
+    assert not [warning for warning in recwarn if "rate of 0" in str(warning.message)]
+
+
 def test_beside_the_guard_a_plan_that_counts_epochs_keeps_its_rates_and_its_epoch_means():
     """The means are 2 in each epoch, so the patience runs out at the end of the third."""
     plan = "Controller(linear(1, 0.5, total), Rule(Patience(2), Cut(0.5)))"

@@ -5,7 +5,7 @@ import math
 import warnings
 
 import pytest
-from guard_support import Run, TreeHost
+from guard_support import GUARD, Run, TreeHost
 
 import paceline as pace
 from paceline import Controller, Divergence, Rollback, Rule
@@ -256,10 +256,37 @@ def test_one_turn_of_a_source_that_the_model_is_learning_is_not_undone(before, s
     run = Run(sync_every=sync_every, every=before // 25).train(before)
     run.harm(0.99)
     for _ in range(turn):
-        run.train(1, 4).harm(1 - 0.3 / turn if run.is_harmed else 1)  # Old weights know none of it.
+        run.train(1, 2.5).harm(1 - 0.3 / turn if run.is_harmed else 1)  # Old weights don't learn.
     run.harm(1.2 / run.host.state.tree[0]).train(before)
     assert run.kinds() == ["shift"]
     assert run.trained >= 2 * before + turn - 2 * 8  # A short rise may need a second trial.
+
+
+@late_or_not
+@pytest.mark.parametrize("length", [110, 2000])
+def test_random_labels_are_undone_after_they_end_however_long_they_last(length, sync_every):
+    """The loss falls while the model loses its confidence, but only to its untrained level of 3."""
+    run = Run(sync_every=sync_every).train(400).harm(0.99)
+    for _ in range(length):
+        run.train(1, 4).harm(0.99 if 0.75 < run.host.state.tree[0] < 1 else 1)
+    assert run.kinds() == ["shift"]
+    run.harm(2).train(2 * length)
+    assert (run.kinds(), run.is_harmed) == (["shift", "rollback"], False)
+
+
+@late_or_not
+def test_corrupt_data_that_ends_just_before_the_run_does_is_still_undone(sync_every):
+    run = Run(total=1400, sync_every=sync_every).train(1000).train(360, 4).harm(1.5).train(40)
+    assert (run.kinds(), run.is_harmed) == (["shift", "rollback"], False)
+
+
+def test_a_fine_tune_may_learn_a_source_whose_loss_stays_above_its_first():
+    run = Run()
+    run.host.state.tree = (1.0, 1000)
+    run.train(2000).harm(0.99)
+    for _ in range(500):
+        run.train(1, 4).harm(0.9995 if run.is_harmed else 1)
+    assert run.harm(1.5).train(2000).kinds() == ["shift"]
 
 
 def test_harmed_weights_that_are_mending_are_not_taken_to_be_learning_new_data():
@@ -334,6 +361,26 @@ def test_with_no_room_to_set_the_weights_aside_it_goes_back_at_once():
 def test_the_weights_that_are_set_aside_count_against_the_memory():
     run = Run(snapshots=pace.Snapshots(3, every=16, max_bytes=24)).train(200)
     assert len(run.train_until_trial(2).session._guard._store.kept) == 2
+
+
+def run_with_early_stop():
+    run = Run([GUARD, 'Rule(Patience(1), Stop(), metric="val_loss")']).train(200)
+    run.session.log({"val_loss": 1.0})
+    return run
+
+
+def test_the_score_of_ruined_weights_uses_up_no_patience():
+    run = run_with_early_stop().harm(2).train(5)
+    run.session.log({"val_loss": 2.0})
+    assert (run.train(100).kinds(), run.is_harmed) == (["rollback"], False)
+
+
+@pytest.mark.parametrize(("updates", "kinds"), [(5, ["stop"]), (100, ["shift", "stop"])])
+def test_but_a_score_from_a_rise_that_was_no_harm_counts_later(updates, kinds):
+    run = run_with_early_stop().train(5, 2)
+    run.session.log({"val_loss": 2.0})
+    assert not run.controller.stopped
+    assert run.train(updates - 5, 2).train(20).kinds() == kinds
 
 
 def test_a_rule_on_another_metric_rolls_back_at_once():

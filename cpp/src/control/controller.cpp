@@ -55,6 +55,7 @@ double Controller::end_epoch(std::optional<double> mean_loss, std::int64_t first
   checked_count("first_update", first_update, 0, updates_);
   const Update epoch{first_update, step(), 1, rate(), false, false, mean_loss, {}};
   run_.move_to(step() + 1);
+  diagnostics_.stepped(run_, epoch.rate);
   stop_if_search_has_ended();
   if (mean_loss && !is_on_trial()) feed_epoch_mean(epoch, *mean_loss);
   return finish_change();
@@ -90,8 +91,8 @@ double Controller::observe(std::string_view metric, double value) {
     progress.widest_spacing = std::max(progress.widest_spacing, updates_ - previous);
     // The first value after a rollback may still average over updates that were undone.
     if (rules_[i].watches_for_trouble() && previous < progress.first_update) continue;
-    feed(i,
-         {updates_, step(), value, rate(), rate(), updates_ - previous, rules_[i].is_held_out()});
+    feed_or_hold(
+        i, {updates_, step(), value, rate(), rate(), updates_ - previous, rules_[i].is_held_out()});
   }
   return finish_change();
 }
@@ -154,7 +155,8 @@ Update Controller::move_on(std::int64_t by) {
   if (by < 0 || by > kMaxCount) checked_count("by", by, 0);
   const Update made{updates_, step(), by, rate(), false, false, {}, {}};
   run_.move_to(step() + by);
-  diagnostics_.updated(run_, made.rate);
+  diagnostics_.updated();
+  if (!counts_epochs_) diagnostics_.stepped(run_, made.rate);
   ++updates_;
   stop_if_search_has_ended();
   return made;
@@ -206,6 +208,7 @@ void Controller::take_loss(const Update& source) {
     if (guard_.queue.has_any()) open_trial_if_due();
   }
   if (guard_.failed_in_a_row > 0) act_if_stuck();
+  if (!guard_.held_values.empty()) feed_held_values();
 }
 
 void Controller::feed_rules(const Update& source, double loss) {
@@ -231,7 +234,7 @@ void Controller::feed_epoch_mean(const Update& epoch, double mean_loss) {
   for (std::size_t i = 0; i < rules_.size(); ++i) {
     // If the epoch had a rollback, its mean may be of updates that were undone.
     if (takes_epoch_means(rules_[i]) && epoch.index >= progress_[i].first_update) {
-      feed(i, {epoch.index, epoch.step, mean_loss, epoch.rate, rate(), updates_in_epoch});
+      feed_or_hold(i, {epoch.index, epoch.step, mean_loss, epoch.rate, rate(), updates_in_epoch});
     }
   }
 }

@@ -131,6 +131,37 @@ void Controller::accept_level(std::size_t index) {
   rule.detector().accept_level(sign_for(rule) * level);
 }
 
+// Scores during trouble. Ruined weights must not use up a rule's patience, and so cut the rate or
+// stop the run before the rescue. A rollback discards their scores; otherwise they count, late.
+
+void Controller::feed_or_hold(std::size_t index, const Observation& seen) {
+  const bool must_wait = suspects_weights() || !guard_.held_values.empty();
+  if (must_wait && !rules_[index].watches_for_trouble()) {
+    guard_.held_values.push_back({index, seen});
+  } else {
+    feed(index, seen);
+  }
+}
+
+PACELINE_NOINLINE void Controller::feed_held_values() {
+  while (!guard_.held_values.empty() && !suspects_weights()) {
+    GuardState::HeldValue held = guard_.held_values.front();
+    guard_.held_values.pop_front();
+    held.seen.rate_now = rate();
+    feed(held.rule, held.seen);
+  }
+}
+
+// Deferred losses are not looked at, since they differ between the ranks.
+bool Controller::suspects_weights() const {
+  if (!rolls_back_ || !abilities_.has_weights) return false;
+  if (is_on_trial()) return true;
+  if (run_.effect<Rollback>().allows_rises_of(kLoss)) return false;
+  return std::any_of(rules_.begin(), rules_.end(), [](const Rule& rule) {
+    return rule.watches_loss() && rule.acts_by<Rollback>() && rule.detector().trouble_since();
+  });
+}
+
 // Trials.
 
 void Controller::open_trial(const Alarm& alarm) {
@@ -142,7 +173,13 @@ void Controller::open_trial(const Alarm& alarm) {
 PACELINE_NOINLINE void Controller::open_trial_if_due() {
   if (is_on_trial() || stopped()) return;
   if (guard_.losses.keeps_collapsing()) guard_.queue.drop_retrials();
-  if (const std::optional<Alarm> due = guard_.queue.take_due(updates_)) open_trial(*due);
+  const std::optional<Alarm> due = guard_.queue.take_due(updates_, guard_.losses.is_dead());
+  if (due) open_trial(*due);
+}
+
+void Controller::open_last_retrial() {
+  if (is_on_trial() || stopped()) return;
+  if (const std::optional<Alarm> last = guard_.queue.take_last_retrial(updates_)) open_trial(*last);
 }
 
 void Controller::try_suspicion() {
@@ -202,7 +239,7 @@ bool Controller::may_be_corrupt_data(const GuardState::OpenTrial& lost) const {
   const Rollback::Effect& rollbacks = run_.effect<Rollback>();
   if (rollbacks.streak.count > 0 && rollbacks.is_repeat(lost.alarm.onset)) return false;
   const bool is_lower_better = sign_for(rules_[lost.alarm.rule]) > 0;
-  const bool is_learning = is_lower_better && guard_.losses.keeps_falling_from_peak();
+  const bool is_learning = is_lower_better && guard_.losses.shows_learning();
   return !(is_learning && lost.comparison->did_old_weights_do_worse());
 }
 
@@ -302,6 +339,7 @@ void Controller::reset_guard(std::int64_t onset) {
   guard_.failed_in_a_row = 0;
   guard_.has_updated_since_rollback = false;
   guard_.losses.forget_latest();
+  guard_.held_values.clear();
   guard_.queue.note_rollback(onset);
   guard_.close_trial();
 }

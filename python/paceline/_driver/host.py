@@ -1,5 +1,6 @@
 """What a session may ask of a framework. Each method's default suits a framework that lacks it."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, SupportsFloat, TypeAlias
 
@@ -52,6 +53,8 @@ class Host:
     is_mid_update = False
     # How many updates it makes in one call, during which the weights cannot be restored.
     updates_at_a_time = 1
+    # Where the plan's step counts epochs, the whole updates in each. Infinite if that is unknown.
+    updates_per_epoch = math.inf
     # While this is true, no trial begins, since the trainer would evaluate the old weights.
     may_evaluate_next = False
     # For a user who resumes from a checkpoint that holds no paceline state.

@@ -146,7 +146,7 @@ class Session:
 
         # It finishes at a stop and again at `total`, since a loop may not look at `stopped`.
         is_stopped = self.controller.stopped
-        is_at_total = self.controller.step >= self._total
+        is_at_total = self.controller.step >= self._total or self._epochs.has_made_last_update
         has_just_stopped = is_stopped and not self._was_stopped
         has_just_reached_total = is_at_total and not self._was_at_total
         self._was_stopped = is_stopped

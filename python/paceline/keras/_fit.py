@@ -47,6 +47,7 @@ class Fit:
         self._sound_logs: Logs = {}
         self._host = KerasHost(current_model, self._after_restore, others)
         self._host.updates_at_a_time = updates.most_per_execution
+        self._host.updates_per_epoch = start.updates_per_epoch
         self._host.is_mid_update = not self._model.built
         known = start.known._replace(modes=others.modes())
         self.session = driver.start(self._host, start.run, known)

@@ -1,6 +1,7 @@
 """Where a fit starts: how long its run is, how much of that is done, and what `lr` stands for."""
 
 import json
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ class RateAtTrainBegin(NamedTuple):
 class Start(NamedTuple):
     run: RunInfo
     known: HostState
+    updates_per_epoch: float  # The whole ones. Infinite if the data has no length.
 
 
 def start_of_fit(
@@ -70,7 +72,9 @@ def start_of_fit(
     if batches and earlier_overwrite is not None and earlier_overwrite.own is not None:
         overwrites.append(earlier_overwrite)
     known = HostState(done, saved, previous, host_step=applied or None, follows_host=counts_epochs)
-    return Start(run.with_lr(_own_rate_or_advice(rate, overwrites)), known)
+    steps = params.get("steps")
+    updates_per_epoch = max(steps // updates.batches_per_update, 1) if steps else math.inf
+    return Start(run.with_lr(_own_rate_or_advice(rate, overwrites)), known, updates_per_epoch)
 
 
 def _own_rate_or_advice(rate: RateAtTrainBegin, plans_overwrites: list[Overwrite]) -> float | str:

@@ -106,6 +106,8 @@ class Controller {
   std::optional<std::int64_t> onset_to_try_later() const { return guard_.queue.earliest_onset(); }
   // Opens a trial of a rise that no detector will have time to confirm, if one is suspected.
   void try_suspicion();
+  // Opens a retrial that would come after the run's end, if one is pending.
+  void open_last_retrial();
 
   // How many updates in a row have not landed.
   std::int64_t failed_in_a_row() const { return guard_.failed_in_a_row; }
@@ -191,6 +193,9 @@ class Controller {
   void act_if_stuck();
   bool handles_alarm(const Alarm& alarm);  // If not, the rule's action is simply performed.
   bool checks_weights_for(const Rule& rule) const;
+  void feed_or_hold(std::size_t rule, const Observation& seen);
+  void feed_held_values();
+  bool suspects_weights() const;
   void answer_rise(const Alarm& alarm);
   void accept_level(std::size_t rule);
   void open_trial(const Alarm& alarm);

@@ -12,8 +12,10 @@ class Diagnostics {
   explicit Diagnostics(const std::vector<Rule>& rules);
 
   // An update has been made at this rate.
-  void updated(RateState& run, double rate) {
-    skipped_in_a_row_ = 0;
+  void updated() { skipped_in_a_row_ = 0; }
+
+  // An update, or in a plan that counts epochs an epoch, has been made at this rate.
+  void stepped(RateState& run, double rate) {
     if (rate != 0) {
       at_zero_ = 0;
     } else if (++at_zero_ == kUpdatesAtZero) {

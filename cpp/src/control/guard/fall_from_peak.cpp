@@ -6,7 +6,7 @@
 namespace paceline {
 
 void FallFromPeak::note_level(double level) {
-  if (lowest_level_ && level >= *lowest_level_) return;
+  if (level >= lowest_level_) return;
   lowest_level_ = level;
   restart_from(std::nullopt);
 }

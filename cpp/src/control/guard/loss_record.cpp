@@ -96,6 +96,14 @@ std::vector<double> LossRecord::since_recent_peak() const {
   return {losses.end() - count_after_peak, losses.end()};
 }
 
+// On random labels a loss falls too, but only towards the level of chance. If the run has halved
+// its first loss, that loss is taken for this level. Otherwise it may be a pretrained model's.
+bool LossRecord::shows_learning() const {
+  if (!fall_.goes_on()) return false;
+  const bool began_at_chance = untrained_ > 0.0 && fall_.lowest_level() < 0.5 * *untrained_;
+  return !began_at_chance || median_of_last(kLatest) < bottom_of_untrained_level();
+}
+
 bool LossRecord::has_lost_all() const {
   if (!(untrained_ > 0.0) || !fell_at_) return false;
   const double bottom = bottom_of_untrained_level();

@@ -14,22 +14,33 @@ from paceline._driver.stored import State
 class Epochs(Hook):
     def __init__(self, context: Context, saved: State) -> None:
         super().__init__(context, saved)
-        self._first_update = 0  # Of this epoch.
+        self._guards_each_update = context.options.unit == "epoch" and context.counts_updates
+        # The controller's counts when this epoch began.
+        self._first_update = 0
+        self._first_tick = 0
         self._losses: list[float] = []  # This epoch's, if the controller does not get them.
 
     def on_start(self) -> None:
-        is_in_epochs = self._context.options.unit == "epoch"
-        self._handle.set_counts_epochs(is_in_epochs and self._context.counts_updates)
-        self._first_update = self._controller.updates
+        self._handle.set_counts_epochs(self._guards_each_update)
+        self._begin_epoch()
 
     def on_replaced(self) -> None:
-        self._first_update = self._controller.updates
+        self._begin_epoch()
 
     def on_close(self) -> None:
         self._handle.set_counts_epochs(False)
 
+    @property
+    def has_made_last_update(self) -> bool:
+        """Whether only the last epoch's validation is left, which must get the final weights."""
+        if not self._guards_each_update:
+            return False
+        is_last_epoch = self._controller.step + 1 >= self._context.run.known_total
+        ticks_in_epoch = self._handle.ticks - self._first_tick
+        return is_last_epoch and ticks_in_epoch >= self._host.updates_per_epoch
+
     def end_update(self, loss: float | None, skipped: bool) -> None:
-        if self._context.counts_updates:
+        if self._guards_each_update:
             self._context.stepper.step(loss, 0, skipped)
         elif loss is not None and (math.isfinite(loss) or not self._context.drops_updates):
             self._losses.append(loss)
@@ -39,8 +50,12 @@ class Epochs(Hook):
         if self._losses:
             mean_loss = sum(self._losses) / len(self._losses)
             self._losses = []
-        if self._context.counts_updates:
+        if self._guards_each_update:
             self._handle.end_epoch(mean_loss, self._first_update)
-            self._first_update = self._controller.updates
+            self._begin_epoch()
         else:
             self._context.stepper.step(mean_loss)
+
+    def _begin_epoch(self) -> None:
+        self._first_update = self._controller.updates
+        self._first_tick = self._handle.ticks

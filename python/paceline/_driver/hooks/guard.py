@@ -114,12 +114,15 @@ class Guard(Hook):
         self._last_look = LastLook(self._context)
 
     def _take_first_snapshot(self, state: AnyTrainingState) -> None:
+        length = self._context.run.known_total
+        if self._context.options.unit == "epoch" and self._context.counts_updates:
+            length *= self._host.updates_per_epoch
         store = SnapshotStore(
             state,
             self._host.ranks,
             self._context.options.snapshot_settings,
             self._controller.updates,
-            self._context.run.known_total,
+            length,
         )
         lack_of_room = store.take_first()
         if lack_of_room is None:

@@ -2,6 +2,7 @@
 
 A detector takes a while to confirm a rise. One that is only suspected at the very end may be rolled
 back, which would undo a planned change of data. So the guard looks for one a few times before that.
+Old weights that were to be tried again after the end are tried then too.
 """
 
 import math
@@ -55,3 +56,5 @@ class LastLook:
         has_time = updates_left - self._updates_at_a_time >= _UPDATES_IN_A_TRIAL
         if self._has_seen_rise and (was_seen_before or not has_time):
             self._handle.try_suspicion()
+        elif not (self._has_seen_rise or has_time):
+            self._handle.open_last_retrial()

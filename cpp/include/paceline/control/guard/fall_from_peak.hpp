@@ -1,11 +1,12 @@
 // Whether a loss that has risen is still falling from its peak.
 //
 // A model that is learning new data goes on getting better at it. On shuffled targets the loss
-// falls only for a moment, while the model loses its confidence, and is then flat.
+// falls only while the model loses its confidence, and is then flat.
 #pragma once
 
 #include <array>
 #include <cstddef>
+#include <limits>
 #include <optional>
 
 namespace paceline {
@@ -21,6 +22,7 @@ class FallFromPeak {
 
   // Takes the median of the last few losses. At its lowest so far, any earlier rise is over.
   void note_level(double level);
+  double lowest_level() const { return lowest_level_; }  // Infinite before the first.
 
   // Whether the losses clearly fall, by their ranks, after the first quarter of those since the
   // peak.
@@ -32,7 +34,7 @@ class FallFromPeak {
   void restart_from(std::optional<double> peak);
   void close_block();
 
-  std::optional<double> lowest_level_;
+  double lowest_level_ = std::numeric_limits<double>::infinity();
   std::optional<double> peak_;  // The highest loss since then.
   // The mean losses of equal blocks. When they fill the array, each two are merged.
   std::array<double, kMostBlocks> blocks_{};

@@ -29,8 +29,8 @@ class LossRecord {
   // What each update multiplies the loss by, if it has clearly fallen since a recent peak. Else 1.
   double factor_per_update() const;
 
-  // Whether the loss is still falling from the peak of its latest rise, however slowly.
-  bool keeps_falling_from_peak() const { return fall_.goes_on(); }
+  // Whether the model is learning the data that brought the latest rise.
+  bool shows_learning() const;
 
   // The lowest level since the last rollback, or since a level was last accepted.
   std::optional<double> lowest() const { return lowest_; }

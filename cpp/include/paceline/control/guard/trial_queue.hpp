@@ -30,7 +30,10 @@ class TrialQueue {
   void postpone(Alarm alarm);
 
   bool has_any() const { return postponed_ || retrial_; }
-  std::optional<Alarm> take_due(std::int64_t now);
+  // While the loss is `at_chance`, random labels may still be coming, so retrials do not run out.
+  std::optional<Alarm> take_due(std::int64_t now, bool at_chance);
+  // For a run that is about to end: a retrial that is not yet due, unless trials must wait.
+  std::optional<Alarm> take_last_retrial(std::int64_t now);
 
   void clear();
   void drop_retrials() { retrial_.reset(); }
