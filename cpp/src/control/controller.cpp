@@ -91,7 +91,7 @@ double Controller::observe(std::string_view metric, double value) {
     progress.widest_spacing = std::max(progress.widest_spacing, updates_ - previous);
     // The first value after a rollback may still average over updates that were undone.
     if (rules_[i].watches_for_trouble() && previous < progress.first_update) continue;
-    feed_or_hold(
+    feed_score(
         i, {updates_, step(), value, rate(), rate(), updates_ - previous, rules_[i].is_held_out()});
   }
   return finish_change();
@@ -208,7 +208,7 @@ void Controller::take_loss(const Update& source) {
     if (guard_.queue.has_any()) open_trial_if_due();
   }
   if (guard_.failed_in_a_row > 0) act_if_stuck();
-  if (!guard_.held_values.empty()) feed_held_values();
+  if (!guard_.held_scores.empty()) feed_held_scores();
 }
 
 void Controller::feed_rules(const Update& source, double loss) {
@@ -234,7 +234,7 @@ void Controller::feed_epoch_mean(const Update& epoch, double mean_loss) {
   for (std::size_t i = 0; i < rules_.size(); ++i) {
     // If the epoch had a rollback, its mean may be of updates that were undone.
     if (takes_epoch_means(rules_[i]) && epoch.index >= progress_[i].first_update) {
-      feed_or_hold(i, {epoch.index, epoch.step, mean_loss, epoch.rate, rate(), updates_in_epoch});
+      feed_score(i, {epoch.index, epoch.step, mean_loss, epoch.rate, rate(), updates_in_epoch});
     }
   }
 }

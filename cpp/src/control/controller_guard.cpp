@@ -131,37 +131,6 @@ void Controller::accept_level(std::size_t index) {
   rule.detector().accept_level(sign_for(rule) * level);
 }
 
-// Scores during trouble. Ruined weights must not use up a rule's patience, and so cut the rate or
-// stop the run before the rescue. A rollback discards their scores; otherwise they count, late.
-
-void Controller::feed_or_hold(std::size_t index, const Observation& seen) {
-  const bool must_wait = suspects_weights() || !guard_.held_values.empty();
-  if (must_wait && !rules_[index].watches_for_trouble()) {
-    guard_.held_values.push_back({index, seen});
-  } else {
-    feed(index, seen);
-  }
-}
-
-PACELINE_NOINLINE void Controller::feed_held_values() {
-  while (!guard_.held_values.empty() && !suspects_weights()) {
-    GuardState::HeldValue held = guard_.held_values.front();
-    guard_.held_values.pop_front();
-    held.seen.rate_now = rate();
-    feed(held.rule, held.seen);
-  }
-}
-
-// Deferred losses are not looked at, since they differ between the ranks.
-bool Controller::suspects_weights() const {
-  if (!rolls_back_ || !abilities_.has_weights) return false;
-  if (is_on_trial()) return true;
-  if (run_.effect<Rollback>().allows_rises_of(kLoss)) return false;
-  return std::any_of(rules_.begin(), rules_.end(), [](const Rule& rule) {
-    return rule.watches_loss() && rule.acts_by<Rollback>() && rule.detector().trouble_since();
-  });
-}
-
 // Trials.
 
 void Controller::open_trial(const Alarm& alarm) {
@@ -339,7 +308,7 @@ void Controller::reset_guard(std::int64_t onset) {
   guard_.failed_in_a_row = 0;
   guard_.has_updated_since_rollback = false;
   guard_.losses.forget_latest();
-  guard_.held_values.clear();
+  guard_.held_scores.clear();
   guard_.queue.note_rollback(onset);
   guard_.close_trial();
 }

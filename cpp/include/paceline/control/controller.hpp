@@ -193,9 +193,6 @@ class Controller {
   void act_if_stuck();
   bool handles_alarm(const Alarm& alarm);  // If not, the rule's action is simply performed.
   bool checks_weights_for(const Rule& rule) const;
-  void feed_or_hold(std::size_t rule, const Observation& seen);
-  void feed_held_values();
-  bool suspects_weights() const;
   void answer_rise(const Alarm& alarm);
   void accept_level(std::size_t rule);
   void open_trial(const Alarm& alarm);
@@ -214,6 +211,12 @@ class Controller {
   std::optional<std::int64_t> suspicion_of(std::size_t rule, bool weights_are_non_finite) const;
   std::optional<std::size_t> guarding_rule() const;  // One that rolls back, or else that stops.
   void perform_guards_action(std::size_t rule, const Cause& cause);
+
+  // controller_scores.cpp.
+  void feed_score(std::size_t rule, const Observation& seen);
+  void feed_held_scores();
+  bool suspects_weights() const;
+  bool is_making_up_updates() const;  // Those since the onset of the latest rollback's trouble.
 
   double finish_change();  // Tells the rules of a rise, now or in its turn, and returns the rate.
   void tell_of_rise(bool on_loss);

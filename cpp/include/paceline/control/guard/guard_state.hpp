@@ -33,7 +33,7 @@ struct GuardState {
     std::optional<RollbackTrial> comparison;  // From when the old weights are in the model.
   };
 
-  struct HeldValue {
+  struct HeldScore {
     std::size_t rule = 0;
     Observation seen;
   };
@@ -56,7 +56,7 @@ struct GuardState {
   std::optional<Alarm> non_finite_alarm;
 
   // Scores that came while the weights were suspected. A checkpoint leaves them out.
-  std::deque<HeldValue> held_values;
+  std::deque<HeldScore> held_scores;
 
   // After a load, the onset of a trial that was open at the save. It cannot be taken up again.
   std::optional<std::int64_t> interrupted_trial;
