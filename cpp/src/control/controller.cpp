@@ -208,7 +208,7 @@ void Controller::take_loss(const Update& source) {
     if (guard_.queue.has_any()) open_trial_if_due();
   }
   if (guard_.failed_in_a_row > 0) act_if_stuck();
-  if (!guard_.held_scores.empty()) feed_held_scores();
+  if (!held_scores_.empty()) feed_held_scores();
 }
 
 void Controller::feed_rules(const Update& source, double loss) {

@@ -308,7 +308,7 @@ void Controller::reset_guard(std::int64_t onset) {
   guard_.failed_in_a_row = 0;
   guard_.has_updated_since_rollback = false;
   guard_.losses.forget_latest();
-  guard_.held_scores.clear();
+  held_scores_.clear();
   guard_.queue.note_rollback(onset);
   guard_.close_trial();
 }

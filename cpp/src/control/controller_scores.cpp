@@ -15,17 +15,17 @@ void Controller::feed_score(std::size_t index, const Observation& seen) {
     feed(index, seen);
   } else if (is_making_up_updates()) {
     rule.detector().overlook(seen.value);
-  } else if (suspects_weights() || !guard_.held_scores.empty()) {
-    guard_.held_scores.push_back({index, seen});
+  } else if (suspects_weights() || !held_scores_.empty()) {
+    held_scores_.push_back({index, seen});
   } else {
     feed(index, seen);
   }
 }
 
 void Controller::feed_held_scores() {
-  while (!guard_.held_scores.empty() && !suspects_weights()) {
-    GuardState::HeldScore held = guard_.held_scores.front();
-    guard_.held_scores.pop_front();
+  while (!held_scores_.empty() && !suspects_weights()) {
+    HeldScore held = held_scores_.front();
+    held_scores_.pop_front();
     held.seen.rate_now = rate();
     feed(held.rule, held.seen);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 
 #include "paceline/control/deferred_losses.hpp"
@@ -165,6 +166,10 @@ class Controller {
     std::int64_t last_update = 0;     // Of the latest value, for a rule on another metric.
     std::int64_t widest_spacing = 0;  // In updates, between two such values. Not stored.
   };
+  struct HeldScore {
+    std::size_t rule = 0;
+    Observation seen;
+  };
   struct StoredRule;
   void store_counts(Archive& archive);
 
@@ -230,6 +235,7 @@ class Controller {
   std::vector<Progress> progress_;  // One per rule.
   Diagnostics diagnostics_;
   GuardState guard_;
+  std::deque<HeldScore> held_scores_;  // From while the weights are suspected. Not stored.
   HostAbilities abilities_;
   bool counts_epochs_ = false;
   bool has_new_drops_ = false;

@@ -1,12 +1,9 @@
 // All that a Controller keeps in order to guard a run. controller_guard.cpp has the decisions.
 #pragma once
 
-#include <deque>
-
 #include "paceline/control/guard/loss_record.hpp"
 #include "paceline/control/guard/rollback_trial.hpp"
 #include "paceline/control/guard/trial_queue.hpp"
-#include "paceline/detectors/detector.hpp"
 
 namespace paceline {
 
@@ -33,11 +30,6 @@ struct GuardState {
     std::optional<RollbackTrial> comparison;  // From when the old weights are in the model.
   };
 
-  struct HeldScore {
-    std::size_t rule = 0;
-    Observation seen;
-  };
-
   // The gradients that were not finite, and whose updates were therefore dropped.
   std::int64_t dropped = 0;
 
@@ -54,9 +46,6 @@ struct GuardState {
 
   // A rule has fired on losses that are not finite, which sound weights can give too.
   std::optional<Alarm> non_finite_alarm;
-
-  // Scores that came while the weights were suspected. A checkpoint leaves them out.
-  std::deque<HeldScore> held_scores;
 
   // After a load, the onset of a trial that was open at the save. It cannot be taken up again.
   std::optional<std::int64_t> interrupted_trial;
