@@ -3,6 +3,8 @@
 import math
 import random
 
+import pytest
+
 import paceline as pace
 from paceline._driver.driver import Driver
 from paceline._driver.host import Host
@@ -11,6 +13,7 @@ from paceline._driver.plans import RunInfo
 from paceline._driver.resume import HostState
 
 GUARD = "Rule(Divergence(), Rollback())"
+late_or_not = pytest.mark.parametrize("sync_every", [1, 3, 32])
 
 
 class Tree:

@@ -5,13 +5,12 @@ import math
 import warnings
 
 import pytest
-from guard_support import GUARD, Run, TreeHost
+from guard_support import Run, TreeHost, late_or_not
 
 import paceline as pace
 from paceline import Controller, Divergence, Rollback, Rule
 
 NAN = math.nan
-late_or_not = pytest.mark.parametrize("sync_every", [1, 3, 32])
 either_detector = pytest.mark.parametrize("detector", ["Divergence", "Spike"])
 
 
@@ -240,106 +239,6 @@ def test_data_that_gets_easier_just_as_a_trial_begins_does_not_win_it_for_the_ol
     assert (run.kinds(), run.trained) == (["shift", "shift"], trained + 12)
 
 
-@late_or_not
-def test_corrupt_data_loses_its_trial_and_the_harm_that_it_did_is_undone_later(sync_every):
-    run = Run(sync_every=sync_every).train(400).train(110, 4)
-    assert run.kinds() == ["shift"]
-    run.harm(1.5).train(400)
-    assert (run.kinds(), run.is_harmed) == (["shift", "rollback"], False)
-
-
-@late_or_not
-@pytest.mark.parametrize("before", [400, 8000])
-def test_one_turn_of_a_source_that_the_model_is_learning_is_not_undone(before, sync_every):
-    """The model forgets some of the first source, so old weights would win when it returns."""
-    turn = before // 4
-    run = Run(sync_every=sync_every, every=before // 25).train(before)
-    run.harm(0.99)
-    for _ in range(turn):
-        run.train(1, 2.5).harm(1 - 0.3 / turn if run.is_harmed else 1)  # Old weights don't learn.
-    run.harm(1.2 / run.host.state.tree[0]).train(before)
-    assert run.kinds() == ["shift"]
-    assert run.trained >= 2 * before + turn - 2 * 8  # A short rise may need a second trial.
-
-
-@late_or_not
-@pytest.mark.parametrize("length", [110, 2000])
-def test_random_labels_are_undone_after_they_end_however_long_they_last(length, sync_every):
-    """The loss falls while the model loses its confidence, but only to its untrained level of 3."""
-    run = Run(sync_every=sync_every).train(400).harm(0.99)
-    for _ in range(length):
-        run.train(1, 4).harm(0.99 if 0.75 < run.host.state.tree[0] < 1 else 1)
-    assert run.kinds() == ["shift"]
-    run.harm(2).train(2 * length)
-    assert (run.kinds(), run.is_harmed) == (["shift", "rollback"], False)
-
-
-@late_or_not
-def test_corrupt_data_that_ends_just_before_the_run_does_is_still_undone(sync_every):
-    run = Run(total=1400, sync_every=sync_every).train(1000).train(360, 4).harm(1.5).train(40)
-    assert (run.kinds(), run.is_harmed) == (["shift", "rollback"], False)
-
-
-def test_a_fine_tune_may_learn_a_source_whose_loss_stays_above_its_first():
-    run = Run()
-    run.host.state.tree = (1.0, 1000)
-    run.train(2000).harm(0.99)
-    for _ in range(500):
-        run.train(1, 4).harm(0.9995 if run.is_harmed else 1)
-    assert run.harm(1.5).train(2000).kinds() == ["shift"]
-
-
-def test_harmed_weights_that_are_mending_are_not_taken_to_be_learning_new_data():
-    """Easy and hard batches alternate, so the old weights do better at first, but not clearly."""
-    run = Run().train(2000).harm(2.5)
-    while not run.kinds() and run.trained < 3000:
-        run.train(1, lambda step: 0.5 + step % 2).harm(0.998 if run.is_harmed else 1)
-    assert (run.train(2000).kinds(), run.is_harmed) == (["shift", "rollback"], False)
-
-
-def test_old_weights_are_not_tried_again_once_the_data_has_changed_twice():
-    """Otherwise they would win when their own data comes round, and undo all since."""
-    run = Run().train(200).train(60, 2).train(120, 4)
-    run.harm(1.5).train(1000, 1)  # The current weights have forgotten a little of that data.
-    assert ("rollback" in run.kinds(), run.trained >= 1360) == (False, True)
-
-
-def test_data_that_passed_for_corrupt_and_soon_comes_again_is_rolled_back_only_once():
-    run = Run().train(400)
-    for _ in range(4):
-        run.train(110, 4).harm(1.3).train(300)  # Each of its turns makes the model forget a little.
-    assert run.kinds().count("rollback") == 1
-
-
-def test_corrupt_data_soon_after_nan_weights_is_still_tried_again():
-    run = Run().train(100).harm(NAN).train(300).train(110, 4).harm(1.5).train(400)
-    assert (run.kinds()[-2:], run.is_harmed) == (["shift", "rollback"], False)
-
-
-def take_turns(run, turns):
-    """Each new source takes the loss back to its untrained level, until it is learned."""
-    for _ in range(turns):
-        run.train(12, 4).train(30)
-    return run
-
-
-@pytest.mark.parametrize(("turns", "last"), [(1, "rollback"), (3, "shift")])
-def test_nor_are_old_weights_tried_again_on_a_loss_that_keeps_collapsing(turns, last):
-    run = take_turns(Run().train(1000), turns).train_until_trial(2).train(8, 2)
-    assert run.harm(1.3).train(1000).kinds()[-1] == last
-
-
-@pytest.mark.parametrize(("harm", "kinds"), [(4, []), (1000, ["rollback"])])
-def test_one_more_such_collapse_at_the_end_is_left_alone_unless_it_explodes(harm, kinds):
-    run = take_turns(Run(total=1136).train(1000), 3)
-    assert run.harm(harm).train(10).kinds() == kinds
-
-
-def test_such_a_run_is_still_rescued_from_a_collapse_that_lasts():
-    run = take_turns(Run().train(1000), 3).harm(3).train(200)
-    assert (run.kinds(), run.is_harmed) == (["rollback"], False)
-
-
 def test_an_explosion_does_not_wait_for_its_trial():
     run = Run().train(200).train(3000, lambda step: 1 + step / 50)
     run.harm(1000).train(300, 65)
@@ -361,34 +260,6 @@ def test_with_no_room_to_set_the_weights_aside_it_goes_back_at_once():
 def test_the_weights_that_are_set_aside_count_against_the_memory():
     run = Run(snapshots=pace.Snapshots(3, every=16, max_bytes=24)).train(200)
     assert len(run.train_until_trial(2).session._guard._store.kept) == 2
-
-
-def run_with_early_stop():
-    run = Run([GUARD, 'Rule(Patience(1), Stop(), metric="val_loss")']).train(200)
-    run.session.log({"val_loss": 1.0})
-    return run
-
-
-def test_the_score_of_ruined_weights_uses_up_no_patience():
-    run = run_with_early_stop().harm(2).train(5)
-    run.session.log({"val_loss": 2.0})
-    assert (run.train(100).kinds(), run.is_harmed) == (["rollback"], False)
-
-
-@pytest.mark.parametrize(("updates", "is_stopped"), [(5, False), (100, True)])
-def test_nor_does_that_of_weights_that_are_making_up_the_undone_updates(updates, is_stopped):
-    run = run_with_early_stop().harm(2)
-    run.train_until_trial().train(8 + updates)
-    run.session.log({"val_loss": 2.0})
-    assert (run.kinds()[0], run.controller.stopped) == ("rollback", is_stopped)
-
-
-@pytest.mark.parametrize(("updates", "kinds"), [(5, ["stop"]), (100, ["shift", "stop"])])
-def test_but_a_score_from_a_rise_that_was_no_harm_counts_later(updates, kinds):
-    run = run_with_early_stop().train(5, 2)
-    run.session.log({"val_loss": 2.0})
-    assert not run.controller.stopped
-    assert run.train(updates - 5, 2).train(20).kinds() == kinds
 
 
 def test_a_rule_on_another_metric_rolls_back_at_once():
