@@ -142,7 +142,7 @@ void Controller::open_trial(const Alarm& alarm) {
 PACELINE_NOINLINE void Controller::open_trial_if_due() {
   if (is_on_trial() || stopped()) return;
   if (guard_.losses.keeps_collapsing()) guard_.queue.drop_retrials();
-  const std::optional<Alarm> due = guard_.queue.take_due(updates_, guard_.losses.is_dead());
+  const std::optional<Alarm> due = guard_.queue.take_due(updates_, guard_.losses);
   if (due) open_trial(*due);
 }
 
@@ -202,8 +202,9 @@ void Controller::keep_current_weights() {
   run_.record("shift", {rules_[alarm.rule].metric(), alarm.value, alarm.onset});
 }
 
-// Corrupt data seldom comes again soon after a rollback for a rise, and it is not learned.
-// The loss also falls once sound data is back, but the old weights do no worse on that data.
+// A rise is taken for a planned change of data if it comes soon after a rollback for another rise,
+// or if the model is learning the new data. A falling loss alone does not show that, since the loss
+// also falls when corrupt data ends. So the old weights must also have done worse in the trial.
 bool Controller::may_be_corrupt_data(const GuardState::OpenTrial& lost) const {
   const Rollback::Effect& rollbacks = run_.effect<Rollback>();
   if (rollbacks.streak.count > 0 && rollbacks.is_repeat(lost.alarm.onset)) return false;

@@ -49,6 +49,11 @@ class Context:
         """Whether a tick is an update. If not, it is an epoch. See hooks/epochs.py."""
         return self.options.unit == "step" or self.handle.rolls_back
 
+    @property
+    def counts_epochs_and_updates(self) -> bool:
+        """Whether the plan's step is an epoch, while a tick is an update."""
+        return self.options.unit == "epoch" and self.counts_updates
+
     def restoration_at_this_tick(self) -> Restoration | None:
         latest = self.latest_restoration
         return latest if latest is not None and latest.ticks == self.handle.ticks else None

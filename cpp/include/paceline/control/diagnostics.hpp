@@ -11,7 +11,7 @@ class Diagnostics {
  public:
   explicit Diagnostics(const std::vector<Rule>& rules);
 
-  // An update has been made at this rate.
+  // An update has been made, and not skipped.
   void updated() { skipped_in_a_row_ = 0; }
 
   // An update, or in a plan that counts epochs an epoch, has been made at this rate.

@@ -22,13 +22,13 @@ void TrialQueue::postpone(Alarm alarm) {
   postponed_ = alarm;
 }
 
-std::optional<Alarm> TrialQueue::take_due(std::int64_t now, bool at_chance) {
+std::optional<Alarm> TrialQueue::take_due(std::int64_t now, const LossRecord& losses) {
   if (must_wait(now)) return {};
   if (postponed_) return std::exchange(postponed_, {});
   if (!retrial_ || now < retrial_due_) return {};
   const Alarm due = *retrial_;
   retrial_due_ = now + (now - due.onset);
-  if (retrials_left_ > 1 || !at_chance) --retrials_left_;
+  if (retrials_left_ > 1 || !losses.is_dead()) --retrials_left_;
   if (retrials_left_ == 0) retrial_.reset();
   return due;
 }

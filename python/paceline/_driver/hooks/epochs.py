@@ -14,7 +14,7 @@ from paceline._driver.stored import State
 class Epochs(Hook):
     def __init__(self, context: Context, saved: State) -> None:
         super().__init__(context, saved)
-        self._guards_each_update = context.options.unit == "epoch" and context.counts_updates
+        self._guards_each_update = context.counts_epochs_and_updates
         # The controller's counts when this epoch began.
         self._first_update = 0
         self._first_tick = 0

@@ -115,7 +115,7 @@ class Guard(Hook):
 
     def _take_first_snapshot(self, state: AnyTrainingState) -> None:
         length = self._context.run.known_total
-        if self._context.options.unit == "epoch" and self._context.counts_updates:
+        if self._context.counts_epochs_and_updates:
             length *= self._host.updates_per_epoch
         store = SnapshotStore(
             state,

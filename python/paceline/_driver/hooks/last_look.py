@@ -56,5 +56,5 @@ class LastLook:
         has_time = updates_left - self._updates_at_a_time >= _UPDATES_IN_A_TRIAL
         if self._has_seen_rise and (was_seen_before or not has_time):
             self._handle.try_suspicion()
-        elif not (self._has_seen_rise or has_time):
+        elif not self._has_seen_rise and not has_time:
             self._handle.open_last_retrial()

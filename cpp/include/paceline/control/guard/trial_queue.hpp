@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "paceline/control/guard/loss_record.hpp"
 #include "paceline/state/archive.hpp"
 
 namespace paceline {
@@ -30,8 +31,8 @@ class TrialQueue {
   void postpone(Alarm alarm);
 
   bool has_any() const { return postponed_ || retrial_; }
-  // While the loss is `at_chance`, random labels may still be coming, so retrials do not run out.
-  std::optional<Alarm> take_due(std::int64_t now, bool at_chance);
+  // Retrials do not run out while the loss is at its untrained level: random labels may go on.
+  std::optional<Alarm> take_due(std::int64_t now, const LossRecord& losses);
   // For a run that is about to end: a retrial that is not yet due, unless trials must wait.
   std::optional<Alarm> take_last_retrial(std::int64_t now);
 
