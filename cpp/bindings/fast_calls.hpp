@@ -81,7 +81,8 @@ inline py::object owned(PyObject* result) {
   return py::reinterpret_steal<py::object>(result);
 }
 
-// It lives as long as the process.
+// An attribute's name, which lives as long as the process. A name that is built anew for each
+// lookup always misses CPython's type cache, which then keeps it in place of a useful entry.
 inline PyObject* interned(const char* name) {
   return owned(PyUnicode_InternFromString(name)).release().ptr();
 }

@@ -195,7 +195,8 @@ py::array evaluate(const Schedule& schedule, const py::array& steps) {
 bool has_many_steps(py::handle object) {
   if (!PySequence_Check(object.ptr()) && !PyMapping_Check(object.ptr())) return false;
   if (py::isinstance<py::array>(object)) return true;
-  return !py::getattr(object, "ndim", py::int_(1)).equal(py::int_(0));
+  static PyObject* const ndim_key = interned("ndim");
+  return !py::getattr(object, ndim_key, py::int_(1)).equal(py::int_(0));
 }
 
 // schedule(argument), for anything but a plain int or float.

@@ -1,15 +1,9 @@
 """Limits, leaks and instruction sets: what needs the ordinary build, or a process of its own."""
 
-import contextlib
-import itertools
-import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 from support import run_python
-
-import paceline as pace
 
 CAPPED = """
 import itertools, resource, sys
@@ -66,28 +60,42 @@ def test_input_past_a_limit_gets_a_short_refusal_under_a_2_gib_cap(code, tmp_pat
     assert len(message) < 200
 
 
+# Both counts are the whole process's, so no other test's threads or garbage may be in it.
+GROWTH_OVER_CALLS = """
+import contextlib, sys
+import numpy as np, paceline as pace
+
+schedule, trend, tiered = pace.sgdr(1, 0, 7), pace.Trend(50), pace.Tiered()
+controller = pace.Controller(schedule)
+number, numpy_number, text = 12_345.5, np.float32(1), "x" * 100
+watched = [schedule, trend, tiered, controller, number, numpy_number, text, pace.Schedule]
+
+def call(times):
+    for _ in range(times):
+        schedule(number), trend.update(number), controller.advance(number)
+        controller.rate, controller.step, controller.stopped
+    for _ in range(times // 100):
+        schedule(step=numpy_number), schedule(schedule)
+        tiered.update(numpy_number, rate=number), controller.advance(loss=None)
+        for method in schedule, trend.update, controller.advance:
+            with contextlib.suppress(TypeError):
+                method(text)
+
+def reference_counts():
+    return np.array([sys.getrefcount(value) for value in [*watched, None, True, False]])
+
+call(1000)
+references = reference_counts()
+blocks = sys.getallocatedblocks()
+call(10**7)
+print(sys.getallocatedblocks() - blocks, np.abs(reference_counts() - references).max())
+"""
+
+
 def test_the_call_slots_leak_nothing_over_ten_million_calls():
-    s, trend, tiered = pace.sgdr(1, 0, 7), pace.Trend(50), pace.Tiered()
-    c, number, odd, bad = pace.Controller(s), 12_345.5, np.float32(1), "x" * 100
-    watched = [s, trend, tiered, c, number, odd, bad, pace.Schedule]
-
-    def call(times):
-        for _ in itertools.repeat(None, times):
-            s(number), trend.update(number), c.advance(number), c.rate, c.step, c.stopped
-        for _ in itertools.repeat(None, times // 100):
-            s(step=odd), s(s), tiered.update(odd, rate=number), c.advance(loss=None)
-            for method in s, trend.update, c.advance:
-                with contextlib.suppress(TypeError):
-                    method(bad)
-
-    def counts():
-        return np.array([sys.getrefcount(each) for each in [*watched, None, True, False]])
-
-    call(1000)
-    references, blocks = counts(), sys.getallocatedblocks()
-    call(10**7)
-    assert np.abs(counts() - references).max() < 100
-    assert sys.getallocatedblocks() - blocks < 100
+    blocks, references = map(int, run_python("-c", GROWTH_OVER_CALLS).split())
+    assert blocks < 100
+    assert references < 100
 
 
 DIGEST = """
