@@ -109,6 +109,27 @@ def test_trouble_that_is_dated_before_the_resume_goes_back_to_the_resumed_weight
     assert_same([*second.model.parameters()], [*Job().model.parameters()])
 
 
+@pytest.mark.parametrize(
+    ("rules", "restoring"),
+    [
+        ("Rule(NonFinite(), Stop()), Rule(NonFinite(), Rollback())", ["rollback"]),
+        ("Rule(NonFinite(), Rollback())", ["rollback"]),
+        ("Rule(NonFinite(), Rollback(limit=1))", ["rollback", "stop"]),
+    ],
+    ids=["a rule's stop comes first", "the program's stop comes after", "the limit is used up"],
+)
+def test_only_the_event_that_restored_the_weights_says_so(rules, restoring, caplog):
+    caplog.set_level("INFO", logger="paceline")
+    job = Job(f"Controller(0.01, {rules})")
+    for _ in restoring:
+        job.train(4, bad=[3])
+    job.scheduler.controller.apply(pace.Stop())
+    job.scheduler.flush()
+    assert "stop" in [kind for _, kind in job.events()]
+    said = [record for record in caplog.records if "back to the weights" in record.message]
+    assert [record.paceline_event.kind for record in said] == restoring
+
+
 def snapshots_of(job):
     return job.scheduler._session._guard._store.kept
 

@@ -4,22 +4,29 @@ import logging
 import math
 
 from paceline._core import Event
-from paceline._driver.hook import Hook, Origin
+from paceline._driver.hook import Context, Hook, Origin
 from paceline._driver.host import Decision
+from paceline._driver.stored import State
 from paceline._support.ranks import is_first
 from paceline._support.reporting import logger, warn
 from paceline._support.text import escape_for_terminal
 
 _KINDS_THAT_CHANGE_NOTHING = ("plateau", "nonfinite")
-_KINDS_THAT_MAY_RESTORE = ("rollback", "stop")
 _KINDS_THAT_WARN = ("nonfinite", "rollback")
 _MOST_MISSING_LOSSES = 100
 
 
 class Events(Hook):
+    def __init__(self, context: Context, saved: State) -> None:
+        super().__init__(context, saved)
+        self._rollback_tick: int | None = None  # Of the latest `rollback` event.
+
     def on_wake(self) -> None:
         if self._handle.has_news and not self._host.is_mid_update:
-            for event in self._handle.take_events():
+            events = self._handle.take_events()
+            if any(event.kind == "rollback" for event in events):
+                self._rollback_tick = self._handle.ticks
+            for event in events:
                 if self._context.origin is not Origin.BRANCH:
                     self._report(event)
             for notice in self._handle.take_notices():
@@ -33,10 +40,7 @@ class Events(Hook):
             )
 
     def _report(self, event: Event) -> None:
-        restoration = self._context.restoration_at_this_tick()
-        back_to = None
-        if restoration is not None and event.kind in _KINDS_THAT_MAY_RESTORE:
-            back_to = restoration.back_to
+        back_to = self._back_to(event)
         line = _describe(event, back_to)
         level = logging.WARNING if event.kind in _KINDS_THAT_WARN else logging.INFO
         logger.log(level, "%s", line, extra={"paceline_event": event})
@@ -46,6 +50,15 @@ class Events(Hook):
         on_event = self._context.options.on_event
         if on_event is not None and is_first(self._host.ranks()):
             on_event(event)
+
+    def _back_to(self, event: Event) -> int | None:
+        """The updates that the restored weights had made, if this event restored them."""
+        restoration = self._context.restoration_at_this_tick()
+        # A stop may restore too, as past a `Rollback`'s limit, and then there is no rollback event.
+        restoring_kind = "rollback" if self._rollback_tick == self._handle.ticks else "stop"
+        if restoration is None or event.kind != restoring_kind:
+            return None
+        return restoration.back_to
 
 
 def _describe(event: Event, back_to: int | None) -> str:
