@@ -1,5 +1,8 @@
 import os
+import random
+import sys
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 from support import ROOT
@@ -22,6 +25,15 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seeded_generators():
+    """A test draws the same numbers in every run. Keras takes its seeds from Python's generator."""
+    random.seed(0)
+    np.random.seed(0)
+    if "torch" in sys.modules:  # The core's tests run without it.
+        sys.modules["torch"].default_generator.manual_seed(0)
 
 
 @pytest.fixture(scope="session")
