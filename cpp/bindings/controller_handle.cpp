@@ -220,6 +220,11 @@ void bind_controller_handle(py::module_& module) {
            [](Handle& self, bool are_finite) { self->weights_checked(are_finite); })
       .def("old_weights_restored", &old_weights_restored)
       .def("trial_weights_settled", [](Handle& self) { self->trial_weights_settled(); })
+      .def("rollback_done",
+           [](Handle& self, py::handle back_to) {
+             self->rollback_done(to_whole(back_to, "back_to"));
+           })
+      .property("is_rescuing", [](const Handle& self) { return self->is_rescuing(); })
       .def("try_suspicion", [](Handle& self) { self->try_suspicion(); })
       .def("open_last_retrial", [](Handle& self) { self->open_last_retrial(); })
       .def("settle", [](Handle& self) { self->settle(); })

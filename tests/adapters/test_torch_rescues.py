@@ -49,6 +49,10 @@ def test_the_ranks_hold_a_trial_together(agreed):
     assert agreed["trials"] == [[["shift"], -0.25, saves], [["rollback"], 0, saves]]
 
 
+def test_no_rank_stops_for_a_score_whose_cause_is_in_one_ranks_late_losses(agreed):
+    assert agreed["an early score"] == ["rollback"]
+
+
 def test_lightning_saves_sound_weights_inside_an_except_block_and_after_an_exception(agreed):
     assert agreed["Lightning's saves"] == [-6, -6]  # After two updates at a rate of 3.
 

@@ -48,6 +48,27 @@ def test_corrupt_data_that_ends_just_before_the_run_does_is_still_undone(sync_ev
     assert (run.kinds(), run.is_harmed) == (["shift", "rollback"], False)
 
 
+@pytest.mark.parametrize("length", range(70, 400, 15))
+def test_that_holds_however_lately_the_old_weights_have_lost(length):
+    run = Run(total=1000 + length + 12).train(1000).harm(3)
+    run.train(length, lambda step: 1 if run.is_harmed else 3)  # No weights do better than chance.
+    assert (run.train(12).kinds()[-1], run.is_harmed) == ("rollback", False)
+
+
+def test_a_rollback_after_a_retrial_gives_the_loss_of_its_own_time():
+    run = Run().train(400).train(110, 4).harm(1.5).train(400)
+    assert [event.value for event in run.controller.events] == pytest.approx([4, 1.5], rel=0.1)
+
+
+def test_the_rate_is_not_cut_for_data_from_which_the_first_weights_learn_nothing():
+    """Random labels come before the second snapshot, and keep any weights at a loss of 3."""
+    run = Run(every=64, total=1200).train(30)
+    for _ in range(200):
+        run.train(1, lambda step: 3 / (1 + 2 * 0.9**run.trained))
+    assert run.kinds().count("rollback") == 1
+    assert run.train(400).controller.rate == 0.1
+
+
 def test_a_fine_tune_may_learn_a_source_whose_loss_stays_above_its_first():
     run = Run()
     run.host.state.tree = (1.0, 1000)

@@ -230,6 +230,7 @@ def test_a_run_that_version_4_saved_after_drops_and_rollbacks():
     run = guard_support.Run(sync_every=8, every=5000)
     state = json.loads((FROZEN.with_name("v4") / "guarded.json").read_text())
     run.driver.load_state_dict(state).begin()
+    dict(state["controller"]["effects"])["guard"].append(["made_up_at", None])  # It is optional.
     assert run.driver.state_dict() == state
     assert (run.session._handle.dropped, run.controller.rate) == (6, 0.025)
     with pytest.warns(UserWarning, match="after each of 5 rollbacks"):

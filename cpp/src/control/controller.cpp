@@ -208,7 +208,7 @@ void Controller::take_loss(const Update& source) {
     if (guard_.queue.has_any()) open_trial_if_due();
   }
   if (guard_.failed_in_a_row > 0) act_if_stuck();
-  if (!held_scores_.empty()) feed_held_scores();
+  if (!held_decisions_.empty()) carry_out_held_decisions();
 }
 
 void Controller::feed_rules(const Update& source, double loss) {
@@ -243,9 +243,13 @@ bool Controller::takes_epoch_means(const Rule& rule) const {
   return counts_epochs_ && rule.watches_loss() && !rule.watches_for_trouble();
 }
 
+bool Controller::is_asleep(const Rule& rule) const {
+  return rule.changes_rate() && (run_.is_held() || (search_ && search_->is_searching()));
+}
+
 void Controller::feed(std::size_t index, const Observation& seen) {
   Rule& rule = rules_[index];
-  if (rule.changes_rate() && (run_.is_held() || (search_ && search_->is_searching()))) return;
+  if (is_asleep(rule)) return;
   if (progress_[index].cooldown_left > 0) {
     --progress_[index].cooldown_left;
     return rule.detector().overlook(seen.value);
@@ -260,12 +264,19 @@ PACELINE_NOINLINE void Controller::act(std::size_t index, const Observation& see
   Rule& rule = rules_[index];
   rule.detector().restart();
   progress_[index].cooldown_left = rule.cooldown();
-  const Cause cause{rule.metric(), seen.value, onset_for(index, finding.since)};
-  if (handles_alarm({index, *cause.since, seen.value})) return;
+  const Alarm alarm{index, onset_for(index, finding.since), seen.value};
+  if (handles_alarm(alarm)) return;
+  if (must_hold_decision_of(rule)) return hold_decision(alarm);
+  carry_out(alarm);
+}
+
+void Controller::carry_out(const Alarm& alarm) {
+  const Rule& rule = rules_[alarm.rule];
+  const Cause cause{rule.metric(), alarm.value, alarm.onset};
   if (!rule.action() || !perform(*rule.action(), cause)) {
     if (!(stopped() && rule.acts_by<Stop>())) run_.record("plateau", cause);
   } else if (rule.changes_rate()) {
-    progress_[index].first_update = updates_;
+    progress_[alarm.rule].first_update = updates_;
   } else if (stopped() && rule.watches_for_trouble()) {
     stopped_for_trouble_since_ = cause.since;
   }

@@ -142,13 +142,19 @@ void Controller::open_trial(const Alarm& alarm) {
 PACELINE_NOINLINE void Controller::open_trial_if_due() {
   if (is_on_trial() || stopped()) return;
   if (guard_.losses.keeps_collapsing()) guard_.queue.drop_retrials();
-  const std::optional<Alarm> due = guard_.queue.take_due(updates_, guard_.losses);
-  if (due) open_trial(*due);
+  open_queued_trial(guard_.queue.take_due(updates_, guard_.losses));
 }
 
 void Controller::open_last_retrial() {
   if (is_on_trial() || stopped()) return;
-  if (const std::optional<Alarm> last = guard_.queue.take_last_retrial(updates_)) open_trial(*last);
+  open_queued_trial(guard_.queue.take_last_retrial(updates_));
+}
+
+// Its event gives today's loss, and not the one that the rule fired on.
+void Controller::open_queued_trial(std::optional<Alarm> alarm) {
+  if (!alarm) return;
+  alarm->value = guard_.losses.last();
+  open_trial(*alarm);
 }
 
 void Controller::try_suspicion() {
@@ -290,6 +296,8 @@ RollbackTrial::Terms Controller::terms_of_trial(const Alarm& alarm, std::int64_t
 // that do no better than untrained ones, and it hardly comes just after a rescue.
 bool Controller::has_nothing_to_lose(std::int64_t onset, std::int64_t back_to) const {
   const LossRecord& losses = guard_.losses;
+  // If the rate has neither taught nor harmed the restored weights, the data is at fault.
+  if (losses.has_stood_still_since_rollback()) return false;
   // A fine-tune learns although its loss stays near its first, so later weights may be worth much.
   if (!losses.has_fallen()) return back_to == 0 && losses.is_worse_than_untrained();
   if (losses.was_untrained_after(back_to)) return losses.has_lost_all();
@@ -309,7 +317,7 @@ void Controller::reset_guard(std::int64_t onset) {
   guard_.failed_in_a_row = 0;
   guard_.has_updated_since_rollback = false;
   guard_.losses.forget_latest();
-  held_scores_.clear();
+  held_decisions_.clear();
   guard_.queue.note_rollback(onset);
   guard_.close_trial();
 }

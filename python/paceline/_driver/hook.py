@@ -23,8 +23,7 @@ class Origin(enum.Enum):
 class Restoration(NamedTuple):
     """A rollback that has been carried out."""
 
-    ticks: int  # When it was,
-    updates: int  # and the run's count of updates then.
+    ticks: int  # When it was.
     back_to: int  # The updates that the restored weights had made.
 
 

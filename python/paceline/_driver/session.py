@@ -75,7 +75,7 @@ class Session:
         self._manual_changes = ManualChanges(context, saved)
         self._losses = DeferredLosses(context, saved)
         self._epochs = Epochs(context, saved)
-        self.metrics = Metrics(context, saved)
+        self.metrics = Metrics(context, saved, self._losses)
         self._deadline = DeadlineHook(context, saved)
         self._guard = Guard(context, saved, self._losses)
         # In the order in which they run: what makes decisions, what serves them, what reports them.
@@ -312,17 +312,12 @@ class Session:
     def is_rescuing(self) -> bool:
         """Whether an early stop would now undo a rescue. Every rank must call it.
 
-        That is so during trouble, and until the run has made up the updates that a rollback undid.
+        That is so during trouble, while old weights are soon to be tried again, and until the run
+        has made up the updates that a rollback undid.
         """
         if not self._guard.rolls_back:
             return False
-        if not self.safe_to_save():
-            return True
-        latest = self._context.latest_restoration
-        if latest is None:
-            return False
-        updates_undone = latest.updates - latest.back_to
-        return self.controller.updates <= latest.updates + updates_undone
+        return not self.safe_to_save() or self._handle.is_rescuing
 
     @property
     def answers_nan_losses(self) -> bool:

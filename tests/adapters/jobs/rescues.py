@@ -127,6 +127,20 @@ def on_trial(is_harm):
     return [[event.kind for event in scheduler.controller.events], model[0].item(), saves]
 
 
+def scored_before_the_losses_arrive():
+    """The second rank's weights are harmed, and it alone has the losses that show it."""
+    model = torch.nn.ParameterList([torch.zeros(())])
+    rules = [GUARD, 'Rule(Patience(1), Stop(), metric="val_loss")']
+    scheduler = Scheduler(torch.optim.SGD(model.parameters(), lr=0), rules=rules, model=model)
+    for step in range(200):
+        if step == 70:
+            model[0].data.add_(9 * rank)
+        scheduler.step(model[0] + 1)
+        if step in (50, 75):
+            scheduler.observe("val_loss", model[0] + 1)
+    return [event.kind for event in scheduler.controller.events]
+
+
 def lightning_saves():
     """The weights in the last checkpoint, after NaN weights and an exception or a periodic save."""
     import lightning.pytorch as pl
@@ -225,6 +239,7 @@ results = {
         fsdp_1(use_orig_params=True), torch.optim.SGD
     ),
     "trials": [on_trial(False), on_trial(True)],
+    "an early score": scored_before_the_losses_arrive(),
     "Lightning's saves": lightning_saves(),
     "one rank's NaN": one_ranks_nan_holds_every_ranks_save(),
     "share of memory": round(snapshot_budget(late._host.ranks(), 0) / alone, 1),

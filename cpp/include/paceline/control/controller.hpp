@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <functional>
 
 #include "paceline/control/deferred_losses.hpp"
@@ -101,6 +100,11 @@ class Controller {
   void old_weights_restored(std::optional<std::int64_t> back_to);
   void trial_weights_settled();  // After either of the other two tasks.
 
+  // The host has answered take_rollback() with weights that had made `back_to` updates.
+  void rollback_done(std::int64_t back_to);
+  // Whether the run is making up undone updates, or will soon try old weights again.
+  bool is_rescuing() const;
+
   // During a trial, the host gives each loss at once.
   bool is_on_trial() const { return guard_.trial || guard_.holds_old_weights; }
   std::optional<std::int64_t> trial_onset() const;
@@ -166,10 +170,6 @@ class Controller {
     std::int64_t last_update = 0;     // Of the latest value, for a rule on another metric.
     std::int64_t widest_spacing = 0;  // In updates, between two such values. Not stored.
   };
-  struct HeldScore {
-    std::size_t rule = 0;
-    Observation seen;
-  };
   struct StoredRule;
   void store_counts(Archive& archive);
 
@@ -184,8 +184,10 @@ class Controller {
   void feed_epoch_mean(const Update& epoch, double mean_loss);
   bool takes_epoch_means(const Rule& rule) const;
   void feed_search(const Update& source, double loss);
+  bool is_asleep(const Rule& rule) const;  // It would change a rate that is not the plan's to set.
   void feed(std::size_t rule, const Observation& seen);
   void act(std::size_t rule, const Observation& seen, const Finding& finding);
+  void carry_out(const Alarm& alarm);  // Performs its rule's action.
   std::int64_t onset_for(std::size_t rule, std::int64_t first_bad_value) const;
   bool perform(const Action& action, const Cause& cause);
   void forget_abandoned();
@@ -202,6 +204,7 @@ class Controller {
   void accept_level(std::size_t rule);
   void open_trial(const Alarm& alarm);
   void open_trial_if_due();
+  void open_queued_trial(std::optional<Alarm> alarm);
   void take_loss_on_trial(double loss);
   void keep_old_weights();
   void keep_current_weights();
@@ -217,11 +220,14 @@ class Controller {
   std::optional<std::size_t> guarding_rule() const;  // One that rolls back, or else that stops.
   void perform_guards_action(std::size_t rule, const Cause& cause);
 
-  // controller_scores.cpp.
+  // controller_rescue.cpp.
+  bool is_making_up_updates() const;  // Those that the latest rollback undid.
   void feed_score(std::size_t rule, const Observation& seen);
-  void feed_held_scores();
+  bool waits_for_guard(const Rule& rule) const;
+  bool must_hold_decision_of(const Rule& rule) const;
+  void hold_decision(const Alarm& decision);
+  void carry_out_held_decisions();
   bool suspects_weights() const;
-  bool is_making_up_updates() const;  // Those since the onset of the latest rollback's trouble.
 
   double finish_change();  // Tells the rules of a rise, now or in its turn, and returns the rate.
   void tell_of_rise(bool on_loss);
@@ -235,7 +241,7 @@ class Controller {
   std::vector<Progress> progress_;  // One per rule.
   Diagnostics diagnostics_;
   GuardState guard_;
-  std::deque<HeldScore> held_scores_;  // From while the weights are suspected. Not stored.
+  std::vector<Alarm> held_decisions_;  // From while the weights are in doubt. Not stored.
   HostAbilities abilities_;
   bool counts_epochs_ = false;
   bool has_new_drops_ = false;

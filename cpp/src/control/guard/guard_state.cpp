@@ -19,6 +19,7 @@ void GuardState::store(Archive& archive) {
   std::optional<std::int64_t> onset = trial ? std::optional(trial->alarm.onset) : std::nullopt;
   archive.count("on_trial_since", onset);
   if (archive.loading()) interrupted_trial = onset;
+  if (!archive.loading() || archive.has("made_up_at")) archive.count("made_up_at", made_up_at);
 }
 
 }  // namespace paceline

@@ -69,12 +69,18 @@ std::vector<double> LossRecord::latest(std::int64_t since) const {
   return losses;
 }
 
+std::optional<double> LossRecord::last() const {
+  if (count_ == 0) return {};
+  return latest_[(count_ - 1) % kLatest].value;
+}
+
 void LossRecord::forget_latest() {
   count_ = 0;
   lowest_.reset();
   fall_ = {};
   lowest_since_collapse_.reset();
   collapses_ = 0;
+  stands_still_ = true;
 }
 
 double LossRecord::factor_per_update() const {
@@ -143,6 +149,10 @@ double LossRecord::top_of_untrained_level() const {
 
 double LossRecord::bottom_of_untrained_level() const {
   return (1 - kNearUntrained) * untrained_.value_or(0);
+}
+
+bool LossRecord::is_at_untrained_level(double loss) const {
+  return loss >= bottom_of_untrained_level() && loss <= top_of_untrained_level();
 }
 
 double LossRecord::accept_level() {

@@ -9,10 +9,11 @@ namespace paceline {
 namespace {
 
 constexpr std::int64_t kRetrials = 3;
+constexpr std::int64_t kLossesInATrial = RollbackTrial::kOldLosses;
 
 // The waits are in units of `updates_at_a_time`, since a trial takes at least that many updates. At
 // the longest, lost trials take under 1% of the updates.
-constexpr std::int64_t kFirstWait = 2 * RollbackTrial::kOldLosses;
+constexpr std::int64_t kFirstWait = 2 * kLossesInATrial;
 constexpr std::int64_t kMostDoublings = 6;
 
 }  // namespace
@@ -28,13 +29,15 @@ std::optional<Alarm> TrialQueue::take_due(std::int64_t now, const LossRecord& lo
   if (!retrial_ || now < retrial_due_) return {};
   const Alarm due = *retrial_;
   retrial_due_ = now + (now - due.onset);
-  if (retrials_left_ > 1 || !losses.is_dead()) --retrials_left_;
-  if (retrials_left_ == 0) retrial_.reset();
+  ++retrials_made_;
+  if (retrials_made_ >= kRetrials && !losses.is_dead()) retrial_.reset();
   return due;
 }
 
+bool TrialQueue::awaits_first_retrials() const { return retrial_ && retrials_made_ < kRetrials; }
+
 std::optional<Alarm> TrialQueue::take_last_retrial(std::int64_t now) {
-  if (must_wait(now)) return {};
+  if (now < last_retrial_from_) return {};
   return std::exchange(retrial_, {});
 }
 
@@ -48,6 +51,7 @@ void TrialQueue::note_lost_trial(const Alarm& alarm, std::int64_t now,
   const std::int64_t wait = (kFirstWait * updates_at_a_time)
                             << std::min(lost_trials_, kMostDoublings);
   wait_ends_ = std::min(now + wait, kMaxCount);
+  last_retrial_from_ = now + kLossesInATrial * updates_at_a_time;
   const bool is_first = lost_trials_ == 0;
   lost_trials_ = std::min(lost_trials_ + 1, kMaxCount);
   const bool is_another_rise = retrial_ && retrial_->onset != alarm.onset;
@@ -57,7 +61,7 @@ void TrialQueue::note_lost_trial(const Alarm& alarm, std::int64_t now,
   retrial_ = alarm;
   retrial_->is_accepted = true;
   retrial_due_ = now + (now - alarm.onset);
-  retrials_left_ = kRetrials;
+  retrials_made_ = 0;
 }
 
 void TrialQueue::note_rollback(std::int64_t onset) {

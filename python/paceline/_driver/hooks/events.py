@@ -68,7 +68,7 @@ def _describe(event: Event, back_to: int | None) -> str:
     elif event.kind == "peak" and event.value is not None:
         text += f" (found {event.value:.3g})"
     if event.kind == "shift":
-        text += ", the rise is no harm that a rollback would mend"
+        text += ", going back to older weights does not help now"
     if back_to is not None:
         text += f", back to the weights after {back_to} updates"
     if event.new_rate != event.old_rate:

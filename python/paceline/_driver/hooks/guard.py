@@ -214,7 +214,8 @@ class Guard(Hook):
             back_to = store.keep_weights_on_trial(onset, updates)
         else:
             back_to = store.restore_before(onset, updates)
-        self._context.latest_restoration = Restoration(self._handle.ticks, updates, back_to)
+        self._handle.rollback_done(back_to)
+        self._context.latest_restoration = Restoration(self._handle.ticks, back_to)
         self.saves.hold_those_made_since(onset)
         if self.checks is not None:
             self.checks.note_rollback()

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from paceline._core import LastK, Patience, Tiered
 from paceline._driver.hook import Context, Hook
+from paceline._driver.hooks.losses import DeferredLosses
 from paceline._driver.plans import LOSS
 from paceline._driver.stored import State, rows_in
 from paceline._support.ranks import mean_over
@@ -14,8 +15,9 @@ from paceline._support.text import list_names
 class Metrics(Hook):
     name = "metrics"
 
-    def __init__(self, context: Context, saved: State) -> None:
+    def __init__(self, context: Context, saved: State, losses: DeferredLosses) -> None:
         super().__init__(context, saved)
+        self._losses = losses
         self.watched = [metric for metric in self._controller.metrics if metric != LOSS]
         self._fed_at: dict[str, int] = {}  # The tick at which each was last given a value.
         if self.name in saved:
@@ -41,7 +43,19 @@ class Metrics(Hook):
         mean = mean_over(self._host.ranks(), number, self._controller.step)
         self._fed_at[metric] = self._handle.ticks
         if mean is not None:
+            self._show_guard_any_trouble()
             self._controller.observe(metric, mean)
+
+    def _show_guard_any_trouble(self) -> None:
+        """A rule must not act on the score of weights whose ruin is in losses still on their way.
+
+        Reading the score has already waited for the device and for the other ranks.
+        """
+        if not self._handle.rolls_back or not self._handle.has_deferred:
+            return
+        self._losses.share()
+        if self._handle.trouble_since(weights_are_non_finite=True) is not None:
+            self._losses.flush()
 
     def take(self, logged: Mapping[str, object]) -> None:
         """Feed those that rules watch. Each counts once per update, even across a resume."""

@@ -38,6 +38,9 @@ struct GuardState {
   std::int64_t first_failed = 0;
   bool has_updated_since_rollback = true;
 
+  // The count of updates at which the run has made up those that the latest rollback undid.
+  std::optional<std::int64_t> made_up_at;
+
   LossRecord losses;
   TrialQueue queue;
   std::optional<OpenTrial> trial;

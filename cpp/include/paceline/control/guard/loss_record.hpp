@@ -19,12 +19,14 @@ class LossRecord {
     earlier_[slot] = latest_[slot].value;
     latest_[slot] = {update, loss};
     if (std::isfinite(loss)) fall_.add(loss);
+    if (stands_still_) stands_still_ = is_at_untrained_level(loss);
     if (!untrained_ || count_ % kLatest == 0) update_levels(update, loss);
   }
 
   // The last few losses, of those from the update `since` on, and from any jump or explosion on.
   std::vector<double> latest(std::int64_t since) const;
-  void forget_latest();
+  std::optional<double> last() const;
+  void forget_latest();  // At a rollback.
 
   // What each update multiplies the loss by, if it has clearly fallen since a recent peak. Else 1.
   double factor_per_update() const;
@@ -44,6 +46,9 @@ class LossRecord {
   bool has_exploded() const;
   bool exploded_before_nans() const;
   bool is_half_way_back() const;  // From its highest level since the lowest, to that one.
+
+  // Whether there has been a rollback, and each loss since has been at the untrained level.
+  bool has_stood_still_since_rollback() const { return stands_still_; }
 
   // Whether it has collapsed to the untrained level again and again, and has come down each time
   // with no rollback. So it does when sources take turns, and the model forgets each.
@@ -71,6 +76,7 @@ class LossRecord {
   void count_collapse(double level);
   std::vector<double> since_recent_peak() const;
   double bottom_of_untrained_level() const;
+  bool is_at_untrained_level(double loss) const;
   double median_of_last(std::size_t count) const;  // Of the finite ones, or 0 if none is.
 
   std::array<Loss, kLatest> latest_{};  // A ring.
@@ -88,6 +94,7 @@ class LossRecord {
   std::optional<double> lowest_since_collapse_;
   std::int64_t collapses_ = 0;  // Since the last rollback.
   bool keeps_collapsing_ = false;
+  bool stands_still_ = false;
 };
 
 }  // namespace paceline

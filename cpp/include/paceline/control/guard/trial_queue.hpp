@@ -33,7 +33,10 @@ class TrialQueue {
   bool has_any() const { return postponed_ || retrial_; }
   // Retrials do not run out while the loss is at its untrained level: random labels may go on.
   std::optional<Alarm> take_due(std::int64_t now, const LossRecord& losses);
-  // For a run that is about to end: a retrial that is not yet due, unless trials must wait.
+  // Whether a retrial is pending, other than one of those.
+  bool awaits_first_retrials() const;
+  // For a run that is about to end: a retrial that is not yet due. It waits only until the current
+  // weights have given a trial's worth of new losses.
   std::optional<Alarm> take_last_retrial(std::int64_t now);
 
   void clear();
@@ -56,7 +59,8 @@ class TrialQueue {
  private:
   std::optional<Alarm> postponed_;  // The latest that came during a wait, and has not been tried.
   std::optional<Alarm> retrial_;
-  std::int64_t retrial_due_ = 0, retrials_left_ = 0;
+  std::int64_t retrial_due_ = 0, retrials_made_ = 0;
+  std::int64_t last_retrial_from_ = 0;
   std::int64_t lost_trials_ = 0, first_lost_onset_ = 0, wait_ends_ = 0;
 };
 
