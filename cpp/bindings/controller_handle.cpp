@@ -225,6 +225,7 @@ void bind_controller_handle(py::module_& module) {
              self->rollback_done(to_whole(back_to, "back_to"));
            })
       .property("is_rescuing", [](const Handle& self) { return self->is_rescuing(); })
+      .def("take_planned_end", [](Handle& self) { return or_none(self->take_planned_end()); })
       .def("try_suspicion", [](Handle& self) { self->try_suspicion(); })
       .def("open_last_retrial", [](Handle& self) { self->open_last_retrial(); })
       .def("settle", [](Handle& self) { self->settle(); })

@@ -5,7 +5,7 @@ import math
 import warnings
 
 import pytest
-from guard_support import Run, TreeHost, late_or_not
+from guard_support import GUARD, Run, TreeHost, late_or_not
 
 import paceline as pace
 from paceline import Controller, Divergence, Rollback, Rule
@@ -339,6 +339,24 @@ def test_a_rise_too_late_for_the_detector_is_tried_before_a_known_end(left, is_h
     run.harm(1.5 if is_harm else 1).train(left, 1 if is_harm else 1.5)
     assert (run.kinds(), run.is_harmed) == (["rollback" if is_harm else "shift"], False)
     assert is_harm or run.trained >= 1992
+
+
+@late_or_not
+@pytest.mark.parametrize("is_harm", [False, True])
+@pytest.mark.parametrize("total", [None, 5000])
+@pytest.mark.parametrize("action", ["Anneal(100)", "Anneal(20)", "Stop(after=100)"])
+def test_an_end_that_a_rule_has_planned_is_such_an_end(action, total, is_harm, sync_every):
+    """The rule fires on the 500th loss, and the rise comes 12 updates before the end."""
+    rules = [GUARD, f"Rule(LastK(500, threshold=9), {action}, cooldown=1000)"]
+
+    def run_for(updates):
+        return Run(rules, total=total, sync_every=sync_every).train(updates)
+
+    end = run_for(1000).controller.events[-1].step
+    run = run_for(end - 12).harm(1.5 if is_harm else 1).train(12, 1 if is_harm else 1.5)
+    outcomes = [kind for kind in run.kinds() if kind not in ("anneal", "stop")]
+    assert (outcomes, run.is_harmed) == (["rollback" if is_harm else "shift"], False)
+    assert run.controller.stopped
 
 
 @pytest.mark.parametrize("harm", [1.5, 10])

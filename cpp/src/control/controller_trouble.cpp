@@ -72,6 +72,14 @@ std::optional<std::int64_t> Controller::likely_harm_since() const {
   return is_harm ? std::optional(alarm.onset) : std::nullopt;
 }
 
+std::optional<std::int64_t> Controller::planned_end() const {
+  std::optional<std::int64_t> end = run_.effect<Stop>().due;
+  const Anneal::Effect& anneal = run_.effect<Anneal>();
+  if (anneal.start) end = earlier_of(end, *anneal.start + anneal.steps);
+  if (search_) end = earlier_of(end, search_->end());
+  return end;
+}
+
 void Controller::settle() {
   const std::optional<std::int64_t> onset = likely_harm_since();
   const bool has_evidence =

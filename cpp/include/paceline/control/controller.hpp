@@ -109,6 +109,9 @@ class Controller {
   bool is_on_trial() const { return guard_.trial || guard_.holds_old_weights; }
   std::optional<std::int64_t> trial_onset() const;
   std::optional<std::int64_t> onset_to_try_later() const { return guard_.queue.earliest_onset(); }
+  // The step at which an anneal, a later stop or `auto` will end the run, if one will. In a run
+  // that rolls back, a change of it is news until it is taken.
+  std::optional<std::int64_t> take_planned_end() { return taken_end_ = planned_end(); }
   // Opens a trial of a rise that no detector will have time to confirm, if one is suspected.
   void try_suspicion();
   // Opens a retrial that would come after the run's end, if one is pending.
@@ -146,7 +149,9 @@ class Controller {
   std::string text() const;
 
   // What the user has yet to be told: events, and warnings of a run that is going wrong.
-  bool has_news() const { return run_.events.has_unread() || has_notices() || has_new_drops_; }
+  bool has_news() const {
+    return run_.events.has_unread() || has_notices() || has_new_drops_ || has_new_planned_end();
+  }
   bool take_new_drops() { return std::exchange(has_new_drops_, false); }
   bool has_notices() const { return !run_.notices.empty(); }
   std::vector<Event> take_events() { return run_.events.take_unread(); }
@@ -217,6 +222,8 @@ class Controller {
   void abandon_trial(std::optional<std::int64_t> onset);
   void reset_guard(std::int64_t onset);
   std::optional<std::int64_t> suspicion_of(std::size_t rule, bool weights_are_non_finite) const;
+  std::optional<std::int64_t> planned_end() const;
+  bool has_new_planned_end() const { return rolls_back_ && planned_end() != taken_end_; }
   std::optional<std::size_t> guarding_rule() const;  // One that rolls back, or else that stops.
   void perform_guards_action(std::size_t rule, const Cause& cause);
 
@@ -245,7 +252,8 @@ class Controller {
   HostAbilities abilities_;
   bool counts_epochs_ = false;
   bool has_new_drops_ = false;
-  bool rolls_back_;  // Whether any rule does.
+  std::optional<std::int64_t> taken_end_;  // What take_planned_end() last gave.
+  bool rolls_back_;                        // Whether any rule does.
   std::optional<PeakSearch> search_;
   std::optional<PeakSearch::Fallback> search_fallback_;  // As the host has set it.
   std::int64_t updates_ = 0, skipped_ = 0;

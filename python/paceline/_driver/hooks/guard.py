@@ -85,6 +85,8 @@ class Guard(Hook):
         self._carry_out_decisions()
         if self._must_finish:
             self._finish()
+        if self.rolls_back:
+            self._last_look.follow_plan()
         if self._store is not None:
             self._plan_ahead(self._store)
         if self._handle.is_on_trial:

@@ -1,5 +1,7 @@
 """The guard's last chance to hold a trial, in a run whose end is known.
 
+The end is `total`, or any earlier one that the plan has set, such as that of an anneal.
+
 A detector takes a while to confirm a rise. One that is only suspected at the very end may be rolled
 back, which would undo a planned change of data. So the guard looks for one a few times before that.
 Old weights that were to be tried again after the end are tried then too.
@@ -21,6 +23,7 @@ class LastLook:
         self._handle = context.handle
         self._controller = context.controller
         self._total = context.run.known_total
+        self._end = self._total
         self._first_tick = self._handle.ticks
         self._first_step = self._controller.step
         self._updates_at_a_time = context.host.updates_at_a_time
@@ -30,24 +33,38 @@ class LastLook:
         self._has_looked = False
         self._has_seen_rise = False  # At the latest look.
 
+    def follow_plan(self) -> None:
+        """Look before the plan's own end, if it has set one. That wakes all ranks at one tick."""
+        planned_end = self._handle.take_planned_end()
+        end = self._total if planned_end is None else min(planned_end, self._total)
+        if end == self._end:
+            return
+        self._end = end
+        self._has_looked = False
+        self.due_tick = math.inf
+        self.measure_pace()
+
     def measure_pace(self) -> None:
         """Work out when to look, since a step may count tokens. All ranks call it at one tick."""
-        if self._has_looked or self._total == math.inf:
+        if self._has_looked or self._end == math.inf:
             return
         ticks = self._handle.ticks
         steps_done = self._controller.step - self._first_step
         updates_per_step = (ticks - self._first_tick) / steps_done if steps_done > 0 else 1
-        updates_left = int((self._total - self._controller.step) * updates_per_step)
-        if updates_left > self._updates_left_at_looks[0]:
+        updates_left = int((self._end - self._controller.step) * updates_per_step)
+        if updates_left > self._updates_left_at_looks[-1]:
             self._last_tick = ticks + updates_left
-            self.due_tick = self._last_tick - self._updates_left_at_looks[0]
+            self._plan_next_look(updates_left)
+
+    def _plan_next_look(self, updates_left: int) -> None:
+        later = [left for left in self._updates_left_at_looks if left < updates_left]
+        self.due_tick = self._last_tick - later[0] if later else math.inf
 
     def look(self, losses: DeferredLosses) -> None:
         """It waits for the device and for the other ranks."""
         self._has_looked = True
         updates_left = self._last_tick - self._handle.ticks
-        later = [left for left in self._updates_left_at_looks if left < updates_left]
-        self.due_tick = self._last_tick - later[0] if later else math.inf
+        self._plan_next_look(updates_left)
 
         losses.share()
         was_seen_before = self._has_seen_rise
