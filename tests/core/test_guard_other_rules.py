@@ -57,6 +57,13 @@ def test_but_a_score_from_a_rise_that_was_no_harm_counts_later(updates, kinds):
     assert run.train(updates - 5, 2).train(20).kinds() == kinds
 
 
+def test_so_does_one_that_stops_the_run():
+    run = run_with_patience().train(5, 2)
+    run.session.log({"val_loss": 2.0})
+    assert not run.controller.stopped
+    assert run.train(20).kinds() == ["stop"]
+
+
 @late_or_not
 def test_with_no_trouble_a_score_counts_at_once(sync_every):
     run = run_with_patience(sync_every=sync_every).train(20)
