@@ -43,7 +43,8 @@ bool Controller::waits_for_guard(const Rule& rule) const {
 }
 
 // A retrial may be far off, and a healthy run needs its cuts on time. So only the run's end waits
-// for one. Nor does a cut on each update's loss wait, since that is how a plan answers a rise.
+// for one. A cut by a rule on each update's loss never waits: noise can make healthy weights
+// suspect for a few updates, and a later cut would change that run's result.
 bool Controller::must_hold_decision_of(const Rule& rule) const {
   if (!rule.action() || !waits_for_guard(rule)) return false;
   if (ends_run(rule)) return suspects_weights() || guard_.queue.awaits_first_retrials();

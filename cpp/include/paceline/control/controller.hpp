@@ -110,7 +110,7 @@ class Controller {
   std::optional<std::int64_t> trial_onset() const;
   std::optional<std::int64_t> onset_to_try_later() const { return guard_.queue.earliest_onset(); }
   // The step at which an anneal, a later stop or `auto` will end the run, if one will. In a run
-  // that rolls back, a change of it is news until it is taken.
+  // that rolls back, has_news() is true from when that step changes until this is called.
   std::optional<std::int64_t> take_planned_end() { return taken_end_ = planned_end(); }
   // Opens a trial of a rise that no detector will have time to confirm, if one is suspected.
   void try_suspicion();
@@ -189,7 +189,8 @@ class Controller {
   void feed_epoch_mean(const Update& epoch, double mean_loss);
   bool takes_epoch_means(const Rule& rule) const;
   void feed_search(const Update& source, double loss);
-  bool is_asleep(const Rule& rule) const;  // It would change a rate that is not the plan's to set.
+  // A rule that changes the rate is not fed during a pin, an anneal or the search of `auto`.
+  bool is_asleep(const Rule& rule) const;
   void feed(std::size_t rule, const Observation& seen);
   void act(std::size_t rule, const Observation& seen, const Finding& finding);
   void carry_out(const Alarm& alarm);  // Performs its rule's action.

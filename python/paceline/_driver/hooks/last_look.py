@@ -52,7 +52,7 @@ class LastLook:
         steps_done = self._controller.step - self._first_step
         updates_per_step = (ticks - self._first_tick) / steps_done if steps_done > 0 else 1
         updates_left = int((self._end - self._controller.step) * updates_per_step)
-        # In a shorter run, the looks would take the place of the rules' own timing throughout.
+        # A very short run gets no looks, or they would act before a rule such as `NonFinite(2)`.
         is_long_enough = ticks + updates_left > self._updates_left_at_looks[0]
         if is_long_enough and updates_left > self._updates_left_at_looks[-1]:
             self._last_tick = ticks + updates_left

@@ -33,7 +33,7 @@ class TrialQueue {
   bool has_any() const { return postponed_ || retrial_; }
   // Retrials do not run out while the loss is at its untrained level: random labels may go on.
   std::optional<Alarm> take_due(std::int64_t now, const LossRecord& losses);
-  // Whether a retrial is pending, other than one of those.
+  // Whether one of the first three retrials is still to come.
   bool awaits_first_retrials() const;
   // For a run that is about to end: a retrial that is not yet due. It waits only until the current
   // weights have given a trial's worth of new losses.
