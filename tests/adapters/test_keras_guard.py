@@ -212,6 +212,40 @@ def test_a_rollback_for_epoch_means_goes_back_to_before_the_first_of_them():
     assert weight_of(model) == -3
 
 
+@pytest.mark.parametrize("per_execution", [1, 5])
+def test_harder_data_just_before_a_deadline_is_a_shift(per_execution):
+    """Each update takes a second, and moves the weight by 1."""
+    model = probe(keras.optimizers.SGD(1.0), steps_per_execution=per_execution)
+    executions = []
+    timer = keras.callbacks.LambdaCallback(
+        on_train_batch_begin=lambda *_, **__: executions.append(1)
+    )
+    deadline = pace.Deadline(300, cooldown=0, clock=lambda: per_execution * len(executions))
+    callback = Scheduler(rules=GUARD, deadline=deadline)
+    fit(model, [1] * 275 + [2] * 125, timer, callback)
+    assert {event.kind for event in callback.controller.events} == {"shift", "deadline", "stop"}
+    assert -weight_of(model) >= per_execution * len(executions) - 5 > 280
+
+
+@pytest.mark.filterwarnings("ignore:The saved plan differs")
+def test_a_run_that_resumes_from_a_held_backup_reaches_total_at_its_end(tmp_path):
+    """The backup is made 4 updates into the third epoch, and Keras trains that epoch again."""
+
+    def run(losses, *callbacks):
+        backup = keras.callbacks.BackupAndRestore(str(tmp_path))
+        guard = Scheduler("linear(lr, 0, total)", rules=GUARD)
+        return fit(probe(keras.optimizers.SGD(1.0)), losses, *callbacks, guard, backup, epochs=3)
+
+    def crash(model):
+        weight_of(model)  # Or the oldest Keras on JAX leaves the model with no weights.
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run([1] * 40, Ruins(at=80, factor=20, later=100, action=crash))
+    expected = [1 - step / 124 for step in range(84, 124)]
+    assert run([1] * 40) == pytest.approx(expected, abs=1e-3)
+
+
 def test_a_score_is_stored_only_with_the_weights_that_earned_it(tmp_path):
     """The weights turn to NaN after a validation, and before its save."""
 

@@ -49,6 +49,11 @@ def test_the_ranks_hold_a_trial_together(agreed):
     assert agreed["trials"] == [[["shift"], -0.25, saves], [["rollback"], 0, saves]]
 
 
+def test_they_do_so_before_a_deadline_stops_them(agreed):
+    outcomes = [[["shift", "stop"], -0.25, True], [["rollback", "stop"], 0, True]]
+    assert agreed["trials at a deadline"] == outcomes
+
+
 def test_no_rank_stops_for_a_score_whose_cause_is_in_one_ranks_late_losses(agreed):
     assert agreed["an early score"] == ["rollback"]
 

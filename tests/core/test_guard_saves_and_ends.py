@@ -5,6 +5,8 @@ import math
 import pytest
 from guard_support import GUARD, Run, late_or_not
 
+import paceline as pace
+
 NAN = math.nan
 at_any_point = pytest.mark.parametrize("updates_in", range(8))
 
@@ -92,6 +94,74 @@ def test_an_end_that_a_rule_has_planned_is_such_an_end(action, total, is_harm, s
     outcomes = [kind for kind in run.kinds() if kind not in ("anneal", "stop")]
     assert (outcomes, run.is_harmed) == (["rollback" if is_harm else "shift"], False)
     assert run.controller.stopped
+
+
+@late_or_not
+@pytest.mark.parametrize("is_harm", [False, True])
+def test_so_is_the_end_of_the_cooldown_that_auto_plans_by_itself(is_harm, sync_every):
+    def run_for(updates):
+        return Run(plan="auto()", sync_every=sync_every).train(updates)
+
+    end = run_for(20_000).controller.events[-1].step
+    run = run_for(end - 12).harm(1.5 if is_harm else 1).train(12, 1 if is_harm else 1.5)
+    outcomes = [kind for kind in run.kinds() if kind not in ("peak", "stop")]
+    assert (outcomes, run.is_harmed) == (["rollback" if is_harm else "shift"], False)
+    assert run.controller.stopped
+
+
+class TimedRun(Run):
+    """Each update takes a second."""
+
+    def __init__(self, seconds, rules=GUARD, **options):
+        self.now = 0
+        super().__init__(rules, deadline=pace.Deadline(seconds, clock=lambda: self.now), **options)
+
+    def train_until(self, time, difficulty=1.0):
+        while self.now < time and not self.controller.stopped:
+            self.now += 1
+            self.train(1, difficulty)
+        return self
+
+    def outcomes(self):
+        return [kind for kind in self.kinds() if kind not in ("deadline", "stop")]
+
+
+@late_or_not
+@pytest.mark.parametrize("is_harm", [False, True])
+@pytest.mark.parametrize("left", [7, 12, 20, 40])
+@pytest.mark.parametrize(("seconds", "stop"), [(200, 197), (2000, 1979)])
+def test_so_is_a_deadline(seconds, stop, left, is_harm, sync_every):
+    run = TimedRun(seconds, sync_every=sync_every).train_until(stop - left)
+    run.harm(1.5 if is_harm else 1).train_until(math.inf, 1 if is_harm else 1.5)
+    assert (run.outcomes(), run.is_harmed) == (["rollback" if is_harm else "shift"], False)
+    assert run.now < seconds
+    assert is_harm or run.trained >= stop - 8
+
+
+@late_or_not
+@pytest.mark.parametrize("is_harm", [False, True])
+def test_its_stop_waits_for_the_trial_if_a_pause_has_left_no_time_before(is_harm, sync_every):
+    run = TimedRun(3000, sync_every=sync_every).train_until(2800)
+    run.harm(1.5 if is_harm else 1).train_until(2812, 1 if is_harm else 1.5)
+    run.now = 2970
+    run.train_until(math.inf, 1 if is_harm else 1.5)
+    assert (run.outcomes(), run.is_harmed) == (["rollback" if is_harm else "shift"], False)
+    assert 2971 < run.now <= 2981
+
+
+def test_but_not_when_the_deadline_itself_is_near():
+    run = TimedRun(3000).train_until(2800).harm(1.5).train_until(2812)
+    run.now = 2995
+    run.train_until(math.inf)
+    assert (run.now, run.outcomes(), run.is_harmed) == (2996, ["rollback"], False)
+
+
+@late_or_not
+@pytest.mark.parametrize("seconds", [200, 2000])
+def test_with_no_rise_the_guard_leaves_a_deadlines_stop_where_it_is(seconds, sync_every):
+    guarded = TimedRun(seconds, sync_every=sync_every).train_until(math.inf)
+    plain = TimedRun(seconds, rules=None).train_until(math.inf)
+    assert (guarded.trained, guarded.controller.events) == (plain.trained, plain.controller.events)
 
 
 @pytest.mark.parametrize("harm", [1.5, 10])

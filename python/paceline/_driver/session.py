@@ -76,8 +76,8 @@ class Session:
         self._losses = DeferredLosses(context, saved)
         self._epochs = Epochs(context, saved)
         self.metrics = Metrics(context, saved, self._losses)
-        self._deadline = DeadlineHook(context, saved)
         self._guard = Guard(context, saved, self._losses)
+        self._deadline = DeadlineHook(context, saved, self._guard)
         # In the order in which they run: what makes decisions, what serves them, what reports them.
         self._hooks: list[Hook] = [
             self._manual_changes,

@@ -127,6 +127,22 @@ def on_trial(is_harm):
     return [[event.kind for event in scheduler.controller.events], model[0].item(), saves]
 
 
+def on_trial_at_a_deadline(is_harm):
+    """Only the first rank's clock runs, and only the second sees a rise just before the stop."""
+    model = torch.nn.ParameterList([torch.zeros(())])
+    clock = [0]
+    deadline = pace.Deadline(3000, clock=lambda: clock[0] * (1 - rank))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0)
+    scheduler = Scheduler(optimizer, 0, rules=GUARD, model=model, deadline=deadline)
+    while not scheduler.stopped:
+        step = scheduler.controller.step
+        clock[0] += 1
+        if step == 2964:
+            model[0].data.add_(9 * rank if is_harm else -0.25)
+        scheduler.step(model[0] + (9 if step >= 2964 and rank and not is_harm else 1))
+    return [[event.kind for event in scheduler.controller.events], model[0].item(), clock[0] < 3000]
+
+
 def scored_before_the_losses_arrive():
     """The second rank's weights are harmed, and it alone has the losses that show it."""
     model = torch.nn.ParameterList([torch.zeros(())])
@@ -239,6 +255,7 @@ results = {
         fsdp_1(use_orig_params=True), torch.optim.SGD
     ),
     "trials": [on_trial(False), on_trial(True)],
+    "trials at a deadline": [on_trial_at_a_deadline(False), on_trial_at_a_deadline(True)],
     "an early score": scored_before_the_losses_arrive(),
     "Lightning's saves": lightning_saves(),
     "one rank's NaN": one_ranks_nan_holds_every_ranks_save(),

@@ -8,6 +8,8 @@ import time
 from typing import NamedTuple
 
 from paceline._driver.hook import Context, Hook
+from paceline._driver.hooks.guard import Guard
+from paceline._driver.hooks.last_look import UPDATES_IN_A_TRIAL
 from paceline._driver.stored import State
 from paceline._support.ranks import Ranks, broadcast
 from paceline.deadline import Deadline, has_system_clock
@@ -31,8 +33,9 @@ class _Agreement(NamedTuple):
 
 
 class DeadlineHook(Hook):
-    def __init__(self, context: Context, saved: State) -> None:
+    def __init__(self, context: Context, saved: State, guard: Guard) -> None:
         super().__init__(context, saved)
+        self._guard = guard
         self._deadline = context.options.deadline
         seconds = math.inf if self._deadline is None else self._deadline.seconds
         self._seconds_between_looks = min(seconds / _FEWEST_LOOKS, 1.0)
@@ -44,6 +47,7 @@ class DeadlineHook(Hook):
         self._last_time = 0.0
         self._agreement = _Agreement(0, 0.0, 0.0, self._stop_time)
         self._next_agreement_tick = 0
+        self._first_look: tuple[int, float] | None = None  # Its tick, and its agreed time.
 
         # A pause is the time between two looks at the clock.
         self._last_pause = 0.0
@@ -61,6 +65,7 @@ class DeadlineHook(Hook):
         self._last_tick = ticks
         self._last_time = self._deadline.elapsed()
         self._agreement = _Agreement(ticks, self._last_time, 0.0, self._stop_time)
+        self._first_look = None
         self._look_at_next_tick()
 
     def on_start(self) -> None:
@@ -88,10 +93,22 @@ class DeadlineHook(Hook):
             needs_python = is_first_update or not has_system_clock(deadline)
             self.due_tick = ticks + 1 if needs_python else math.inf
             self.due_time = time.monotonic() + self._seconds_between_looks
-            self._cool_down(deadline, self._last_time, self._stop_time)
+            now = self._last_time
+            stop_time = self._stop_time
         else:
             now = self._agreed_time(deadline, ranks, ticks)
-            self._cool_down(deadline, now, self._agreement.stop_time)
+            stop_time = self._agreement.stop_time
+
+        seconds_per_tick = self._mean_pace(ticks, now)
+        # The stop may wait for the guard's trial, while so many more calls of the host would fit.
+        seconds_in_trial = UPDATES_IN_A_TRIAL * self._host.updates_at_a_time * seconds_per_tick
+        may_wait = 0 < seconds_in_trial <= deadline.seconds - now
+        if seconds_per_tick > 0 and (now < stop_time or may_wait):
+            self._guard.note_deadline((stop_time - now) / seconds_per_tick)
+        if now >= stop_time and may_wait and self._handle.is_on_trial:
+            self.due_tick = ticks + 1
+        else:
+            self._cool_down(deadline, now, stop_time)
 
     def has_time_to_evaluate(self) -> bool:
         """It goes by the last evaluation's length. Every rank must call it."""
@@ -103,6 +120,13 @@ class DeadlineHook(Hook):
     def _look_at_next_tick(self) -> None:
         self.due_tick = self._handle.ticks + 1
         self._next_agreement_tick = self._handle.ticks + 1
+
+    def _mean_pace(self, ticks: int, now: float) -> float:
+        """The seconds for a tick, or 0 if unknown. The first update compiles, and is left out."""
+        if self._first_look is None:
+            self._first_look = (ticks, now)
+        first_tick, first_time = self._first_look
+        return (now - first_time) / max(ticks - first_tick, 1)
 
     def _cool_down(self, deadline: Deadline, now: float, stop_time: float) -> None:
         """The margin before the deadline comes out of the cooldown, but takes at most half."""

@@ -232,7 +232,7 @@ class Guard(Hook):
                 self._store = None  # `auto` has found its peak, and will not go back.
             return
         if ticks >= self._last_look.due_tick:
-            self._last_look.look(self._losses)
+            self._last_look.look_before_planned_end(self._losses)
             self._carry_out_decisions()
         if self._handle.is_on_trial:
             return
@@ -244,6 +244,11 @@ class Guard(Hook):
             if self._context.options.unit == "step":  # In mid-epoch, the pace would seem too slow.
                 self._last_look.measure_pace()
         self.due_tick = min(self._snapshot_tick, self._last_look.due_tick)
+
+    def note_deadline(self, updates_left: float) -> None:
+        """It may open a trial. All ranks must call it at one tick, with the same estimate."""
+        if self.rolls_back and self._store is not None and not self._controller.stopped:
+            self._last_look.look_if_near_deadline(self._losses, updates_left)
 
     # Saves.
 

@@ -1,6 +1,6 @@
 """The guard's last chance to hold a trial, in a run whose end is known.
 
-The end is `total`, or any earlier one that the plan has set, such as that of an anneal.
+The end is `total`, any earlier one that the plan has set, such as that of an anneal, or a deadline.
 
 A detector takes a while to confirm a rise. One that is only suspected at the very end may be rolled
 back, which would undo a planned change of data. So the guard looks for one a few times before that.
@@ -14,7 +14,7 @@ from paceline._driver.hooks.losses import DeferredLosses
 
 # How many updates are left at each look.
 _UPDATES_LEFT = (24, 16, 8, 4)
-_UPDATES_IN_A_TRIAL = 8  # The core's `RollbackTrial::kOldLosses`.
+UPDATES_IN_A_TRIAL = 8  # The core's `RollbackTrial::kOldLosses`.
 
 
 class LastLook:
@@ -29,6 +29,7 @@ class LastLook:
         self._updates_at_a_time = context.host.updates_at_a_time
         # A host that makes many updates at a time must look before the last such stretch.
         self._updates_left_at_looks = [max(left, self._updates_at_a_time) for left in _UPDATES_LEFT]
+        self._looks_passed_near_deadline = 0
         self._last_tick = 0
         self._has_looked = False
         self._has_seen_rise = False  # At the latest look.
@@ -52,27 +53,41 @@ class LastLook:
         steps_done = self._controller.step - self._first_step
         updates_per_step = (ticks - self._first_tick) / steps_done if steps_done > 0 else 1
         updates_left = int((self._end - self._controller.step) * updates_per_step)
-        # A very short run gets no looks, or they would act before a rule such as `NonFinite(2)`.
-        is_long_enough = ticks + updates_left > self._updates_left_at_looks[0]
-        if is_long_enough and updates_left > self._updates_left_at_looks[-1]:
+        if self._is_long_enough(updates_left) and updates_left > self._updates_left_at_looks[-1]:
             self._last_tick = ticks + updates_left
             self._plan_next_look(updates_left)
+
+    def _is_long_enough(self, updates_left: float) -> bool:
+        """A very short run gets no looks, or they would act before a rule like `NonFinite(2)`."""
+        return self._handle.ticks + updates_left > self._updates_left_at_looks[0]
 
     def _plan_next_look(self, updates_left: int) -> None:
         later = [left for left in self._updates_left_at_looks if left < updates_left]
         self.due_tick = self._last_tick - later[0] if later else math.inf
 
-    def look(self, losses: DeferredLosses) -> None:
-        """It waits for the device and for the other ranks."""
+    def look_before_planned_end(self, losses: DeferredLosses) -> None:
+        """Call it at `due_tick`."""
         self._has_looked = True
         updates_left = self._last_tick - self._handle.ticks
         self._plan_next_look(updates_left)
+        self._look(losses, updates_left)
 
+    def look_if_near_deadline(self, losses: DeferredLosses, updates_left: float) -> None:
+        """`updates_left` is an estimate, so it may grow again, or jump past several looks."""
+        # A deadline's stop may wait for a trial, so there is a look at that stop too.
+        passed = sum(updates_left <= left for left in [*self._updates_left_at_looks, 0])
+        is_due = passed > self._looks_passed_near_deadline
+        self._looks_passed_near_deadline = passed
+        if is_due and self._is_long_enough(updates_left):
+            self._look(losses, updates_left)
+
+    def _look(self, losses: DeferredLosses, updates_left: float) -> None:
+        """It waits for the device and for the other ranks."""
         losses.share()
         was_seen_before = self._has_seen_rise
         self._has_seen_rise = self._handle.trouble_since() is not None
         # A rise that is seen for the first time may pass, so it waits if a trial would still fit.
-        has_time = updates_left - self._updates_at_a_time >= _UPDATES_IN_A_TRIAL
+        has_time = updates_left - self._updates_at_a_time >= UPDATES_IN_A_TRIAL
         if self._has_seen_rise and (was_seen_before or not has_time):
             self._handle.try_suspicion()
         elif not self._has_seen_rise and not has_time:
