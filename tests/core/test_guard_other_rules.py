@@ -5,6 +5,8 @@ import math
 import pytest
 from guard_support import GUARD, Run, late_or_not
 
+import paceline as pace
+
 NAN = math.nan
 
 
@@ -72,13 +74,34 @@ def test_with_no_trouble_a_score_counts_at_once(sync_every):
 
 
 @late_or_not
-@pytest.mark.parametrize("action", ["Stop()", "Anneal(10)"])
+@pytest.mark.parametrize(
+    "action", ["Stop()", "Anneal(10)", "Cut(0.5, floor=0.1, stop_at_floor=True)"]
+)
 def test_the_run_does_not_end_while_old_weights_are_to_be_tried_again(action, sync_every):
     run = run_with_patience(action, sync_every=sync_every).train(200).train(110, 4)
     run.session.log({"val_loss": 4.0})
     assert (run.kinds(), run.session.is_rescuing()) == (["shift"], True)
     run.harm(1.5).train(400)
     assert (run.kinds(), run.is_harmed) == (["shift", "rollback"], False)
+
+
+@late_or_not
+@pytest.mark.parametrize(("harm", "scale"), [(1, 0.25), (1.5, 0.5)], ids=["no harm", "harm"])
+def test_a_cut_meanwhile_is_lifted_if_they_win_and_an_earlier_one_stands(harm, scale, sync_every):
+    run = run_with_patience("Cut(0.5)", sync_every=sync_every).train(200)
+    run.session.log({"val_loss": 1.1})
+    run.train(110, 4).session.log({"val_loss": 4.0})
+    assert (run.kinds(), run.controller.scale) == (["cut", "shift", "cut"], 0.25)
+    run.harm(harm).train(400, 4 if harm == 1 else 1)
+    assert (run.controller.scale, run.controller.rate) == (scale, 0.1 * scale)
+
+
+def test_the_programs_own_cut_stands_and_the_event_gives_the_rate_that_follows():
+    run = run_with_patience("Cut(0.5)").train(200).train(110, 4)
+    run.session.log({"val_loss": 4.0})
+    run.controller.apply(pace.Cut(0.25))
+    rollback = run.harm(1.5).train(400).controller.events[-1]
+    assert (rollback.kind, *rollback[-2:]) == ("rollback", 0.1 / 8, 0.1 / 4)
 
 
 @pytest.mark.parametrize("difficulty", [2, 3], ids=["a new level", "the untrained level"])
@@ -91,14 +114,29 @@ def test_it_ends_once_they_have_lost_three_times_more(difficulty):
     assert not run.session.is_rescuing()
 
 
+def falling(step):
+    return 0.97**step
+
+
 @late_or_not
 @pytest.mark.parametrize(("harm", "kinds"), [(1, []), (100, ["rollback"])])
 def test_a_rule_on_the_loss_does_not_end_the_run_for_ruined_weights(harm, kinds, sync_every):
     """`LastK` fires within 12 updates of the jump, which is before the guard has made sure."""
-
-    def falling(step):
-        return 0.97**step
-
     run = Run([GUARD, "Rule(LastK(12), Stop())"], sync_every=sync_every).train(100, falling)
     run.harm(harm).train(120, falling)
     assert run.kinds() == kinds
+
+
+@late_or_not
+def test_its_cut_cannot_wait_and_so_is_lifted(sync_every):
+    run = Run([GUARD, "Rule(LastK(12), Cut(0.5))"], sync_every=sync_every).train(100, falling)
+    run.harm(100).train(120, falling)
+    assert (run.kinds(), run.controller.scale) == (["cut", "rollback"], 1)
+
+
+def test_a_cut_for_sound_losses_stands_although_they_came_late():
+    """The rule fires on the 200th loss, which arrives 40 updates after the harm."""
+    rules = [GUARD, "Rule(LastK(200, threshold=9), Cut(0.5), cooldown=1000)"]
+    run = Run(rules, sync_every=32).train(216).harm(100).train(150)
+    assert (run.controller.events[0].step, run.kinds()) == (256, ["cut", "rollback"])
+    assert run.controller.scale == 0.5

@@ -273,16 +273,19 @@ PACELINE_NOINLINE void Controller::act(std::size_t index, const Observation& see
 void Controller::carry_out(const Alarm& alarm) {
   const Rule& rule = rules_[alarm.rule];
   const Cause cause{rule.metric(), alarm.value, alarm.onset};
+  const double scale_before = run_.effect<Cut>().scale;
   if (!rule.action() || !perform(*rule.action(), cause)) {
     if (!(stopped() && rule.acts_by<Stop>())) run_.record("plateau", cause);
   } else if (rule.changes_rate()) {
     progress_[alarm.rule].first_update = updates_;
+    if (rule.acts_by<Cut>() && run_.effect<Cut>().scale < scale_before) note_cut_by(rule);
   } else if (stopped() && rule.watches_for_trouble()) {
     stopped_for_trouble_since_ = cause.since;
   }
 }
 
 bool Controller::perform(const Action& action, const Cause& cause) {
+  if (std::holds_alternative<Rollback>(action)) lift_cuts_since(cause.since.value_or(0));
   const bool changed =
       std::visit([&](const auto& given) { return given.perform(run_, cause); }, action);
   forget_abandoned();

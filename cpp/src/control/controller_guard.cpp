@@ -190,11 +190,15 @@ PACELINE_NOINLINE void Controller::take_loss_on_trial(double loss) {
 void Controller::keep_old_weights() {
   const Alarm alarm = guard_.trial->alarm;
   const Rule& rule = rules_[alarm.rule];
+  const std::optional<RollbackTrial> comparison = guard_.trial->comparison;
   // Weights that won by their first loss have not shown that their update did them no harm.
-  const bool have_gained =
-      guard_.holds_old_weights && !guard_.trial->comparison->is_won_by_first_loss();
-  perform(*rule.action(), {rule.metric(), alarm.value, alarm.onset, Trouble::finite_rise});
+  const bool have_gained = guard_.holds_old_weights && !comparison->is_won_by_first_loss();
+  Cause cause{rule.metric(), alarm.value, alarm.onset, Trouble::finite_rise};
+  cause.is_data_at_fault = sign_for(rule) > 0 && guard_.losses.is_data_at_fault();
+  perform(*rule.action(), cause);
   if (have_gained) guard_.trial_task = GuardTask::keep_old_weights;
+  if (!comparison) return;
+  for (const double loss : comparison->old_losses()) guard_.losses.note_restored_loss(loss);
 }
 
 void Controller::keep_current_weights() {
@@ -296,8 +300,7 @@ RollbackTrial::Terms Controller::terms_of_trial(const Alarm& alarm, std::int64_t
 // that do no better than untrained ones, and it hardly comes just after a rescue.
 bool Controller::has_nothing_to_lose(std::int64_t onset, std::int64_t back_to) const {
   const LossRecord& losses = guard_.losses;
-  // If the rate has neither taught nor harmed the restored weights, the data is at fault.
-  if (losses.has_stood_still_since_rollback()) return false;
+  if (losses.is_data_at_fault()) return false;
   // A fine-tune learns although its loss stays near its first, so later weights may be worth much.
   if (!losses.has_fallen()) return back_to == 0 && losses.is_worse_than_untrained();
   if (losses.was_untrained_after(back_to)) return losses.has_lost_all();

@@ -175,6 +175,11 @@ class Controller {
     std::int64_t last_update = 0;     // Of the latest value, for a rule on another metric.
     std::int64_t widest_spacing = 0;  // In updates, between two such values. Not stored.
   };
+  // One that a rule has made while the weights were suspected, or old ones were yet to be tried.
+  struct DoubtfulCut {
+    std::int64_t update = 0;
+    double factor = 1;
+  };
   struct StoredRule;
   void store_counts(Archive& archive);
 
@@ -232,9 +237,12 @@ class Controller {
   bool is_making_up_updates() const;  // Those that the latest rollback undid.
   void feed_score(std::size_t rule, const Observation& seen);
   bool waits_for_guard(const Rule& rule) const;
+  bool would_end_run(const Rule& rule) const;
   bool must_hold_decision_of(const Rule& rule) const;
   void hold_decision(const Alarm& decision);
   void carry_out_held_decisions();
+  void note_cut_by(const Rule& rule);
+  void lift_cuts_since(std::int64_t onset);
   bool suspects_weights() const;
 
   double finish_change();  // Tells the rules of a rise, now or in its turn, and returns the rate.
@@ -249,7 +257,8 @@ class Controller {
   std::vector<Progress> progress_;  // One per rule.
   Diagnostics diagnostics_;
   GuardState guard_;
-  std::vector<Alarm> held_decisions_;  // From while the weights are in doubt. Not stored.
+  std::vector<Alarm> held_decisions_;       // From while the weights are in doubt. Not stored.
+  std::vector<DoubtfulCut> doubtful_cuts_;  // Not stored.
   HostAbilities abilities_;
   bool counts_epochs_ = false;
   bool has_new_drops_ = false;

@@ -59,7 +59,8 @@ bool Rollback::perform(RateState& run, const Cause& cause) const {
   ++effect.count;
   const bool has_come_back = effect.is_repeat(onset);
   effect.last_onset = onset;
-  const bool blames_rate = has_come_back && cause.trouble != Trouble::still_stuck;
+  const bool has_other_cause = cause.trouble == Trouble::still_stuck || cause.is_data_at_fault;
+  const bool blames_rate = has_come_back && !has_other_cause;
   const double factor = factor_.value_or(blames_rate ? kRepeatFactor : 1);
   if (!has_come_back || !is_rise) effect.streak = {};
   if (is_rise) {

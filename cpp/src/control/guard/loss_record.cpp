@@ -80,7 +80,22 @@ void LossRecord::forget_latest() {
   fall_ = {};
   lowest_since_collapse_.reset();
   collapses_ = 0;
-  stands_still_ = true;
+  restored_ = Restored{};
+}
+
+void LossRecord::note_restored_updates(std::int64_t updates) {
+  if (restored_) restored_->had_learned = has_fallen() && !was_untrained_after(updates);
+}
+
+void LossRecord::note_restored_loss(double loss) {
+  if (!restored_) return;
+  if (!(loss <= top_of_untrained_level())) restored_->have_done_worse_than_untrained = true;
+  if (loss < bottom_of_untrained_level()) restored_.reset();
+}
+
+bool LossRecord::is_data_at_fault() const {
+  if (!restored_ || !(untrained_ > 0.0)) return false;
+  return restored_->had_learned || !restored_->have_done_worse_than_untrained;
 }
 
 double LossRecord::factor_per_update() const {
@@ -149,10 +164,6 @@ double LossRecord::top_of_untrained_level() const {
 
 double LossRecord::bottom_of_untrained_level() const {
   return (1 - kNearUntrained) * untrained_.value_or(0);
-}
-
-bool LossRecord::is_at_untrained_level(double loss) const {
-  return loss >= bottom_of_untrained_level() && loss <= top_of_untrained_level();
 }
 
 double LossRecord::accept_level() {

@@ -29,6 +29,7 @@ struct Cause {
   std::optional<double> value;
   std::optional<std::int64_t> since;  // The update at which the trouble began.
   Trouble trouble = Trouble::unspecified;
+  bool is_data_at_fault = false;  // If so, a lower rate would not have helped.
 };
 
 // How a plan differs from the one whose state it has loaded.

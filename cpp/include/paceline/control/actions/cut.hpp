@@ -49,8 +49,12 @@ Example:
   };
 
   bool perform(RateState& run, const Cause& cause) const;
+  bool would_stop(const RateState& run) const;
 
  private:
+  bool reaches_floor(const RateState& run, double scheduled) const;  // Under the cuts so far.
+  bool is_warming_up_to_floor(const RateState& run) const;
+
   double factor_, floor_;
   bool stop_at_floor_;
 };

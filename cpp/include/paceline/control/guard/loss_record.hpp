@@ -19,7 +19,7 @@ class LossRecord {
     earlier_[slot] = latest_[slot].value;
     latest_[slot] = {update, loss};
     if (std::isfinite(loss)) fall_.add(loss);
-    if (stands_still_) stands_still_ = is_at_untrained_level(loss);
+    if (restored_) note_restored_loss(loss);
     if (!untrained_ || count_ % kLatest == 0) update_levels(update, loss);
   }
 
@@ -47,8 +47,13 @@ class LossRecord {
   bool exploded_before_nans() const;
   bool is_half_way_back() const;  // From its highest level since the lowest, to that one.
 
-  // Whether there has been a rollback, and each loss since has been at the untrained level.
-  bool has_stood_still_since_rollback() const { return stands_still_; }
+  // After a rollback: the restored weights' count of updates, and any loss of theirs in a trial.
+  void note_restored_updates(std::int64_t updates);
+  void note_restored_loss(double loss);
+  // Whether the trouble has gone on through the last rollback in a way that no rate explains.
+  // Weights that had learned have not once beaten the untrained level since, or untrained ones
+  // have not left it.
+  bool is_data_at_fault() const;
 
   // Whether it has collapsed to the untrained level again and again, and has come down each time
   // with no rollback. So it does when sources take turns, and the model forgets each.
@@ -72,11 +77,16 @@ class LossRecord {
     void store(Archive& archive);
   };
 
+  // The weights that the last rollback restored, until a loss is below the untrained level.
+  struct Restored {
+    bool had_learned = false;
+    bool have_done_worse_than_untrained = false;
+  };
+
   void update_levels(std::int64_t update, double loss);
   void count_collapse(double level);
   std::vector<double> since_recent_peak() const;
   double bottom_of_untrained_level() const;
-  bool is_at_untrained_level(double loss) const;
   double median_of_last(std::size_t count) const;  // Of the finite ones, or 0 if none is.
 
   std::array<Loss, kLatest> latest_{};  // A ring.
@@ -94,7 +104,7 @@ class LossRecord {
   std::optional<double> lowest_since_collapse_;
   std::int64_t collapses_ = 0;  // Since the last rollback.
   bool keeps_collapsing_ = false;
-  bool stands_still_ = false;
+  std::optional<Restored> restored_;
 };
 
 }  // namespace paceline

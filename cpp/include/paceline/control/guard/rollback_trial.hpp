@@ -46,6 +46,7 @@ class RollbackTrial {
   // For a trial that cannot go on.
   bool has_evidence() const { return !old_.empty(); }
   bool do_old_weights_lead() const;
+  const std::vector<double>& old_losses() const { return old_; }
 
   bool is_won_by_first_loss() const;
   // Whether they did worse than the current ones, and did not just fail to do clearly better.
