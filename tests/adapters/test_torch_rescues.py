@@ -1,6 +1,5 @@
 """Resumes and rollbacks on two ranks, and snapshots under a limit on memory."""
 
-import itertools
 import time
 from pathlib import Path
 
@@ -102,8 +101,8 @@ def test_a_model_with_no_room_for_one_snapshot_is_refused_before_its_first_updat
         scheduler.optimizer.step()
 
 
-@pytest.mark.parametrize(("total", "back_to"), [(100, 39), (512, 0), (None, 0)])
-def test_a_short_run_does_not_go_back_to_its_start(total, back_to):
+@pytest.mark.parametrize(("total", "back_to"), [(100, 39), (512, 32), (None, 32)])
+def test_a_short_run_has_closer_snapshots(total, back_to):
     scheduler = guarded(10, total=total)
     for _ in range(45):
         scheduler.step(1.0)
@@ -112,8 +111,10 @@ def test_a_short_run_does_not_go_back_to_its_start(total, back_to):
     assert scheduler._session._guard._context.latest_restoration.back_to == back_to
 
 
-@pytest.mark.parametrize(("size", "spacing"), [(10, 64), (10**6, 512)])
-def test_by_default_copying_takes_about_a_hundredth_of_the_run(size, spacing, monkeypatch):
+@pytest.mark.parametrize(
+    ("size", "expected"), [(10, [0, 16, 32, *range(64, 1025, 64)]), (10**6, [0, 512, 1024])]
+)
+def test_by_default_copying_takes_about_a_hundredth_of_the_run(size, expected, monkeypatch):
     scheduler = guarded(size)
     # An update takes 0.1 ms, and a copy of 4 MB 0.4 ms: one in 400, or the next power of two.
     clock = type(time)("time")
@@ -123,4 +124,4 @@ def test_by_default_copying_takes_about_a_hundredth_of_the_run(size, spacing, mo
     for _ in range(1024):
         scheduler.step(1.0)
         taken |= {each.updates for each in scheduler._session._guard._store.kept}
-    assert {b - a for a, b in itertools.pairwise(sorted(taken))} == {spacing}
+    assert sorted(taken) == expected

@@ -155,6 +155,32 @@ def test_but_not_if_the_data_has_become_harder_for_the_untrained_ones_too():
     assert (run.kinds(), run.trained > 40) == (["shift"], True)
 
 
+@pytest.mark.parametrize("harm", [3, 8])
+def test_an_early_snapshot_wins_on_the_same_terms_as_the_first(harm):
+    run = Run(snapshots=None).train(50).harm(harm).train_until_trial()
+    assert (run.train(1).kinds(), run.trained) == (["rollback"], 32)
+
+
+@pytest.mark.parametrize("count", [2, 5])
+@pytest.mark.parametrize(("updates", "back_to"), [(12, 0), (20, 16), (50, 32), (70, 64)])
+def test_early_trouble_does_not_undo_all_that_was_learned(updates, back_to, count):
+    run = Run(snapshots=pace.Snapshots(count)).train(updates).harm(NAN).train(5)
+    assert (run.kinds()[-1], run.trained) == ("rollback", back_to)
+
+
+def test_early_snapshots_make_way_for_the_regular_ones():
+    kept = Run(snapshots=None).train(256).session._guard._store.kept
+    assert [each.updates for each in kept] == [0, 64, 128, 192, 256]
+
+
+@pytest.mark.parametrize(("first_loss", "scale"), [(2, 0.5), (3.6, 1)], ids=["rate", "data"])
+def test_a_relapse_cuts_the_rate_only_if_the_restored_weights_had_done_well(first_loss, scale):
+    """The untrained loss is 3. On random labels, weights that have learned begin above that."""
+    run = Run(every=50).train(60).harm(NAN).train(5)
+    run.train(1, first_loss).train_until_trial(3).train(8)
+    assert (run.kinds()[-2:], run.controller.scale) == (["rollback", "rollback"], scale)
+
+
 def flat(run, level):
     """A difficulty that grows as fast as the run learns."""
     return lambda step: level * 3 / (1 + 2 * 0.9**run.trained)

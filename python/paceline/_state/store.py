@@ -19,6 +19,8 @@ _CLOSEST_SPACING = 64
 _WIDEST_SPACING = 1000
 # A short run has closer snapshots, or a rollback would undo most of it.
 _FEWEST_IN_A_RUN = 8
+# A model learns fastest at its start, so two early snapshots come before the first of those.
+_EARLY_UPDATES = (16, 32)
 # The oldest snapshot is kept until the second is this many of the closest spacings old, plus two
 # periods of late losses.
 _LEAST_REACH = 4
@@ -31,6 +33,7 @@ class Kept(NamedTuple):
     updates: int  # How many the weights had made.
     snapshot: object  # None on a rank that had no memory for it.
     nbytes: int
+    is_early: bool = False
 
 
 class SnapshotStore:
@@ -56,6 +59,8 @@ class SnapshotStore:
         self._start_time = time.monotonic()
         self._latest_updates = updates  # The spacing is counted from here.
         self._closest_spacing = math.ceil(min(_CLOSEST_SPACING, total / _FEWEST_IN_A_RUN))
+        early = _EARLY_UPDATES if settings.every is None else ()
+        self._early_due = [due for due in early if updates < due < self._closest_spacing]
 
         # `_fit_to_memory_and_time` sets these, once an optimizer has made its state.
         self._fitted_to_bytes = 0
@@ -75,7 +80,7 @@ class SnapshotStore:
 
     def next_due(self, updates: int) -> int:
         """The count of updates at which the next snapshot is due."""
-        return self._latest_updates + self._spacing(updates)
+        return min([self._latest_updates + self._spacing(updates), *self._early_due])
 
     def take_if_due(self, updates: int, loss_period: int, onset_to_keep: int | None) -> None:
         """`loss_period` is how many losses come to the host at a time.
@@ -84,11 +89,15 @@ class SnapshotStore:
         """
         if updates < self.next_due(updates):
             return
-        if not self._fitted_to_bytes:
+        # The first update compiles, so the pace at an early snapshot is measured again.
+        if not self._fitted_to_bytes or self._latest_updates == self._start_updates:
             self._fit_to_memory_and_time(self._state.nbytes(Scope.LEARNED), updates)
             if updates < self.next_due(updates):
                 return
-        self._latest_updates = updates
+        self._early_due = [due for due in self._early_due if due > updates]
+        is_early = updates < self._latest_updates + self._spacing(updates)
+        if not is_early:
+            self._latest_updates = updates
         reuse = None
         if len(self.kept) >= self._most_kept:
             index = self._index_to_give_up(updates, loss_period)
@@ -102,7 +111,7 @@ class SnapshotStore:
             nbytes = self._state.nbytes(Scope.LEARNED)
         else:
             nbytes = self._state.nbytes_in(snapshot)
-        self.kept.append(Kept(updates, snapshot, nbytes))
+        self.kept.append(Kept(updates, snapshot, nbytes, is_early))
         # One rank cannot know that another's state has grown, so ranks are fitted only once.
         if nbytes > self._fitted_to_bytes and self._ranks() is None:
             self._fit_to_memory_and_time(nbytes, updates)
@@ -135,8 +144,8 @@ class SnapshotStore:
     def has_set_aside(self) -> bool:
         return self._set_aside is not None
 
-    def set_aside_and_restore_before(self, onset: int) -> int | None:
-        """Begin a trial of old weights. Returns their count of updates, or None with no room."""
+    def set_aside_and_restore_before(self, onset: int) -> Kept | None:
+        """Begin a trial of old weights. Returns their entry, or None with no room."""
         self._forget_incomplete()
         reuse = None
         is_full = self._state.nbytes(Scope.LEARNED) > self._most_bytes - self._held_bytes()
@@ -150,7 +159,7 @@ class SnapshotStore:
             return None
         self._set_aside = current
         self._index_on_trial = self._restore_sound(onset, self._ranks())
-        return self.kept[self._index_on_trial].updates
+        return self.kept[self._index_on_trial]
 
     def norm_set_aside(self) -> float:
         return self._state.norm_in(self._set_aside)
@@ -182,10 +191,10 @@ class SnapshotStore:
     def norm_before(self, updates: int) -> float | None:
         """The weights' norm in the latest snapshot before that update, on this rank.
 
-        The oldest snapshot is left out, because weights may rightly grow fast from their start.
+        The oldest and the early ones are left out, since weights may grow fast from their start.
         """
         for kept in reversed(self.kept[1:]):
-            if kept.updates < updates and kept.snapshot is not None:
+            if kept.updates < updates and not kept.is_early and kept.snapshot is not None:
                 return self._state.norm_in(kept.snapshot)
         return None
 
@@ -258,6 +267,7 @@ class SnapshotStore:
         widest = max(*all_gather(ranks, spacing), 1)
         # A power of two, so that the noise in the timing seldom changes it.
         self._spacing_for_speed = 2 ** math.ceil(math.log2(widest))
+        self._early_due = [due for due in self._early_due if due >= self._spacing_for_speed]
 
     def _spacing(self, updates: int) -> int:
         if self._settings.every is not None:
@@ -269,9 +279,11 @@ class SnapshotStore:
     def _index_to_give_up(self, updates: int, loss_period: int) -> int | None:
         """The snapshot that makes room for a new one, or None if each is needed more than that.
 
-        It is the oldest, once the second reaches far enough back. Until then, it is the one whose
-        neighbours are closest together for their age.
+        It is an early one, or else the oldest, once the second reaches far enough back. Until then,
+        it is the one whose neighbours are closest together for their age.
         """
+        if len(self.kept) > 1 and self.kept[1].is_early:
+            return 1
         ages = [updates - kept.updates for kept in self.kept] + [0]
         least_reach = _LEAST_REACH * self._closest_spacing + 2 * loss_period
         reach = max(least_reach, (updates - self._start_updates) // 2)

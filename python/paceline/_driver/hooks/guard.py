@@ -205,7 +205,13 @@ class Guard(Hook):
         if onset is None:  # Those losses, or the weights, have settled it.
             return
         logger.info("step %d: trying weights from before update %d", self._controller.step, onset)
-        self._handle.old_weights_restored(store.set_aside_and_restore_before(onset))
+        old = store.set_aside_and_restore_before(onset)
+        if old is None:
+            self._handle.old_weights_restored(None)
+        else:
+            # Early weights take the place of the first ones, and so are tried on the same terms.
+            # On a trained model's terms they would lose at a rate that is far too high.
+            self._handle.old_weights_restored(0 if old.is_early else old.updates)
 
     def _roll_back_if_asked(self, store: SnapshotStore) -> None:
         onset = self._controller.take_rollback()

@@ -18,7 +18,7 @@ when it returns a number.
 Args:
     factor: What each rollback multiplies the rate by. It must be above 0 and at most 1. By default
         the rate is kept, and is halved only if the trouble comes back soon, which is within 1,000
-        updates or a tenth of the run so far.
+        updates or a tenth of the run so far. It is not halved for trouble that is the data's fault.
     limit: How many rollbacks the run goes on after. One more goes back a last time, and stops it,
         unless it is for a finite rise that `Divergence` or `Spike` has found. If such a rise soon
         comes back after `limit` rollbacks in a row, their cuts are lifted, and the run goes on with
