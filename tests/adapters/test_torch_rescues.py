@@ -112,7 +112,7 @@ def test_a_short_run_has_closer_snapshots(total, back_to):
 
 
 @pytest.mark.parametrize(
-    ("size", "expected"), [(10, [0, 16, 32, *range(64, 1025, 64)]), (10**6, [0, 512, 1024])]
+    ("size", "expected"), [(10, [0, 8, 16, 32, *range(64, 1025, 64)]), (10**6, [0, 512, 1024])]
 )
 def test_by_default_copying_takes_about_a_hundredth_of_the_run(size, expected, monkeypatch):
     scheduler = guarded(size)

@@ -162,7 +162,7 @@ def test_an_early_snapshot_wins_on_the_same_terms_as_the_first(harm):
 
 
 @pytest.mark.parametrize("count", [2, 5])
-@pytest.mark.parametrize(("updates", "back_to"), [(12, 0), (20, 16), (50, 32), (70, 64)])
+@pytest.mark.parametrize(("updates", "back_to"), [(6, 0), (10, 8), (20, 16), (50, 32), (70, 64)])
 def test_early_trouble_does_not_undo_all_that_was_learned(updates, back_to, count):
     run = Run(snapshots=pace.Snapshots(count)).train(updates).harm(NAN).train(5)
     assert (run.kinds()[-1], run.trained) == ("rollback", back_to)

@@ -127,3 +127,11 @@ def test_one_more_such_collapse_at_the_end_is_left_alone_unless_it_explodes(harm
 def test_such_a_run_is_still_rescued_from_a_collapse_that_lasts():
     run = take_turns(Run().train(1000), 3).harm(3).train(200)
     assert (run.kinds(), run.is_harmed) == (["rollback"], False)
+
+
+def test_random_labels_that_outlast_a_rollback_are_tried_again_and_cut_no_rate():
+    """On such labels, weights that have learned less do better. The untrained loss is 3."""
+    run = Run(every=50).train(60).train_until_trial(3.6).train(80, 3)
+    assert run.kinds() == ["rollback", "shift"]
+    run.harm(1.5).train(200)
+    assert (run.kinds()[2:], run.is_harmed, run.controller.scale) == (["rollback"], False, 1)

@@ -164,6 +164,17 @@ def test_with_no_rise_the_guard_leaves_a_deadlines_stop_where_it_is(seconds, syn
     assert (guarded.trained, guarded.controller.events) == (plain.trained, plain.controller.events)
 
 
+@pytest.mark.parametrize("left", range(9, 25))
+def test_sound_losses_from_before_an_erratic_jump_do_not_win_a_last_trial(left):
+    """The harmed weights' losses are further apart than the lowest is from the sound ones."""
+
+    def erratic(step):
+        return (3, 2.5, 1.5, 1, 2)[step % 5] if run.is_harmed else 1
+
+    run = Run(total=300).train(300 - left).harm(4)
+    assert (run.train(left, erratic).kinds(), run.is_harmed) == (["rollback"], False)
+
+
 @pytest.mark.parametrize("harm", [1.5, 10])
 @pytest.mark.parametrize("total", [300, 301, 302, 303])
 def test_harm_at_any_update_but_the_last_three_is_undone(total, harm):

@@ -194,7 +194,8 @@ void Controller::keep_old_weights() {
   // Weights that won by their first loss have not shown that their update did them no harm.
   const bool have_gained = guard_.holds_old_weights && !comparison->is_won_by_first_loss();
   Cause cause{rule.metric(), alarm.value, alarm.onset, Trouble::finite_rise};
-  cause.is_data_at_fault = sign_for(rule) > 0 && guard_.losses.is_data_at_fault();
+  // Weights that have lost a trial and now win one show that the data has changed in between.
+  cause.is_data_at_fault = alarm.is_retrial || guard_.losses.is_data_at_fault();
   perform(*rule.action(), cause);
   if (have_gained) guard_.trial_task = GuardTask::keep_old_weights;
   if (!comparison) return;
@@ -217,7 +218,8 @@ void Controller::keep_current_weights() {
 // also falls when corrupt data ends. So the old weights must also have done worse in the trial.
 bool Controller::may_be_corrupt_data(const GuardState::OpenTrial& lost) const {
   const Rollback::Effect& rollbacks = run_.effect<Rollback>();
-  if (rollbacks.streak.count > 0 && rollbacks.is_repeat(lost.alarm.onset)) return false;
+  const bool is_another_rise = rollbacks.streak.count > 0 && !guard_.losses.is_data_at_fault();
+  if (is_another_rise && rollbacks.is_repeat(lost.alarm.onset)) return false;
   const bool is_lower_better = sign_for(rules_[lost.alarm.rule]) > 0;
   const bool is_learning = is_lower_better && guard_.losses.shows_learning();
   return !(is_learning && lost.comparison->did_old_weights_do_worse());

@@ -19,8 +19,9 @@ _CLOSEST_SPACING = 64
 _WIDEST_SPACING = 1000
 # A short run has closer snapshots, or a rollback would undo most of it.
 _FEWEST_IN_A_RUN = 8
-# A model learns fastest at its start, so two early snapshots come before the first of those.
-_EARLY_UPDATES = (16, 32)
+# Early snapshots come before the first of those. Without them, corrupt data could send a run back
+# to its first weights, whose ReLUs it may then kill.
+_EARLY_UPDATES = (8, 16, 32)
 # The oldest snapshot is kept until the second is this many of the closest spacings old, plus two
 # periods of late losses.
 _LEAST_REACH = 4

@@ -60,7 +60,11 @@ std::vector<double> LossRecord::latest(std::int64_t since) const {
     losses.push_back(loss.value);
     if (loss.update < since) ++before_onset;
   }
-  const std::size_t sound = std::max(before_onset, count_before_jump(losses));
+  // Losses after a jump may be far apart. The earlier ones then show how steady those before were.
+  const std::vector<double> with_earlier = recent();
+  const std::size_t after_jump = with_earlier.size() - count_before_jump(with_earlier);
+  const std::size_t before_jump = losses.size() - std::min(after_jump, losses.size());
+  const std::size_t sound = std::max({before_onset, before_jump, count_before_jump(losses)});
   losses.erase(losses.begin(), losses.begin() + static_cast<std::ptrdiff_t>(sound));
   if (has_exploded()) {
     const auto is_exploded = [&](double loss) { return loss > kExplosion * highest_sound_; };
@@ -105,14 +109,20 @@ double LossRecord::factor_per_update() const {
   return deviations >= RollbackTrial::kClearDeviations ? typical_factor_per_loss(losses) : 1;
 }
 
-// Of the losses in `earlier_` and `latest_`, those that came after the highest.
-std::vector<double> LossRecord::since_recent_peak() const {
+// The losses in `earlier_` and `latest_`, oldest first.
+std::vector<double> LossRecord::recent() const {
   std::vector<double> losses;
   for (std::size_t i = count_ - std::min(count_, 2 * kLatest); i < count_; ++i) {
     const bool is_in_ring = i + kLatest >= count_;
     const std::size_t slot = i % kLatest;
     losses.push_back(detail::comparable(is_in_ring ? latest_[slot].value : earlier_[slot]));
   }
+  return losses;
+}
+
+// Those of them that came after the highest.
+std::vector<double> LossRecord::since_recent_peak() const {
+  const std::vector<double> losses = recent();
   const auto count_after_peak = std::max_element(losses.rbegin(), losses.rend()) - losses.rbegin();
   return {losses.end() - count_after_peak, losses.end()};
 }

@@ -60,6 +60,7 @@ void TrialQueue::note_lost_trial(const Alarm& alarm, std::int64_t now,
   first_lost_onset_ = alarm.onset;
   retrial_ = alarm;
   retrial_->is_accepted = true;
+  retrial_->is_retrial = true;
   retrial_due_ = now + (now - alarm.onset);
   retrials_made_ = 0;
 }

@@ -85,6 +85,7 @@ class LossRecord {
 
   void update_levels(std::int64_t update, double loss);
   void count_collapse(double level);
+  std::vector<double> recent() const;
   std::vector<double> since_recent_peak() const;
   double bottom_of_untrained_level() const;
   double median_of_last(std::size_t count) const;  // Of the finite ones, or 0 if none is.

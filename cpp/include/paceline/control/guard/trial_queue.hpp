@@ -22,6 +22,7 @@ struct Alarm {
   std::int64_t onset = 0;  // The update at which it began.
   std::optional<double> value;
   bool is_accepted = false;  // The run has already gone on at this level.
+  bool is_retrial = false;   // Its old weights have lost before.
 };
 
 // `now` is the count of updates.
