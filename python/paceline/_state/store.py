@@ -60,8 +60,8 @@ class SnapshotStore:
         self._start_time = time.monotonic()
         self._latest_updates = updates  # The spacing is counted from here.
         self._closest_spacing = math.ceil(min(_CLOSEST_SPACING, total / _FEWEST_IN_A_RUN))
-        early = _EARLY_UPDATES if settings.every is None else ()
-        self._early_due = [due for due in early if updates < due < self._closest_spacing]
+        early = _EARLY_UPDATES if settings.every is None and updates == 0 else ()
+        self._early_due = [due for due in early if due < self._closest_spacing]
 
         # `_fit_to_memory_and_time` sets these, once an optimizer has made its state.
         self._fitted_to_bytes = 0
