@@ -282,6 +282,8 @@ def around_savers_save(saver: Callback, around: Callable[[Save], bool], patches:
     names = ("_backup", "_save_checkpoint", "_save_model")
     name = next((name for name in names if hasattr(saver, name)), names[-1])
     own_save = _framework_of(saver).get(saver, name)
+    if name == "_backup" and saver.save_freq == "epoch":
+        own_save = functools.partial(_back_up_finished_epoch, saver, own_save)
     # `OrbaxCheckpoint` notes its best score before it saves, and cannot save one step twice.
     is_orbax = name == "_save_checkpoint"
     saved_best = getattr(saver, "best", None)
@@ -303,6 +305,22 @@ def around_savers_save(saver: Callback, around: Callable[[Save], bool], patches:
             saver.best = worst if saved_best is None else saved_best
 
     patches.set(saver, name, save_if_allowed)
+
+
+def _back_up_finished_epoch(saver: Callback, back_up: Callable[[int], None], epoch: int) -> None:
+    """tf-keras stores the current epoch as finished, so a late backup would skip the rest of it."""
+    framework = _framework_of(saver)
+    state = framework.get(saver, "_training_state")
+    if framework.get(state, "_enable_save_before_preemption"):  # It then stores the batch too.
+        back_up(epoch)
+        return
+    stored_epoch = framework.get(state, "_ckpt_saved_epoch")
+    current_epoch = stored_epoch.numpy()
+    stored_epoch.assign(epoch)
+    try:
+        back_up(epoch)
+    finally:
+        stored_epoch.assign(current_epoch)
 
 
 def around_model_saves(
