@@ -190,6 +190,7 @@ PACELINE_NOINLINE void Controller::take_loss_on_trial(double loss) {
 void Controller::keep_old_weights() {
   const Alarm alarm = guard_.trial->alarm;
   const Rule& rule = rules_[alarm.rule];
+  // A copy, since the rollback closes the trial.
   const std::optional<RollbackTrial> comparison = guard_.trial->comparison;
   // Weights that won by their first loss have not shown that their update did them no harm.
   const bool have_gained = guard_.holds_old_weights && !comparison->is_won_by_first_loss();

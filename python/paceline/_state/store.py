@@ -19,8 +19,8 @@ _CLOSEST_SPACING = 64
 _WIDEST_SPACING = 1000
 # A short run has closer snapshots, or a rollback would undo most of it.
 _FEWEST_IN_A_RUN = 8
-# Early snapshots come before the first of those. Without them, corrupt data could send a run back
-# to its first weights, whose ReLUs it may then kill.
+# A new run also gets early snapshots, before its first regular one. Without them, corrupt data
+# could send it back to its first weights, and training those on random labels can kill their ReLUs.
 _EARLY_UPDATES = (8, 16, 32)
 # The oldest snapshot is kept until the second is this many of the closest spacings old, plus two
 # periods of late losses.
@@ -90,7 +90,7 @@ class SnapshotStore:
         """
         if updates < self.next_due(updates):
             return
-        # The first update compiles, so the pace at an early snapshot is measured again.
+        # The first update compiles and skews the pace, so it is measured until a regular snapshot.
         if not self._fitted_to_bytes or self._latest_updates == self._start_updates:
             self._fit_to_memory_and_time(self._state.nbytes(Scope.LEARNED), updates)
             if updates < self.next_due(updates):

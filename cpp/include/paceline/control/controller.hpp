@@ -95,8 +95,8 @@ class Controller {
   // What the host must do before the next update, and its report on each task.
   GuardTask guard_task() const;
   void weights_checked(bool are_finite);
-  // `back_to` is their count of updates, or None if there was no room to set the current ones
-  // aside.
+  // `back_to` is their count of updates, or 0 to try them on the first weights' terms. It is None
+  // if there was no room to set the current ones aside.
   void old_weights_restored(std::optional<std::int64_t> back_to);
   void trial_weights_settled();  // After either of the other two tasks.
 

@@ -100,7 +100,7 @@ class DeadlineHook(Hook):
             stop_time = self._agreement.stop_time
 
         seconds_per_tick = self._mean_pace(ticks, now)
-        # The stop may wait for the guard's trial, while so many more calls of the host would fit.
+        # The stop may wait for the guard's trial, as long as a whole trial would still end in time.
         seconds_in_trial = UPDATES_IN_A_TRIAL * self._host.updates_at_a_time * seconds_per_tick
         may_wait = 0 < seconds_in_trial <= deadline.seconds - now
         if seconds_per_tick > 0 and (now < stop_time or may_wait):
