@@ -46,13 +46,18 @@ if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
   paceline_configure(_core)
   # pybind11's headers take most of the compile time, so they are compiled once.
   set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  # One unit has more sections than a Windows object file holds by default.
+  target_compile_options(_core PRIVATE $<$<BOOL:${MSVC}>:/bigobj> $<$<BOOL:${MINGW}>:-Wa,-mbig-obj>)
+  # Python would not find MinGW's own libraries when it loads the module.
+  target_link_options(_core PRIVATE $<$<BOOL:${MINGW}>:-static>)
   target_link_libraries(_core PRIVATE paceline)
   target_compile_definitions(_core PRIVATE PACELINE_VERSION="${PROJECT_VERSION}")
 
-  # Link-time optimisation lets a per-step call inline the core.
+  # Link-time optimisation lets a per-step call inline the core. MinGW's linker cannot read it from
+  # a big object file.
   include(CheckIPOSupported)
   check_ipo_supported(RESULT has_lto)
-  if(has_lto AND NOT PACELINE_SANITIZE AND NOT DEFINED CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+  if(has_lto AND NOT (MINGW OR PACELINE_SANITIZE OR DEFINED CMAKE_INTERPROCEDURAL_OPTIMIZATION))
     set_target_properties(paceline _core PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
   endif()
   install(TARGETS _core LIBRARY DESTINATION paceline)

@@ -14,7 +14,7 @@ TESTS := test-adapters test-project test-sanitized test-core $(KERAS_RUNS)
 QUICK_TESTS := check-core check-torch
 IN_PARALLEL := -j2 $(if $(filter 3.%,$(MAKE_VERSION)),,--output-sync)
 
-.PHONY: demo check test docs bench decisions floors platforms wheels gpu offline-build format lint
+.PHONY: demo check test docs bench decisions floors platforms windows wheels gpu offline-build format lint
 .PHONY: $(TESTS) $(QUICK_TESTS) test-keras
 
 demo: .venv/demo.stamp .venv/built.stamp
@@ -102,6 +102,10 @@ floors: .venv/dev.stamp
 # aarch64 under qemu, and Clang with libc++ on Python 3.14. It installs Debian's packages for them.
 platforms:
 	tests/platforms/run.sh
+
+# The module for Windows, by mingw-w64, and its tests under Wine. It installs Debian's packages.
+windows: .venv/demo.stamp
+	tests/platforms/windows.sh
 
 # `make wheels` needs the network, and `make gpu` then does not. $(PYTHON) brings torch for CUDA.
 wheels:

@@ -2,6 +2,7 @@
 
 import math
 import random
+from typing import NamedTuple
 
 import pytest
 
@@ -16,29 +17,45 @@ GUARD = "Rule(Divergence(), Rollback())"
 late_or_not = pytest.mark.parametrize("sync_every", [1, 3, 32])
 
 
+class TreeCopy(NamedTuple):
+    tree: tuple
+    nbytes: int
+    norm: float
+    flaw: float
+    is_split: bool = False
+
+
 class Tree:
-    """An immutable tree that each update replaces, as JAX has. A snapshot is a reference to it."""
+    """An immutable tree that each update replaces, as JAX has. It pretends to take `size` bytes."""
 
     def __init__(self):
         self.tree = (1.0,)
+        self.size = 8
+        self.on_capture = lambda: None
 
-    def capture(self, scope, reuse=None, most_bytes=math.inf):
-        return self.tree
+    def capture(self, scope, reuse=None, most_bytes=math.inf, *, split=False):
+        if self.size > most_bytes:
+            raise MemoryError
+        self.on_capture()
+        return TreeCopy(self.tree, self.size, self.norm(), float(math.isnan(self.norm())))
 
     def restore(self, snapshot):
-        self.tree = snapshot
+        self.tree = snapshot.tree
 
-    def nbytes(self, scope):
-        return 8
+    def nbytes(self, scope, *, split=False):
+        return self.size
 
-    def nbytes_in(self, snapshot):
-        return 8
+    def expected_nbytes(self):
+        return self.size
 
     def norm(self):
-        return self.norm_in(self.tree)
+        return abs(self.tree[0])
 
-    def norm_in(self, snapshot):
-        return abs(snapshot[0])
+    def compare_ranks(self):
+        pass
+
+    def release_memory(self):
+        pass
 
     def close(self):
         pass
@@ -64,8 +81,13 @@ class Run:
     Its loss is the data's difficulty times the first, falls with the second, and has 3% of noise.
     """
 
-    def __init__(self, rules=GUARD, plan=0.1, total=None, every=16, **options):
+    def __init__(
+        self, rules=GUARD, plan=0.1, total=None, every=16, size=8, on_capture=None, **options
+    ):
         self.host = TreeHost()
+        self.host.state.size = size
+        if on_capture is not None:
+            self.host.state.on_capture = on_capture
         self.host.state.tree = (1.0, 0)
         options = Options(rules=rules, **{"snapshots": pace.Snapshots(9, every=every), **options})
         self.driver = Driver(plan, TreeHost, options)
@@ -89,7 +111,7 @@ class Run:
         self.host.state.tree = (self.host.state.tree[0] * factor, self.trained)
         return self
 
-    def train(self, updates, difficulty=1.0, dropped=False):
+    def train(self, updates, difficulty=1.0, dropped=False, by=1):
         """`difficulty` may be a function of the step."""
         for _ in range(updates):
             weight, trained = self.host.state.tree
@@ -99,7 +121,7 @@ class Run:
             self.host.state.tree = (weight, trained + (not is_dropped))
             if self.session.drops_updates:
                 self.session.note_gradient(is_dropped)
-            self.session.step(loss)
+            self.session.step(loss, by)
         return self
 
     def train_until_trial(self, difficulty=1.0):

@@ -6,7 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parent.parent
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals or file names")
 
 
 def run(*command, env=None, cwd=None, timeout=600):

@@ -50,6 +50,10 @@ void fill(Handle& self, py::handle losses, py::handle drops, py::handle skips, b
   self->deferred.fill(were_sent, given_losses, given_drops, given_skips, are_means);
 }
 
+std::size_t to_unshared(py::handle count) {
+  return static_cast<std::size_t>(checked_count("unshared", to_whole(count, "unshared"), 0));
+}
+
 void old_weights_restored(Handle& self, py::handle back_to) {
   self->old_weights_restored(back_to.is_none() ? std::nullopt
                                                : std::optional(to_whole(back_to, "back_to")));
@@ -226,15 +230,16 @@ void bind_controller_handle(py::module_& module) {
            })
       .property("is_rescuing", [](const Handle& self) { return self->is_rescuing(); })
       .def("take_planned_end", [](Handle& self) { return or_none(self->take_planned_end()); })
-      .def("try_suspicion", [](Handle& self) { self->try_suspicion(); })
+      .def("try_suspicion",
+           [](Handle& self, py::handle unshared) { self->try_suspicion(to_unshared(unshared)); })
       .def("open_last_retrial", [](Handle& self) { self->open_last_retrial(); })
       .def("settle", [](Handle& self) { self->settle(); })
       .def(
           "trouble_since",
-          [](const Handle& self, bool weights_are_non_finite) {
-            return or_none(self->trouble_since(weights_are_non_finite));
+          [](const Handle& self, bool weights_are_non_finite, py::handle unshared) {
+            return or_none(self->trouble_since(weights_are_non_finite, to_unshared(unshared)));
           },
-          py::kw_only(), "weights_are_non_finite"_a = false)
+          py::kw_only(), "weights_are_non_finite"_a = false, "unshared"_a = 0)
       .def("likely_harm_since",
            [](const Handle& self) { return or_none(self->likely_harm_since()); })
       .def("act_on_trouble",

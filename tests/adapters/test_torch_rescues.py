@@ -1,16 +1,7 @@
-"""Resumes and rollbacks on two ranks, and snapshots under a limit on memory."""
-
-import time
-from pathlib import Path
+"""Resumes and rollbacks on two ranks."""
 
 import pytest
-import torch
 from ranks import agreed_by
-from support import run_python
-
-import paceline as pace
-from paceline._state import memory, store
-from paceline.torch import Scheduler
 
 
 @pytest.fixture(scope="module")
@@ -67,61 +58,3 @@ def test_every_rank_gets_the_same_answer_from_safe_to_save(agreed):
 
 def test_the_ranks_of_a_host_share_its_memory_whatever_launched_them(agreed):
     assert agreed["share of memory"] == 0.5
-
-
-def test_under_a_cap_on_memory_fewer_snapshots_are_kept_and_the_job_goes_on():
-    assert run_python(Path(__file__).parent / "jobs" / "capped.py") == "rollback True\n"
-
-
-@pytest.mark.parametrize(
-    ("line", "files"),
-    [
-        ("0::/job/step", {"job/memory.max": "8000", "job/memory.stat": "anon 6000\nfile 900"}),
-        ("4:memory:/job", {"memory/job/memory.limit_in_bytes": "3000"}),
-    ],
-)
-def test_a_cgroups_limit_or_its_parents_bounds_them(line, files, tmp_path, monkeypatch):
-    for name, text in {"self/cgroup": line, "job/step/memory.max": "max", **files}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(memory, "_PROC", tmp_path)
-    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
-    assert memory.snapshot_budget(None, 0) == 1500
-
-
-def guarded(size, **options):
-    model = torch.nn.Linear(size, 1, bias=False)
-    optimizer = torch.optim.SGD(model.parameters())
-    return Scheduler(optimizer, rules="Rule(NonFinite(), Rollback())", model=model, **options)
-
-
-def test_a_model_with_no_room_for_one_snapshot_is_refused_before_its_first_update():
-    scheduler = guarded(1000, snapshots=pace.Snapshots(max_bytes=3999))
-    with pytest.raises(ValueError, match=r"Rollback cannot work.*use Stop\(\)"):
-        scheduler.optimizer.step()
-
-
-@pytest.mark.parametrize(("total", "back_to"), [(100, 39), (512, 32), (None, 32)])
-def test_a_short_run_has_closer_snapshots(total, back_to):
-    scheduler = guarded(10, total=total)
-    for _ in range(45):
-        scheduler.step(1.0)
-    scheduler.optimizer.param_groups[0]["params"][0].data.fill_(float("nan"))
-    scheduler.step(float("nan"))
-    assert scheduler._session._guard._context.latest_restoration.back_to == back_to
-
-
-@pytest.mark.parametrize(
-    ("size", "expected"), [(10, [0, 8, 16, 32, *range(64, 1025, 64)]), (10**6, [0, 512, 1024])]
-)
-def test_by_default_copying_takes_about_a_hundredth_of_the_run(size, expected, monkeypatch):
-    scheduler = guarded(size)
-    # An update takes 0.1 ms, and a copy of 4 MB 0.4 ms: one in 400, or the next power of two.
-    clock = type(time)("time")
-    clock.monotonic = lambda: 1e-4 * scheduler.last_epoch
-    monkeypatch.setattr(store, "time", clock)
-    taken = set()
-    for _ in range(1024):
-        scheduler.step(1.0)
-        taken |= {each.updates for each in scheduler._session._guard._store.kept}
-    assert sorted(taken) == expected

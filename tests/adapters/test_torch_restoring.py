@@ -15,7 +15,6 @@ from torchao.optim import AdamW8bit
 
 import paceline as pace
 from paceline.torch import Scheduler
-from paceline.torch._state.tensor_copies import pinned_size
 
 PLAN = "Controller(lr, Rule(NonFinite(2), Rollback()))"
 
@@ -297,10 +296,6 @@ def test_frozen_weights_are_left_out_of_a_snapshot():
 
     kept = Run(build=build).train(range(1, 5)).scheduler._session._guard._store.kept
     assert [each.nbytes for each in kept] == [4 * 1000, 4 * (3 * 1000 + 2)]
-
-
-def test_pinned_memory_is_counted_as_the_allocator_rounds_it():
-    assert list(map(pinned_size, [0, 1, 4096, 4097, 91 * 2**20])) == [0, 1, 4096, 8192, 2**27]
 
 
 def test_a_rollback_with_no_model_is_refused():

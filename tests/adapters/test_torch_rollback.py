@@ -10,6 +10,7 @@ import torch
 import transformers_support
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch_support import bytes_in_snapshots
 
 import paceline as pace
 import paceline.lightning
@@ -150,8 +151,7 @@ def test_their_memory_is_bounded():
     size = 4 * (3 * 29 + 6 + 8) + 8
     with pytest.warns(UserWarning, match="only 3 of 5 are kept"):
         job = Job(snapshots=pace.Snapshots(every=4, max_bytes=4 * size - 1)).train(40)
-    held = [block.values for each in snapshots_of(job) for block in each.snapshot.memory]
-    assert 2 * size < sum(tensor.nbytes for tensor in held) <= 3 * size
+    assert bytes_in_snapshots(job.scheduler) == 3 * size
 
 
 def test_under_a_scaler_the_scale_comes_back_too():
@@ -201,7 +201,7 @@ def test_transformers_rolls_back(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("total", "bad", "found"), [(200, 165, 184), (200, 197, 200), (None, 165, 200)]
+    ("total", "bad", "found"), [(200, 165, 185), (200, 197, 200), (None, 165, 200)]
 )
 def test_a_blow_up_in_the_last_two_periods_is_seen_and_undone(total, bad, found):
     """With a known end, the guard's last looks find it while there is still time to train."""

@@ -14,6 +14,7 @@ from accelerate.state import GradientState
 from torch import nn
 from torch.nn.utils import parametrizations, parametrize
 from torch.optim import optimizer as optimizers
+from torch_support import bytes_in_snapshots
 
 import paceline as pace
 from paceline._state.training_state import Scope
@@ -265,8 +266,8 @@ def test_snapshots_stay_within_their_memory_when_the_state_grows():
                 model.append(torch.zeros(200))
                 optimizer.add_param_group({"params": [model[1]]})
             scheduler.step(1.0)
-            kept = scheduler._session._guard._store.kept
-            assert sum(block.values.nbytes for one in kept for block in one.snapshot.memory) <= 4000
+            assert bytes_in_snapshots(scheduler) <= 4000
+    kept = scheduler._session._guard._store.kept
     assert [(one.updates, one.nbytes) for one in kept][-1] == (100, 1200)
 
 

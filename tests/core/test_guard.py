@@ -260,7 +260,7 @@ def test_nor_does_it_where_a_lost_trial_costs_a_whole_stretch_of_updates(monkeyp
 
 def test_data_that_gets_easier_just_as_a_trial_begins_does_not_win_it_for_the_old_weights():
     run = Run().train(200).train(2000, 2).train_until_trial(4)
-    trained = run.session._guard._store._set_aside[1]
+    trained = run.session._guard._store._set_aside.tree[1]
     run.train(20, 2)
     assert (run.kinds(), run.trained) == (["shift", "shift"], trained + 12)
 
@@ -278,9 +278,9 @@ def test_nor_is_it_hidden_by_a_rise_by_design_that_came_just_before():
 
 
 def test_with_no_room_to_set_the_weights_aside_it_goes_back_at_once():
-    with pytest.warns(UserWarning, match="only 1 of 2"):
-        run = Run(snapshots=pace.Snapshots(2, every=16, max_bytes=8)).train(200)
-    assert (run.train(30, 2).kinds(), run.trained < 30) == (["rollback"], True)
+    run = Run(snapshots=pace.Snapshots(2, every=100, max_bytes=16)).train(180)
+    run.host.state.size = 9  # The state has grown, as when layers are unfrozen.
+    assert (run.train(30, 2).kinds(), run.trained < 130) == (["rollback"], True)
 
 
 def test_the_weights_that_are_set_aside_count_against_the_memory():

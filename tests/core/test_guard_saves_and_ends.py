@@ -21,7 +21,7 @@ def test_no_save_is_allowed_during_a_trial_and_the_run_ends_sound(updates_in):
 
 def test_a_run_that_ends_while_the_old_weights_are_losing_gets_its_own_back():
     run = Run(every=500).train(200).train_until_trial(2)
-    trained = run.session._guard._store._set_aside[1]
+    trained = run.session._guard._store._set_aside.tree[1]
     run.train(1, 2).session.finish()
     assert (run.kinds(), run.trained) == (["shift"], trained)
 

@@ -6,7 +6,7 @@ import signal
 import numpy as np
 import pytest
 from pytest import approx
-from support import rates_of
+from support import posix_only, rates_of
 
 import paceline as pace
 from paceline import Anneal, Controller, Cut, Patience, Rewarm, Rollback, Rule, Stop, Trend
@@ -188,6 +188,7 @@ def test_frequent_nans_push_no_decision_out_of_the_events():
     assert [event.step for event in c.events] == sorted(event.step for event in c.events)
 
 
+@posix_only
 def test_ctrl_c_interrupts_a_long_scan_and_leaves_the_detector_as_it_was():
     trend, values = Trend(100_000), np.random.default_rng(0).standard_normal(10**7)
     trend.scan([1, 2, 3])

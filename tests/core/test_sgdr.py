@@ -1,5 +1,6 @@
 import json
 import math
+import os
 from decimal import Decimal, localcontext
 from fractions import Fraction
 
@@ -10,6 +11,9 @@ from hypothesis import given, strategies as st
 from pytest import approx
 
 import paceline as pace
+
+# On Windows, Python and the module may each have a `pow` of their own.
+POW_ERROR = 1e-12 if os.name == "nt" else 0
 
 
 def exact_cycles(period, growth, pause, most=700):
@@ -34,7 +38,7 @@ def test_no_restart_is_missed(period, growth, inclusive):
             share = min((t - start) / length, 1)
             assert s(t) == approx(0.99**k * (1 + math.cos(math.pi * share)) / 2, abs=1e-9), (k, t)
         if first == start:
-            assert s(first) == 0.99**k
+            assert s(first) == approx(0.99**k, rel=POW_ERROR, abs=0)
 
 
 @pytest.mark.parametrize("growth", [1 + 1e-12, 1 + 1e-9, 1 + 1e-7])

@@ -1,6 +1,5 @@
 import json
 import os
-import pty
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 import pytest
 from logs.commands import cli, facts, write
 from pytest import approx
+from support import posix_only
 
 import paceline as pace
 
@@ -225,13 +225,20 @@ def test_warnings_go_to_stderr_and_leave_the_json_whole(tmp_path):
     assert json.loads(result.stdout)["count"] == 2
 
 
+@posix_only
 def test_a_long_file_shows_progress_in_a_terminal(tmp_path):
     log = write(tmp_path / "log", "step,lr", range(400_000), ["0.10000"] * 400_000)
-    screen, terminal = pty.openpty()
+    screen, terminal = os.openpty()
     command = [sys.executable, "-m", "paceline", "check", log, "0.1"]
     subprocess.run(command, stderr=terminal, check=True, env={**os.environ, "TERM": "xterm"})
     assert b"Reading" in os.read(screen, 10_000)
     os.close(screen), os.close(terminal)
+
+
+def test_without_process_groups_tune_says_what_to_use(monkeypatch):
+    monkeypatch.delattr(os, "killpg", raising=False)
+    result = cli("tune", "--total", 100, "--", "train", "{lr}", "{steps}", status=2)
+    assert "Use paceline.tune from Python" in result.stderr
 
 
 def test_a_mismatch_says_when_the_log_counts_epochs(tmp_path):

@@ -39,7 +39,7 @@ def test_a_row_without_its_newline_is_torn(path, torn):
 
 @pytest.mark.parametrize("size", [0, 3, 7, 12, 20])
 def test_a_torn_header_is_finished(path, size):
-    path.write_text(WHOLE[:size])
+    path.write_bytes(WHOLE[:size].encode())
     with CsvLog(path, COLUMNS, title="my run") as log:
         log.write(epoch=1, loss=-0.5, lr=1e-4)
     assert path.read_text() == WHOLE

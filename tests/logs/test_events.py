@@ -1,6 +1,6 @@
 import pytest
 from hypothesis import given, strategies as st
-from support import lists
+from support import lists, posix_only
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 from tensorboard.util.tensor_util import make_tensor_proto
@@ -90,6 +90,7 @@ def test_the_attributes_that_macos_leaves_are_passed_over(tmp_path):
     assert lists(read(tmp_path).series("loss")) == [[1, 2], [1, 2]]
 
 
+@posix_only
 def test_a_linked_run_is_read_and_a_circle_of_links_ends(tmp_path):
     write_events(tmp_path / "elsewhere" / "events.out.tfevents.1", [5])
     runs = tmp_path / "runs"

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from logs.commands import cli, falling, flattening, write, write_run
 from matplotlib.figure import Figure
+from support import posix_only
 
 import paceline as pace
 from paceline._diagnosis.curve import Curve
@@ -69,6 +70,7 @@ def test_steps_and_epochs_never_share_an_axis(drawn, tmp_path):
     assert bottom.get_xlim()[1] < 6
 
 
+@posix_only
 def test_several_logs_share_a_panel_and_their_names_are_no_formulas(drawn, tmp_path):
     logs = [write_run(tmp_path / name, loss=falling(100)) for name in ("_a", r"$\bad$")]
     figure = drawn("report", *logs)

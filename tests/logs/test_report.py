@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from logs.commands import cli, facts, falling, flattening, noise, said, write, write_run
 from pytest import approx
+from support import posix_only
 
 import paceline as pace
 from paceline.logs import read, report
@@ -138,6 +139,7 @@ def test_trouble_in_another_series_costs_only_a_warning(tmp_path):
     assert "Still falling" in result.stdout and "'lr' is left out" in result.stderr
 
 
+@posix_only
 def test_several_logs_share_one_table(tmp_path):
     calm = write_run(tmp_path / "calm", loss=falling())
     dead = write_run(tmp_path / "dead\x1b[2J", loss=[*falling(100), np.nan])

@@ -11,8 +11,11 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from support import posix_only
 
 from paceline.cli._commands import paceline
+
+pytestmark = posix_only  # test_cli.py has what the command says on Windows.
 
 # `score` is a parabola in the log of the rate, whose bottom is at 0.002 for 4,000 steps.
 OPENING = """\

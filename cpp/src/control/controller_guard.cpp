@@ -157,13 +157,13 @@ void Controller::open_queued_trial(std::optional<Alarm> alarm) {
   open_trial(*alarm);
 }
 
-void Controller::try_suspicion() {
+void Controller::try_suspicion(std::size_t unshared) {
   if (is_on_trial() || !abilities_.has_weights) return;
   // There is no time to see whether this collapse passes, as each before it has.
   if (guard_.losses.keeps_collapsing() && !guard_.losses.has_exploded()) return;
   for (std::size_t i = 0; i < rules_.size(); ++i) {
     if (!rules_[i].watches_loss() || !rules_[i].acts_by<Rollback>()) continue;
-    const std::optional<std::int64_t> onset = suspicion_of(i, false);
+    const std::optional<std::int64_t> onset = suspicion_of(i, false, unshared);
     if (onset) return open_trial({i, *onset, std::nullopt});
   }
 }

@@ -22,7 +22,8 @@ std::optional<std::int64_t> earlier_of(std::optional<std::int64_t> one,
 
 }  // namespace
 
-std::optional<std::int64_t> Controller::trouble_since(bool weights_are_non_finite) const {
+std::optional<std::int64_t> Controller::trouble_since(bool weights_are_non_finite,
+                                                      std::size_t unshared) const {
   std::optional<std::int64_t> earliest = earlier_of(stopped_for_trouble_since_, trial_onset());
   const std::int64_t fewest_failures = weights_are_non_finite ? 1 : kSuspectFailures;
   // A gradient scaler skips a run's first updates on purpose, while it looks for its scale.
@@ -30,13 +31,13 @@ std::optional<std::int64_t> Controller::trouble_since(bool weights_are_non_finit
     earliest = earlier_of(earliest, guard_.first_failed);
   }
   for (std::size_t i = 0; i < rules_.size(); ++i) {
-    earliest = earlier_of(earliest, suspicion_of(i, weights_are_non_finite));
+    earliest = earlier_of(earliest, suspicion_of(i, weights_are_non_finite, unshared));
   }
   return earliest;
 }
 
-std::optional<std::int64_t> Controller::suspicion_of(std::size_t index,
-                                                     bool weights_are_non_finite) const {
+std::optional<std::int64_t> Controller::suspicion_of(std::size_t index, bool weights_are_non_finite,
+                                                     std::size_t unshared) const {
   const Rule& rule = rules_[index];
   if (!guards(rule)) return {};
   const bool counts_non_finite = weights_are_non_finite || !checks_weights_for(rule);
@@ -44,7 +45,8 @@ std::optional<std::int64_t> Controller::suspicion_of(std::size_t index,
       !(rule.acts_by<Rollback>() && run_.effect<Rollback>().allows_rises_of(rule.metric()));
   const std::unique_ptr<Detector> detector = rule.detector().clone();
   std::optional<std::int64_t> earliest;
-  for (const DeferredUpdate& update : deferred.updates) {
+  for (std::size_t i = 0; i + unshared < deferred.updates.size(); ++i) {
+    const DeferredUpdate& update = deferred.updates[i];
     const bool is_skipped = update.is_skipped || update.must_be_undone;
     if (!rule.watches_loss() || !update.loss || update.index < progress_[index].first_update ||
         (is_skipped && !detector->sees_skipped_updates())) {

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from paceline._core import Anneal, Controller, ControllerHandle, Cut, Rewarm, Stop
 from paceline._driver.host import Host
 from paceline._driver.options import Options
+from paceline.snapshots import Snapshots
 
 BranchAction = Anneal | Stop | Cut | Rewarm
 
@@ -44,11 +45,13 @@ def branch_controller(plan: Controller, actions: Sequence[BranchAction]) -> Cont
     return branch
 
 
-def branch_options(options: Options, *, drops_updates: bool) -> Options:
+def branch_options(options: Options, bytes_left: float, *, drops_updates: bool) -> Options:
+    """A branch of the branch restores `also` too, and may take the `bytes_left` of the budget."""
+    also = options.snapshot_settings.also
     return Options(
         sync_every=options.sync_every,
         control_file=options.control_file,
         deadline=options.deadline,
-        snapshots=options.snapshots,  # A branch of the branch restores `also` too.
+        snapshots=Snapshots(max_bytes=max(int(bytes_left), 1), also=also),
         skip_non_finite=drops_updates,
     )

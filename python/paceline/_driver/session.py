@@ -293,14 +293,15 @@ class Session:
     def urgent_save(self, saver: Hashable, save: Save, *, is_alone: bool) -> Iterator[bool]:
         """For a save that cannot wait. In the block, the model holds sound weights.
 
-        If it cannot, as under `Stop`, this gives False, and `save` is held. With `is_alone`, as in
-        a signal's handler, the other ranks need not call it.
+        With `is_alone`, as in a signal's handler, the other ranks need not call it. If there are no
+        sound weights, as under `Stop`, or other ranks hold a part of them, this gives False, and
+        `save` is held.
         """
         if not is_alone:
             self.check_weights()
-        with self._guard.weights_for_urgent_save() as may_save:
+        with self._guard.weights_for_urgent_save(is_alone=is_alone) as may_save:
             if not may_save:
-                self._guard.saves.hold(saver, save, self.controller.step)
+                self._guard.saves.hold(saver, save, self.controller.step, is_alone=is_alone)
             yield may_save
 
     def note_checkpoint(self, path: object) -> None:
@@ -341,12 +342,15 @@ class Session:
         """
         self.check_branch(actions)
         controller = branch_controller(self.controller, actions)
-        options = branch_options(self.options, drops_updates=self.drops_updates)
         with contextlib.ExitStack() as on_exit:
             on_exit.callback(self._return_from_branch)
             state = self.host.training_state(self.options.snapshot_settings.also)
             on_exit.callback(state.close)
+            bytes_left = self._guard.make_room_for_branch(state.nbytes(Scope.ALL))
+            on_exit.callback(state.release_memory)
+            # It is not split among the ranks, since an error on one of them alone must undo it too.
             on_exit.callback(state.restore, state.capture(Scope.ALL))
+            options = branch_options(self.options, bytes_left, drops_updates=self.drops_updates)
             branch = Session(controller, self.host, self.run, options, Origin.BRANCH)
             on_exit.callback(branch.close)
             branch.start()

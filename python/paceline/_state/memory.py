@@ -1,6 +1,5 @@
-"""How much host memory a rank's snapshots may take."""
+"""How much host memory a rank's snapshots may take. All sizes are in bytes."""
 
-import math
 import os
 import socket
 import zlib
@@ -8,37 +7,68 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 from paceline._support.ranks import Ranks, all_gather
+
+# With one snapshot, each new one would overwrite the only weights that are known to be sound.
+FEWEST_SNAPSHOTS = 2
 
 # Snapshots take at most these shares of a limit, and of what is free under it.
 _SHARE_OF_LIMIT = 0.5
 _SHARE_OF_FREE = 0.75
+# Those after the first two take at most this share of what the two leave free. The job may yet
+# need the rest, as for an evaluation or a checkpoint.
+_SHARE_OF_REST = 0.2
 
-_PROC = Path("/proc")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
-_KIB = 1024  # The unit of the files in /proc.
 
 
-class _Limit(NamedTuple):
-    """In bytes."""
+class Limit(NamedTuple):
+    """One rank's part of a limit on memory."""
 
     total: float
-    free: float
+    free: float  # With what snapshots hold counted as free.
+
+    def most_bytes(self) -> float:
+        """For the copies that a run cannot do without."""
+        return min(_SHARE_OF_LIMIT * self.total, _SHARE_OF_FREE * self.free)
+
+    def bytes_for_snapshots(self, nbytes: int) -> float:
+        """For as many snapshots of this size as may be kept."""
+        needed = FEWEST_SNAPSHOTS * nbytes
+        optional = _SHARE_OF_REST * max(self.free - needed, 0)
+        return min(needed + optional, self.most_bytes())
 
 
-def snapshot_budget(ranks: Ranks | None, held_bytes: int) -> float:
-    """In bytes, including those that snapshots already hold. Every rank must call it."""
-    sharing = _count_ranks_on_this_machine(ranks)
-    limits = [
-        _Limit(limit.total / sharing, limit.free / sharing)
-        for limit in (*_machine_limits(), *_cgroup_limits())
-    ]
-    limits += _address_space_limits()  # Each process has its own.
-    budget = math.inf
-    for limit in limits:
-        budget = min(budget, _SHARE_OF_LIMIT * limit.total)
-        budget = min(budget, _SHARE_OF_FREE * (limit.free + held_bytes))
-    return budget
+class MemoryBudget:
+    """Each method reads the machine's memory anew. `held` is what snapshots hold already."""
+
+    def __init__(self, ranks: Ranks | None, max_bytes: int | None) -> None:
+        """Every rank must call it. `max_bytes` is the user's, which overrules the machine's."""
+        self._max_bytes = max_bytes
+        self._ranks_on_machine = _count_ranks_on_this_machine(ranks)
+
+    def most_bytes(self, held: int) -> float:
+        return self._max_bytes or min(limit.most_bytes() for limit in self._limits(held))
+
+    def bytes_for_snapshots(self, nbytes: int, held: int) -> float:
+        if self._max_bytes is not None:
+            return self._max_bytes
+        return min(limit.bytes_for_snapshots(nbytes) for limit in self._limits(held))
+
+    def _limits(self, held: int) -> Iterator[Limit]:
+        for total, free in _machine_limit(), *_cgroup_limits():
+            yield Limit(total / self._ranks_on_machine, free / self._ranks_on_machine + held)
+        for total, free in _address_space_limits():  # Each process has its own.
+            yield Limit(total, free + held)
+
+
+def describe_bytes(nbytes: float) -> str:
+    if nbytes >= 1e10:
+        return f"{nbytes / 1e9:,.1f} GB"
+    return f"{nbytes / 1e6:,.1f} MB" if nbytes >= 1e6 else f"{nbytes:,.0f} bytes"
 
 
 def _count_ranks_on_this_machine(ranks: Ranks | None) -> int:
@@ -49,16 +79,23 @@ def _count_ranks_on_this_machine(ranks: Ranks | None) -> int:
     return max(in_group, launched)
 
 
-def _machine_limits() -> Iterator[_Limit]:
-    if hasattr(os, "sysconf"):
-        total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        available = _numbers_in(_PROC / "meminfo").get("MemAvailable:", math.inf)
-        yield _Limit(total, _KIB * available)
+def _machine_limit() -> Limit:
+    memory = psutil.virtual_memory()
+    return Limit(memory.total, memory.available)
 
 
-def _cgroup_limits() -> Iterator[_Limit]:
-    """Those of a container or a Slurm job. A parent group's limit applies too."""
-    for line in _text_of(_PROC / "self/cgroup").splitlines():
+def _address_space_limits() -> Iterator[Limit]:
+    if not hasattr(psutil, "RLIMIT_AS"):  # Windows and macOS enforce none.
+        return
+    process = psutil.Process()
+    limit, _ = process.rlimit(psutil.RLIMIT_AS)
+    if limit != psutil.RLIM_INFINITY:
+        yield Limit(limit, limit - process.memory_info().vms)
+
+
+def _cgroup_limits() -> Iterator[Limit]:
+    """Those of a container or a Slurm job, which psutil does not see. A parent's applies too."""
+    for line in _text_of(_OWN_CGROUPS).splitlines():
         _, controllers, path = line.split(":", 2)
         if controllers not in ("", "memory"):  # Version 2 names no controller.
             continue
@@ -68,31 +105,13 @@ def _cgroup_limits() -> Iterator[_Limit]:
             folder = _CGROUPS / controllers / ancestor
             limit = _text_of(folder / limit_file).strip()
             if limit.isdigit():
-                usage = _numbers_in(folder / "memory.stat")
-                # The page cache is not counted, since it can be given back.
-                used = sum(usage.get(key, 0) for key in ("anon", "shmem", "total_rss"))
-                yield _Limit(int(limit), int(limit) - used)
+                yield Limit(int(limit), int(limit) - _bytes_used_by_cgroup(folder))
 
 
-def _address_space_limits() -> Iterator[_Limit]:
-    if os.name != "posix":
-        return
-    import resource
-
-    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
-    if limit != resource.RLIM_INFINITY:
-        peak = _numbers_in(_PROC / "self/status").get("VmPeak:", 0)
-        yield _Limit(limit, limit - _KIB * peak)
-
-
-def _numbers_in(path: Path) -> dict[str, float]:
-    """From a file whose lines begin with a name and a number."""
-    numbers: dict[str, float] = {}
-    for line in _text_of(path).splitlines():
-        words = line.split()
-        if len(words) > 1 and words[1].isdigit():
-            numbers[words[0]] = int(words[1])
-    return numbers
+def _bytes_used_by_cgroup(folder: Path) -> int:
+    """The page cache is not counted, since it can be given back."""
+    rows = (line.split() for line in _text_of(folder / "memory.stat").splitlines())
+    return sum(int(row[1]) for row in rows if row[0] in ("anon", "shmem", "total_rss"))
 
 
 def _text_of(path: Path) -> str:

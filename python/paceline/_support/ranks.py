@@ -15,6 +15,7 @@ class Ranks(Protocol):
 
     size: int
     index: int
+    talk_on_device: bool  # Whether a message waits behind the device's work, as under NCCL.
 
     def all_reduce_sum(self, values: list[float]) -> list[float]:
         """Every rank must call it, and it waits for them all."""

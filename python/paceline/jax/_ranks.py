@@ -6,6 +6,8 @@ from jax.experimental import multihost_utils
 
 
 class JaxHosts:
+    talk_on_device = False  # The host waits for each message as it sends it.
+
     def __init__(self) -> None:
         self.size = jax.process_count()
         self.index = jax.process_index()

@@ -7,56 +7,22 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import NDArray
 
+from paceline._state.array_pool import ArrayPool
 from paceline._state.training_state import Scope
-
-
-class _ArrayCopy:
-    """This host's shards of an array. Devices that hold the same shard share one copy."""
-
-    def __init__(self, array: jax.Array) -> None:
-        self._key_kind = jax.random.key_impl(array) if _is_key(array) else None
-        values = jax.random.key_data(array) if _is_key(array) else array
-        self._shape = values.shape
-        self._sharding = values.sharding
-        self._is_committed = values.committed
-        self._is_weak = values.weak_type
-        self._shard_names = {shard.device: str(shard.index) for shard in values.addressable_shards}
-        self.shards: dict[str, NDArray[Any]] = {
-            name: np.array(shard) for name, shard in _distinct_shards(values).items()
-        }
-
-    def restored(self) -> jax.Array:
-        """A new array of the same type and in the same place, so that `jit` need not compile again.
-
-        Each is made from a copy: on a CPU it may share that memory, and then be donated.
-        """
-        if self._is_committed:
-            parts = [
-                jax.device_put(self.shards[name].copy(), device)
-                for device, name in self._shard_names.items()
-            ]
-            array: jax.Array = jax.make_array_from_single_device_arrays(
-                self._shape, self._sharding, parts
-            )
-        else:
-            (values,) = self.shards.values()
-            array = jnp.asarray(
-                values.item() if self._is_weak and not values.ndim else values.copy()
-            )
-        return (
-            array
-            if self._key_kind is None
-            else jax.random.wrap_key_data(array, impl=self._key_kind)
-        )
+from paceline.jax._arrays import ArrayCopy, distinct_shards, nbytes_of_copy, norms_of_shards
 
 
 class Snapshot(NamedTuple):
+    """An `AnySnapshot`."""
+
     structure: Any
-    leaves: list[object]  # An `_ArrayCopy` for each JAX array.
+    leaves: list[object]  # An `ArrayCopy` for each JAX array.
+    pool: ArrayPool
     nbytes: int
-    weight_indices: list[int]  # Among the leaves.
+    norm: float
+    flaw: float
+    is_split: bool
 
 
 class TreeState:
@@ -70,44 +36,56 @@ class TreeState:
         self._infinite_from_start: set[int] | None = None
 
     def capture(
-        self, scope: Scope, reuse: Snapshot | None = None, most_bytes: float = math.inf
+        self,
+        scope: Scope,
+        reuse: Snapshot | None = None,
+        most_bytes: float = math.inf,
+        *,
+        split: bool = False,
     ) -> Snapshot:
         if reuse is not None:
             reuse.leaves.clear()
-        nbytes = self.nbytes(scope)
+        nbytes = self.nbytes(scope, split=split)
         if nbytes > most_bytes:
             raise MemoryError(f"a snapshot would take more than {most_bytes:,.0f} bytes")
+        pool = ArrayPool(None if reuse is None else reuse.pool)
         leaves, structure = jax.tree.flatten(self.tree)
         with jax.transfer_guard("allow"):
             copies = [
-                _ArrayCopy(leaf) if isinstance(leaf, jax.Array) else copy.deepcopy(leaf)
+                ArrayCopy(leaf, pool, split=split)
+                if isinstance(leaf, jax.Array)
+                else copy.deepcopy(leaf)
                 for leaf in leaves
             ]
-        self.drops_when_last_read = self.updates_dropped_by_optax()
-        return Snapshot(structure, copies, nbytes, _weight_indices(self.tree))
+        pool.free_unused()
+        norm = self.norm()
+        is_split = any(isinstance(leaf, ArrayCopy) and leaf.is_split for leaf in copies)
+        return Snapshot(structure, copies, pool, nbytes, norm, float(math.isnan(norm)), is_split)
 
     def restore(self, snapshot: Snapshot) -> None:
         with jax.transfer_guard("allow"):
             leaves = [
-                leaf.restored() if isinstance(leaf, _ArrayCopy) else copy.deepcopy(leaf)
+                leaf.restored() if isinstance(leaf, ArrayCopy) else copy.deepcopy(leaf)
                 for leaf in snapshot.leaves
             ]
         restored = jax.tree.unflatten(snapshot.structure, leaves)
         self.tree = _with_drop_counts(restored, _drop_counts_in(self.tree))
 
-    def nbytes(self, scope: Scope) -> int:
-        return sum(part.nbytes for leaf in jax.tree.leaves(self.tree) for part in _parts_of(leaf))
+    def nbytes(self, scope: Scope, *, split: bool = False) -> int:
+        with jax.transfer_guard("allow"):
+            return sum(_nbytes_of(leaf, split) for leaf in jax.tree.leaves(self.tree))
 
-    def nbytes_in(self, snapshot: Snapshot) -> int:
-        return snapshot.nbytes
+    def expected_nbytes(self) -> int:
+        """optax makes its state before the first update."""
+        return self.nbytes(Scope.LEARNED, split=True)
+
+    def compare_ranks(self) -> None:
+        """An array's sharding says which hosts hold the same part of it."""
 
     def norm(self) -> float:
         """An array that is infinite from the start, such as a mask, is left out."""
         with jax.transfer_guard("allow"):
-            of_parts = [
-                [_norm_of(part) for part in _parts_of(leaf) if _is_real(part)]
-                for leaf in jax.tree.leaves(self.tree)
-            ]
+            of_parts = [_norms_of_parts(leaf) for leaf in jax.tree.leaves(self.tree)]
             norms = [math.sqrt(sum(float(norm) ** 2 for norm in parts)) for parts in of_parts]
         self.drops_when_last_read = self.updates_dropped_by_optax()
         if self._infinite_from_start is None:
@@ -118,17 +96,15 @@ class TreeState:
             return math.nan
         return math.hypot(*(norms[index] for index in _weight_indices(self.tree)))
 
-    def norm_in(self, snapshot: Snapshot) -> float:
-        indices = set(snapshot.weight_indices) - (self._infinite_from_start or set())
-        parts = [part for index in indices for part in _parts_of(snapshot.leaves[index])]
-        return math.hypot(*(np.linalg.norm(np.float64(part)) for part in parts if _is_real(part)))
+    def release_memory(self) -> None:
+        """NumPy caches none."""
 
     def close(self) -> None:
         self._infinite_from_start = None
 
     def updates_dropped_by_optax(self) -> int:
         with jax.transfer_guard("allow"):
-            counts = [int(_parts_of(count)[0].max()) for count in _drop_counts_in(self.tree)]
+            counts = [int(_own_part(count).max()) for count in _drop_counts_in(self.tree)]
         return max(counts, default=0)
 
 
@@ -154,31 +130,23 @@ def _with_drop_counts(tree: object, counts: list[Any]) -> Any:
     return jax.tree.map(with_count, tree, is_leaf=_counts_drops)
 
 
-def _is_key(array: jax.Array) -> bool:
-    return bool(jnp.issubdtype(array.dtype, jax.dtypes.prng_key))
-
-
-def _is_real(part: Any) -> bool:
-    return bool(jnp.issubdtype(part.dtype, jnp.floating))
-
-
-def _distinct_shards(array: jax.Array) -> dict[str, Any]:
-    return {str(shard.index): shard.data for shard in array.addressable_shards}
-
-
-def _parts_of(leaf: object) -> list[Any]:
-    """The arrays in which this host holds a leaf, or a leaf's copy."""
-    if isinstance(leaf, _ArrayCopy):
-        return list(leaf.shards.values())
+def _nbytes_of(leaf: object, split: bool) -> int:
     if isinstance(leaf, jax.Array):
-        return list(_distinct_shards(leaf).values())
-    return [np.asarray(leaf)] if isinstance(leaf, np.ndarray | np.generic | float) else []
+        return nbytes_of_copy(leaf, split=split)
+    return leaf.nbytes if isinstance(leaf, np.ndarray | np.generic) else 0
 
 
-@jax.jit
-def _norm_of(part: jax.Array) -> jax.Array:
-    wide = part if part.dtype.itemsize > 4 else part.astype(jnp.float32)
-    return jnp.sqrt(jnp.sum(jnp.square(wide)))
+def _norms_of_parts(leaf: object) -> list[jax.Array]:
+    is_on_host = isinstance(leaf, np.ndarray | np.generic | float)
+    if is_on_host and jnp.issubdtype(np.asarray(leaf).dtype, jnp.floating):
+        leaf = jnp.asarray(leaf)
+    return norms_of_shards(leaf) if isinstance(leaf, jax.Array) else []
+
+
+def _own_part(leaf: object) -> Any:
+    if isinstance(leaf, jax.Array):
+        return next(iter(distinct_shards(leaf).values()))
+    return np.asarray(leaf)
 
 
 def _weight_indices(tree: object) -> list[int]:

@@ -2,12 +2,12 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from paceline._state.array_pool import ArrayPool
 from paceline._state.copies import GraphCopy, is_stateful
 from paceline._state.objects import AttributePolicy, Walker
 from paceline._state.training_state import Scope
@@ -16,6 +16,7 @@ from paceline.keras import _internals
 from paceline.keras._flavours import Model, Variable, backend_of, innermost, is_tf_keras
 from paceline.keras._random_draws import DataAndSeeds
 from paceline.keras._saved_state import slot_of
+from paceline.keras._values import ValueCopy, values_on
 from paceline.keras._variables import (
     VariablesById,
     changing_weights,
@@ -33,10 +34,17 @@ class _Surroundings(NamedTuple):
 
 
 class Snapshot(NamedTuple):
+    """An `AnySnapshot`."""
+
     variables: VariablesById
-    values: dict[int, NDArray[Any]]  # By each variable's id.
+    values: dict[int, ValueCopy]  # By each variable's id.
     others: list[tuple[Any, object]]  # Each stateful object of `also`, and its state.
     surroundings: _Surroundings | None
+    pool: ArrayPool
+    nbytes: int
+    norm: float
+    flaw: float
+    is_split: bool
 
 
 class KerasState:
@@ -57,6 +65,7 @@ class KerasState:
         """
         self._swapped = swapped
         self._current_model = current_model
+        self._values = values_on(backend_of(current_model()))
         self._named = [item for item in also if _has_variables(item)]
         self._others = [item for item in also if not _has_variables(item)]
         for item in self._others:
@@ -70,30 +79,54 @@ class KerasState:
         self._non_finite_from_start: set[int] | None = None
 
     def capture(
-        self, scope: Scope, reuse: Snapshot | None = None, most_bytes: float = math.inf
+        self,
+        scope: Scope,
+        reuse: Snapshot | None = None,
+        most_bytes: float = math.inf,
+        *,
+        split: bool = False,
     ) -> Snapshot:
         if reuse is not None:
             reuse.values.clear()
         variables = self._variables(scope)
-        if sum(map(_nbytes_of, variables.values())) > most_bytes:
+        nbytes = self._nbytes_of(variables, split)
+        if nbytes > most_bytes:
             raise MemoryError(f"a snapshot would take more than {most_bytes:,.0f} bytes")
-        values = {key: np.array(holder.numpy()) for key, holder in self._holders(variables).items()}
-        others = [(other, copy.deepcopy(other.state_dict())) for other in self._others]
-        surroundings = self._copy_surroundings() if scope is Scope.ALL else None
-        return Snapshot(variables, values, others, surroundings)
+        pool = ArrayPool(None if reuse is None else reuse.pool)
+        values = {
+            key: self._values.copy(holder, pool, split=split)
+            for key, holder in self._holders(variables).items()
+        }
+        pool.free_unused()
+        norm = self._norm(values) if scope is Scope.LEARNED else 0.0
+        return Snapshot(
+            variables,
+            values,
+            [(other, copy.deepcopy(other.state_dict())) for other in self._others],
+            self._copy_surroundings() if scope is Scope.ALL else None,
+            pool,
+            nbytes,
+            norm,
+            flaw=float(math.isnan(norm)),
+            is_split=any(value.is_split for value in values.values()),
+        )
 
-    def nbytes(self, scope: Scope) -> int:
-        return sum(map(_nbytes_of, self._variables(scope).values()))
+    def nbytes(self, scope: Scope, *, split: bool = False) -> int:
+        return self._nbytes_of(self._variables(scope), split)
 
-    def nbytes_in(self, snapshot: Snapshot) -> int:
-        return sum(map(_nbytes_of, snapshot.variables.values()))
+    def expected_nbytes(self) -> int:
+        """Listing the optimizer's variables builds it."""
+        return self.nbytes(Scope.LEARNED, split=True)
+
+    def compare_ranks(self) -> None:
+        """A variable's sharding says which hosts hold the same part of it."""
 
     def restore(self, snapshot: Snapshot) -> None:
         model = self._current_model()
         if snapshot.surroundings is not None:
             _restore_surroundings(model, snapshot.surroundings)
         for key, variable in self._holders(snapshot.variables).items():
-            variable.assign(snapshot.values[key])
+            variable.assign(snapshot.values[key].restored())
         for variable in listed_optimizer_variables(model):
             if id(variable) not in snapshot.variables:  # A legacy optimizer makes its slots late.
                 variable.assign(np.zeros_like(variable.numpy()))
@@ -103,14 +136,21 @@ class KerasState:
 
     def norm(self) -> float:
         """What is not finite from the start, such as a mask, is left out, but for NaN weights."""
+        return self._norm({})
+
+    def release_memory(self) -> None:
+        """NumPy caches none."""
+
+    def close(self) -> None:
+        """It has hooked nothing."""
+
+    def _norm(self, copies: Mapping[int, ValueCopy]) -> float:
+        """`copies` are of the variables as they are now."""
         model = self._current_model()
-        floats = by_id(weight for weight in self._weights(model) if "float" in str(weight.dtype))
-        norms = {key: _norm_of(holder.numpy()) for key, holder in self._holders(floats).items()}
-        averages = _internals.averages_of_weights(model)
-        if any(
-            math.isnan(_norm_of(average.numpy()))
-            for average in self._holders(by_id(averages)).values()
-        ):
+        floats = [weight for weight in self._weights(model) if "float" in str(weight.dtype)]
+        norms = self._norms_of(floats, copies)
+        of_averages = self._norms_of(_internals.averages_of_weights(model), copies)
+        if any(map(math.isnan, of_averages.values())):
             return math.nan
         trained = by_id(model.trainable_weights)
         if self._non_finite_from_start is None:
@@ -122,14 +162,14 @@ class KerasState:
             return math.nan
         return math.hypot(*(norm for key, norm in counted.items() if key in trained))
 
-    def norm_in(self, snapshot: Snapshot) -> float:
-        trained = by_id(self._current_model().trainable_weights)
-        return math.hypot(
-            *(_norm_of(snapshot.values[key]) for key in trained.keys() & snapshot.values)
-        )
+    def _norms_of(
+        self, variables: Sequence[Variable], copies: Mapping[int, ValueCopy]
+    ) -> dict[int, float]:
+        holders = self._holders(by_id(variables))
+        return {key: self._values.norm(holder, copies.get(key)) for key, holder in holders.items()}
 
-    def close(self) -> None:
-        """It has hooked nothing."""
+    def _nbytes_of(self, variables: VariablesById, split: bool) -> int:
+        return sum(self._values.nbytes(variable, split=split) for variable in variables.values())
 
     def _holders(self, variables: VariablesById) -> VariablesById:
         """By each one's id, the variable that holds its value for the moment."""
@@ -205,14 +245,3 @@ def _is_users_own(layer: object) -> bool:
 
 def _has_variables(item: object) -> bool:
     return hasattr(item, "weights") or hasattr(item, "assign")
-
-
-def _nbytes_of(variable: Variable) -> int:
-    dtype = str(variable.dtype)
-    item_size = 8 if "64" in dtype else 2 if "16" in dtype else 4
-    return int(math.prod(variable.shape)) * item_size
-
-
-def _norm_of(values: NDArray[Any]) -> float:
-    with np.errstate(all="ignore"):
-        return float(np.linalg.norm(np.float64(values)))

@@ -164,8 +164,9 @@ class Log:
         Example:
             >>> with CsvLog("log.csv", ["step", "train/loss"]) as log:
             ...     log.write(**{"step": 10, "train/loss": 2.5})
-            >>> read("log.csv").series("loss")
-            (array([10]), array([2.5]))
+            >>> steps, values = read("log.csv").series("loss")
+            >>> steps.tolist(), values.tolist()
+            ([10], [2.5])
         """
         series = self._find(name)
         return series.steps.copy(), series.values.copy()

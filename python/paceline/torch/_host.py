@@ -84,6 +84,7 @@ class TorchHost(Host):
             [*also, *self._also],
             self.scaler,
             on_restore=self._restore_listeners,
+            ranks=self.ranks,
         )
         self._states.add(state)
         return state

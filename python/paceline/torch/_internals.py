@@ -88,7 +88,7 @@ def initial_parameter_state(optimizer: Optimizer, group: Group, weight: Tensor) 
     init_group = getattr(optimizer, "_init_group", None)
     if init_group is None or not init_group.__module__.startswith("torch.optim."):
         return {}
-    state = optimizer.state.pop(weight)
+    state = optimizer.state.pop(weight, None)
     gradient = weight.grad
     try:
         weight.grad = torch.zeros_like(weight)
@@ -97,7 +97,9 @@ def initial_parameter_state(optimizer: Optimizer, group: Group, weight: Tensor) 
         init_group({**group, "params": [weight]}, *([] for _ in range(list_count)))
         return dict(optimizer.state.get(weight, {}))
     finally:
-        optimizer.state[weight] = state
+        optimizer.state.pop(weight, None)
+        if state is not None:
+            optimizer.state[weight] = state
         weight.grad = gradient
 
 
@@ -136,6 +138,12 @@ def is_sharded_by_fsdp1(weight: Tensor) -> bool:
 def changes_in_place(tensor: Tensor) -> int:
     """How often this tensor has been written to. A fused kernel does not count."""
     return int(_TORCH.get(tensor, "_version"))
+
+
+def empty_pinned_cache() -> None:
+    """torch keeps the pinned memory that is freed. Old versions have no way to give it back."""
+    if torch.cuda.is_initialized() and hasattr(torch._C, "_host_emptyCache"):
+        torch._C._host_emptyCache()
 
 
 # Modules.

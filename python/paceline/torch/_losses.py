@@ -106,8 +106,11 @@ class TensorBuffer(LossBuffer):
         self, message: list[float], ranks: TorchRanks, transfer: _Transfer
     ) -> Tensor:
         transfer.staged.numpy()[:] = message
+        if self._buffer.is_cpu:  # A copy of it to the device would wait.
+            transfer.staged[: len(self.slots)].add_(self._buffer)
         transfer.sums.copy_(transfer.staged, non_blocking=transfer.sums.is_cuda)
-        transfer.summed_slots.add_(self._buffer.to(transfer.sums.device))
+        if not self._buffer.is_cpu:
+            transfer.summed_slots.add_(self._buffer.to(transfer.sums.device))
         self._buffer.zero_()
         ranks.all_reduce_in_place(transfer.sums)
         return transfer.sums

@@ -20,9 +20,28 @@ class TorchRanks:
         # The configuration reads "cpu:gloo,cuda:nccl". Every rank must choose alike.
         kinds = [pair.partition(":")[0] for pair in dist.get_backend_config(group).split(",")]
         self.device = model_device if model_device.type in kinds else torch.device(kinds[0])
+        self.talk_on_device = self.device.type != "cpu"
 
     def all_reduce_in_place(self, values: torch.Tensor) -> None:
         dist.all_reduce(values, group=self._group)
+
+    def all_reduce_max_in_place(self, values: torch.Tensor) -> None:
+        dist.all_reduce(values, dist.ReduceOp.MAX, group=self._group)
+
+    def all_gather(self, values: torch.Tensor) -> torch.Tensor:
+        """Each rank's flat tensor, one after another. They travel as bytes, to suit any dtype."""
+        own_bytes = values.view(torch.uint8)
+        gathered = own_bytes.new_empty(self.size, len(own_bytes))
+        dist.all_gather(list(gathered.unbind()), own_bytes, group=self._group)
+        return gathered.view(-1).view(values.dtype)
+
+    def subgroup(self, group: "dist.ProcessGroup") -> "TorchRanks | None":
+        """None unless it is a part of these ranks."""
+        own_group = self._group or dist.group.WORLD
+        assert own_group is not None
+        members = set(dist.get_process_group_ranks(group))
+        is_part = members <= set(dist.get_process_group_ranks(own_group))
+        return TorchRanks(group, self.device) if is_part else None
 
     def all_reduce_sum(self, values: list[float]) -> list[float]:
         total = torch.tensor(values, dtype=torch.float64, device=self.device)

@@ -18,8 +18,9 @@ class Skips:
     def __init__(self, optimizers: Sequence[Optimizer]) -> None:
         self._deepspeed_optimizers = _deepspeed_fp16_optimizers(optimizers)
         hooked = [] if self._deepspeed_optimizers else hookable(optimizers)
-        self._sees_steps = bool(hooked)
-        self._was_skipped: bool | Tensor = self._sees_steps
+        # What to say of an update for which no hook ran.
+        self._if_unseen: bool | Tensor = bool(hooked)
+        self._was_skipped: bool | Tensor = self._if_unseen
         self._hooks = Patches()  # They are removed when this object is freed.
         note_step = torch.compiler.disable(weakly(self._note_step))
         for optimizer in hooked:
@@ -37,12 +38,16 @@ class Skips:
         if self._deepspeed_optimizers:
             return any(optimizer.overflow for optimizer in self._deepspeed_optimizers)
         was_skipped = self._was_skipped
-        self._was_skipped = self._sees_steps  # The next is skipped, unless an optimizer steps.
+        self._was_skipped = self._if_unseen
         return was_skipped
 
     def _note_step(self, optimizer: Optimizer, *_: object) -> None:
         found_inf = getattr(optimizer, "found_inf", None)
         self._was_skipped = found_inf.reshape(()) if isinstance(found_inf, Tensor) else False
+        # No hook runs when a CUDA graph is replayed, but each replay writes the same flag again.
+        is_cuda = isinstance(found_inf, Tensor) and found_inf.is_cuda
+        if is_cuda and torch.cuda.is_current_stream_capturing():
+            self._if_unseen = self._was_skipped
 
 
 def _deepspeed_fp16_optimizers(optimizers: Sequence[Optimizer]) -> list[Any]:

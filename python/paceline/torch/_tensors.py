@@ -1,6 +1,6 @@
 """Reading tensors of every kind: losses, and weights that may be sharded or sparse."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 import torch
@@ -36,6 +36,10 @@ def is_made_of_tensors(tensor: Tensor) -> bool:
     return hasattr(tensor, "__tensor_flatten__")
 
 
+def is_dense(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_quantized
+
+
 def stored_values(tensor: Tensor) -> Tensor:
     """The numbers that this rank holds for it: a shard's own, or a sparse tensor's non-zeros."""
     own = local(tensor).detach()
@@ -56,10 +60,23 @@ def norm_of(tensor: Tensor) -> Tensor:
     values = stored_values(tensor)
     if not (values.is_floating_point() or values.is_complex()) or is_made_of_tensors(values):
         return torch.zeros(())
-    if values.element_size() < 4:  # Half precision would overflow.
+    if values.element_size() == 1:
         values = values.float()
-    norm: Tensor = torch.linalg.vector_norm(values)
+    dtype = torch.float32 if values.element_size() == 2 else None  # Half precision would overflow.
+    norm: Tensor = torch.linalg.vector_norm(values, dtype=dtype)
     return norm
+
+
+def norm_of_norms(norms: Sequence[Tensor], device: torch.device) -> Tensor:
+    """It is put on that device, and waits for none unless that is the CPU."""
+    by_kind: dict[tuple[torch.device, torch.dtype], list[Tensor]] = {}
+    for norm in norms:
+        by_kind.setdefault((norm.device, norm.dtype), []).append(norm)
+    parts = [
+        torch.stack(alike).float().to(device, non_blocking=device.type != "cpu")
+        for alike in by_kind.values()
+    ]
+    return norm_of(torch.cat(parts)) if parts else torch.zeros((), device=device)
 
 
 def read_together(scalars: Mapping[Key, Tensor]) -> dict[Key, float]:

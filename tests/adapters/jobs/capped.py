@@ -1,31 +1,33 @@
-"""Trains under a cap on its address space with room for only a few snapshots, and rolls back."""
+"""Trains 10M weights with 900 MB of address space to spare, evaluates, and rolls back."""
 
 import math
 import resource
-from pathlib import Path
 
+import psutil
 import torch
 
-import paceline as pace
 from paceline.torch import Scheduler
 
-model = torch.nn.Linear(2500, 10_000)  # 100 MB, and with its momentum 200 MB a snapshot.
-optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9)
+model = torch.nn.Linear(1000, 10_000)  # With AdamW, a snapshot takes 120 MB.
+optimizer = torch.optim.AdamW(model.parameters(), fused=True)
 
 
-def update(value):
-    optimizer.zero_grad()
-    (loss := model(torch.full((1, 2500), value)).square().mean()).backward()
+def update():
+    optimizer.zero_grad(set_to_none=False)
+    loss = model(torch.ones(1, 1000)).square().mean()
+    loss.backward()
     optimizer.step()
     return loss
 
 
-update(0.01), update(0.01)
-[peak] = (line for line in Path("/proc/self/status").read_text().splitlines() if "VmPeak" in line)
-limit = 1024 * int(peak.split()[1]) + 700 * 10**6
+update()
+limit = psutil.Process().memory_info().vms + 900 * 10**6
 resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
-options = {"model": model, "skip_non_finite": False, "snapshots": pace.Snapshots(9, every=2)}
-scheduler = Scheduler(optimizer, rules="Rule(NonFinite(), Rollback())", **options)
-for step in range(20):
-    scheduler.step(update(math.nan if step == 17 else 0.01))
-print(scheduler.controller.events[-1].kind, model.weight.isfinite().all().item())
+scheduler = Scheduler(optimizer, rules="Rule(NonFinite(), Rollback())", model=model, total=48)
+for step in range(40):
+    scheduler.step(update())
+    if step == 35:
+        torch.ones(500 * 10**6, dtype=torch.uint8)  # What an evaluation needs.
+model.weight.data.fill_(math.nan)
+scheduler.step(update())
+print(scheduler._session._context.latest_restoration.back_to, model.weight.isfinite().all().item())

@@ -64,6 +64,56 @@ def guarded_with_shards():
     return [own_count, state.sharding == sharding, [e[:2] for e in scheduler.controller.events]]
 
 
+def snapshot_bytes(session):
+    return session._guard._store.kept[-1].nbytes
+
+
+def guarded_with_replicas():
+    """Both hosts have the whole state. Its length of 3 cannot be halved, and its 6 can."""
+    rules = "Rule(NonFinite(), Rollback())"
+    scheduler = paceline.jax.Scheduler(1, rules=rules, snapshots=pace.Snapshots(9, every=4))
+    values = np.arange(18, dtype="float32").reshape(3, 6)
+    state = scheduler.guard(jax.make_array_from_callback((3, 6), everywhere, values.__getitem__))
+    for step in range(11):
+        state = state + (np.nan if step == 9 else 1)
+        scheduler.step(state.sum())
+        state = scheduler.guard(state)
+    scheduler.flush()
+    state = scheduler.guard(state)
+    counts = np.unique(np.asarray(state.addressable_shards[0].data) - values).tolist()
+    return [snapshot_bytes(scheduler._session), counts, state.sharding == everywhere]
+
+
+def guarded_keras(distribution):
+    """The bytes in this host's snapshot, and whether a rollback gives its shards back exactly."""
+    keras.utils.set_random_seed(0)
+    keras.distribution.set_distribution(distribution)
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(8, use_bias=False, name="d")])
+    model.compile("adam", "mse")
+    snapshots = pace.Snapshots(9, every=4)
+    callback = paceline.keras.Scheduler(rules="Rule(NonFinite(), Rollback())", snapshots=snapshots)
+    shards, sizes = [], []
+
+    class Trouble(keras.callbacks.Callback):
+        def on_train_batch_begin(self, batch, logs=None):
+            kernel = self.model.layers[0].kernel
+            shards.append(np.asarray(kernel.value.addressable_shards[0].data).tolist())
+            sizes.append(snapshot_bytes(callback._driver.session))
+            if batch == 10:
+                kernel.assign(kernel.value * np.nan)
+
+    batches = ((np.ones((2, 4), "float32"), np.ones((2, 8), "float32")) for _ in range(99))
+    model.fit(batches, steps_per_epoch=16, callbacks=[callback, Trouble()], verbose=0)
+    return [sizes[-1], shards[11] == shards[8] != shards[7], bool(np.isfinite(shards[-1]).all())]
+
+
+def sharded_kernels():
+    mesh = keras.distribution.DeviceMesh((1, 2), ("batch", "model"), jax.devices())
+    layouts = keras.distribution.LayoutMap(mesh)
+    layouts["d/kernel"] = (None, "model")
+    return keras.distribution.ModelParallel(layout_map=layouts, auto_shard_dataset=False)
+
+
 STOPS = "Controller(0.1, Rule(Trend(4), Stop()))"
 everywhere = jax.NamedSharding(jax.make_mesh((2,), ("hosts",)), jax.sharding.PartitionSpec())
 timed = pace.Controller(0.1)
@@ -77,6 +127,9 @@ results = {
         timed, deadline=pace.Deadline(100, clock=lambda: timed.updates * (1 - rank))
     ),
     "guarded": guarded_with_shards(),
+    "replicas": guarded_with_replicas(),
     "keras": under_keras(),
+    "keras with replicas": guarded_keras(keras.distribution.DataParallel(auto_shard_dataset=False)),
+    "keras with shards": guarded_keras(sharded_kernels()),
 }
 (folder / f"{rank}.json").write_text(json.dumps(results))

@@ -14,7 +14,7 @@ from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
 
 import paceline as pace
-from paceline._state.memory import snapshot_budget
+from paceline._state.memory import MemoryBudget
 from paceline.torch import Scheduler
 
 rank, folder = int(os.environ["RANK"]), Path(sys.argv[1])
@@ -33,7 +33,7 @@ def values_seen(scheduler):
 # The process group starts after this scheduler's first step, and ends before its last.
 late = scheduler_for("Controller(1, Rule(LastK(1)))", total=45)
 late.step(torch.tensor(7.0))
-alone = snapshot_budget(None, 0)
+alone = MemoryBudget(None, None).most_bytes(0)
 dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
 for _ in range(40):
     late.step(torch.tensor(1.0 + rank))
@@ -259,7 +259,7 @@ results = {
     "an early score": scored_before_the_losses_arrive(),
     "Lightning's saves": lightning_saves(),
     "one rank's NaN": one_ranks_nan_holds_every_ranks_save(),
-    "share of memory": round(snapshot_budget(late._host.ranks(), 0) / alone, 1),
+    "share of memory": round(MemoryBudget(late._host.ranks(), None).most_bytes(0) / alone, 1),
     "trainers": under_trainers(),
 }
 dist.destroy_process_group()

@@ -113,7 +113,7 @@ class Controller {
   // that rolls back, has_news() is true from when that step changes until this is called.
   std::optional<std::int64_t> take_planned_end() { return taken_end_ = planned_end(); }
   // Opens a trial of a rise that no detector will have time to confirm, if one is suspected.
-  void try_suspicion();
+  void try_suspicion(std::size_t unshared = 0);
   // Opens a retrial that would come after the run's end, if one is pending.
   void open_last_retrial();
 
@@ -121,8 +121,9 @@ class Controller {
   std::int64_t failed_in_a_row() const { return guard_.failed_in_a_row; }
 
   // The update at which trouble began that a rule would stop or roll back for, if one suspects any.
-  // It looks ahead at the deferred losses, and changes nothing.
-  std::optional<std::int64_t> trouble_since(bool weights_are_non_finite = false) const;
+  // It looks ahead at the deferred losses, but for the latest `unshared`, and changes nothing.
+  std::optional<std::int64_t> trouble_since(bool weights_are_non_finite = false,
+                                            std::size_t unshared = 0) const;
 
   // The same, but None if the current weights are ahead in a trial.
   std::optional<std::int64_t> likely_harm_since() const;
@@ -227,7 +228,8 @@ class Controller {
   bool has_nothing_to_lose(std::int64_t onset, std::int64_t back_to) const;
   void abandon_trial(std::optional<std::int64_t> onset);
   void reset_guard(std::int64_t onset);
-  std::optional<std::int64_t> suspicion_of(std::size_t rule, bool weights_are_non_finite) const;
+  std::optional<std::int64_t> suspicion_of(std::size_t rule, bool weights_are_non_finite,
+                                           std::size_t unshared) const;
   std::optional<std::int64_t> planned_end() const;
   bool has_new_planned_end() const { return rolls_back_ && planned_end() != taken_end_; }
   std::optional<std::size_t> guarding_rule() const;  // One that rolls back, or else that stops.

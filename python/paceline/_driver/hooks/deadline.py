@@ -10,6 +10,7 @@ from typing import NamedTuple
 from paceline._driver.hook import Context, Hook
 from paceline._driver.hooks.guard import Guard
 from paceline._driver.hooks.last_look import UPDATES_IN_A_TRIAL
+from paceline._driver.late_messages import LateMessages
 from paceline._driver.stored import State
 from paceline._support.ranks import Ranks, broadcast
 from paceline.deadline import Deadline, has_system_clock
@@ -37,6 +38,7 @@ class DeadlineHook(Hook):
         super().__init__(context, saved)
         self._guard = guard
         self._deadline = context.options.deadline
+        self._messages = LateMessages(context.host)
         seconds = math.inf if self._deadline is None else self._deadline.seconds
         self._seconds_between_looks = min(seconds / _FEWEST_LOOKS, 1.0)
         self._stop_time = (1 - _SPARE_SHARE) * seconds
@@ -46,7 +48,8 @@ class DeadlineHook(Hook):
         self._last_tick = 0  # Of the last look at the clock.
         self._last_time = 0.0
         self._agreement = _Agreement(0, 0.0, 0.0, self._stop_time)
-        self._next_agreement_tick = 0
+        self._next_agreement_tick: float = 0
+        self._tick_of_message: int | None = None  # When the one that is on its way was sent.
         self._first_look: tuple[int, float] | None = None  # Its tick, and its agreed time.
 
         # A pause is the time between two looks at the clock.
@@ -65,6 +68,7 @@ class DeadlineHook(Hook):
         self._last_tick = ticks
         self._last_time = self._deadline.elapsed()
         self._agreement = _Agreement(ticks, self._last_time, 0.0, self._stop_time)
+        self._tick_of_message = None
         self._first_look = None
         self._look_at_next_tick()
 
@@ -96,7 +100,10 @@ class DeadlineHook(Hook):
             now = self._last_time
             stop_time = self._stop_time
         else:
-            now = self._agreed_time(deadline, ranks, ticks)
+            agreed_time = self._agreed_time(deadline, ranks, ticks)
+            if agreed_time is None:
+                return
+            now = agreed_time
             stop_time = self._agreement.stop_time
 
         seconds_per_tick = self._mean_pace(ticks, now)
@@ -165,26 +172,47 @@ class DeadlineHook(Hook):
         earliest = (now + self._stop_time) / 2 if pause > 2 * previous_pause else now
         self._stop_time = min(self._stop_time, max(deadline.seconds - margin, earliest))
 
-    def _agreed_time(self, deadline: Deadline, ranks: Ranks, ticks: int) -> float:
-        """Asking rank 0 makes all wait, so they ask some hundreds of times, and extrapolate."""
+    def _agreed_time(self, deadline: Deadline, ranks: Ranks, ticks: int) -> float | None:
+        """The first rank sends its clock some hundreds of times, and all extrapolate from that.
+
+        A message that travels on the device is read an update later, so that no rank waits for it.
+        Until the first has been read, this gives None.
+        """
+        self._receive_agreement(deadline)
         if ticks >= self._next_agreement_tick:
-            self._agree(deadline, ranks, ticks)
+            self._send_clock(ticks)
+            if not ranks.talk_on_device:
+                self._receive_agreement(deadline)
         agreement = self._agreement
         ticks_between_looks = 1
-        if agreement.seconds_per_tick > 0:
+        if agreement.seconds_per_tick > 0 and self._tick_of_message is None:
             ticks_between_looks = int(self._seconds_between_looks / agreement.seconds_per_tick)
         self.due_tick = min(ticks + max(ticks_between_looks, 1), self._next_agreement_tick)
         self.due_time = math.inf
+        if agreement.ticks == self._first_tick:
+            return None
         return agreement.elapsed + agreement.seconds_per_tick * (ticks - agreement.ticks)
 
-    def _agree(self, deadline: Deadline, ranks: Ranks, ticks: int) -> None:
+    def _send_clock(self, ticks: int) -> None:
         last = self._agreement
         seconds_per_tick = (self._last_time - last.elapsed) / (ticks - last.ticks)
-        message = [self._last_time, seconds_per_tick, self._stop_time]
-        now, seconds_per_tick, stop_time = broadcast(ranks, message)
+        if ticks == self._first_tick + 1:  # The first update compiles, and shows no pace.
+            seconds_per_tick = 0.0
+        self._messages.send([self._last_time, seconds_per_tick, self._stop_time])
+        self._tick_of_message = ticks
+        self._next_agreement_tick = math.inf
+
+    def _receive_agreement(self, deadline: Deadline) -> None:
+        messages = self._messages.receive()
+        ticks = self._tick_of_message
+        self._tick_of_message = None
+        if messages is None or ticks is None:
+            return
+        now, seconds_per_tick, stop_time = messages.by_rank[0]
         self._agreement = _Agreement(ticks, now, seconds_per_tick, stop_time)
         ticks_to_next = (ticks - self._first_tick) / 2
         if seconds_per_tick > 0:
             safe_ticks = (deadline.seconds - now) / (_MOST_SLOWDOWN * seconds_per_tick)
             ticks_to_next = min(ticks_to_next, safe_ticks)
-        self._next_agreement_tick = ticks + max(int(ticks_to_next), 1)
+        next_tick = ticks + max(int(ticks_to_next), 1)
+        self._next_agreement_tick = min(self._next_agreement_tick, next_tick)

@@ -12,11 +12,13 @@ from paceline._driver.hook import Context, Hook, Restoration
 from paceline._driver.hooks.held_saves import HeldSaves
 from paceline._driver.hooks.last_look import LastLook
 from paceline._driver.hooks.losses import DeferredLosses
+from paceline._driver.hooks.snapshot_taker import SnapshotTaker
 from paceline._driver.hooks.weight_checks import WeightChecks
 from paceline._driver.stored import State
+from paceline._state.memory import MemoryBudget, describe_bytes
 from paceline._state.store import SnapshotStore
 from paceline._state.training_state import AnyTrainingState
-from paceline._support.ranks import is_first
+from paceline._support.ranks import Ranks, all_gather, is_first, true_on_any_rank
 from paceline._support.reporting import logger, warn
 
 _EARLIER_WEIGHTS_SAVED = (
@@ -44,8 +46,7 @@ class Guard(Hook):
 
         self._losses = losses
         self._state: AnyTrainingState | None = None
-        self._store: SnapshotStore | None = None  # None while no snapshot is needed.
-        self._snapshot_tick = math.inf  # When the next is due.
+        self._taker: SnapshotTaker | None = None  # None while no snapshot is needed.
         self._last_look = LastLook(context)
         # The weights cannot be reached in the middle of an update, so these wait for `on_wake`.
         self._must_begin = False
@@ -54,6 +55,10 @@ class Guard(Hook):
 
         if self.rolls_back:
             self._host.check_rollback()
+
+    @property
+    def _store(self) -> SnapshotStore | None:
+        return None if self._taker is None else self._taker.store
 
     def on_start(self) -> None:
         self._tell_search(can_restore=self.rolls_back)
@@ -87,14 +92,13 @@ class Guard(Hook):
             self._finish()
         if self.rolls_back:
             self._last_look.follow_plan()
-        if self._store is not None:
-            self._plan_ahead(self._store)
+        if self._taker is not None:
+            self._plan_ahead(self._taker)
         if self._handle.is_on_trial:
             self.due_tick = self._handle.ticks + 1
 
     def on_close(self) -> None:
-        self._store = None
-        self._snapshot_tick = math.inf
+        self._free_snapshots()
         self.due_tick = math.inf
         self._tell_weights_are_out_of_reach()
         if self._state is not None:
@@ -106,35 +110,24 @@ class Guard(Hook):
         self._must_begin = False
         self.on_close()
         self._state = self._host.training_state(self._context.options.snapshot_settings.also)
+        checks = WeightChecks(self._context, self._state) if self.is_on else None
         needs_snapshots = self.rolls_back or self._handle.is_searching
         if needs_snapshots and self._host.why_it_cannot_restore() is None:
-            self._take_first_snapshot(self._state)
-        if self.is_on:
-            self.checks = WeightChecks(self._context, self._state)
+            taker = SnapshotTaker(self._context, self._state)
+            if taker.take_first():
+                self._taker = taker
+                self._tell_search(can_restore=True)
+        if checks is not None:
+            self.checks = checks
             may_drop = self._context.drops_updates or self._host.program_may_drop
             self._handle.set_host_abilities(True, may_drop, self._host.updates_at_a_time)
         self._last_look = LastLook(self._context)
 
-    def _take_first_snapshot(self, state: AnyTrainingState) -> None:
-        length = self._context.run.known_total
-        if self._context.counts_epochs_and_updates:
-            length *= self._host.updates_per_epoch
-        store = SnapshotStore(
-            state,
-            self._host.ranks,
-            self._context.options.snapshot_settings,
-            self._controller.updates,
-            length,
-        )
-        lack_of_room = store.take_first()
-        if lack_of_room is None:
-            self._store = store
-            self._tell_search(can_restore=True)
-        elif self.rolls_back:
-            raise ValueError(
-                f"Rollback cannot work: {lack_of_room}. Give the job more memory, pass snapshots="
-                "Snapshots(max_bytes=...), or use Stop() and resume from a checkpoint"
-            )
+    def _free_snapshots(self) -> None:
+        if self._taker is not None and self._state is not None:
+            self._taker.store.kept.clear()
+            self._taker = None
+            self._state.release_memory()
 
     def _tell_weights_are_out_of_reach(self) -> None:
         """The controller then asks for no check and no trial, and each rule acts at once."""
@@ -148,6 +141,7 @@ class Guard(Hook):
     def _finish(self) -> None:
         """No loss will come to confirm what is suspected, or to show the last update's harm."""
         self._must_finish = False
+        self.saves.agree_on_those_held_alone(self._host.ranks())
         if not self.rolls_back:
             self._warn_if_ruined()
             return
@@ -178,8 +172,8 @@ class Guard(Hook):
 
     def _carry_out_decisions(self) -> None:
         while True:
-            if self._store is not None:
-                self._roll_back_if_asked(self._store)
+            if self._taker is not None:
+                self._roll_back_if_asked(self._taker)
             task = self._handle.guard_task
             if task == Task.NONE or (task == Task.TRY_OLD_WEIGHTS and self._host.may_evaluate_next):
                 return
@@ -196,6 +190,7 @@ class Guard(Hook):
             return
         if task is Task.RETURN_TO_CURRENT:
             self._store.restore_set_aside()
+            self.saves.agree_on_those_held_alone(self._host.ranks())
         self._handle.trial_weights_settled()
 
     def _try_old_weights(self, store: SnapshotStore, checks: WeightChecks) -> None:
@@ -213,48 +208,67 @@ class Guard(Hook):
             # On a trained model's terms they would lose at a rate that is far too high.
             self._handle.old_weights_restored(0 if old.is_early else old.updates)
 
-    def _roll_back_if_asked(self, store: SnapshotStore) -> None:
+    def _roll_back_if_asked(self, taker: SnapshotTaker) -> None:
         onset = self._controller.take_rollback()
         if onset is None:
             return
-        updates = self._controller.updates
         if self._handle.guard_task == Task.KEEP_OLD_WEIGHTS:
-            back_to = store.keep_weights_on_trial(onset, updates)
+            back_to = taker.store.keep_weights_on_trial(onset)
         else:
-            back_to = store.restore_before(onset, updates)
+            back_to = taker.store.restore_before(onset)
+        taker.note_rollback()
         self._handle.rollback_done(back_to)
         self._context.latest_restoration = Restoration(self._handle.ticks, back_to)
+        self.saves.agree_on_those_held_alone(self._host.ranks())
         self.saves.hold_those_made_since(onset)
         if self.checks is not None:
             self.checks.note_rollback()
 
-    def _plan_ahead(self, store: SnapshotStore) -> None:
+    def _plan_ahead(self, taker: SnapshotTaker) -> None:
         """Take a snapshot or a last look if one is due, and set when this hook is next due."""
         ticks = self._handle.ticks
         if not self.rolls_back or self._controller.stopped:
-            self._snapshot_tick = math.inf
             self.due_tick = math.inf
             if not self.rolls_back and not self._handle.is_searching:
-                self._store = None  # `auto` has found its peak, and will not go back.
+                self._free_snapshots()  # `auto` has found its peak, and will not go back.
             return
         if ticks >= self._last_look.due_tick:
-            self._last_look.look_before_planned_end(self._losses)
+            self._last_look.look(self._losses)
             self._carry_out_decisions()
         if self._handle.is_on_trial:
             return
-        # With no tick, it has just begun, or a stop has been lifted.
-        if ticks >= self._snapshot_tick or self._snapshot_tick == math.inf:
-            updates = self._controller.updates
-            store.take_if_due(updates, self._context.loss_period, self._handle.onset_to_try_later)
-            self._snapshot_tick = ticks + max(store.next_due(updates) - updates, 1)
+        if ticks >= taker.due_tick:
+            taker.look(self._last_look.end_step)
             if self._context.options.unit == "step":  # In mid-epoch, the pace would seem too slow.
                 self._last_look.measure_pace()
-        self.due_tick = min(self._snapshot_tick, self._last_look.due_tick)
+        self.due_tick = min(taker.due_tick, self._last_look.due_tick)
 
     def note_deadline(self, updates_left: float) -> None:
         """It may open a trial. All ranks must call it at one tick, with the same estimate."""
-        if self.rolls_back and self._store is not None and not self._controller.stopped:
+        if self.rolls_back and self._taker is not None and not self._controller.stopped:
+            self._taker.note_deadline(updates_left)
             self._last_look.look_if_near_deadline(self._losses, updates_left)
+
+    def make_room_for_branch(self, nbytes: int) -> float:
+        """Give up spare snapshots if need be, or raise ValueError. Every rank must call it.
+
+        Returns the bytes that are then left, for a branch of the branch.
+        """
+        ranks = self._host.ranks()
+        held = 0 if self._store is None else self._store.held_bytes
+        budget = MemoryBudget(ranks, self._context.options.snapshot_settings.max_bytes)
+        most_bytes = budget.most_bytes(held)
+        room = most_bytes - (0 if self._taker is None else self._taker.bytes_that_must_stay())
+        if true_on_any_rank(ranks, [nbytes > room])[0]:
+            raise ValueError(
+                f"branch: its copy of the run takes {describe_bytes(nbytes)} in this process, and "
+                f"snapshots may take {describe_bytes(max(room, 0))} more. Give the job more "
+                "memory, pass snapshots=Snapshots(max_bytes=...), or branch from a checkpoint"
+            )
+        if self._taker is None:
+            return room - nbytes
+        self._taker.make_room(most_bytes - nbytes)
+        return most_bytes - nbytes - self._taker.store.held_bytes
 
     # Saves.
 
@@ -263,30 +277,45 @@ class Guard(Hook):
 
         Weights that are not finite set the plan's rule off at once.
         """
-        if not self.is_on or self.has_just_restored:
+        if not self.is_on:
+            return True
+        self.saves.agree_on_those_held_alone(self._host.ranks())
+        if self.has_just_restored:
             return True
         if self.checks is None:
             return self._handle.trouble_since() is None
         return self.checks.are_sound()
 
     @contextlib.contextmanager
-    def weights_for_urgent_save(self) -> Iterator[bool]:
+    def weights_for_urgent_save(self, *, is_alone: bool) -> Iterator[bool]:
         """In this block the model holds sound weights, unless it gives False.
 
-        It makes no collective and no decision, so the run goes on as it would have.
+        It makes no decision, so the run goes on as it would have. With `is_alone` it makes no
+        collective either.
         """
         self._losses.collect()
+        onset = self._likely_harm_since(None if is_alone else self._host.ranks())
+        store = self._store
+        is_on_trial = store is not None and store.has_set_aside
+        if onset is None and not is_on_trial:
+            yield True
+        elif store is None or self.checks is None or not self.rolls_back:
+            yield False
+        else:
+            with store.restored_for_a_while(onset, is_alone=is_alone) as is_restored:
+                # The weights on trial are themselves from before the trouble.
+                may_save = is_restored or (
+                    is_on_trial and is_alone and not self.checks.are_non_finite_on_this_rank()
+                )
+                if may_save and is_first(self._host.ranks()):
+                    logger.warning(_EARLIER_WEIGHTS_SAVED, self._controller.step)
+                yield may_save
+
+    def _likely_harm_since(self, ranks: Ranks | None) -> int | None:
+        """The earliest onset that any of these ranks sees."""
         if self.checks is None:
             onset = self._handle.trouble_since()
         else:
             onset = self.checks.harm_on_this_rank_since(self._store)
-        is_behind = self._store is not None and self._store.has_set_aside
-        if onset is None and not is_behind:
-            yield True
-        elif self._store is None or not self.rolls_back:
-            yield False
-        else:
-            with self._store.restored_for_a_while(onset) as had_room:
-                if had_room and is_first(self._host.ranks()):
-                    logger.warning(_EARLIER_WEIGHTS_SAVED, self._controller.step)
-                yield had_room
+        earliest = min(all_gather(ranks, math.inf if onset is None else onset))
+        return None if earliest == math.inf else int(earliest)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Hashable
 from typing import NamedTuple, TypeAlias
 
+from paceline._support.ranks import Ranks, all_gather
 from paceline._support.reporting import logger
 from paceline._support.text import escape_for_terminal
 
@@ -18,6 +19,7 @@ class _Made(NamedTuple):
 class HeldSaves:
     def __init__(self) -> None:
         self._held: dict[Hashable, Save] = {}  # By saver.
+        self._held_alone: dict[Hashable, Save] = {}  # The other ranks may not have held these.
         self._latest_made: dict[Hashable, _Made] = {}
         self._files: dict[str, int] = {}  # The updates that each one's weights had made.
 
@@ -25,10 +27,19 @@ class HeldSaves:
     def are_held(self) -> bool:
         return bool(self._held)
 
-    def hold(self, saver: Hashable, save: Save, step: int) -> None:
-        if not self._held:
+    def hold(self, saver: Hashable, save: Save, step: int, *, is_alone: bool = False) -> None:
+        if not (self._held or self._held_alone):
             logger.warning("step %d: a checkpoint is held back, since the run is in trouble", step)
-        self._held[saver] = save
+        held = self._held_alone if is_alone else self._held
+        held[saver] = save
+
+    def agree_on_those_held_alone(self, ranks: Ranks | None) -> None:
+        """Every rank must call it. A later save takes them all, so each must have held it."""
+        if len(set(all_gather(ranks, len(self._held_alone)))) == 1:
+            self._held |= self._held_alone
+        elif self._held_alone:
+            logger.warning("A checkpoint that only some ranks held back will not be made")
+        self._held_alone = {}
 
     def note_made(self, saver: Hashable, save: Save, updates: int) -> None:
         self._held.pop(saver, None)

@@ -33,6 +33,8 @@ class DeferredLosses(Hook):
         # What reads the last period's values, while they are on their way.
         self._read_losses: Callable[[], list[float]] | None = None
         self._read_skips: Callable[[], list[float]] | None = None
+        self._sent_tick = -1
+        self._slots_sent_ahead: int | None = None  # None if a whole period was sent.
 
     def on_start(self) -> None:
         self._context.stepper.prepare_with(weakly(self._prepare_slots))
@@ -79,6 +81,17 @@ class DeferredLosses(Hook):
             sums = ranks.all_reduce_sum(self._message(ranks))
             self._fill(self._means_in(sums), None, were_sent=False, are_means=True)
 
+    def send_ahead(self) -> None:
+        """As `share`, with no wait: `receive_what_has_arrived` completes it at a later update."""
+        slots = [slot for slot, _, _ in self._handle.unsent()]
+        if slots:
+            self._send(self._receive_and_make_message())
+            self._slots_sent_ahead = max(slots) + 1
+
+    def receive_what_has_arrived(self) -> None:
+        if self._sent_tick < self._handle.ticks:
+            self._receive()
+
     def collect(self) -> None:
         """Give the controller every value that is on its way or in a slot, with no collective."""
         self._receive()
@@ -93,10 +106,14 @@ class DeferredLosses(Hook):
         *,
         were_sent: bool,
         are_means: bool,
+        slot_count: int | None = None,
     ) -> None:
+        """With a `slot_count`, only the period's first slots are filled."""
         period = self._context.loss_period
-        losses = None if values is None else values[:period]
-        drops = values[period:] if values is not None and len(values) > period else None
+        count = period if slot_count is None else slot_count
+        losses = None if values is None else values[:count]
+        drops = None if values is None else values[period : period + count]
+        skips = None if skips is None else skips[:count]
         self._handle.fill(losses, drops, skips, were_sent=were_sent, are_means=are_means)
 
     def _prepare_slots(self, loss: object, by: int, skipped: object, drops: object) -> None:
@@ -167,10 +184,18 @@ class DeferredLosses(Hook):
 
     def _deliver_and_send(self) -> None:
         """Feed the rules with the last period's losses, and start this period's on their way."""
+        message = self._receive_and_make_message()
+        self._handle.deliver()
+        self._send(message)
+
+    def _receive_and_make_message(self) -> list[float] | None:
         if self._losses is None or self._ranks is not self._current_ranks():
             self._prepare_slots(None, 1, False, None)
-        message = None if self._ranks is None else self._message(self._ranks)
-        self._deliver()
+        self._receive()
+        return None if self._ranks is None else self._message(self._ranks)
+
+    def _send(self, message: list[float] | None) -> None:
+        self._sent_tick = self._handle.ticks
         if self._losses is not None and self._has_slots:
             self._read_losses = self._losses.send(message)
         if self._skips is not None:
@@ -191,7 +216,9 @@ class DeferredLosses(Hook):
         if read_losses is not None:
             losses = self._means_in(read_losses()) if are_means else read_losses()
         skips = None if read_skips is None else read_skips()
-        self._fill(losses, skips, were_sent=True, are_means=are_means)
+        ahead = self._slots_sent_ahead
+        self._slots_sent_ahead = None
+        self._fill(losses, skips, were_sent=ahead is None, are_means=are_means, slot_count=ahead)
 
     def _message(self, ranks: Ranks) -> list[float]:
         """What is summed over the ranks, in three parts.

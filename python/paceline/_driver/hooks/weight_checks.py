@@ -47,7 +47,11 @@ class WeightChecks:
         self._finish_tick = self._handle.ticks
 
     def are_non_finite(self) -> bool:
-        return self._on_any_rank(math.isnan(self._state.norm()))[0]
+        return self._on_any_rank(self.are_non_finite_on_this_rank())[0]
+
+    def are_non_finite_on_this_rank(self) -> bool:
+        """One rank may ask."""
+        return math.isnan(self._state.norm())
 
     def act_if_non_finite(self) -> None:
         if self.are_non_finite():

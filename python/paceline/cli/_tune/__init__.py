@@ -94,8 +94,10 @@ def tune(
 
 def _check_before_trials(command: tuple[str, ...], output: Path | None) -> None:
     """Refuse now what would otherwise fail only after the trials."""
-    if os.name != "posix":
-        raise ValueError("this command needs POSIX process groups. Use paceline.tune from Python")
+    if not hasattr(os, "killpg"):
+        raise ValueError(
+            "this command needs process groups, which Windows lacks. Use paceline.tune from Python"
+        )
     unused = [name for name in ("{lr}", "{steps}") if name not in " ".join(command)]
     if unused:
         raise ValueError(

@@ -60,8 +60,9 @@ def read(
     Example:
         >>> with open("train.log", "w") as file:
         ...     print("step 10: loss 2.5", "step 20: loss 2.1", sep="\\n", file=file)
-        >>> read("train.log").series("loss")
-        (array([10, 20]), array([2.5, 2.1]))
+        >>> steps, values = read("train.log").series("loss")
+        >>> steps.tolist(), values.tolist()
+        ([10, 20], [2.5, 2.1])
     """
     expression = None if pattern is None else compiled(pattern)
     run = None if run is None else checked_whole("run", run, 1)

@@ -13,7 +13,7 @@ from paceline._state.copies import Copy, GraphCopy, restored
 from paceline._state.objects import Walker
 from paceline.torch import _internals
 from paceline.torch._state.policies import StatePolicy
-from paceline.torch._state.tensor_copies import Copier, TensorCopy
+from paceline.torch._state.tensor_copies import Copier, DenseCopy
 from paceline.torch._tensors import has_nan, is_made_of_tensors, local, stored_values
 
 
@@ -92,7 +92,7 @@ def _is_sound_grown_cache(
     """Such a buffer stays as it is, since its new length may be noted in an attribute."""
     if buffer is None or _internals.is_persistent_buffer(module, name):
         return False
-    if isinstance(copy.value, TensorCopy) and copy.value.values.shape == buffer.shape:
+    if isinstance(copy.value, DenseCopy) and copy.value.shape == buffer.shape:
         return False
     return bool(stored_values(buffer).isfinite().all())
 
@@ -214,6 +214,7 @@ class BeforeFirstBatch:
             and not (buffer.is_meta or torch.nn.parameter.is_lazy(buffer))
         ]
         self._declared = copy_declared_state(models, Walker(), copier)
+        copier.finish()
 
     def undo_nans(self) -> None:
         """Undo what a first batch of NaNs has done to statistics such as batch norm's.
@@ -233,5 +234,5 @@ class BeforeFirstBatch:
 
 def _holds_nan(value: object) -> bool:
     walker = Walker()
-    walker.copy(value, StatePolicy(Copier(only_measures=True), opens_every_helper=True))
+    walker.copy(value, StatePolicy(Copier(), opens_every_helper=True))
     return any(isinstance(array, Tensor) and has_nan(array) for array in walker.arrays)

@@ -7,17 +7,20 @@ out, and `load_state_dict` replaces the tensors that a compiled step or a CUDA g
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
-from torch.optim import Optimizer
+from torch.optim import SGD, Optimizer
 
 from paceline._driver.extra_keys import Group
 from paceline._state.copies import Copy, restore_items, restored
 from paceline._state.objects import Walker
 from paceline.torch import _internals
-from paceline.torch._optimizers import constructor_defaults
+from paceline.torch._optimizers import constructor_defaults, weights_in, with_nested
 from paceline.torch._record import RECORD_ATTRIBUTE
 from paceline.torch._state.policies import StatePolicy, holds_tensors
+from paceline.torch._state.replicas import Part
 from paceline.torch._state.tensor_copies import Copier
+from paceline.torch._tensors import local
 
 _NOT_RUNNING_ATTRIBUTES = {"state", "param_groups", "defaults", RECORD_ATTRIBUTE}
 _NOT_RUNNING_KEYS = {"params", "param_names", "lr", "initial_lr", "swa_lr"}  # SWALR adds the last.
@@ -33,14 +36,43 @@ class OptimizerCopy(NamedTuple):
 
 def copy_optimizer(optimizer: Optimizer, walker: Walker, copier: Copier) -> OptimizerCopy:
     state_policy = StatePolicy(copier, opens_every_helper=True)
-    state: dict[object, Copy] = {
-        key: walker.copy(value, state_policy)
-        for key, value in _state_of(optimizer).items()
-        if not (isinstance(value, dict) and not value)
-    }
+    states = _state_of(optimizer)
+    # In the order of the weights, so that all ranks restore what they split in the same order.
+    keys = dict.fromkeys([*weights_in([optimizer]), *states])
+    state: dict[object, Copy] = {}
+    for key in keys:
+        value = states.get(key, {})
+        if not (isinstance(value, dict) and not value):
+            with copier.within(Part(id(key), is_optimizer_state=True)):
+                state[key] = walker.copy(value, state_policy)
     groups = copy_groups(optimizer, walker, copier)
     attributes = _copy_items(_running_attributes(optimizer), walker, copier)
     return OptimizerCopy(state, groups, attributes)
+
+
+def expect_state(optimizer: Optimizer, copier: Copier) -> None:
+    """Count the state that it will make for the weights that it has not yet updated."""
+    if len(with_nested([optimizer])) > 1:  # The optimizers inside it will.
+        return
+    states = _state_of(optimizer)
+    for group in optimizer.param_groups:
+        for weight in group["params"]:
+            if weight.requires_grad and not states.get(weight):
+                own = local(weight)
+                with copier.within(Part(id(weight), is_optimizer_state=True)):
+                    for tensor in _expected_state(optimizer, group, own):
+                        copier.expect(tensor.numel(), tensor.element_size(), own)
+
+
+def _expected_state(optimizer: Optimizer, group: Group, weight: Tensor) -> list[Tensor]:
+    """Tensors with no memory. Only torch's own optimizers can be asked without a step."""
+    stand_in = torch.empty(weight.shape, dtype=weight.dtype, device="meta")
+    if isinstance(optimizer, SGD):
+        return [stand_in] if group.get("momentum") else []
+    settings = {**group, "fused": False, "foreach": False}  # These would check its device.
+    state = _internals.initial_parameter_state(optimizer, settings, stand_in)
+    tensors = [value for value in state.values() if isinstance(value, Tensor)]
+    return tensors or [stand_in, stand_in]  # Most keep two moments, as Adam does.
 
 
 def copy_groups(optimizer: Optimizer, walker: Walker, copier: Copier) -> GroupCopies:

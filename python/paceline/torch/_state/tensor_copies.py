@@ -3,29 +3,62 @@
 A copy holds no tensor of the device, so it keeps none alive that an optimizer has since replaced.
 """
 
+import contextlib
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from paceline._state.copies import Copy, restored
-from paceline.torch._tensors import is_made_of_tensors, stored_values
+from paceline.torch._ranks import TorchRanks
+from paceline.torch._state.host_memory import Blocks, Cutter, HostMemory, Sizes
+from paceline.torch._state.replicas import Part, Replicas, own_slice, slice_length
+from paceline.torch._tensors import is_dense, is_made_of_tensors, stored_values
 
 _BYTES_PER_INDEX = 8
 
 
 @dataclass
-class TensorCopy(Copy):
+class DenseCopy(Copy):
+    shape: torch.Size
+    dtype: torch.dtype
+    device: torch.device
+    ranks: TorchRanks | None  # If any, each of them has one slice, and all restore it together.
+    pieces: list[Tensor] = field(default_factory=list)  # This rank's values, flat and in order.
+
+    def restore(self, current: object) -> Tensor:
+        values = self._values().view(self.shape)
+        if isinstance(current, Tensor) and _can_be_filled(current, values):
+            current.detach().copy_(values, non_blocking=current.is_cuda)
+            return current
+        return values.to(self.device, copy=True)
+
+    def _values(self) -> Tensor:
+        if self.ranks is None and len(self.pieces) == 1:
+            return self.pieces[0]
+        length = self.shape.numel()
+        own_length = length if self.ranks is None else slice_length(length, self.ranks.size)
+        own = torch.empty(own_length, dtype=self.dtype, device=self.device)
+        start = 0
+        for piece in self.pieces:
+            own[start : start + len(piece)].copy_(piece, non_blocking=own.is_cuda)
+            start += len(piece)
+        if self.ranks is None:
+            return own
+        return self.ranks.all_gather(own.to(self.ranks.device))[:length]
+
+
+@dataclass
+class WholeCopy(Copy):
+    """Of a sparse or a quantized tensor."""
+
     values: Tensor
     device: torch.device
 
     def restore(self, current: object) -> Tensor:
-        if isinstance(current, Tensor) and _can_be_filled(current, self.values):
-            current.detach().copy_(self.values, non_blocking=current.is_cuda)
-            return current
         return self.values.to(self.device, copy=True)
 
 
@@ -43,76 +76,116 @@ class SubclassCopy(Copy):
         return current if is_in_place else self.rebuild(parts)
 
 
-class _Layout(NamedTuple):
-    """What a block of host memory must have in common with a copy, to be used for it."""
+class Storage(NamedTuple):
+    """The memory of a snapshot's dense copies, which a later snapshot may take over."""
 
-    shape: torch.Size
-    dtype: torch.dtype
-    is_pinned: bool
+    blocks: Blocks
+    copies: list[DenseCopy]
 
 
-class Block(NamedTuple):
-    """Host memory that holds the copy of one tensor."""
-
-    layout: _Layout
-    values: Tensor
+class _Planned(NamedTuple):
+    copy: DenseCopy
+    source: Tensor
+    nbytes: int  # On this rank.
 
 
 class Copier:
-    """Copies the tensors of one snapshot."""
+    """Copies the tensors of one snapshot. `copy` only plans a dense one, and `finish` fills all.
 
-    def __init__(
-        self,
-        reuse: Iterable[Block] = (),
-        most_bytes: float = math.inf,
-        *,
-        only_measures: bool = False,
-    ) -> None:
-        """`reuse` is the memory of a snapshot that is no longer needed."""
-        self.nbytes = 0
-        self._most_bytes = most_bytes
-        self._only_measures = only_measures
-        self._used: list[Block] = []
-        self._free: dict[_Layout, list[Tensor]] = {}
-        for block in reuse:
-            self._free.setdefault(block.layout, []).append(block.values)
+    So a walk that is never finished measures a snapshot, and takes no memory.
+    """
+
+    def __init__(self, memory: HostMemory | None = None, replicas: Replicas | None = None) -> None:
+        self.split_tensors: dict[Part, list[Tensor]] = {}
+        self._memory = memory or HostMemory()
+        self._replicas = replicas
+        self._part: Part | None = None
+        self._planned: list[_Planned] = []
+        self._whole: list[WholeCopy] = []
+        self._pinned_bytes = 0
+        self._plain_bytes = 0
+        self._whole_bytes = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self._memory.nbytes_for(self._sizes) + self._whole_bytes
+
+    @property
+    def _sizes(self) -> Sizes:
+        return Sizes(self._pinned_bytes, self._plain_bytes)
+
+    @contextlib.contextmanager
+    def within(self, part: Part) -> Iterator[None]:
+        """The tensors that are copied in this block belong to that part, and may be split."""
+        self._part = part
+        try:
+            yield
+        finally:
+            self._part = None
 
     def copy(self, tensor: Tensor) -> Copy:
         if is_made_of_tensors(tensor):
             return self._copy_subclass(tensor)
         source = tensor.detach()
-        if _is_dense(source):
+        if is_dense(source):
             return self._copy_dense(source)
         if source.is_quantized:
-            self._count(source.nbytes)
+            self._whole_bytes += source.nbytes
         else:
             values = stored_values(source)
-            self._count(values.nbytes + _BYTES_PER_INDEX * source.ndim * len(values))
-        held = source if self._only_measures else source.to("cpu", copy=True)
-        return TensorCopy(held, source.device)
+            self._whole_bytes += values.nbytes + _BYTES_PER_INDEX * source.ndim * len(values)
+        self._whole.append(WholeCopy(source, source.device))
+        return self._whole[-1]
 
-    def finish(self) -> list[Block]:
-        """Free the memory that was not used again, and return the blocks that the copies are in."""
-        self._free.clear()
-        return self._used
+    def expect(self, length: int, item_size: int, like: Tensor) -> None:
+        """Count a tensor that will be made beside that one, and will be split if that is."""
+        is_large = length >= like.numel()
+        self._count(length, item_size, like, self._ranks_that_split(like) if is_large else None)
 
-    def _count(self, nbytes: int) -> None:
-        self.nbytes += nbytes
-        if self.nbytes > self._most_bytes:
-            raise MemoryError(f"a snapshot would take more than {self._most_bytes:,.0f} bytes")
+    def finish(self, reuse: Storage | None = None, most_bytes: float = math.inf) -> Storage:
+        """On CUDA it only queues copies to pinned memory, which precede any later change."""
+        if self.nbytes > most_bytes:
+            raise MemoryError(f"a snapshot would take more than {most_bytes:,.0f} bytes")
+        blocks = Blocks()
+        if reuse is not None:
+            blocks = reuse.blocks
+            for old_copy in reuse.copies:
+                old_copy.pieces.clear()
+        self._memory.resize(blocks, self._sizes)
 
-    def _copy_dense(self, source: Tensor) -> TensorCopy:
-        """On CUDA it only queues a copy to pinned memory, which precedes any later change."""
-        is_pinned = source.is_cuda
-        self._count(pinned_size(source.nbytes) if is_pinned else source.nbytes)
-        if self._only_measures:
-            return TensorCopy(source, source.device)
-        layout = _Layout(source.shape, source.dtype, is_pinned)
-        free = self._free.get(layout)
-        values = free.pop() if free else _allocate(source)
-        self._used.append(Block(layout, values))
-        values.copy_(source, non_blocking=is_pinned)
-        return TensorCopy(values, source.device)
+        pinned = Cutter(blocks.pinned)
+        plain = Cutter(blocks.plain)
+        for copy, source, nbytes in sorted(self._planned, key=_widest_and_largest_first):
+            copy.pieces = (pinned if source.is_cuda else plain).cut(nbytes, copy.dtype)
+            _fill(copy, source)
+        for whole in self._whole:
+            whole.values = whole.values.to("cpu", copy=True)
+        return Storage(blocks, [planned.copy for planned in self._planned])
+
+    def _copy_dense(self, source: Tensor) -> DenseCopy:
+        ranks = self._ranks_that_split(source)
+        if ranks is not None and self._part is not None:
+            self.split_tensors.setdefault(self._part, []).append(source)
+        copy = DenseCopy(source.shape, source.dtype, source.device, ranks)
+        nbytes = self._count(source.numel(), source.element_size(), source, ranks)
+        self._planned.append(_Planned(copy, source, nbytes))
+        return copy
+
+    def _ranks_that_split(self, tensor: Tensor) -> TorchRanks | None:
+        if self._replicas is None or self._part is None:
+            return None
+        return self._replicas.ranks_that_split(self._part, tensor)
+
+    def _count(self, length: int, item_size: int, like: Tensor, ranks: TorchRanks | None) -> int:
+        if ranks is not None:
+            own = own_slice(length, ranks)
+            length = own.stop - own.start
+        nbytes = length * item_size
+        if like.is_cuda:
+            self._pinned_bytes += nbytes
+        else:
+            self._plain_bytes += nbytes
+        return nbytes
 
     def _copy_subclass(self, tensor: Any) -> SubclassCopy:
         names, context = tensor.__tensor_flatten__()
@@ -126,34 +199,34 @@ class Copier:
         return SubclassCopy(parts, lambda new_parts: unflatten(new_parts, context, size, stride))
 
 
-def pinned_size(nbytes: int) -> int:
-    """torch's allocator of pinned memory rounds each block up to a power of two."""
-    return 0 if nbytes == 0 else 1 << (nbytes - 1).bit_length()
+def copy_at_once(tensor: Tensor) -> Copy:
+    copier = Copier()
+    copy = copier.copy(tensor)
+    copier.finish()
+    return copy
 
 
-def tensors_in(copy: object) -> list[Tensor]:
-    """The host tensors that a tensor's copy is made of."""
-    if isinstance(copy, SubclassCopy):
-        return [tensor for part in copy.parts.values() for tensor in tensors_in(part)]
-    return [copy.values] if isinstance(copy, TensorCopy) else []
+def _widest_and_largest_first(planned: _Planned) -> tuple[int, int]:
+    """In this order every copy is aligned for its dtype, and the large ones for a fast transfer."""
+    return -planned.source.element_size(), -planned.nbytes
 
 
-def _is_dense(tensor: Tensor) -> bool:
-    return tensor.layout == torch.strided and not tensor.is_quantized
+def _fill(copy: DenseCopy, source: Tensor) -> None:
+    if copy.ranks is None and len(copy.pieces) == 1:
+        copy.pieces[0].view(copy.shape).copy_(source, non_blocking=source.is_cuda)
+        return
+    flat = source.reshape(-1)
+    start = 0 if copy.ranks is None else own_slice(len(flat), copy.ranks).start
+    for piece in copy.pieces:
+        piece.copy_(flat[start : start + len(piece)], non_blocking=source.is_cuda)
+        start += len(piece)
 
 
 def _can_be_filled(tensor: Tensor, values: Tensor) -> bool:
-    if tensor.is_inference() or not (_is_dense(tensor) and _is_dense(values)):
+    if tensor.is_inference() or not is_dense(tensor):
         return False
     if (tensor.shape, tensor.dtype) != (values.shape, values.dtype):
         return False
     # The elements of an expanded tensor share their memory.
     dimensions = zip(tensor.stride(), tensor.shape, strict=True)
     return not any(stride == 0 and size > 1 for stride, size in dimensions)
-
-
-def _allocate(like: Tensor) -> Tensor:
-    try:
-        return torch.empty(like.shape, dtype=like.dtype, device="cpu", pin_memory=like.is_cuda)
-    except RuntimeError as error:
-        raise MemoryError(str(error)) from error

@@ -26,18 +26,22 @@ from paceline.torch._optimizers import (
     with_nested,
     without_trainers_wrappers,
 )
+from paceline.torch._ranks import TorchRanks
 from paceline.torch._state import modules
+from paceline.torch._state.host_memory import HostMemory
 from paceline.torch._state.optimizer_copies import (
     GroupCopies,
     OptimizerCopy,
     copy_groups,
     copy_optimizer,
+    expect_state,
     restore_optimizer,
 )
 from paceline.torch._state.policies import ObjectPolicy, StatePolicy, TrainerParts
-from paceline.torch._state.tensor_copies import Block, Copier, tensors_in
+from paceline.torch._state.replicas import Part, Replicas
+from paceline.torch._state.tensor_copies import Copier, Storage, copy_at_once
 from paceline.torch._state.weights import WeightsById, changing_weights, weights_of
-from paceline.torch._tensors import norm_of, read_together, stored_values
+from paceline.torch._tensors import norm_of, norm_of_norms, read_together, stored_values
 
 OptimizerCopies = weakref.WeakKeyDictionary[Optimizer, OptimizerCopy]
 
@@ -59,15 +63,24 @@ class _Surroundings(NamedTuple):
     random_state: RandomState
 
 
-class Snapshot(NamedTuple):
+class _Copies(NamedTuple):
     weights: dict[int, Copy]  # By each one's id.
     buffers: list[tuple[Module, dict[str, GraphCopy]]]
     declared: modules.DeclaredCopies
     optimizers: OptimizerCopies
     others: list[StateCopy]
     surroundings: _Surroundings | None
-    memory: list[Block]  # The blocks that a later snapshot may use again.
+
+
+class Snapshot(NamedTuple):
+    """An `AnySnapshot`."""
+
+    copies: _Copies
+    storage: Storage
     nbytes: int
+    norm: Tensor
+    flaw: Tensor | float
+    is_split: bool
 
 
 class TorchState:
@@ -81,6 +94,7 @@ class TorchState:
         scaler: "torch.amp.GradScaler | None" = None,
         trainer: TrainerParts | None = None,
         on_restore: Sequence[Callable[[], None]] = (),
+        ranks: Callable[[], TorchRanks | None] = lambda: None,
     ) -> None:
         """`also` is as `Snapshots.also`. All of its modules' weights are copied, frozen or not."""
         _check_also(also)
@@ -94,6 +108,11 @@ class TorchState:
         self._first_scaler_state = None if scaler is None else scaler.state_dict()
         self._trainer = trainer
         self._on_restore = on_restore
+        self._memory = HostMemory()
+
+        self._ranks = ranks
+        self._replicas: Replicas | None = None  # None until the ranks have been compared.
+        self._split_captures = 0
 
         self._weights: WeightsById = {}  # Those that snapshots hold. None is ever removed.
         self._frozen: list[Tensor] = []  # Those of an optimizer's that may yet be trained.
@@ -112,45 +131,72 @@ class TorchState:
         self._checked_optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
 
     def capture(
-        self, scope: Scope, reuse: Snapshot | None = None, most_bytes: float = math.inf
+        self,
+        scope: Scope,
+        reuse: Snapshot | None = None,
+        most_bytes: float = math.inf,
+        *,
+        split: bool = False,
     ) -> Snapshot:
-        snapshot = self._copy(scope, Copier(() if reuse is None else reuse.memory, most_bytes))
-        for copy in snapshot.optimizers.values():
+        copier = self._new_copier(split)
+        with self._at_rest() as optimizers:
+            copies = self._copy(scope, copier, optimizers)
+            # These make collectives, so they come before one rank can run out of memory.
+            norm = self._norm_on_device(split) if scope is Scope.LEARNED else torch.zeros(())
+            flaws = [~norm.isfinite(), *(self._compare_on_device(copier) if split else [])]
+            flaw = norm_of_norms([flag.float() for flag in flaws], norm.device).clamp(max=1)
+            storage = copier.finish(None if reuse is None else reuse.storage, most_bytes)
+        for copy in copies.optimizers.values():
             self._copied_groups.update(copy.groups)
         if self._frozen or (not self._has_snapshots and self._ids_of_weights_without_optimizer()):
             self._watch_updates()
         self._has_snapshots = True
-        return snapshot
+        return Snapshot(
+            copies,
+            storage,
+            copier.nbytes,
+            norm=torch.where(norm.isfinite(), norm, math.nan),
+            flaw=float(flaw) if flaw.is_cpu else flaw,
+            is_split=bool(copier.split_tensors),
+        )
 
-    def nbytes(self, scope: Scope) -> int:
-        return self._copy(scope, Copier(only_measures=True)).nbytes
+    def nbytes(self, scope: Scope, *, split: bool = False) -> int:
+        return self._plan_copy(scope, split).nbytes
 
-    def nbytes_in(self, snapshot: Snapshot) -> int:
-        return snapshot.nbytes
+    def expected_nbytes(self) -> int:
+        copier = self._plan_copy(Scope.LEARNED, split=True)
+        with self._at_rest() as optimizers:
+            for optimizer in optimizers:
+                expect_state(optimizer, copier)
+        return copier.nbytes
+
+    def compare_ranks(self) -> None:
+        ranks = self._ranks()
+        if ranks is None:
+            return
+        with self._at_rest() as optimizers:
+            if self._replicas is None:
+                self._replicas = Replicas(self._weights.values(), optimizers, ranks)
+            self._replicas.forget_differing(self._plan_copy(Scope.LEARNED, True).split_tensors)
 
     def restore(self, snapshot: Snapshot) -> None:
+        copies = snapshot.copies
         with self._at_rest():
-            if snapshot.surroundings is None:
-                self._restore_learned(snapshot)
+            if copies.surroundings is None:
+                self._restore_learned(copies)
                 self._prepare_next_update()
             else:
-                self._restore_objects(snapshot.surroundings)
-                self._restore_learned(snapshot)
-                snapshot.surroundings.random_state.restore()
+                self._restore_objects(copies.surroundings)
+                self._restore_learned(copies)
+                copies.surroundings.random_state.restore()
         for listener in self._on_restore:
             listener()
 
     def norm(self) -> float:
         """What is not finite from the start, such as a mask, is left out, but for NaN weights."""
         with self._at_rest():
-            parts: dict[object, Tensor] = {
-                key: norm_of(weight) for key, weight in self._weights.items()
-            }
-            # A buffer adds nothing to the norm, unless it is ruined.
-            for module in modules.all_modules(self._models):
-                for name, buffer in module.named_buffers(recurse=False):
-                    if buffer.is_floating_point():
-                        parts[id(module), name] = torch.where(_is_ruined(name, buffer), math.inf, 0)
+            parts = self._norms_of_buffers()
+            parts.update((key, norm_of(weight)) for key, weight in self._weights.items())
             norms = read_together(parts)
         if self._non_finite_from_start is None:
             trained = {key for key, weight in self._weights.items() if weight.requires_grad}
@@ -160,53 +206,86 @@ class TorchState:
         norm = math.hypot(*(norms[key] for key in norms if key not in self._non_finite_from_start))
         return norm if math.isfinite(norm) else math.nan
 
-    def norm_in(self, snapshot: Snapshot) -> float:
-        left_out = self._non_finite_from_start or set()
-        copies = [copy for key, copy in snapshot.weights.items() if key not in left_out]
-        return math.hypot(*(float(norm_of(part)) for copy in copies for part in tensors_in(copy)))
+    def release_memory(self) -> None:
+        _internals.empty_pinned_cache()
 
     def close(self) -> None:
         self._has_snapshots = False
         self._patches.undo()
 
+    # Checking a snapshot, with no wait for the device.
+
+    def _norms_of_buffers(self) -> dict[object, Tensor]:
+        """A buffer adds nothing to the weights' norm, unless it is ruined."""
+        return {
+            (id(module), name): torch.where(_is_ruined(name, buffer), math.inf, 0)
+            for module in modules.all_modules(self._models)
+            for name, buffer in module.named_buffers(recurse=False)
+            if buffer.is_floating_point()
+        }
+
+    def _norm_on_device(self, split: bool) -> Tensor:
+        left_out = self._non_finite_from_start or set()
+        weights = {
+            key: stored_values(weight)
+            for key, weight in self._weights.items()
+            if key not in left_out
+        }
+        norms = [norm for key, norm in self._norms_of_buffers().items() if key not in left_out]
+        if split and self._replicas is not None:
+            norms += self._replicas.norms_of(weights)
+        else:
+            norms += map(norm_of, weights.values())
+        accelerators = (norm.device for norm in norms if not norm.is_cpu)
+        return norm_of_norms(norms, next(accelerators, torch.device("cpu")))
+
+    def _compare_on_device(self, copier: Copier) -> list[Tensor]:
+        if self._replicas is None:
+            return []
+        # Ranks that begin alike may train apart, so the first trained snapshot is read in full too.
+        self._split_captures += 1
+        return self._replicas.differ(copier.split_tensors, is_quick=self._split_captures > 2)
+
     # Copying.
 
-    def _copy(self, scope: Scope, copier: Copier) -> Snapshot:
-        with self._at_rest() as optimizers:
-            # A branch runs the program's own code, which may merge LoRA into the frozen weights.
-            may_change_frozen = self._trainer is None or self._trainer.changes_frozen_weights
-            if scope is Scope.ALL and may_change_frozen:
-                self._add_frozen_weights()
-            walker = Walker(leave_out=[*self._weights.values(), *self._frozen])
-            # This comes first, so that a value which is an attribute too gets its very object back.
-            surroundings = None
-            if scope is Scope.ALL:
-                surroundings = self._copy_surroundings(optimizers, walker, copier)
-            walker.leave_out(group for optimizer in optimizers for group in optimizer.param_groups)
+    def _new_copier(self, split: bool) -> Copier:
+        return Copier(self._memory, self._replicas if split else None)
 
-            weights = {key: copier.copy(weight) for key, weight in self._weights.items()}
-            buffers = [
-                (module, modules.copy_buffers(module, walker, copier))
-                for module in modules.all_modules(self._models)
-            ]
-            declared = modules.copy_declared_state(self._models, walker, copier)
-            optimizer_copies = OptimizerCopies()
-            for optimizer in optimizers:
-                optimizer_copies[optimizer] = copy_optimizer(optimizer, walker, copier)
-            policy = StatePolicy(copier)
-            others = [
-                StateCopy(other, walker.copy(other.state_dict(), policy)) for other in self._others
-            ]
-            return Snapshot(
-                weights,
-                buffers,
-                declared,
-                optimizer_copies,
-                others,
-                surroundings,
-                copier.finish(),
-                copier.nbytes,
-            )
+    def _plan_copy(self, scope: Scope, split: bool) -> Copier:
+        copier = self._new_copier(split)
+        with self._at_rest() as optimizers:
+            self._copy(scope, copier, optimizers)
+        return copier
+
+    def _copy(self, scope: Scope, copier: Copier, optimizers: Sequence[Optimizer]) -> _Copies:
+        # A branch runs the program's own code, which may merge LoRA into the frozen weights.
+        may_change_frozen = self._trainer is None or self._trainer.changes_frozen_weights
+        if scope is Scope.ALL and may_change_frozen:
+            self._add_frozen_weights()
+        walker = Walker(leave_out=[*self._weights.values(), *self._frozen])
+        # This comes first, so that a value which is an attribute too gets its very object back.
+        surroundings = None
+        if scope is Scope.ALL:
+            surroundings = self._copy_surroundings(optimizers, walker, copier)
+        walker.leave_out(group for optimizer in optimizers for group in optimizer.param_groups)
+
+        weights = {}
+        for key, weight in self._weights.items():
+            with copier.within(Part(key, is_optimizer_state=False)):
+                weights[key] = copier.copy(weight)
+        buffers = [
+            (module, modules.copy_buffers(module, walker, copier))
+            for module in modules.all_modules(self._models)
+        ]
+        declared = modules.copy_declared_state(self._models, walker, copier)
+        optimizer_copies = OptimizerCopies()
+        for optimizer in optimizers:
+            optimizer_copies[optimizer] = copy_optimizer(optimizer, walker, copier)
+        policy = StatePolicy(copier)
+        others = [
+            StateCopy(other, walker.copy(other.state_dict(), policy)) for other in self._others
+        ]
+        return _Copies(weights, buffers, declared, optimizer_copies, others, surroundings)
 
     def _copy_surroundings(
         self, optimizers: Sequence[Optimizer], walker: Walker, copier: Copier
@@ -237,19 +316,19 @@ class TorchState:
             for key in weights.keys() - by_id(weights_in([optimizer])).keys():
                 getattr(optimizer, "state", {}).pop(weights[key], None)
 
-    def _restore_learned(self, snapshot: Snapshot) -> None:
+    def _restore_learned(self, copies: _Copies) -> None:
         optimizers = self._optimizers()
         modes = [_is_in_train_mode(optimizer) for optimizer in optimizers]
         # This goes through a module's own loading code, so the exact copies come after it.
-        modules.restore_declared_state(snapshot.declared)
-        for key, copy in (self._later_weights | snapshot.weights).items():
+        modules.restore_declared_state(copies.declared)
+        for key, copy in (self._later_weights | copies.weights).items():
             copy.restore(self._weights[key])
-        for module, buffers in snapshot.buffers:
+        for module, buffers in copies.buffers:
             modules.restore_buffers(module, buffers)
         for optimizer in optimizers:
-            saved = snapshot.optimizers.get(optimizer) or self._later_optimizers.get(optimizer)
+            saved = copies.optimizers.get(optimizer) or self._later_optimizers.get(optimizer)
             restore_optimizer(optimizer, saved or OptimizerCopy({}, {}, {}), self._later_groups)
-        for other in snapshot.others:
+        for other in copies.others:
             other.restore(None)
         for optimizer, mode in zip(optimizers, modes, strict=True):
             _set_train_mode(optimizer, mode)
@@ -269,10 +348,12 @@ class TorchState:
         if not self._has_snapshots:
             return
         with self._at_rest() as optimizers:
+            copier = Copier()
             for optimizer in optimizers:
-                for key, copy in copy_groups(optimizer, Walker(), Copier()).items():
+                for key, copy in copy_groups(optimizer, Walker(), copier).items():
                     if key not in self._copied_groups:
                         self._later_groups.setdefault(key, copy)
+            copier.finish()
 
     @contextlib.contextmanager
     def _at_rest(self) -> Iterator[list[Optimizer]]:
@@ -294,7 +375,7 @@ class TorchState:
         weights |= by_id(self._named_tensors) | weights_of(self._named_models)
         for key, weight in weights.items():
             if self._has_snapshots and key not in self._weights:
-                self._later_weights[key] = Copier().copy(weight)
+                self._later_weights[key] = copy_at_once(weight)
             self._weights[key] = weight
         self._frozen = [w for w in weights_in(optimizers) if id(w) not in self._weights]
 
@@ -330,8 +411,10 @@ class TorchState:
         if self._ids_of_weights_without_optimizer() & by_id(weights_in([optimizer])).keys():
             with self._at_rest():
                 walker = Walker(leave_out=[*weights_in([optimizer]), *optimizer.param_groups])
+                copier = Copier()
                 for part in with_nested([optimizer]):
-                    self._later_optimizers[part] = copy_optimizer(part, walker, Copier())
+                    self._later_optimizers[part] = copy_optimizer(part, walker, copier)
+                copier.finish()
                 self._find_weights(self._optimizers())
 
 

@@ -17,7 +17,7 @@ from paceline.torch._state.training_state import TorchState
 
 def state_of_trainer(trainer: TrainerParts) -> TorchState:
     """It covers the modules, optimizers, scalers and loaders that can be reached from the parts."""
-    policy = ObjectPolicy(Copier(only_measures=True), trainer.roots, trainer)
+    policy = ObjectPolicy(Copier(), trainer.roots, trainer)
     reached = [copy.owner for copy in Walker().copy(tuple(trainer.roots), policy).objects]
     optimizers = [value for value in reached if isinstance(value, Optimizer)]
     models = outermost([value for value in reached if isinstance(value, Module)])

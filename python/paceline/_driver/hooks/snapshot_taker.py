@@ -1,0 +1,244 @@
+"""Taking the guard's snapshots as often, and keeping as many, as time and memory allow.
+
+It looks at the run every few dozen updates. At each look it reads what the ranks reported at the
+last one, takes a snapshot if one is due, and sends a new report. So all ranks decide alike, and
+none waits for its device.
+"""
+
+import math
+import time
+from typing import NamedTuple
+
+from paceline._driver.hook import Context
+from paceline._driver.late_messages import LateMessages
+from paceline._driver.losses import DEFAULT_PERIOD
+from paceline._state.memory import FEWEST_SNAPSHOTS, MemoryBudget, describe_bytes
+from paceline._state.spacing import EARLY_UPDATES, Spacing
+from paceline._state.store import Kept, SnapshotStore
+from paceline._state.training_state import AnyTrainingState, Scope
+from paceline._support.ranks import all_gather, is_first
+from paceline._support.reporting import warn
+
+# The first updates compile, so the pace is measured from the end of this many.
+_WARM_UP_TICKS = 2
+# Reading the machine's memory takes a fraction of a millisecond.
+_SECONDS_BETWEEN_LOOKS = 0.25
+# A copy from an accelerator cannot be timed without a wait. It is taken to run at PCIe 3's speed.
+_MOST_BYTES_PER_SECOND = 1e10
+# The time of a smaller snapshot is mostly noise, which would make small runs unrepeatable.
+_LEAST_BYTES_TIMED = 1e7
+# By then the optimizer has made its state, and the ranks have reported its true size.
+_TICKS_TO_KNOW_SIZE = 2 * DEFAULT_PERIOD
+
+
+class _Report(NamedTuple):
+    """One rank's."""
+
+    room: float  # How many snapshots fit.
+    copy_seconds: float
+    seconds_per_tick: float  # 0 while that is unknown.
+
+
+class SnapshotTaker:
+    """Every rank must make the same calls."""
+
+    def __init__(self, context: Context, state: AnyTrainingState) -> None:
+        self.store = SnapshotStore(state, context.host.ranks)
+        self.due_tick = context.handle.ticks  # Of the next look.
+        self._context = context
+        self._handle = context.handle
+        self._controller = context.controller
+        self._host = context.host
+        self._state = state
+        self._settings = context.options.snapshot_settings
+        self._spacing = Spacing(self._settings.every, self._controller.updates)
+        self._messages = LateMessages(context.host)
+        self._unconfirmed: Kept | None = None  # The snapshot that the report on its way is about.
+
+        self._first_tick = self._handle.ticks
+        self._first_step = self._controller.step
+        self._first_updates = self._controller.updates
+        self._length_by_deadline = math.inf
+
+        self._budget = MemoryBudget(context.host.ranks(), self._settings.max_bytes)
+        self._nbytes = 0  # Of one snapshot on this rank.
+        self._promised_bytes = 0  # Room for two, which stays theirs when memory runs short.
+        self._most_kept = self._settings.count
+        self._fewest_warned_of = self._settings.count
+
+        self._pace_start: tuple[int, float] | None = None  # A tick, and `_training_time` then.
+        self._seconds_spent_copying = 0.0
+        self._latest_copy_seconds = 0.0
+        self._agreed_seconds_per_tick = 0.0
+
+    def take_first(self) -> bool:
+        """Copy weights that no update has harmed, and return whether there was room.
+
+        A plan with `Rollback` is refused, unless two fit once the optimizer has made its state.
+        """
+        self._state.compare_ranks()
+        self._nbytes = self._state.expected_nbytes()
+        room = min(all_gather(self._host.ranks(), self._measure_room()))
+        self._most_kept = int(room)
+        if not self._handle.rolls_back:
+            return self.store.take_first(self._controller.updates)
+        if room < FEWEST_SNAPSHOTS or not self.store.take_first(self._controller.updates):
+            raise ValueError(self._refusal())
+        return True
+
+    def look(self, end_step: float) -> None:
+        """Call it at `due_tick`. `end_step` is where the plan ends, and may be infinite."""
+        updates = self._controller.updates
+        self._receive_reports()
+        self._spacing.run_length = min(self._updates_until(end_step), self._length_by_deadline)
+        if updates >= self._spacing.next_due(updates) or self.store.has_lost_latest:
+            self._take(updates)
+        self._send_report()
+        updates_to_snapshot = self._spacing.next_due(updates) - updates
+        self.due_tick = self._handle.ticks + max(min(updates_to_snapshot, self._ticks_to_look()), 1)
+
+    def note_rollback(self) -> None:
+        self._spacing.note_rollback(self._controller.updates)
+
+    def note_deadline(self, updates_left: float) -> None:
+        self._length_by_deadline = self._controller.updates + max(updates_left, 0)
+
+    def bytes_that_must_stay(self) -> int:
+        """What `make_room` would not give up."""
+        sizes = sorted(kept.nbytes for kept in self.store.kept)
+        spare = [] if self.store.has_set_aside else sizes[:-FEWEST_SNAPSHOTS]
+        return self.store.held_bytes - sum(spare)
+
+    def make_room(self, most_held: float) -> None:
+        """Give up snapshots, down to two, until they hold no more than this on any rank."""
+        if self.store.has_set_aside:
+            return
+        self._receive_reports()
+        while len(self.store.kept) > FEWEST_SNAPSHOTS:
+            if max(all_gather(self._host.ranks(), self.store.held_bytes > most_held)) == 0:
+                return
+            self.store.keep_at_most(len(self.store.kept) - 1)
+
+    # Taking one.
+
+    def _take(self, updates: int) -> None:
+        is_early = self._spacing.is_early(updates)
+        self._spacing.note_snapshot(updates)
+        replaced = None
+        if self.store.kept[-1].is_flawed:
+            replaced = -1
+        elif len(self.store.kept) >= self._most_kept:
+            self._warn_if_fewer_are_kept()
+            replaced = self._index_to_give_up(updates)
+            if replaced is None:
+                return
+
+        start = time.monotonic()
+        kept = self.store.take(updates, is_early, replaced)
+        self._latest_copy_seconds = time.monotonic() - start
+        self._seconds_spent_copying += self._latest_copy_seconds
+        self._unconfirmed = kept
+        if kept.snapshot is None:
+            warn("There was no memory for a snapshot, so a rollback would go further back")
+            self._nbytes = self._state.nbytes(Scope.LEARNED, split=True)
+        else:
+            self._nbytes = kept.nbytes
+
+    def _index_to_give_up(self, updates: int) -> int | None:
+        onset = self._handle.onset_to_try_later
+        needed = None if onset is None else self.store.index_before(onset)
+        period = self._context.loss_period
+        return self._spacing.index_to_give_up(self.store.kept, updates, period, needed)
+
+    def _updates_until(self, end_step: float) -> float:
+        """From the run's start. A step may count epochs or tokens."""
+        if self._context.counts_epochs_and_updates:
+            return end_step * self._host.updates_per_epoch
+        steps = self._controller.step - self._first_step
+        updates = self._controller.updates - self._first_updates
+        return end_step * updates / steps if steps > 0 and updates > 0 else end_step
+
+    def _ticks_to_look(self) -> int:
+        ticks_done = self._handle.ticks - self._first_tick
+        for ticks in _WARM_UP_TICKS, EARLY_UPDATES[0]:  # The first pace is from between these.
+            if ticks_done < ticks:
+                return ticks - ticks_done
+        if self._unconfirmed is not None or not self._agreed_seconds_per_tick:
+            return DEFAULT_PERIOD
+        return max(int(_SECONDS_BETWEEN_LOOKS / self._agreed_seconds_per_tick), DEFAULT_PERIOD)
+
+    # Reports.
+
+    def _send_report(self) -> None:
+        copy_seconds = self._nbytes / _MOST_BYTES_PER_SECOND
+        if self._nbytes >= _LEAST_BYTES_TIMED:
+            copy_seconds = max(copy_seconds, self._latest_copy_seconds)
+        report = _Report(self._measure_room(), copy_seconds, self._measure_pace())
+        self._messages.send(report, 0.0 if self._unconfirmed is None else self._unconfirmed.flaw)
+
+    def _receive_reports(self) -> None:
+        messages = self._messages.receive()
+        if messages is None:
+            return
+        reports = [_Report(*values) for values in messages.by_rank]
+        if messages.is_flagged and self._unconfirmed is not None:
+            self.store.note_flaw(self._unconfirmed)
+            self._state.compare_ranks()
+        self._unconfirmed = None
+
+        room = min(report.room for report in reports)
+        if room < FEWEST_SNAPSHOTS and self._handle.ticks - self._first_tick <= _TICKS_TO_KNOW_SIZE:
+            raise ValueError(self._refusal())
+        self._most_kept = max(int(room), FEWEST_SNAPSHOTS)
+        self.store.keep_at_most(self._most_kept)
+
+        self._agreed_seconds_per_tick = max(report.seconds_per_tick for report in reports)
+        if self._agreed_seconds_per_tick:
+            copy_seconds = max(report.copy_seconds for report in reports)
+            self._spacing.note_cost(copy_seconds / self._agreed_seconds_per_tick)
+
+    def _measure_pace(self) -> float:
+        ticks = self._handle.ticks
+        training_time = time.monotonic() - self._seconds_spent_copying
+        if self._pace_start is None:
+            if ticks >= self._first_tick + _WARM_UP_TICKS:
+                self._pace_start = (ticks, training_time)
+            return 0.0
+        start_tick, start_time = self._pace_start
+        return (training_time - start_time) / (ticks - start_tick)
+
+    def _measure_room(self) -> float:
+        """How many snapshots this rank may keep. It also sets the store's limit."""
+        budget = self._budget.bytes_for_snapshots(self._nbytes, self.store.held_bytes)
+        if budget >= FEWEST_SNAPSHOTS * self._nbytes:
+            self._promised_bytes = FEWEST_SNAPSHOTS * self._nbytes
+        self.store.most_bytes = max(budget, self._promised_bytes)
+        return min(self.store.most_bytes / max(self._nbytes, 1), self._settings.count)
+
+    # Telling the user.
+
+    def _warn_if_fewer_are_kept(self) -> None:
+        if self._most_kept >= self._fewest_warned_of:
+            return
+        self._fewest_warned_of = self._most_kept
+        if is_first(self._host.ranks()):
+            warn(
+                f"{self._describe_sizes()}, so only {self._most_kept} of {self._settings.count} "
+                "are kept, and they reach less far back. To change that, pass "
+                "snapshots=Snapshots(max_bytes=...)"
+            )
+
+    def _refusal(self) -> str:
+        skip = "optax.apply_if_finite" if self._host.program_may_drop else "skip_non_finite=True"
+        return (
+            f"Rollback cannot work, since it needs room for two snapshots on every rank. "
+            f"{self._describe_sizes()}. Give the job more memory, or pass snapshots="
+            f"Snapshots(max_bytes=...). Or guard it with no snapshots, by {skip} and "
+            "Rule(Divergence(), Stop())"
+        )
+
+    def _describe_sizes(self) -> str:
+        return (
+            f"A snapshot takes {describe_bytes(self._nbytes)} in this process, and they may take "
+            f"{describe_bytes(self.store.most_bytes)}"
+        )
