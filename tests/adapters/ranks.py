@@ -13,12 +13,13 @@ HERE = Path(__file__).parent
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
 
 
-def start_ranks(job, folder, *arguments, size=2, env=None):
+def start_ranks(job, folder, *arguments, size=2, env=None, on_gpus=False):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     (folder / "store").unlink(missing_ok=True)
-    shared = {**os.environ, **LOOPBACK, **(env or {}), "MASTER_ADDR": "127.0.0.1"}
+    settings = {"NCCL_SOCKET_IFNAME": "lo"} if on_gpus else LOOPBACK
+    shared = {**os.environ, **settings, **(env or {}), "MASTER_ADDR": "127.0.0.1"}
     shared |= {"MASTER_PORT": str(port), "WORLD_SIZE": str(size), "LOCAL_WORLD_SIZE": str(size)}
     shared["PYTHONPATH"] = python_path_with(HERE)
     ranks = []
@@ -32,9 +33,9 @@ def start_ranks(job, folder, *arguments, size=2, env=None):
     return ranks
 
 
-def agreed_by(job, folder, *arguments, size=2, env=None):
+def agreed_by(job, folder, *arguments, size=2, **options):
     """What the ranks wrote to RANK.json, which must be the same for all."""
-    ranks = start_ranks(job, folder, *arguments, size=size, env=env)
+    ranks = start_ranks(job, folder, *arguments, size=size, **options)
     try:
         for rank in ranks:
             rank.communicate(timeout=400)

@@ -61,8 +61,22 @@ def test_misuse_gets_an_error_that_says_what_to_do():
         paceline.jax.Scheduler("cosine(1, 0, total)")
 
 
-def test_two_hosts_act_at_the_same_step_under_keras_too(tmp_path):
-    agreed = agreed_by("jax_hosts.py", tmp_path, env={"KERAS_BACKEND": "jax"})
+@pytest.fixture(scope="module")
+def agreed(tmp_path_factory):
+    return agreed_by("jax_hosts.py", tmp_path_factory.mktemp("hosts"), env={"KERAS_BACKEND": "jax"})
+
+
+def test_two_hosts_each_keep_half_of_what_both_hold_and_get_the_whole_back(agreed):
+    assert agreed["replicas"] == [4 * 18 // 2, [8], True]
+
+
+@pytest.mark.parametrize("layout", ["replicas", "shards"])
+def test_keras_rolls_back_weights_that_span_two_hosts(agreed, layout):
+    # Half of a 4 by 8 kernel and of its two moments, and Adam's count and rate.
+    assert agreed[f"keras with {layout}"] == [4 * (3 * 16 + 2), True, True]
+
+
+def test_two_hosts_act_at_the_same_step_under_keras_too(agreed):
     assert agreed["own losses"] == [[8, "stop", "loss", 1.5]]
     assert agreed["guarded"] == [16 + 8, True, [[28, "nonfinite"], [32, "rollback"]]]
     assert agreed["one loss"] == [[8, "stop", "loss", 7]]

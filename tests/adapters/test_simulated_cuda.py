@@ -22,10 +22,10 @@ def results(tmp_path_factory):
     return json.loads(file.read_text())
 
 
-def test_every_gpu_test_of_torch_and_lightning_passes(results):
+def test_every_gpu_test_of_torch_and_its_trainers_passes(results):
     outcomes = results["tests"]
     assert {name: error for name, error in outcomes.items() if error != "passed"} == {}
-    assert len(outcomes) >= 16
+    assert len(outcomes) >= 35
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -5,30 +5,16 @@ test_simulated_cuda.py runs them on the simulated device, at smaller sizes.
 
 import contextlib
 import math
-import warnings
 
 import pytest
 import torch
-import torch.distributed as dist
+from gpu_support import SHRINK, captured, nccl, needs_gpu, no_wait
 from torch_support import HALVING, cutting, weight
 
 import paceline as pace
 from paceline.torch import Scheduler
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-
-IS_SIMULATED = torch.cuda.is_available() and "Simulated" in torch.cuda.get_device_name()
-# A GPU needs large tensors to fall behind the host. The simulated device is always behind.
-SHRINK = 256 if IS_SIMULATED else 1
-
-
-@contextlib.contextmanager
-def no_wait():
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        yield
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
+pytestmark = needs_gpu
 
 
 def cut_steps(dtype):
@@ -47,12 +33,19 @@ def test_a_step_never_synchronises(dtype):
 
 
 def test_nor_does_it_under_nccl(tmp_path):
-    dist.init_process_group("nccl", f"file://{tmp_path}/store", rank=0, world_size=1)
-    try:
-        dist.all_reduce(torch.ones(1, device="cuda"))  # The first collective sets NCCL up.
+    with nccl(tmp_path):
         assert cut_steps(torch.float32) == [(64, 2), (128, 2), (192, 2)]
-    finally:
-        dist.destroy_process_group()
+
+
+@pytest.mark.parametrize(("loss", "cuts"), [(2.0, 3), (None, 0)])
+def test_nor_does_a_rank_whose_loss_is_on_the_host_or_missing(loss, cuts, tmp_path):
+    """Such are all but the last stage of a pipeline."""
+    with nccl(tmp_path):
+        scheduler = Scheduler(torch.optim.SGD([weight("cuda")]), cutting())
+        with no_wait():
+            for _ in range(200 if cuts else 99):  # A hundred missing losses are an error.
+                scheduler.step(loss)
+        assert len(scheduler.controller.events) == cuts
 
 
 def test_losses_arrive_whole_when_the_host_is_far_ahead_of_the_device():
@@ -179,20 +172,32 @@ def test_a_save_is_refused_while_the_weights_on_the_device_are_nan():
 
 
 def pinned_bytes():
+    if not hasattr(torch.cuda, "host_memory_stats"):
+        pytest.skip("needs a newer torch")
     stats = torch.cuda.host_memory_stats()
     return max(stats.get(f"{name}_bytes.current", 0) for name in ("allocated", "reserved"))
 
 
-@pytest.mark.skipif(not hasattr(torch.cuda, "host_memory_stats"), reason="needs a newer torch")
 def test_pinned_memory_stays_within_its_bound():
-    """Each tensor of 34 MiB takes 64 when pinned, so two snapshots fit where four seem to."""
-    bound = 500 * 2**20 // SHRINK
-    _, _, update = guarded(9 * 10**6 // SHRINK, pace.Snapshots(5, every=4, max_bytes=bound))
+    """Each tensor has 34 MiB, and would take 64 if it were pinned by itself."""
+    length = 9 * 10**6 // SHRINK
+    bound = int(4 * 1.04 * 12 * length)
+    _, _, update = guarded(length, pace.Snapshots(5, every=4, max_bytes=bound))
     before = pinned_bytes()
-    with pytest.warns(UserWarning, match="only 2 of 5 are kept"):
-        for _ in range(700):  # The oldest is replaced twice.
+    with pytest.warns(UserWarning, match="only 4 of 5 are kept"):
+        for _ in range(350):  # The oldest is replaced.
             update()
-    assert bound / 2 < pinned_bytes() - before <= bound
+    assert 4 * 12 * length < pinned_bytes() - before <= bound
+
+
+def test_a_branch_that_does_not_fit_pins_nothing():
+    model = torch.nn.Linear(1000, 1000).cuda()
+    snapshots = pace.Snapshots(max_bytes=10**6)
+    scheduler = Scheduler(torch.optim.SGD(model.parameters()), model=model, snapshots=snapshots)
+    before = pinned_bytes()
+    with pytest.raises(ValueError, match="branch: "), scheduler.branch(pace.Anneal(2)):
+        pass
+    assert pinned_bytes() == before
 
 
 def test_under_fp16_a_fused_optimizers_skips_are_counted_with_no_wait():
@@ -211,29 +216,6 @@ def test_under_fp16_a_fused_optimizers_skips_are_counted_with_no_wait():
     assert optimizer.param_groups[0]["lr"] == pytest.approx(1 - 98 / 200)
 
 
-def test_under_fp16_lightning_waits_no_more_with_the_callback(tmp_path, recwarn):
-    pytest.importorskip("lightning")
-    import lightning_support
-
-    class Quiet(lightning_support.Probe):
-        def on_train_batch_end(self, *_):
-            """The probe's own reads its weight."""
-
-    def waits(plan):
-        recwarn.clear()
-        torch.cuda.set_sync_debug_mode("warn")
-        try:
-            options = {"accelerator": "cuda", "devices": 1, "precision": "16-mixed"}
-            lightning_support.fit(plan, [1] * 100, tmp_path, model=Quiet(), **options)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-        return sum("synchroniz" in str(each.message) for each in recwarn)
-
-    warnings.simplefilter("always")
-    waits(None)  # Whatever is set up only once.
-    assert waits(cutting()) <= waits(None) != 0
-
-
 def test_jax_works_where_reads_are_forbidden_and_the_loss_is_donated():
     jax = pytest.importorskip("jax")
 
@@ -249,17 +231,23 @@ def test_jax_works_where_reads_are_forbidden_and_the_loss_is_donated():
     assert [event.step for event in scheduler.controller.events] == [64, 128]
 
 
-def captured(update):
-    """A function that replays `update`. It has run once, since a capture must not create state."""
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        update()
-    torch.cuda.current_stream().wait_stream(side)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        update()
-    return graph.replay
+def test_jax_rolls_back_a_donated_state_on_the_device():
+    jax = pytest.importorskip("jax")
+
+    import paceline.jax
+
+    if jax.default_backend() != "gpu":
+        pytest.skip("needs a JAX that sees the GPU")
+    options = {"snapshots": pace.Snapshots(9, every=8), "sync_every": 4}
+    scheduler = paceline.jax.Scheduler(1, rules="Rule(Divergence(), Rollback())", **options)
+    update = jax.jit(lambda state, move: (state + move, 0 * state.sum() + 1), donate_argnums=0)
+    state = scheduler.guard(jax.numpy.zeros(1000))
+    with jax.transfer_guard_device_to_host("disallow"):
+        for step in range(40):
+            state, loss = update(state, math.nan if step == 20 else 1.0)
+            scheduler.step(loss)
+            state = scheduler.guard(state)
+    assert state.tolist() == [16 + 8] * 1000
 
 
 def capturable_adam():
@@ -309,3 +297,28 @@ def test_a_captured_graph_drops_updates_and_they_are_counted():
         scheduler.step()
     scheduler.flush()
     assert (scheduler.skipped, model[0].isfinite().item()) == (2, True)
+
+
+def test_a_captured_graph_with_a_scaler_follows_the_plan_and_its_skips_are_counted():
+    model = torch.nn.ParameterList([torch.zeros(1, device="cuda")])
+    rate = torch.tensor(1.0, device="cuda")
+    optimizer = torch.optim.Adam(model.parameters(), lr=rate, fused=True, capturable=True)
+    scaler = torch.amp.GradScaler("cuda")
+    options = {"scaler": scaler, "model": model, "rules": "Rule(Divergence(), Rollback())"}
+    scheduler = Scheduler(optimizer, pace.linear(1, 0, 400), **options)
+    factor, loss = torch.ones((), device="cuda"), torch.ones((), device="cuda")
+
+    def update():
+        model[0].grad = scaler.scale(factor).reshape(1)
+        scaler.step(optimizer)
+        scaler.update()
+
+    replay = captured(update)
+    with no_wait():
+        for step in range(300):
+            factor.fill_(math.inf if step in (50, 51, 200) else 1)
+            replay()
+            scheduler.step(loss)
+    assert scheduler.last_epoch == 297
+    assert optimizer.state[model[0]]["step"].item() == 1 + 297  # One came before the capture.
+    assert rate.item() == pytest.approx(1 - 297 / 400)

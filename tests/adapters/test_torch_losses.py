@@ -7,7 +7,7 @@ import pytest
 import torch
 from pytest import approx
 from support import rates_of
-from torch_support import HALVING, Operations, cutting, sgd, train
+from torch_support import HALVING, Operations, cutting, lazy_device, sgd, train
 
 import paceline as pace
 from paceline.torch import Scheduler
@@ -281,13 +281,13 @@ def test_under_accelerates_wrapper_and_fp16_a_loss_that_is_nan_for_good_is_seen(
 
 def test_on_a_lazy_device_the_steps_share_a_few_traces():
     import torch._lazy.metrics
-    import torch._lazy.ts_backend
 
-    torch._lazy.ts_backend.init()
+    device = lazy_device()
+    torch._lazy.metrics.reset()
     plan = pace.Controller(0.1, pace.Rule(pace.LastK(1)))
-    scheduler, loss = Scheduler(sgd(), plan), torch.zeros((), device="lazy")
+    scheduler, loss = Scheduler(sgd(), plan), torch.zeros((), device=device)
     for _ in range(96):
-        scheduler.step(loss := loss + torch.ones((), device="lazy"))
+        scheduler.step(loss := loss + torch.ones((), device=device))
         torch._lazy.mark_step()
     assert [event.value for event in plan.events] == list(range(1, 65))
     assert torch._lazy.metrics.counter_value("UncachedCompile") <= 5

@@ -9,7 +9,7 @@ import transformers
 import transformers_support
 from support import run_python
 from torch import nn
-from torch_support import bytes_in_snapshots
+from torch_support import bytes_in_snapshots, lazy_device
 
 import paceline as pace
 import paceline.transformers
@@ -152,3 +152,23 @@ def test_tensors_of_every_dtype_and_layout_share_a_block_and_come_back():
     state.restore(snapshot)
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert model.weight.is_contiguous(memory_format=torch.channels_last)
+
+
+def test_on_a_lazy_device_what_needs_a_snapshot_is_refused_and_the_rest_works():
+    model = nn.Linear(4, 1).to(lazy_device())
+    optimizer = torch.optim.SGD(model.parameters())
+    with pytest.raises(ValueError, match=r"a lazy device.*Use Stop\(\)"):
+        Scheduler(optimizer, rules=GUARD, model=model)
+    options = {"rules": "Rule(Divergence(), Stop())", "skip_non_finite": True}
+    scheduler = Scheduler(optimizer, "auto(1000)", model=model, **options)
+    for value in 1, math.nan, 1:
+        optimizer.zero_grad()
+        loss = model(torch.full((1, 4), value * 1.0).to(lazy_device())).sum()
+        loss.backward()
+        optimizer.step()
+        scheduler.step(loss)
+        torch._lazy.mark_step()
+    assert (scheduler.safe_to_save(), scheduler.skipped) == (True, 1)
+    scheduler = Scheduler(optimizer, 0.1, model=model)
+    with pytest.raises(ValueError, match="branch: a lazy"), scheduler.branch(pace.Anneal(2)):
+        pass

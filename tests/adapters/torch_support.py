@@ -1,5 +1,6 @@
 """Helpers for the tests of the torch adapters."""
 
+import functools
 import io
 
 import torch
@@ -65,3 +66,12 @@ def bytes_in_snapshots(scheduler):
     copies = [copy for entry in kept for copy in entry.snapshot.storage.copies]
     storages = [piece.untyped_storage() for copy in copies for piece in copy.pieces]
     return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
+
+
+@functools.cache
+def lazy_device():
+    """Its backend can be started only once."""
+    import torch._lazy.ts_backend
+
+    torch._lazy.ts_backend.init()
+    return "lazy"

@@ -27,7 +27,7 @@ class ArrayCopy:
         self.is_split = self._copied_sharding is not self._sharding
         if self.is_split:
             values = jax.device_put(values, self._copied_sharding)
-        self._shard_names = {shard.device: str(shard.index) for shard in values.addressable_shards}
+        self._shard_names = _shard_names(self._copied_sharding, self._shape)
         self._shards: dict[str, NDArray[Any]] = {
             name: pool.copy(np.asarray(shard)) for name, shard in distinct_shards(values).items()
         }
@@ -60,14 +60,23 @@ class ArrayCopy:
 def nbytes_of_copy(array: jax.Array, *, split: bool) -> int:
     values = _without_key_type(array)
     sharding = _sharding_to_copy(values, split)
-    places = sharding.addressable_devices_indices_map(values.shape).values()
-    shard_count = len(set(map(str, places)))
+    shard_count = len(set(_shard_names(sharding, values.shape).values()))
     return shard_count * math.prod(sharding.shard_shape(values.shape)) * values.dtype.itemsize
 
 
 def distinct_shards(array: jax.Array) -> dict[str, jax.Array]:
-    """This host's, by their place in the array."""
-    return {str(shard.index): shard.data for shard in array.addressable_shards}
+    """This host's, by their names."""
+    names = _shard_names(array.sharding, array.shape)
+    # `addressable_shards` raises for one that `device_put` has replicated over several hosts.
+    if array.is_fully_replicated:
+        return dict.fromkeys(names.values(), array.addressable_data(0))
+    return {names[shard.device]: shard.data for shard in array.addressable_shards}
+
+
+def _shard_names(sharding: Sharding, shape: tuple[int, ...]) -> dict[Any, str]:
+    """For each of this host's devices, the place of its shard in the array."""
+    places = sharding.addressable_devices_indices_map(shape)
+    return {device: str(place) for device, place in places.items()}
 
 
 def norms_of_shards(array: jax.Array) -> list[jax.Array]:

@@ -136,8 +136,9 @@ class LoopHost(TorchHost):
     def check_branch(self) -> None:
         if not self.models:
             raise ValueError(f"branch {_MODEL_ADVICE}")
-        if self.why_it_cannot_restore() is not None:
+        reason = why_state_is_out_of_reach(self.optimizers)
+        if reason is not None:
             raise ValueError(
-                "branch: this optimizer keeps weights or moments where they cannot be put back, as "
-                "DeepSpeed's does. Resume from a checkpoint instead, and apply the action there"
+                f"branch: {reason}, so the run cannot be put back. Resume from a checkpoint "
+                "instead, and apply the action there"
             )

@@ -9,9 +9,7 @@ from torch import Tensor
 
 from paceline._driver.losses import LossBuffer
 from paceline.torch._ranks import TorchRanks
-
-# Their operations are traced, and a trace that writes to another slot would be compiled anew.
-_LAZY_DEVICES = ("xla", "lazy")
+from paceline.torch._tensors import LAZY_DEVICES
 
 
 class AccumulatedLoss:
@@ -66,7 +64,7 @@ class TensorBuffer(LossBuffer):
         self._transfer: _Transfer | None = None
         self._traced: dict[int, Tensor] = {}  # By slot, on a lazy device.
         # A slot always takes a copy, since a CUDA graph changes the same tensor on each replay.
-        if device.type in _LAZY_DEVICES:
+        if device.type in LAZY_DEVICES:  # A trace that writes to another slot would be compiled.
             self._buffer = _zeros(size, torch.device("cpu"))
             self.slots = tuple(functools.partial(self._keep_traced, slot) for slot in range(size))
         else:

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from paceline.torch import _internals
+from paceline.torch._tensors import is_on_lazy_device
 
 _TRAINERS_PACKAGES = ("accelerate.", "lightning.", "pytorch_lightning.")
 
@@ -93,8 +94,10 @@ def is_under_deepspeed(optimizers: Iterable[Optimizer]) -> bool:
 
 
 def why_state_is_out_of_reach(optimizers: Iterable[Optimizer]) -> str | None:
-    """What a snapshot of these optimizers would miss, if anything."""
+    """What keeps a snapshot from copying all that these optimizers change, if anything."""
     for optimizer in optimizers:
+        if any(map(is_on_lazy_device, weights_in([optimizer]))):
+            return "a lazy device, as XLA's is, would compile a program to copy each weight"
         if is_under_deepspeed([optimizer]):
             return "DeepSpeed keeps weights that its optimizer's groups do not show"
         own = without_trainers_wrappers(optimizer)

@@ -10,6 +10,9 @@ from paceline._support.arguments import check_one_element, to_optional_float
 
 Key = TypeVar("Key")
 
+# Their operations are traced, and each new trace is compiled.
+LAZY_DEVICES = ("xla", "lazy")
+
 
 def to_scalar(name: str, value: object) -> Tensor | float | None:
     """A loss or a metric, as a plain tensor with no dimensions if it was a tensor."""
@@ -34,6 +37,10 @@ def local(tensor: Tensor) -> Tensor:
 def is_made_of_tensors(tensor: Tensor) -> bool:
     """As a DTensor and torchao's low-bit tensors are."""
     return hasattr(tensor, "__tensor_flatten__")
+
+
+def is_on_lazy_device(tensor: Tensor) -> bool:
+    return tensor.device.type in LAZY_DEVICES
 
 
 def is_dense(tensor: Tensor) -> bool:

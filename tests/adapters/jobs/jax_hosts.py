@@ -73,7 +73,7 @@ def guarded_with_replicas():
     rules = "Rule(NonFinite(), Rollback())"
     scheduler = paceline.jax.Scheduler(1, rules=rules, snapshots=pace.Snapshots(9, every=4))
     values = np.arange(18, dtype="float32").reshape(3, 6)
-    state = scheduler.guard(jax.make_array_from_callback((3, 6), everywhere, values.__getitem__))
+    state = scheduler.guard(jax.device_put(jnp.array(values), everywhere))
     for step in range(11):
         state = state + (np.nan if step == 9 else 1)
         scheduler.step(state.sum())
@@ -81,7 +81,7 @@ def guarded_with_replicas():
     scheduler.flush()
     state = scheduler.guard(state)
     counts = np.unique(np.asarray(state.addressable_shards[0].data) - values).tolist()
-    return [snapshot_bytes(scheduler._session), counts, state.sharding == everywhere]
+    return [snapshot_bytes(scheduler._session), counts, state.sharding.is_fully_replicated]
 
 
 def guarded_keras(distribution):
@@ -97,7 +97,7 @@ def guarded_keras(distribution):
     class Trouble(keras.callbacks.Callback):
         def on_train_batch_begin(self, batch, logs=None):
             kernel = self.model.layers[0].kernel
-            shards.append(np.asarray(kernel.value.addressable_shards[0].data).tolist())
+            shards.append(np.asarray(kernel.value.addressable_data(0)).tolist())
             sizes.append(snapshot_bytes(callback._driver.session))
             if batch == 10:
                 kernel.assign(kernel.value * np.nan)

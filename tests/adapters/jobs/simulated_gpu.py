@@ -15,7 +15,7 @@ import pytest
 import simulated_cuda
 from planted_faults import FAULTS
 
-GPU_TESTS = Path(__file__).parent.parent / "test_torch_gpu.py"
+GPU_TESTS = sorted(map(str, Path(__file__).parent.parent.glob("test_torch_gpu*.py")))
 
 
 class Outcomes:
@@ -35,7 +35,7 @@ class Outcomes:
 def run_tests(selection=""):
     outcomes = Outcomes()
     options = ["--quiet", "--noconftest", "--tb=short", "-p", "no:cacheprovider", "-k", selection]
-    pytest.main([*options, str(GPU_TESTS)], plugins=[outcomes])
+    pytest.main([*options, *GPU_TESTS], plugins=[outcomes])
     return outcomes.by_test
 
 

@@ -157,7 +157,10 @@ def after_a_lost_trial():
     set_aside_after = len(run.states) - 1
     while session.is_on_trial:
         run.train(1, scale=100)
-    return [[event.kind for event in run.scheduler.controller.events], run.is_as_after(set_aside_after)]
+    return [
+        [event.kind for event in run.scheduler.controller.events],
+        run.is_as_after(set_aside_after),
+    ]
 
 
 def urgent_save(is_alone, ranks_that_save):

@@ -5,7 +5,7 @@ CUDA allows: only when the host waits. So code that lacks a wait reads wrong num
 wait is counted, or raises under `torch.cuda.set_sync_debug_mode("error")`.
 
 It shows the order of copies and waits, and how much memory is pinned. It shows nothing of kernels,
-of NCCL, of several streams or devices, or of time.
+of NCCL itself, of several streams or devices, or of time.
 
     stream.py         the queue of work, events, captured graphs and the count of waits
     pinned_memory.py  which host tensors are pinned, and what the allocator holds for them

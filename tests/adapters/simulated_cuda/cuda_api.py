@@ -1,4 +1,4 @@
-"""`torch.cuda` and one rank of NCCL, answered by the simulated device."""
+"""`torch.cuda` and NCCL, answered by the simulated device."""
 
 import atexit
 import contextlib
@@ -14,9 +14,17 @@ from simulated_cuda.tensors import BACKEND, DeviceArguments, DeviceFactories
 DEVICE_NAME = "Simulated CUDA device"
 
 
+class TheOneStream:
+    """A class, since libraries name it in annotations."""
+
+    def __new__(cls):
+        return STREAM
+
+
 def install():
     torch.utils.backend_registration._setup_privateuseone_for_python_backend(BACKEND)
     vars(torch.cuda).update(cuda_functions())
+    torch.accelerator.empty_cache = lambda: None
     install_nccl()
     # A backward pass in a thread of its own would be outside the modes below.
     torch.autograd.set_multithreading_enabled(False)
@@ -44,7 +52,7 @@ def cuda_functions():
         "set_device": do_nothing,
         "_lazy_init": do_nothing,
         # Streams and graphs.
-        "Stream": lambda: STREAM,
+        "Stream": TheOneStream,
         "current_stream": lambda device=None: STREAM,
         "stream": lambda stream: contextlib.nullcontext(),
         "synchronize": lambda device=None: STREAM.wait("synchronize"),
@@ -62,17 +70,31 @@ def cuda_functions():
 
 
 def install_nccl():
-    """A group of one rank, whose sum changes nothing. Like NCCL, it takes only device tensors."""
+    """gloo does the work, when the stream gets to it. Like NCCL, it takes only device tensors."""
     init_process_group = dist.init_process_group
+    gloo_all_reduce = dist.all_reduce
+    gloo_all_gather = dist.all_gather
 
     def init_nccl(backend, *args, **kwargs):
-        assert (backend, kwargs["world_size"]) == ("nccl", 1)
+        assert backend == "nccl"
         init_process_group("gloo", *args, **kwargs)
 
-    def all_reduce(tensor, group=None):
+    def memory_of(tensor):
         if not tensor.is_cuda:
             raise RuntimeError("No backend type associated with device type cpu")
+        return tensor.memory
+
+    def enqueue(collective, *arguments, group):
+        if dist.get_world_size(group) > 1:  # With one rank, a reduction changes nothing.
+            STREAM.enqueue(lambda: collective(*arguments, group=group))
+
+    def all_reduce(tensor, op=dist.ReduceOp.SUM, group=None):
+        enqueue(gloo_all_reduce, memory_of(tensor), op, group=group)
+
+    def all_gather(tensors, tensor, group=None):
+        enqueue(gloo_all_gather, list(map(memory_of, tensors)), memory_of(tensor), group=group)
 
     dist.init_process_group = init_nccl
     dist.all_reduce = all_reduce
+    dist.all_gather = all_gather
     dist.get_backend_config = lambda group=None: "cuda:nccl"

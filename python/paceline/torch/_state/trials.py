@@ -13,6 +13,7 @@ from paceline.torch._state.modules import outermost
 from paceline.torch._state.policies import ObjectPolicy, TrainerParts
 from paceline.torch._state.tensor_copies import Copier
 from paceline.torch._state.training_state import TorchState
+from paceline.torch._tensors import is_on_lazy_device
 
 
 def state_of_trainer(trainer: TrainerParts) -> TorchState:
@@ -24,6 +25,11 @@ def state_of_trainer(trainer: TrainerParts) -> TorchState:
     if why_state_is_out_of_reach(optimizers) is not None:
         raise ValueError("tune: this optimizer keeps its state where it cannot be put back")
     for model in models:
+        if any(map(is_on_lazy_device, model.parameters())):
+            raise ValueError(
+                "tune: weights on a lazy device, as XLA's is, cannot be put back. Use "
+                "paceline.tune, with a function that builds the model for each trial"
+            )
         if any(map(is_lazy, [*model.parameters(), *model.buffers()])):
             raise ValueError("tune: the model has lazy weights. Run a batch through it first")
     return TorchState(optimizers, models, trainer=trainer)
