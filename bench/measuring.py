@@ -83,3 +83,13 @@ def duration(seconds: float) -> str:
         if seconds >= size:
             return f"{figure(seconds / size)} {unit}"
     return f"{figure(seconds / 1e-9)} ns"
+
+
+def large_model() -> torch.nn.Module:
+    """Fourteen transformer layers of GPT-2's width, and a head: 101M weights in 170 tensors."""
+    torch.manual_seed(0)
+    layers = [
+        torch.nn.TransformerEncoderLayer(768, 12, 3072, dropout=0, batch_first=True)
+        for _ in range(14)
+    ]
+    return torch.nn.Sequential(*layers, torch.nn.Linear(768, 2304))

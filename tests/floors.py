@@ -5,9 +5,11 @@ environment, in a folder of its own under build/floors.
 """
 
 import re
+import shutil
 import subprocess
 import sys
 from os import environ
+from typing import NamedTuple
 
 import tomllib
 from support import ROOT
@@ -16,35 +18,64 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 DECLARED = [*PROJECT["dependencies"], *map(" ".join, PROJECT["optional-dependencies"].values())]
 FLOORS = dict(re.findall(r"([\w-]+)>=([\d.]+)", " ".join(DECLARED)))
 
-KERAS = ["adapters/test_keras_callback.py", "adapters/test_keras_resume.py"]
-KERAS += ["adapters/test_keras_rollback.py", "adapters/test_keras_schedules.py"]
-TORCH = [f"adapters/test_torch_{name}.py" for name in ("groups", "losses", "resume", "rollback")]
 FOR_OLD_NUMPY = ["contourpy==1.2.0", "scipy==1.10.1", "pandas==2.0.3"]
 
-# The packages at their floors, what those need beside them, the tests, and the Keras backend.
+
+def files(*patterns):
+    return [str(path) for pattern in patterns for path in sorted((ROOT / "tests").glob(pattern))]
+
+
+class Floor(NamedTuple):
+    packages: list[str]  # Those at their floors.
+    beside: list[str]  # What they need, in versions of their own time.
+    tests: list[str]
+    backend: str = "torch"  # Keras's.
+    # Words in the names of tests of what this version does not have, and what that is.
+    lacks: tuple[tuple[str, str], ...] = ()
+
+
 SETS = {
-    "jax": (
+    "jax": Floor(
         ["jax"],
         ["jaxlib=={jax}", "optax==0.2.4", "chex==0.1.87", "toolz", "etils"],
-        ["adapters/test_jax.py"],
+        files("adapters/test_jax*.py"),
         "jax",
     ),
-    "keras": (["keras", "jax"], ["jaxlib=={jax}"], KERAS, "jax"),
-    "lightning": (
+    "keras": Floor(["keras", "jax"], ["jaxlib=={jax}"], files("adapters/test_keras_*.py"), "jax"),
+    "lightning": Floor(
         ["lightning"],
         ["pytorch-lightning=={lightning}"],
-        ["adapters/test_lightning.py"],
-        "",
+        files("adapters/test_lightning*.py"),
+        lacks=(
+            ("an_average_that_a_callback_keeps", "EMAWeightAveraging"),
+            ("callbacks_loggers_checkpoints", "EMAWeightAveraging"),
+            ("save_on_exception", "that argument of ModelCheckpoint"),
+        ),
     ),
-    "transformers": (
+    "transformers": Floor(
         ["transformers", "accelerate"],
-        ["huggingface-hub<1", "tokenizers==0.22.*"],
-        # Its own layer-wise scheduler fails under a recent torch, before any callback runs.
-        ["adapters/test_transformers.py", "-k", "not layer_wise"],
-        "",
+        [
+            "huggingface-hub<1",
+            "tokenizers==0.22.*",
+            "datasets==4.1.1",
+            "peft==0.17.1",
+            "trl==0.23.1",
+            "torchao==0.13.0",
+        ],
+        files("adapters/test_transformers*.py"),
+        lacks=(
+            ("layer_wise", "a layer-wise scheduler that runs under a recent torch"),
+            ("sigterm", "enable_jit_checkpoint"),
+            ("greedy", "that kind of schedule"),
+            ("(every_step and inverse_sqrt)", "a `timescale` in lr_scheduler_kwargs"),
+        ),
     ),
-    "torch": (["torch"], [], [*TORCH, "-k", "not transformers and not lightning"], ""),
-    "tensorflow": (
+    "torch": Floor(
+        ["torch"],
+        ["accelerate=={accelerate}"],
+        files("adapters/test_torch_*.py"),
+    ),
+    "tensorflow": Floor(
         ["tensorflow", "numpy"],
         [
             "tf-keras==2.16.*",
@@ -55,24 +86,38 @@ SETS = {
             "jaxlib==0.4.26",
             *FOR_OLD_NUMPY,
         ],
-        ["adapters/test_tf1.py", "adapters/test_tensorpack.py"],
+        files("adapters/test_tf1.py", "adapters/test_tensorpack.py"),
         "tensorflow",
     ),
-    "core": (
-        ["numpy", "beautifulsoup4", "pyarrow", "regex", "scipy", "click", "rich", "matplotlib"],
+    "core": Floor(
+        [
+            "numpy",
+            "beautifulsoup4",
+            "psutil",
+            "tqdm",
+            "pyarrow",
+            "regex",
+            "scipy",
+            "click",
+            "rich",
+            "matplotlib",
+        ],
         [*FOR_OLD_NUMPY, "pyparsing==3.1.1", "pytz"],
-        ["core/test_schedules.py", "logs"],
-        "",
+        files("core/test_schedules.py", "core/test_snapshots.py", "core/test_tune.py", "logs"),
     ),
 }
 
 
+def is_installed(folder, pins):
+    record = folder / "pins.txt"
+    return record.exists() and record.read_text().split("\n") == pins
+
+
 def passes(name):
-    at_floor, beside, tests, backend = SETS[name]
+    floor = SETS[name]
     folder = ROOT / "build" / "floors" / name
-    pins = [f"{each}=={FLOORS[each]}" for each in at_floor] + [
-        pin.format_map(FLOORS) for pin in beside
-    ]
+    pins = [f"{package}=={FLOORS[package]}" for package in floor.packages]
+    pins += [pin.format_map(FLOORS) for pin in floor.beside]
     pip = [
         sys.executable,
         "-m",
@@ -86,12 +131,15 @@ def passes(name):
         folder,
     ]
     # Only torch needs its own dependencies: its wheels load CUDA's libraries even with no GPU.
-    subprocess.run([*pip, *(["--no-deps"] * (name != "torch")), *pins], check=True)
+    if not is_installed(folder, pins):
+        shutil.rmtree(folder, ignore_errors=True)
+        subprocess.run([*pip, *(["--no-deps"] * (name != "torch")), *pins], check=True)
+        (folder / "pins.txt").write_text("\n".join(pins))
     print(f"{name}: {', '.join(pins)}", flush=True)
     env = {
         **environ,
         "PYTHONPATH": str(folder),
-        "KERAS_BACKEND": backend or "torch",
+        "KERAS_BACKEND": floor.backend,
         "OMP_NUM_THREADS": "1",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # A newer package's plugin may not be there.
     }
@@ -105,7 +153,8 @@ def passes(name):
         "-p",
         "no:cacheprovider",
     ]
-    return subprocess.run([*pytest, *tests], cwd=ROOT / "tests", env=env).returncode == 0
+    pytest += ["-k", " and ".join(f"not {words}" for words, _ in floor.lacks), *floor.tests]
+    return subprocess.run(pytest, cwd=ROOT / "tests", env=env).returncode == 0
 
 
 if __name__ == "__main__":

@@ -154,7 +154,8 @@ def test_lora_under_sft_survives_a_blow_up_on_the_trainers_schedule(decoder, tmp
 def test_a_snapshot_of_lora_leaves_the_frozen_model_out(decoder, tmp_path):
     model = get_peft_model(AutoModelForCausalLM.from_pretrained(decoder), lora())
     trained = sum(each.nbytes for each in model.parameters() if each.requires_grad)
-    callback = Scheduler(rules=GUARD, snapshots=pace.Snapshots(every=64, max_bytes=trained + 1000))
+    each_snapshot = 3 * trained + 1000  # With Adam's moments.
+    callback = Scheduler(rules=GUARD, snapshots=pace.Snapshots(2, max_bytes=2 * each_snapshot))
     assert sum(each.nbytes for each in model.parameters()) > 2 * trained + 1000
     sft(model, tmp_path, [callback], max_steps=1, save_strategy="no").train()
 

@@ -108,6 +108,7 @@ def test_rules_alone_are_refused_beside_its_schedule():
         lambda folder: OnExceptionCheckpoint(folder, "failed"),
         lambda folder: ModelCheckpoint(folder, "failed", save_top_k=0, save_on_exception=True),
     ],
+    ids=["OnExceptionCheckpoint", "save_on_exception"],
 )
 def test_an_exception_during_trouble_saves_no_ruined_weights(saver, action, saved, tmp_path):
     with pytest.raises(OSError, match="the data is gone"):

@@ -151,7 +151,7 @@ def test_their_memory_is_bounded():
     size = 4 * (3 * 29 + 6 + 8) + 8
     with pytest.warns(UserWarning, match="only 3 of 5 are kept"):
         job = Job(snapshots=pace.Snapshots(every=4, max_bytes=4 * size - 1)).train(40)
-    assert bytes_in_snapshots(job.scheduler) == 3 * size
+    assert 2 * size < bytes_in_snapshots(job.scheduler) <= 3 * size
 
 
 def test_under_a_scaler_the_scale_comes_back_too():

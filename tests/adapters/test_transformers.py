@@ -273,7 +273,8 @@ def test_an_early_stop_with_a_nan_among_the_pending_losses_returns_the_best_mode
         def on_evaluate(self, args, state, control, **kwargs):
             control.should_training_stop |= state.global_step == 30
 
-    callback = Scheduler("Controller(0.1, Rule(Divergence(), Rollback()))", sync_every=32)
+    plan = "Controller(0.1, Rule(Divergence(), Rollback()))"
+    callback = Scheduler(plan, sync_every=32, snapshots=pace.Snapshots(every=13))
     options = {
         "eval_strategy": "steps",
         "save_strategy": "steps",

@@ -48,7 +48,7 @@ OPTIONS = {
 
 def test_every_kind_is_covered():
     others = {each.value for each in SchedulerType} - OPTIONS.keys()
-    assert others == {"reduce_lr_on_plateau", "greedy"}
+    assert others <= {"reduce_lr_on_plateau", "greedy"}
 
 
 @pytest.mark.filterwarnings("ignore:Both num_training_steps")

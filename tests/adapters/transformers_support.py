@@ -4,6 +4,7 @@ import signal
 import time
 
 import torch
+import transformers
 from transformers import Trainer, TrainerCallback, TrainingArguments
 
 from paceline.transformers import Scheduler
@@ -34,14 +35,22 @@ class InOrder(Trainer):
         return torch.utils.data.SequentialSampler(data or self.train_dataset)
 
 
+def in_this_version(options):
+    """transformers 4 takes a warm-up's share of the run under another name."""
+    share = options.get("warmup_steps", 0)
+    if transformers.__version__.startswith("4.") and 0 < share < 1:
+        return options | {"warmup_steps": 0, "warmup_ratio": share}
+    return options
+
+
 def build(plan, losses, folder, others=(), model=None, **options):
     defaults = {"num_train_epochs": 1, "save_strategy": "no", "logging_steps": 1}
     defaults |= {"optim": "sgd", "per_device_train_batch_size": 1}
     arguments = TrainingArguments(
         str(folder),
-        max_grad_norm=0,
+        max_grad_norm=1e30,  # It clips nothing. With 0, transformers 4 logs no `grad_norm`.
         use_cpu=True,
-        **{"report_to": "none", "disable_tqdm": True, **defaults, **options},
+        **{"report_to": "none", "disable_tqdm": True, **defaults, **in_this_version(options)},
     )
     data, moves = [{"labels": float(loss)} for loss in losses], Moves()
     callback = plan if plan is None or isinstance(plan, Scheduler) else Scheduler(plan)

@@ -5,6 +5,7 @@ from transformers import (
     Trainer,
     TrainingArguments,
 )
+from transformers_support import in_this_version
 from trials_support import draws, examples, network, seed, weights_of
 
 QUIET = {"use_cpu": True, "report_to": "none", "disable_tqdm": True, "save_strategy": "no"}
@@ -29,7 +30,7 @@ def rows(count, seed):
 def build(folder, model=Model, trainer=None, held_out=40, **arguments):
     seed()
     defaults = {"max_steps": 80, "per_device_train_batch_size": 8, "per_device_eval_batch_size": 32}
-    arguments = TrainingArguments(str(folder), **QUIET | defaults | arguments)
+    arguments = TrainingArguments(str(folder), **QUIET | defaults | in_this_version(arguments))
     model = model()
     options = {"model": model, "eval_dataset": rows(held_out, 1) or None}
     options |= trainer(model) if trainer else {}

@@ -100,9 +100,16 @@ class GuardedCheckpoints:
 def save_at_stop(trainer: Trainer) -> None:
     """A plan stops at any step, and so seldom at one that a periodic save falls on."""
     for saver in callbacks_of(trainer, "ModelCheckpoint"):
-        if not _internals.would_skip_saving(trainer, saver):
+        if not _internals.would_skip_saving(trainer, saver) or _has_saved_only_last(trainer, saver):
             save = _internals.saving_function(trainer, saver, with_best=saver.monitor is None)
             save()
+
+
+def _has_saved_only_last(trainer: Trainer, saver: Any) -> bool:
+    """Lightning 2.5 writes `last.ckpt` at each epoch's end, even between two periodic saves."""
+    if saver.monitor is not None or not (saver.save_top_k and saver.last_model_path):
+        return False
+    return bool(saver.best_model_path != _internals.next_checkpoint_path(trainer, saver))
 
 
 def _scores_stored_by(saver: Any) -> set[str]:

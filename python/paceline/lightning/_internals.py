@@ -133,6 +133,13 @@ def would_skip_saving(trainer: Trainer, saver: Any) -> bool:
     return bool(_LIGHTNING.get(saver, "_should_skip_saving_checkpoint")(trainer))
 
 
+def next_checkpoint_path(trainer: Trainer, saver: Any) -> str:
+    """Where a `ModelCheckpoint` would save now, in place of its latest checkpoint."""
+    values = _LIGHTNING.get(saver, "_monitor_candidates")(trainer)
+    path_for = _LIGHTNING.get(saver, "_get_metric_interpolated_filepath_name")
+    return str(path_for(values, trainer, saver.best_model_path))
+
+
 def are_all_ranks_saving(trainer: Trainer) -> bool:
     """False after an exception or in a signal's handler, when ranks may not join a collective."""
     signal_connector = type(_LIGHTNING.get(trainer, "_signal_connector"))

@@ -61,6 +61,7 @@ class Training:
         patches = self._session.patches
         _internals.after_training_step(trainer, self._take_loss, patches)
         _internals.replace_lr_scheduler(trainer, lambda: updates.writer.written_rates, patches)
+        self._lr_scheduler = trainer.lr_scheduler
         _internals.add_callbacks(trainer, _First(self), _PacelineState(self), patches)
 
     def close(self) -> None:
@@ -68,6 +69,9 @@ class Training:
         self._updates.close()
 
     def state(self) -> dict[str, Any]:
+        # After an error, transformers 4 asks for this once its next `train()` has set a new rate.
+        if self.is_open and self._trainer.lr_scheduler is not self._lr_scheduler:
+            self.close()
         own = {"learning_rate": self._learning_rate, "decisions": self._decisions.state()}
         return self._updates.writer.state_dict() | own
 

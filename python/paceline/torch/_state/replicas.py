@@ -18,7 +18,7 @@ from paceline.torch._optimizers import weights_in
 from paceline.torch._ranks import TorchRanks
 from paceline.torch._tensors import is_dense, is_made_of_tensors, norm_of, norm_of_norms
 
-_LEAST_BYTES_SPLIT = 2**14  # A smaller tensor is not worth a collective.
+LEAST_BYTES_SPLIT = 2**14  # A smaller tensor is not worth a collective.
 # A quick checksum reads this many bytes at the start, the middle and the end of a tensor.
 _SAMPLE_BYTES = 2**12
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8)
@@ -74,7 +74,7 @@ class Replicas:
         if ranks is None or is_made_of_tensors(tensor) or not is_dense(tensor):
             return None
         is_reachable = tensor.device.type == ranks.device.type
-        return ranks if is_reachable and tensor.nbytes >= _LEAST_BYTES_SPLIT else None
+        return ranks if is_reachable and tensor.nbytes >= LEAST_BYTES_SPLIT else None
 
     def forget_differing(self, tensors: TensorsByPart) -> None:
         """It waits for the device. A part that has differed once is never split again."""
