@@ -55,7 +55,7 @@ def count_kept(nbytes: int) -> int:
 
 def table() -> str:
     lines = [
-        "| Model | GPUs | Layout | One snapshot, on each rank | Two, on each host | Kept in 512 GiB |",
+        "| Model | GPUs | Layout | One, on each rank | Two, on each host | Kept in 512 GiB |",
         "|---|---|---|---|---|---|",
     ]
     for name, (model, ranks) in MODELS.items():

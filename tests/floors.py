@@ -41,7 +41,17 @@ SETS = {
         files("adapters/test_jax*.py"),
         "jax",
     ),
-    "keras": Floor(["keras", "jax"], ["jaxlib=={jax}"], files("adapters/test_keras_*.py"), "jax"),
+    "keras": Floor(
+        ["keras", "jax"],
+        ["jaxlib=={jax}"],
+        files("adapters/test_keras_*.py"),
+        "jax",
+        lacks=(
+            ("orbax", "OrbaxCheckpoint"),
+            ("keras3", "a way to read the HDF5 files of later versions"),
+            ("a_loss_that_is_not_known", "an error that names the loss"),
+        ),
+    ),
     "lightning": Floor(
         ["lightning"],
         ["pytorch-lightning=={lightning}"],
@@ -74,6 +84,11 @@ SETS = {
         ["torch"],
         ["accelerate=={accelerate}"],
         files("adapters/test_torch_*.py"),
+        lacks=(
+            ("(FSDP2 or test_torch_distributed or test_torch_rescues)", "FSDP2, which those use"),
+            ("(transformers or lightning or lora)", "what today's trainers and PEFT need"),
+            ("(Adafactor or Muon or torchao)", "those optimizers"),
+        ),
     ),
     "tensorflow": Floor(
         ["tensorflow", "numpy"],

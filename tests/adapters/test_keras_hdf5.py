@@ -17,7 +17,8 @@ from paceline.keras import load_model, load_optimizer_weights
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hdf5")
-    run_python(write_hdf5.__file__, folder, env={"KERAS_BACKEND": "tensorflow"})
+    # With no PYTHONPATH, `make floors` reads files that today's Keras has written.
+    run_python(write_hdf5.__file__, folder, env={"KERAS_BACKEND": "tensorflow", "PYTHONPATH": ""})
     return folder
 
 
@@ -129,10 +130,13 @@ def test_without_h5py_the_error_names_the_extra(monkeypatch):
         load_model("model.h5")
 
 
+def test_a_loss_that_is_not_known_is_named(data):
+    with pytest.raises(ValueError, match=r"(?s)custom_objects.*loss_fn"):
+        load_model(data / "keras-2-4-adam-sleap-unet.h5")
+
+
 def test_a_real_keras_2_4_model_loads_and_trains_on(data):
     path = data / "keras-2-4-adam-sleap-unet.h5"
-    with pytest.raises(ValueError, match=r"(?s)custom_objects.*loss_fn"):
-        load_model(path)
     model = load_model(path, {"loss_fn": lambda y, output: (y - output) ** 2})
     with h5py.File(path) as file:
         saved = file["optimizer_weights/Adam/stack0_enc1_conv0/kernel"]

@@ -32,9 +32,12 @@ UNFUSED = {
     "AdamW": lambda weights: torch.optim.AdamW(weights, 0.01),
     "SGD": lambda weights: torch.optim.SGD(weights, 0.01, 0.9, foreach=True),
     "RMSprop": torch.optim.RMSprop,
-    "Adafactor": torch.optim.Adafactor,
+    "Adafactor": lambda *args, **options: torch.optim.Adafactor(*args, **options),
 }
-EVERY_KIND = [*FUSED.values(), *UNFUSED.values()]
+EVERY_KIND = [
+    *(pytest.param(make, id=f"fused {name}") for name, make in FUSED.items()),
+    *(pytest.param(make, id=name) for name, make in UNFUSED.items()),
+]
 
 
 class Job:
@@ -201,7 +204,7 @@ def test_a_sparse_gradient_is_dropped():
 
 
 @pytest.mark.parametrize("steps_between", [1, 3])
-def test_two_optimizers_drop_one_update_and_each_of_several_steps_is_counted(steps_between):
+def test_muon_and_adamw_drop_one_update_and_each_of_several_steps_is_counted(steps_between):
     model = nn.Linear(2, 2)
     optimizers = [torch.optim.Muon([model.weight]), torch.optim.AdamW([model.bias])]
     scheduler = Scheduler(optimizers, rules="Rule(NonFinite(), Rollback())", model=model)

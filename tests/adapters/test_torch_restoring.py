@@ -1,7 +1,9 @@
 """After a rollback, a run goes on exactly as if the trouble had not come."""
 
+import contextlib
 import copy
 import math
+from importlib import import_module
 
 import pytest
 import torch
@@ -11,7 +13,6 @@ from pytorch_optimizer import SOAP, Lookahead
 from schedulefree import AdamWScheduleFree
 from torch import nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
-from torchao.optim import AdamW8bit
 
 import paceline as pace
 from paceline.torch import Scheduler
@@ -118,7 +119,7 @@ OPTIMIZERS = {
     "SOAP": lambda weights: SOAP(weights, precondition_frequency=3),
     "state in groups and objects": Soapy,
     "Lookahead": lambda weights: Lookahead(torch.optim.AdamW(weights), k=3),
-    "torchao's 8-bit AdamW": AdamW8bit,
+    "torchao's 8-bit AdamW": lambda weights: import_module("torchao.optim").AdamW8bit(weights),
     "master weights": MasterWeights,
     "NAdam": torch.optim.NAdam,
     "Adamax": torch.optim.Adamax,
@@ -132,7 +133,8 @@ OPTIMIZERS = {
 @pytest.mark.parametrize("kept", [0, 8])
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_whatever_the_optimizer_holds_is_restored(name, kept):
-    with torch.compiler.set_stance("force_eager"):
+    is_compiled = "torchao" in name
+    with torch.compiler.set_stance("force_eager") if is_compiled else contextlib.nullcontext():
         assert_as_if_sound(kept, make=OPTIMIZERS[name])
 
 

@@ -95,7 +95,7 @@ def test_transformers_is_refused_before_it_could_overwrite_a_checkpoint(tmp_path
     assert list(tmp_path.glob("checkpoint-*")) == []
 
 
-def test_with_room_for_just_two_it_loses_under_an_eighth(tmp_path):
+def test_with_room_for_just_two_transformers_loses_under_an_eighth(tmp_path):
     with pytest.warns(UserWarning, match="only 2 of 5"):
         assert 350 <= trained_by_transformers(tmp_path, 2) < 400
 

@@ -3,7 +3,7 @@
 import pytest
 from ranks import agreed_by
 
-LAYOUTS = ["DDP", "DDP with ZeRO", "FSDP2", "FSDP2 with replicas", "one layer of each"]
+LAYOUTS = ["DDP", "DDP with ZeRO", "FSDP2", "FSDP2 with replicas", "DDP beside FSDP2"]
 
 
 @pytest.fixture(scope="module")

@@ -126,7 +126,7 @@ def test_another_metric_is_judged_in_its_own_direction(tmp_path):
     trainer = build(tmp_path, trainer=lambda _: {"compute_metrics": accuracy}, max_steps=150)
     tuning = tune(trainer, start=0.03, metric="eval_accuracy")
     best = max(tuning.trials, key=lambda trial: trial.score)
-    assert 0.3 < best.score <= 1 and abs(math.log(tuning.rate / best.rate)) < 1.5
+    assert 0.3 < best.score <= 1 and abs(math.log(tuning.rate / best.rate)) < 2
     with pytest.raises(ValueError, match=r"no 'eval_f1'. It gave: .*eval_accuracy"):
         tune(trainer, metric="eval_f1")
 

@@ -233,20 +233,16 @@ def pass_through_jax_steps(model: Model, variable: Variable, patches: Patches) -
     """Only metrics' variables come out of a step. This one is not reset, logged or saved."""
     variables: list[Variable] = _KERAS_3.get(model.metrics[0], "_variables")
     variables.append(variable)
-    _note_changed_variables(model)
-
-    def remove() -> None:
-        variables[:] = [other for other in variables if other is not variable]
-        _note_changed_variables(model)
-
-    patches.on_undo(remove)
-
-
-def _note_changed_variables(model: Model) -> None:
     model.test_function = None
     # Up to Keras 3.11, a fit lists where its variables lie before the callbacks begin.
     if hasattr(model, "_enforce_jax_state_sharding"):
         _KERAS_3.get(model, "_record_training_state_sharding_spec")()
+
+    def remove() -> None:
+        variables[:] = [other for other in variables if other is not variable]
+        model.test_function = None
+
+    patches.on_undo(remove)
 
 
 # Callbacks.

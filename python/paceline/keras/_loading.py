@@ -67,6 +67,7 @@ def _losses_and_metrics(
     """As arguments of `compile`."""
     # Keras might fail on the saved optimizer, so it is shown a plain one.
     readable = {"loss_weights": None, **config}
+    readable["loss"] = _with_full_names(config.get("loss"))
     readable["optimizer_config"] = {"class_name": "SGD", "config": {}}
     try:
         arguments = _internals.read_compile_arguments(flavour, readable, known)
@@ -76,9 +77,24 @@ def _losses_and_metrics(
             "cannot rebuild the saved loss or metrics. Pass any of your own in "
             f"custom_objects. Keras said: {error}"
         ) from error
+    for name in "metrics", "weighted_metrics":
+        # Keras 2 saves a list for each output, which Keras 3.6 refuses if there is only one.
+        by_output = arguments[name]
+        if isinstance(by_output, list) and len(by_output) == 1 and isinstance(by_output[0], list):
+            arguments[name] = by_output[0]
     if _hdf5.optimizer_class(config) == "Kfac":
         arguments["loss"] = config["loss"]  # It tells losses apart by their names.
     return arguments
+
+
+def _with_full_names(loss: object) -> object:
+    """Keras 3.12 cannot read a loss's short name from a file. Each output may have its own."""
+    if isinstance(loss, list):
+        return [_with_full_names(item) for item in loss]
+    if isinstance(loss, dict) and "class_name" not in loss:
+        return {output: _with_full_names(item) for output, item in loss.items()}
+    is_short = isinstance(loss, str) and loss.lower() in ("mse", "mae", "mape", "msle", "kld")
+    return keras.losses.get(loss).__name__ if is_short else loss
 
 
 def _resolve_names(flavour: ModuleType, arguments: dict[str, Any], known: _CustomObjects) -> None:

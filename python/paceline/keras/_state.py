@@ -225,6 +225,7 @@ class _LayerPolicy(AttributePolicy):
 def _restore_surroundings(model: Model, surroundings: _Surroundings) -> None:
     if backend_of(model) == "jax":
         _internals.drop_jax_state(model)
+        model.reset_metrics()  # Up to Keras 3.11, an error in an evaluation leaves them empty.
     if surroundings.global_generator is not None:
         surroundings.global_generator.restore()
     surroundings.attributes.restore(None)

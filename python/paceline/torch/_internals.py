@@ -250,6 +250,8 @@ class SteppedByAccelerate:
             accelerator.sync_gradients = sync_gradients
             # A loop that was left with `break` has not taken its loader off the list.
             gradient_state.dataloader_references = loaders
+            if "active_dataloader" in vars(gradient_state):  # Old versions do not work it out.
+                gradient_state.active_dataloader = active_loader
             if active_loader is not None:  # The branch may have gone through the same loader.
                 active_loader.end_of_dataloader = was_at_end
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+import torch.distributed.fsdp
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel as DDP
 from torch_support import bytes_in_snapshots
@@ -20,6 +20,7 @@ from paceline.torch import Scheduler
 
 rank, size, folder = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), Path(sys.argv[1])
 dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=size)
+fully_shard = getattr(torch.distributed.fsdp, "fully_shard", None)  # torch 2.6 added it.
 GUARD = "Rule(Divergence(), Rollback())"
 
 
@@ -232,11 +233,16 @@ def saved_by_transformers_on_sigterm():
 results = {
     "DDP": layout(),
     "DDP with ZeRO": layout(make=zero),
-    "FSDP2": layout(wrap=fully_shard),
-    "FSDP2 with replicas": layout(wrap=sharded_and_replicated),
-    "one layer of each": layout(wrap=one_layer_of_each),
     "separate models": layout(wrap=lambda model: model),
 }
+if fully_shard is not None:
+    results |= {
+        "FSDP2": layout(wrap=fully_shard),
+        "FSDP2 with replicas": layout(wrap=sharded_and_replicated),
+        "DDP beside FSDP2": layout(wrap=one_layer_of_each),
+    }
+if size == 2 and fully_shard is not None:  # Today's transformers needs such a torch too.
+    results["SIGTERM"] = saved_by_transformers_on_sigterm()
 if size == 2:
     results |= {
         "late drift": drifting(14, lambda weight: weight.add_(rank / 1000)),
@@ -249,7 +255,7 @@ if size == 2:
         "saved by each alone": urgent_save(True, [0, 1]),
         "saved by one alone": urgent_save(True, [0]),
         "branch": after_an_error_in_one_ranks_branch(),
-        "SIGTERM": saved_by_transformers_on_sigterm(),
     }
 (folder / f"{rank}.json").write_text(json.dumps(results))
+dist.barrier()  # Without it, old versions of gloo may hang as they shut down.
 dist.destroy_process_group()
