@@ -1,8 +1,8 @@
 """The guard's snapshots of 101M weights and AdamW's moments, which take 1.2 GB."""
 
 import math
-import statistics
 import time
+import types
 from pathlib import Path
 
 import pytest
@@ -10,12 +10,10 @@ import torch
 from measuring import duration, large_model
 from ranks import agreed_by
 
+from paceline._driver.hooks import snapshot_taker
 from paceline.torch import Scheduler
 
 GUARD = "Rule(Divergence(), Rollback())"
-# The runs below make no real update, which would take 50 times as long here as on a GPU. They wait
-# for this long in its place.
-UPDATE_SECONDS = 0.005
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 4])
@@ -33,55 +31,61 @@ def test_a_snapshots_memory_and_time(note, ranks, tmp_path):
 
 
 class Run:
-    """One number of its weights counts the updates that they have had."""
+    """Its snapshots are real, and its updates are not, since each would take a second on a CPU.
 
-    def __init__(self, total: int) -> None:
+    An update only adds to the clock that the guard reads, and to one weight, which counts them.
+    """
+
+    def __init__(self, total: int, monkeypatch) -> None:
+        self.update_seconds = 0.0
+        self.step_seconds = 0.0
+        clock = types.SimpleNamespace(monotonic=lambda: time.monotonic() + self.update_seconds)
+        monkeypatch.setattr(snapshot_taker, "time", clock)
         model = large_model()
         optimizer = torch.optim.AdamW(model.parameters(), fused=True)
-        self.scheduler = Scheduler(optimizer, rules=GUARD, model=model, total=total, sync_every=32)
         model(torch.randn(1, 1, 768)).square().mean().backward()
-        self.count = model[-1].bias.detach()[0]
-        self.count.zero_()
-        optimizer.step()
-        self.count.zero_()
-        self.training_seconds = 0.0
-        self.guarding_seconds = 0.0
-
-    def update(self, seconds: float = UPDATE_SECONDS) -> None:
+        self.count = model[-1].bias.detach()[0].zero_()
+        self.scheduler = Scheduler(optimizer, rules=GUARD, model=model, total=total, sync_every=32)
         start = time.perf_counter()
-        time.sleep(seconds)
+        optimizer.step()  # The first snapshot comes before it.
+        self.step_seconds += time.perf_counter() - start
+        self.count.zero_()
+
+    def update(self, seconds: float) -> None:
+        self.update_seconds += seconds
         loss = self.count.add_(1) * 0 + 1
-        middle = time.perf_counter()
+        start = time.perf_counter()
         self.scheduler.step(loss)
-        self.training_seconds += middle - start
-        self.guarding_seconds += time.perf_counter() - middle
+        self.step_seconds += time.perf_counter() - start
 
 
-def test_their_share_of_a_long_run_whose_first_update_is_slow(note):
-    run = Run(total=10**7)
-    run.update(10)
-    run.training_seconds = 0
-    for _ in range(2**15):
-        run.update()
-    cells = duration(run.guarding_seconds), duration(run.training_seconds)
-    share = run.guarding_seconds / run.training_seconds
-    note("Snapshots in a long run, after a slow first update", "its updates", *cells, share, 0.01)
-    assert run.count == 2**15 + 1
+@pytest.mark.parametrize(("total", "seconds"), [(100_000, 0.2), (400_000, 0.02)])
+def test_their_share_of_a_long_run_whose_first_update_is_slow(note, total, seconds, monkeypatch):
+    """It counts all the time in `step`, and leaves the slow update out of the run's."""
+    run = Run(total, monkeypatch)
+    run.update(60)
+    for _ in range(total - 1):
+        run.update(seconds)
+    work = f"Snapshots in {total:,} updates of {duration(seconds)}, after one of 60 s"
+    cells = duration(run.step_seconds), duration(total * seconds)
+    note(work, "the updates", *cells, run.step_seconds / (total * seconds), at_most=0.01)
+    assert run.count == total
 
 
-def test_the_most_that_nan_weights_lose(note):
-    """In a run so short that the spacing of 1% would leave only the first snapshots."""
-    total = 512
-    losses = []
-    for onset in 63, 64, 200, 447:
-        run = Run(total)
-        for _ in range(onset):
-            run.update()
-        run.count.fill_(math.nan)
-        while run.count.isnan():
-            run.update()
-        losses.append(onset - int(run.count))
-        del run
-    cells = f"{max(losses)} updates", f"{total} updates", max(losses) / total
-    note("The most that a rollback from NaN weights loses", "the run", *cells, at_most=0.125)
-    assert statistics.mean(losses) > 0
+@pytest.mark.parametrize(("total", "seconds"), [(512, 0.02), (20_000, 0.2)])
+def test_the_most_that_nan_weights_lose(note, total, seconds, monkeypatch):
+    """It is the widest gap between two snapshots. A rollback near the end checks that."""
+    run = Run(total, monkeypatch)
+    store = run.scheduler._session._guard._store
+    most_lost = 0
+    for updates in range(1, total - 64):
+        most_lost = max(most_lost, updates - store.kept[-1].updates)
+        run.update(seconds)
+    latest = max(kept.updates for kept in store.kept if kept.updates < updates)
+    run.count.fill_(math.nan)
+    while run.count.isnan():
+        run.update(seconds)
+    assert run.count == latest
+    work = f"The most that NaN weights lose, at {duration(seconds)} an update"
+    cells = f"{most_lost:,} updates", f"{total:,} updates"
+    note(work, "the run", *cells, most_lost / total, at_most=0.125)

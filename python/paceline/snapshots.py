@@ -13,10 +13,10 @@ class Snapshots:
     Args:
         count: How many to keep. They are spaced ever wider, back to half of the run so far.
         every: The updates between two of them. By default it is 1/16 of the updates since training
-            started or resumed, from 64 to 1,000 but at most an eighth of `total`, and more if
-            copying would take over 1% of the run. The default also takes one at 8, 16 and 32.
-        max_bytes: The most memory that they may take in this process; fewer are kept if need be.
-            By default, the ranks on one machine share half of the memory that the job may use.
+            started or resumed, from 64 to 1,000, and more if copying would take over 1% of the run,
+            but at most an eighth of a known run. The default also takes one at 8, 16 and 32.
+        max_bytes: The most memory that they may take in this process. Fewer are kept if need be,
+            but a `Rollback` needs room for two. By default it follows the memory that is free.
         also: More things to restore, such as an average of the weights: modules, tensors, or
             anything with `state_dict` and `load_state_dict`.
 

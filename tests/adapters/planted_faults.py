@@ -58,8 +58,8 @@ FAULTS = {
     ),
     "a snapshot's copy blocks": Fault(
         "paceline.torch._state.tensor_copies:_fill",
-        "len(piece)], non_blocking=source.is_cuda",
-        "len(piece)], non_blocking=False",
+        "end], non_blocking=source.is_cuda",
+        "end], non_blocking=False",
         "test_snapshots_do_not_wait",
         NEEDLESS_WAIT,
     ),

@@ -63,8 +63,8 @@ def cutting(schedule=0.1, window=5):
 def bytes_in_snapshots(scheduler):
     """Counted from the memory that their copies are in, and not from what they say they take."""
     kept = scheduler._session._guard._store.kept
-    copies = [copy for entry in kept for copy in entry.snapshot.storage.copies]
-    storages = [piece.untyped_storage() for copy in copies for piece in copy.pieces]
+    copies = [pieces for entry in kept for pieces in entry.snapshot.storage.pieces]
+    storages = [piece.untyped_storage() for pieces in copies for piece in pieces]
     return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
 
 

@@ -91,3 +91,9 @@ def test_the_language_model_learns_and_its_branch_cools_down(tmp_path):
     low, high = map(float, re.search(r"from ([\d.]+) to ([\d.]+)", printed).groups())
     assert 1 < low < branch < high < 3
     assert main < branch < halfway < 3
+
+
+def test_the_table_of_snapshots_sizes_is_what_the_code_works_out():
+    from snapshot_sizes import table
+
+    assert table() in PAGES["blow-ups.md"].read_text("utf-8")

@@ -21,8 +21,8 @@ from paceline._support.reporting import warn
 
 # The first updates compile, so the pace is measured from the end of this many.
 _WARM_UP_TICKS = 2
-# Reading the machine's memory takes a fraction of a millisecond.
-_SECONDS_BETWEEN_LOOKS = 0.25
+# A look takes up to a millisecond, most of it to read the machine's memory.
+_SECONDS_BETWEEN_LOOKS = 1.0
 # A copy from an accelerator cannot be timed without a wait. It is taken to run at PCIe 3's speed.
 _MOST_BYTES_PER_SECOND = 1e10
 # The time of a smaller snapshot is mostly noise, which would make small runs unrepeatable.
@@ -62,6 +62,8 @@ class SnapshotTaker:
 
         self._budget = MemoryBudget(context.host.ranks(), self._settings.max_bytes)
         self._nbytes = 0  # Of one snapshot on this rank.
+        self._room = 0.0  # How many this rank may keep.
+        self._room_expires = 0.0  # By `time.monotonic()`.
         self._promised_bytes = 0  # Room for two, which stays theirs when memory runs short.
         self._most_kept = self._settings.count
         self._fewest_warned_of = self._settings.count
@@ -78,7 +80,8 @@ class SnapshotTaker:
         """
         self._state.compare_ranks()
         self._nbytes = self._state.expected_nbytes()
-        room = min(all_gather(self._host.ranks(), self._measure_room()))
+        self._measure_room()
+        room = min(all_gather(self._host.ranks(), self._room))
         self._most_kept = int(room)
         if not self._handle.rolls_back:
             return self.store.take_first(self._controller.updates)
@@ -140,9 +143,10 @@ class SnapshotTaker:
         self._unconfirmed = kept
         if kept.snapshot is None:
             warn("There was no memory for a snapshot, so a rollback would go further back")
-            self._nbytes = self._state.nbytes(Scope.LEARNED, split=True)
-        else:
-            self._nbytes = kept.nbytes
+        nbytes = kept.nbytes or self._state.nbytes(Scope.LEARNED, split=True)
+        if nbytes != self._nbytes:
+            self._nbytes = nbytes
+            self._measure_room()
 
     def _index_to_give_up(self, updates: int) -> int | None:
         onset = self._handle.onset_to_try_later
@@ -173,7 +177,9 @@ class SnapshotTaker:
         copy_seconds = self._nbytes / _MOST_BYTES_PER_SECOND
         if self._nbytes >= _LEAST_BYTES_TIMED:
             copy_seconds = max(copy_seconds, self._latest_copy_seconds)
-        report = _Report(self._measure_room(), copy_seconds, self._measure_pace())
+        if time.monotonic() >= self._room_expires:
+            self._measure_room()
+        report = _Report(self._room, copy_seconds, self._measure_pace())
         self._messages.send(report, 0.0 if self._unconfirmed is None else self._unconfirmed.flaw)
 
     def _receive_reports(self) -> None:
@@ -207,13 +213,14 @@ class SnapshotTaker:
         start_tick, start_time = self._pace_start
         return (training_time - start_time) / (ticks - start_tick)
 
-    def _measure_room(self) -> float:
-        """How many snapshots this rank may keep. It also sets the store's limit."""
+    def _measure_room(self) -> None:
+        """It also sets the store's limit."""
         budget = self._budget.bytes_for_snapshots(self._nbytes, self.store.held_bytes)
         if budget >= FEWEST_SNAPSHOTS * self._nbytes:
             self._promised_bytes = FEWEST_SNAPSHOTS * self._nbytes
         self.store.most_bytes = max(budget, self._promised_bytes)
-        return min(self.store.most_bytes / max(self._nbytes, 1), self._settings.count)
+        self._room = min(self.store.most_bytes / max(self._nbytes, 1), self._settings.count)
+        self._room_expires = time.monotonic() + _SECONDS_BETWEEN_LOOKS / 2
 
     # Telling the user.
 

@@ -43,8 +43,9 @@ def copy_optimizer(optimizer: Optimizer, walker: Walker, copier: Copier) -> Opti
     for key in keys:
         value = states.get(key, {})
         if not (isinstance(value, dict) and not value):
-            with copier.within(Part(id(key), is_optimizer_state=True)):
-                state[key] = walker.copy(value, state_policy)
+            copier.part = Part(id(key), is_optimizer_state=True)
+            state[key] = walker.copy(value, state_policy)
+    copier.part = None
     groups = copy_groups(optimizer, walker, copier)
     attributes = _copy_items(_running_attributes(optimizer), walker, copier)
     return OptimizerCopy(state, groups, attributes)
@@ -59,9 +60,10 @@ def expect_state(optimizer: Optimizer, copier: Copier) -> None:
         for weight in group["params"]:
             if weight.requires_grad and not states.get(weight):
                 own = local(weight)
-                with copier.within(Part(id(weight), is_optimizer_state=True)):
-                    for tensor in _expected_state(optimizer, group, own):
-                        copier.expect(tensor.numel(), tensor.element_size(), own)
+                copier.part = Part(id(weight), is_optimizer_state=True)
+                for tensor in _expected_state(optimizer, group, own):
+                    copier.expect(tensor.numel(), tensor.element_size(), own)
+    copier.part = None
 
 
 def _expected_state(optimizer: Optimizer, group: Group, weight: Tensor) -> list[Tensor]:

@@ -20,7 +20,7 @@ from paceline.torch._tensors import is_dense, is_made_of_tensors, norm_of, norm_
 
 LEAST_BYTES_SPLIT = 2**14  # A smaller tensor is not worth a collective.
 # A quick checksum reads this many bytes at the start, the middle and the end of a tensor.
-_SAMPLE_BYTES = 2**12
+_SAMPLE_BYTES = 2**10
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8)
 
 
@@ -73,8 +73,7 @@ class Replicas:
         ranks = self._ranks_by_part.get(part)
         if ranks is None or is_made_of_tensors(tensor) or not is_dense(tensor):
             return None
-        is_reachable = tensor.device.type == ranks.device.type
-        return ranks if is_reachable and tensor.nbytes >= LEAST_BYTES_SPLIT else None
+        return ranks if tensor.nbytes >= LEAST_BYTES_SPLIT and tensor.device == ranks.device else None
 
     def forget_differing(self, tensors: TensorsByPart) -> None:
         """It waits for the device. A part that has differed once is never split again."""
@@ -160,26 +159,44 @@ def _differences(numbers: Tensor, ranks: TorchRanks) -> Tensor:
 
 
 def _checksums(group: _Group, tensors: TensorsByPart, *, is_quick: bool) -> Tensor:
-    """One for each part: of its tensors' sizes, their bits and their order."""
-    sizes = [tuple(tensor.nbytes for tensor in tensors.get(part, ())) for part in group.parts]
-    checksums = _to_device([hash(numbers) for numbers in sizes], group.ranks)
-    for part, checksum in zip(group.parts, checksums.unbind(), strict=True):
-        for position, tensor in enumerate(tensors.get(part, ())):
-            bits = _sum_of_bits(tensor, is_quick=is_quick)
-            checksum.add_(bits.to(checksum.device), alpha=2 * position + 1)
-    return checksums
+    """One for each part: of its tensors' sizes, their bits and their order.
+
+    Integers wrap round, so their sums do not depend on the order in which a device adds them.
+    """
+    sizes = []
+    all_bytes = []
+    part_indices = []
+    factors = []
+    for index, part in enumerate(group.parts):
+        own = tensors.get(part, ())
+        sizes.append(hash(tuple(tensor.nbytes for tensor in own)))
+        all_bytes += [tensor.reshape(-1).view(torch.uint8) for tensor in own]
+        part_indices += [index] * len(own)
+        factors += range(1, 2 * len(own), 2)
+    ranks = group.ranks
+    checksums = _to_device(sizes, ranks)
+    if not all_bytes:
+        return checksums
+    sums = _sums_of_samples(all_bytes) if is_quick else _sums_of_all(all_bytes)
+    weighted = sums * _to_device(factors, ranks)
+    return checksums.index_add_(0, _to_device(part_indices, ranks), weighted)
 
 
-def _sum_of_bits(tensor: Tensor, *, is_quick: bool) -> Tensor:
-    """Integers wrap round, so the sum is the same in any order."""
-    raw = tensor.reshape(-1).view(torch.uint8)
-    offset = int(raw.storage_offset())
-    integer = next(kind for kind in _INTEGERS if math.gcd(offset, len(raw)) % kind.itemsize == 0)
-    values = raw.view(integer)
-    if is_quick:
-        length = _SAMPLE_BYTES // integer.itemsize
-        values = values.unfold(0, length, (len(values) - length) // 2)
-    return values.sum(dtype=integer)
+def _sums_of_samples(all_bytes: Sequence[Tensor]) -> Tensor:
+    samples = [
+        raw.as_strided((3, _SAMPLE_BYTES), ((raw.numel() - _SAMPLE_BYTES) // 2, 1))
+        for raw in all_bytes
+    ]
+    return torch.stack(samples).view(torch.int64).sum((1, 2))
+
+
+def _sums_of_all(all_bytes: Sequence[Tensor]) -> Tensor:
+    sums = []
+    for raw in all_bytes:
+        alignment = math.gcd(int(raw.storage_offset()), raw.numel())
+        integer = next(kind for kind in _INTEGERS if alignment % kind.itemsize == 0)
+        sums.append(raw.view(integer).sum(dtype=integer).long())
+    return torch.stack(sums)
 
 
 def _to_device(numbers: list[int], ranks: TorchRanks) -> Tensor:

@@ -3,9 +3,8 @@
 A copy holds no tensor of the device, so it keeps none alive that an optimizer has since replaced.
 """
 
-import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -76,17 +75,20 @@ class SubclassCopy(Copy):
         return current if is_in_place else self.rebuild(parts)
 
 
+class _Need(NamedTuple):
+    """The host memory for one dense copy."""
+
+    nbytes: int  # On this rank.
+    dtype: torch.dtype
+    is_pinned: bool
+
+
 class Storage(NamedTuple):
     """The memory of a snapshot's dense copies, which a later snapshot may take over."""
 
     blocks: Blocks
-    copies: list[DenseCopy]
-
-
-class _Planned(NamedTuple):
-    copy: DenseCopy
-    source: Tensor
-    nbytes: int  # On this rank.
+    needs: list[_Need]
+    pieces: list[list[Tensor]]  # For each need. The copies hold these very lists.
 
 
 class Copier:
@@ -96,11 +98,12 @@ class Copier:
     """
 
     def __init__(self, memory: HostMemory | None = None, replicas: Replicas | None = None) -> None:
+        self.part: Part | None = None  # What is being copied, if it may be split among the ranks.
         self.split_tensors: dict[Part, list[Tensor]] = {}
         self._memory = memory or HostMemory()
         self._replicas = replicas
-        self._part: Part | None = None
-        self._planned: list[_Planned] = []
+        self._dense: list[tuple[DenseCopy, Tensor]] = []  # Each with the tensor that it will copy.
+        self._needs: list[_Need] = []
         self._whole: list[WholeCopy] = []
         self._pinned_bytes = 0
         self._plain_bytes = 0
@@ -113,15 +116,6 @@ class Copier:
     @property
     def _sizes(self) -> Sizes:
         return Sizes(self._pinned_bytes, self._plain_bytes)
-
-    @contextlib.contextmanager
-    def within(self, part: Part) -> Iterator[None]:
-        """The tensors that are copied in this block belong to that part, and may be split."""
-        self._part = part
-        try:
-            yield
-        finally:
-            self._part = None
 
     def copy(self, tensor: Tensor) -> Copy:
         if is_made_of_tensors(tensor):
@@ -146,35 +140,45 @@ class Copier:
         """On CUDA it only queues copies to pinned memory, which precede any later change."""
         if self.nbytes > most_bytes:
             raise MemoryError(f"a snapshot would take more than {most_bytes:,.0f} bytes")
+        storage = reuse
+        if storage is None or storage.needs != self._needs:
+            storage = self._new_storage(reuse)
+        for (copy, source), pieces in zip(self._dense, storage.pieces, strict=True):
+            copy.pieces = pieces
+            _fill(copy, source)
+        for whole in self._whole:
+            whole.values = whole.values.to("cpu", copy=True)
+        return storage
+
+    def _new_storage(self, old: Storage | None) -> Storage:
         blocks = Blocks()
-        if reuse is not None:
-            blocks = reuse.blocks
-            for old_copy in reuse.copies:
-                old_copy.pieces.clear()
+        if old is not None:
+            blocks = old.blocks
+            for old_pieces in old.pieces:  # They would keep the blocks alive that are not reused.
+                old_pieces.clear()
         self._memory.resize(blocks, self._sizes)
 
         pinned = Cutter(blocks.pinned)
         plain = Cutter(blocks.plain)
-        for copy, source, nbytes in sorted(self._planned, key=_widest_and_largest_first):
-            copy.pieces = (pinned if source.is_cuda else plain).cut(nbytes, copy.dtype)
-            _fill(copy, source)
-        for whole in self._whole:
-            whole.values = whole.values.to("cpu", copy=True)
-        return Storage(blocks, [planned.copy for planned in self._planned])
+        pieces: list[list[Tensor]] = [[] for _ in self._needs]
+        for index, need in sorted(enumerate(self._needs), key=_widest_and_largest_first):
+            pieces[index] = (pinned if need.is_pinned else plain).cut(need.nbytes, need.dtype)
+        return Storage(blocks, self._needs, pieces)
 
     def _copy_dense(self, source: Tensor) -> DenseCopy:
         ranks = self._ranks_that_split(source)
-        if ranks is not None and self._part is not None:
-            self.split_tensors.setdefault(self._part, []).append(source)
+        if ranks is not None and self.part is not None:
+            self.split_tensors.setdefault(self.part, []).append(source)
         copy = DenseCopy(source.shape, source.dtype, source.device, ranks)
         nbytes = self._count(source.numel(), source.element_size(), source, ranks)
-        self._planned.append(_Planned(copy, source, nbytes))
+        self._dense.append((copy, source))
+        self._needs.append(_Need(nbytes, copy.dtype, source.is_cuda))
         return copy
 
     def _ranks_that_split(self, tensor: Tensor) -> TorchRanks | None:
-        if self._replicas is None or self._part is None:
+        if self._replicas is None or self.part is None:
             return None
-        return self._replicas.ranks_that_split(self._part, tensor)
+        return self._replicas.ranks_that_split(self.part, tensor)
 
     def _count(self, length: int, item_size: int, like: Tensor, ranks: TorchRanks | None) -> int:
         if ranks is not None:
@@ -206,20 +210,22 @@ def copy_at_once(tensor: Tensor) -> Copy:
     return copy
 
 
-def _widest_and_largest_first(planned: _Planned) -> tuple[int, int]:
+def _widest_and_largest_first(numbered: tuple[int, _Need]) -> tuple[int, int]:
     """In this order every copy is aligned for its dtype, and the large ones for a fast transfer."""
-    return -planned.source.element_size(), -planned.nbytes
+    _, need = numbered
+    return -need.dtype.itemsize, -need.nbytes
 
 
 def _fill(copy: DenseCopy, source: Tensor) -> None:
     if copy.ranks is None and len(copy.pieces) == 1:
-        copy.pieces[0].view(copy.shape).copy_(source, non_blocking=source.is_cuda)
+        copy.pieces[0].view_as(source).copy_(source, non_blocking=source.is_cuda)
         return
     flat = source.reshape(-1)
-    start = 0 if copy.ranks is None else own_slice(len(flat), copy.ranks).start
+    start = 0 if copy.ranks is None else own_slice(flat.numel(), copy.ranks).start
     for piece in copy.pieces:
-        piece.copy_(flat[start : start + len(piece)], non_blocking=source.is_cuda)
-        start += len(piece)
+        end = start + piece.numel()
+        piece.copy_(flat[start:end], non_blocking=source.is_cuda)
+        start = end
 
 
 def _can_be_filled(tensor: Tensor, values: Tensor) -> bool:

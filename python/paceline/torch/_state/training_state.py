@@ -143,8 +143,10 @@ class TorchState:
             copies = self._copy(scope, copier, optimizers)
             # These make collectives, so they come before one rank can run out of memory.
             norm = self._norm_on_device(split) if scope is Scope.LEARNED else torch.zeros(())
-            flaws = [~norm.isfinite(), *(self._compare_on_device(copier) if split else [])]
-            flaw = norm_of_norms([flag.float() for flag in flaws], norm.device).clamp(max=1)
+            norm = norm.nan_to_num(math.nan, posinf=math.nan)
+            flaw = norm.isnan()
+            for differs in self._compare_on_device(copier) if split else []:
+                flaw |= differs
             storage = copier.finish(None if reuse is None else reuse.storage, most_bytes)
         for copy in copies.optimizers.values():
             self._copied_groups.update(copy.groups)
@@ -155,7 +157,7 @@ class TorchState:
             copies,
             storage,
             copier.nbytes,
-            norm=torch.where(norm.isfinite(), norm, math.nan),
+            norm,
             flaw=float(flaw) if flaw.is_cpu else flaw,
             is_split=bool(copier.split_tensors),
         )
@@ -220,8 +222,8 @@ class TorchState:
         return {
             (id(module), name): torch.where(_is_ruined(name, buffer), math.inf, 0)
             for module in modules.all_modules(self._models)
-            for name, buffer in module.named_buffers(recurse=False)
-            if buffer.is_floating_point()
+            for name, buffer in _internals.buffers_of(module).items()
+            if buffer is not None and buffer.is_floating_point()
         }
 
     def _norm_on_device(self, split: bool) -> Tensor:
@@ -271,8 +273,9 @@ class TorchState:
 
         weights = {}
         for key, weight in self._weights.items():
-            with copier.within(Part(key, is_optimizer_state=False)):
-                weights[key] = copier.copy(weight)
+            copier.part = Part(key, is_optimizer_state=False)
+            weights[key] = copier.copy(weight)
+        copier.part = None
         buffers = [
             (module, modules.copy_buffers(module, walker, copier))
             for module in modules.all_modules(self._models)
