@@ -122,6 +122,7 @@ def test_a_wheel_needs_no_framework_and_names_each_missing_extra(shared, oldest_
         "beautifulsoup4",
         "numpy",
         "paceline",
+        "psutil",
         "soupsieve",
         "tqdm",
         "typing_extensions",

@@ -73,7 +73,8 @@ class Replicas:
         ranks = self._ranks_by_part.get(part)
         if ranks is None or is_made_of_tensors(tensor) or not is_dense(tensor):
             return None
-        return ranks if tensor.nbytes >= LEAST_BYTES_SPLIT and tensor.device == ranks.device else None
+        is_large = tensor.nbytes >= LEAST_BYTES_SPLIT
+        return ranks if is_large and tensor.device == ranks.device else None
 
     def forget_differing(self, tensors: TensorsByPart) -> None:
         """It waits for the device. A part that has differed once is never split again."""
