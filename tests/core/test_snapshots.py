@@ -115,7 +115,7 @@ def test_the_spacing_follows_a_pace_that_changes(monkeypatch):
     run = TimedRun(monkeypatch, GB, seconds=0.001).train(1000)
     assert run.taken == [0, 8]  # One in 20,000 updates would be 1% of the time.
     run._seconds = 1
-    assert run.train(300).taken[-1] > 1200
+    assert run.train(1500).taken[-1] > 2300
 
 
 @pytest.mark.parametrize(("total", "back_to"), [(100, 36), (512, 32), (None, 32)])
@@ -178,6 +178,22 @@ def test_they_are_given_up_while_memory_is_short_but_two_stay(machine, monkeypat
     assert len(run.train(600).kept) == 5
 
 
+def test_after_an_allocation_fails_later_snapshots_take_an_old_ones_memory(monkeypatch):
+    """As under a limit on pinned memory, which no budget shows."""
+    run = TimedRun(monkeypatch, 8, total=2000)
+    state = run.host.state
+    own_capture = state.capture
+
+    def capture(scope, reuse=None, *arguments, **options):
+        if reuse is None and len(run.kept) >= 3:
+            raise MemoryError
+        return own_capture(scope, reuse, *arguments, **options)
+
+    state.capture = capture
+    with pytest.warns(UserWarning, match="no memory|only 3 of 5"):
+        assert run.train(1500).updates_lost_to_nan() <= 250
+
+
 @pytest.mark.parametrize(
     ("line", "files"),
     [
@@ -197,6 +213,13 @@ def test_a_cgroups_limit_or_its_parents_bounds_them(line, files, tmp_path, monke
 def test_this_machine_refuses_a_petabyte_on_any_system():
     with pytest.raises(ValueError, match="room for two"):
         Run(size=10**15, snapshots=None)
+
+
+def test_a_trial_is_held_though_memory_has_just_run_short(machine, monkeypatch):
+    run = machine.run = TimedRun(monkeypatch, 30 * GB, seconds=10**4, snapshots=None).train(500)
+    machine.used = 849 * GB
+    run.train(11)
+    assert (run.train(40, difficulty=2).kinds(), run.trained > 500) == (["shift"], True)
 
 
 # Branches.

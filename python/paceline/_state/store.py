@@ -45,7 +45,7 @@ class SnapshotStore:
         self._state = state
         self._ranks = ranks
         self._set_aside: AnySnapshot | None = None  # The current weights, during a trial.
-        self._on_trial: Kept | None = None
+        self._index_on_trial = 0
 
     @property
     def held_bytes(self) -> int:
@@ -81,7 +81,8 @@ class SnapshotStore:
         self._state.release_memory()
 
     def _capture(self, reuse: AnySnapshot | None) -> AnySnapshot | None:
-        room = self.most_bytes - self.held_bytes
+        """It may take the memory of `reuse`, even if the limit has just been lowered."""
+        room = max(self.most_bytes - self.held_bytes, 0 if reuse is None else reuse.nbytes)
         try:
             snapshot: AnySnapshot = self._state.capture(Scope.LEARNED, reuse, room, split=True)
         except MemoryError:
@@ -155,9 +156,10 @@ class SnapshotStore:
         if self._on_any_rank(current is None):
             return None
         self._set_aside = current
-        self._on_trial = self.kept[self.index_before(onset)]
-        self._state.restore(self._on_trial.snapshot)
-        return self._on_trial
+        self._index_on_trial = self.index_before(onset)
+        old = self.kept[self._index_on_trial]
+        self._state.restore(old.snapshot)
+        return old
 
     def norm_set_aside(self) -> float:
         """One rank may ask."""
@@ -171,11 +173,11 @@ class SnapshotStore:
 
     def keep_weights_on_trial(self, onset: int) -> int:
         """As `restore_before`, when those weights are in the model already, and have trained."""
-        assert self._on_trial is not None
+        old = self.kept[self._index_on_trial]
         norm = self._state.norm()
-        if self._on_any_rank(math.isnan(norm) or has_jumped(norm, self._on_trial.norm())):
+        if self._on_any_rank(math.isnan(norm) or has_jumped(norm, old.norm())):
             return self.restore_before(onset)
-        return self._go_on_from(self._on_trial)
+        return self._go_on_from(old)
 
     # Saves that cannot wait.
 

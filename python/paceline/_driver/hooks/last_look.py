@@ -98,6 +98,8 @@ class LastLook:
 
     def _begin(self, losses: DeferredLosses, updates_left: float) -> None:
         self._complete(losses)
+        if self._begun is not None:  # The plan's end and a deadline have asked at the same tick.
+            return
         if self._handle.has_deferred and updates_left > 1:
             losses.send_ahead()
             self._begun = _Begun(self._handle.ticks, updates_left)

@@ -1,6 +1,6 @@
 """Taking the guard's snapshots as often, and keeping as many, as time and memory allow.
 
-It looks at the run every few dozen updates. At each look it reads what the ranks reported at the
+It looks at the run about once a second. At each look it reads what the ranks reported at the
 last one, takes a snapshot if one is due, and sends a new report. So all ranks decide alike, and
 none waits for its device.
 """
@@ -16,7 +16,7 @@ from paceline._state.memory import FEWEST_SNAPSHOTS, MemoryBudget, describe_byte
 from paceline._state.spacing import EARLY_UPDATES, Spacing
 from paceline._state.store import Kept, SnapshotStore
 from paceline._state.training_state import AnyTrainingState, Scope
-from paceline._support.ranks import all_gather, is_first
+from paceline._support.ranks import all_gather, is_first, true_on_any_rank
 from paceline._support.reporting import warn
 
 # The first updates compile, so the pace is measured from the end of this many.
@@ -65,10 +65,13 @@ class SnapshotTaker:
         self._room = 0.0  # How many this rank may keep.
         self._room_expires = 0.0  # By `time.monotonic()`.
         self._promised_bytes = 0  # Room for two, which stays theirs when memory runs short.
-        self._most_kept = self._settings.count
+        self._most_wanted = self._settings.count  # On this rank.
+        self._most_kept = self._settings.count  # As all ranks have agreed.
         self._fewest_warned_of = self._settings.count
 
-        self._pace_start: tuple[int, float] | None = None  # A tick, and `_training_time` then.
+        self._pace_start: tuple[int, float] | None = (
+            None  # A tick, and the time spent training then.
+        )
         self._seconds_spent_copying = 0.0
         self._latest_copy_seconds = 0.0
         self._agreed_seconds_per_tick = 0.0
@@ -118,7 +121,7 @@ class SnapshotTaker:
             return
         self._receive_reports()
         while len(self.store.kept) > FEWEST_SNAPSHOTS:
-            if max(all_gather(self._host.ranks(), self.store.held_bytes > most_held)) == 0:
+            if not true_on_any_rank(self._host.ranks(), [self.store.held_bytes > most_held])[0]:
                 return
             self.store.keep_at_most(len(self.store.kept) - 1)
 
@@ -142,11 +145,17 @@ class SnapshotTaker:
         self._seconds_spent_copying += self._latest_copy_seconds
         self._unconfirmed = kept
         if kept.snapshot is None:
-            warn("There was no memory for a snapshot, so a rollback would go further back")
-        nbytes = kept.nbytes or self._state.nbytes(Scope.LEARNED, split=True)
-        if nbytes != self._nbytes:
-            self._nbytes = nbytes
+            self._note_lack_of_memory()
+        elif kept.nbytes != self._nbytes:
+            self._nbytes = kept.nbytes
             self._measure_room()
+
+    def _note_lack_of_memory(self) -> None:
+        """A limit that cannot be read may have been met, so later ones take an old one's memory."""
+        warn("There was no memory for a snapshot, so a rollback would go further back")
+        self._most_wanted = max(len(self.store.kept) - 1, FEWEST_SNAPSHOTS)
+        self._nbytes = self._state.nbytes(Scope.LEARNED, split=True)
+        self._measure_room()
 
     def _index_to_give_up(self, updates: int) -> int | None:
         onset = self._handle.onset_to_try_later
@@ -219,7 +228,7 @@ class SnapshotTaker:
         if budget >= FEWEST_SNAPSHOTS * self._nbytes:
             self._promised_bytes = FEWEST_SNAPSHOTS * self._nbytes
         self.store.most_bytes = max(budget, self._promised_bytes)
-        self._room = min(self.store.most_bytes / max(self._nbytes, 1), self._settings.count)
+        self._room = min(self.store.most_bytes / max(self._nbytes, 1), self._most_wanted)
         self._room_expires = time.monotonic() + _SECONDS_BETWEEN_LOOKS / 2
 
     # Telling the user.
@@ -238,7 +247,7 @@ class SnapshotTaker:
     def _refusal(self) -> str:
         skip = "optax.apply_if_finite" if self._host.program_may_drop else "skip_non_finite=True"
         return (
-            f"Rollback cannot work, since it needs room for two snapshots on every rank. "
+            "Rollback cannot work, since it needs room for two snapshots on every rank. "
             f"{self._describe_sizes()}. Give the job more memory, or pass snapshots="
             f"Snapshots(max_bytes=...). Or guard it with no snapshots, by {skip} and "
             "Rule(Divergence(), Stop())"

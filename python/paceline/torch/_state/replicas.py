@@ -58,6 +58,7 @@ class Replicas:
         """It takes these weights to be alike, until `forget_differing`."""
         self._groups = _candidate_groups(weights, ranks)
         self._ranks_by_part: dict[Part, TorchRanks] = {}
+        self._snapshots_checked = 0
         # Under ZeRO, only one rank's inner optimizer has a weight, and so will have its state.
         optimizer_counts = collections.Counter(map(id, weights_in(optimizers)))
         for group in self._groups:
@@ -82,12 +83,15 @@ class Replicas:
             _forget(group, _differences(_checksums(group, tensors, is_quick=False), group.ranks))
         self._index_parts()
 
-    def differ(self, tensors: TensorsByPart, *, is_quick: bool) -> list[Tensor]:
-        """Flags on the device, of which one is set if any of these tensors differs between ranks.
+    def differ(self, tensors: TensorsByPart) -> list[Tensor]:
+        """Flags on the device, of which one is set if a snapshot's tensors differ between ranks.
 
-        A quick check is for tensors that have stayed alike through training. What makes those drift
-        apart later, as local SGD does, changes nearly all their values.
+        Ranks that begin alike may train apart, so the first trained snapshot is read in full too.
+        Later ones are only sampled: what makes ranks drift apart later, as local SGD does, changes
+        nearly all their values.
         """
+        self._snapshots_checked += 1
+        is_quick = self._snapshots_checked > 2
         return [
             _differences(_checksums(group, tensors, is_quick=is_quick), group.ranks).any()
             for group in self._groups
@@ -167,7 +171,7 @@ def _checksums(group: _Group, tensors: TensorsByPart, *, is_quick: bool) -> Tens
     sizes = []
     all_bytes = []
     part_indices = []
-    factors = []
+    factors: list[int] = []  # Odd, and different for each tensor of a part.
     for index, part in enumerate(group.parts):
         own = tensors.get(part, ())
         sizes.append(hash(tuple(tensor.nbytes for tensor in own)))

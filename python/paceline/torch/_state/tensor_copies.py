@@ -100,8 +100,8 @@ class Copier:
     def __init__(self, memory: HostMemory | None = None, replicas: Replicas | None = None) -> None:
         self.part: Part | None = None  # What is being copied, if it may be split among the ranks.
         self.split_tensors: dict[Part, list[Tensor]] = {}
+        self.replicas = replicas
         self._memory = memory or HostMemory()
-        self._replicas = replicas
         self._dense: list[tuple[DenseCopy, Tensor]] = []  # Each with the tensor that it will copy.
         self._needs: list[_Need] = []
         self._whole: list[WholeCopy] = []
@@ -176,9 +176,9 @@ class Copier:
         return copy
 
     def _ranks_that_split(self, tensor: Tensor) -> TorchRanks | None:
-        if self._replicas is None or self.part is None:
+        if self.replicas is None or self.part is None:
             return None
-        return self._replicas.ranks_that_split(self.part, tensor)
+        return self.replicas.ranks_that_split(self.part, tensor)
 
     def _count(self, length: int, item_size: int, like: Tensor, ranks: TorchRanks | None) -> int:
         if ranks is not None:

@@ -29,6 +29,7 @@ from paceline.torch._optimizers import (
 from paceline.torch._ranks import TorchRanks
 from paceline.torch._state import modules
 from paceline.torch._state.host_memory import HostMemory
+from paceline.torch._state.norms import WeightsNorm
 from paceline.torch._state.optimizer_copies import (
     GroupCopies,
     OptimizerCopy,
@@ -41,7 +42,6 @@ from paceline.torch._state.policies import ObjectPolicy, StatePolicy, TrainerPar
 from paceline.torch._state.replicas import Part, Replicas
 from paceline.torch._state.tensor_copies import Copier, Storage, copy_at_once
 from paceline.torch._state.weights import WeightsById, changing_weights, weights_of
-from paceline.torch._tensors import norm_of, norm_of_norms, read_together, stored_values
 
 OptimizerCopies = weakref.WeakKeyDictionary[Optimizer, OptimizerCopy]
 
@@ -112,11 +112,10 @@ class TorchState:
 
         self._ranks = ranks
         self._replicas: Replicas | None = None  # None until the ranks have been compared.
-        self._split_captures = 0
 
         self._weights: WeightsById = {}  # Those that snapshots hold. None is ever removed.
         self._frozen: list[Tensor] = []  # Those of an optimizer's that may yet be trained.
-        self._non_finite_from_start: set[object] | None = None
+        self._norm = WeightsNorm(self._models)
 
         # What training began to change after a snapshot was taken, as it was until then.
         self._has_snapshots = False
@@ -142,11 +141,13 @@ class TorchState:
         with self._at_rest() as optimizers:
             copies = self._copy(scope, copier, optimizers)
             # These make collectives, so they come before one rank can run out of memory.
-            norm = self._norm_on_device(split) if scope is Scope.LEARNED else torch.zeros(())
-            norm = norm.nan_to_num(math.nan, posinf=math.nan)
+            norm = torch.zeros((), device="cpu")  # Only the guard asks for it.
+            if scope is Scope.LEARNED:
+                norm = self._norm.on_device(self._weights, copier.replicas)
             flaw = norm.isnan()
-            for differs in self._compare_on_device(copier) if split else []:
-                flaw |= differs
+            if copier.replicas is not None:
+                for differs in copier.replicas.differ(copier.split_tensors):
+                    flaw |= differs.to(flaw.device)
             storage = copier.finish(None if reuse is None else reuse.storage, most_bytes)
         for copy in copies.optimizers.values():
             self._copied_groups.update(copy.groups)
@@ -195,18 +196,8 @@ class TorchState:
             listener()
 
     def norm(self) -> float:
-        """What is not finite from the start, such as a mask, is left out, but for NaN weights."""
         with self._at_rest():
-            parts = self._norms_of_buffers()
-            parts.update((key, norm_of(weight)) for key, weight in self._weights.items())
-            norms = read_together(parts)
-        if self._non_finite_from_start is None:
-            trained = {key for key, weight in self._weights.items() if weight.requires_grad}
-            ruined = {key for key in trained if math.isnan(norms[key])}
-            non_finite = {key for key in norms if not math.isfinite(norms[key])}
-            self._non_finite_from_start = non_finite - ruined
-        norm = math.hypot(*(norms[key] for key in norms if key not in self._non_finite_from_start))
-        return norm if math.isfinite(norm) else math.nan
+            return self._norm.read(self._weights)
 
     def release_memory(self) -> None:
         _internals.empty_pinned_cache()
@@ -214,39 +205,6 @@ class TorchState:
     def close(self) -> None:
         self._has_snapshots = False
         self._patches.undo()
-
-    # Checking a snapshot, with no wait for the device.
-
-    def _norms_of_buffers(self) -> dict[object, Tensor]:
-        """A buffer adds nothing to the weights' norm, unless it is ruined."""
-        return {
-            (id(module), name): torch.where(_is_ruined(name, buffer), math.inf, 0)
-            for module in modules.all_modules(self._models)
-            for name, buffer in _internals.buffers_of(module).items()
-            if buffer is not None and buffer.is_floating_point()
-        }
-
-    def _norm_on_device(self, split: bool) -> Tensor:
-        left_out = self._non_finite_from_start or set()
-        weights = {
-            key: stored_values(weight)
-            for key, weight in self._weights.items()
-            if key not in left_out
-        }
-        norms = [norm for key, norm in self._norms_of_buffers().items() if key not in left_out]
-        if split and self._replicas is not None:
-            norms += self._replicas.norms_of(weights)
-        else:
-            norms += map(norm_of, weights.values())
-        accelerators = (norm.device for norm in norms if not norm.is_cpu)
-        return norm_of_norms(norms, next(accelerators, torch.device("cpu")))
-
-    def _compare_on_device(self, copier: Copier) -> list[Tensor]:
-        if self._replicas is None:
-            return []
-        # Ranks that begin alike may train apart, so the first trained snapshot is read in full too.
-        self._split_captures += 1
-        return self._replicas.differ(copier.split_tensors, is_quick=self._split_captures > 2)
 
     # Copying.
 
@@ -419,12 +377,6 @@ class TorchState:
                     self._later_optimizers[part] = copy_optimizer(part, walker, copier)
                 copier.finish()
                 self._find_weights(self._optimizers())
-
-
-def _is_ruined(name: str, buffer: Tensor) -> Tensor:
-    """Other buffers than running statistics may rightly be infinite, as masks are."""
-    values = stored_values(buffer)
-    return ~values.isfinite().all() if modules.is_running_statistic(name) else values.isnan().any()
 
 
 def _check_also(also: Sequence[object]) -> None:
