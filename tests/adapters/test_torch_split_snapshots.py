@@ -47,6 +47,11 @@ def test_the_room_that_is_needed_is_for_two_split_snapshots(agreed):
     assert agreed["ZeRO's room"] == [accepted, refused]
 
 
+def test_a_refusal_names_the_rank_that_lacks_the_room(agreed):
+    assert "On rank 1, a snapshot takes" in agreed["one rank's refusal"]
+    assert "there is room for 1.0 MB" in agreed["one rank's refusal"]
+
+
 def test_weights_that_are_set_aside_for_a_trial_come_back_exactly(agreed):
     assert agreed["lost trial"] == [["shift"], True]
 

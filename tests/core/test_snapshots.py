@@ -93,7 +93,30 @@ def test_a_run_whose_steps_count_tokens_loses_an_eighth_of_its_updates(monkeypat
     assert run.kept[-1] == 350
 
 
-def test_so_does_a_run_that_only_a_deadline_ends(monkeypatch):
+@pytest.mark.parametrize("count", [2, 5])
+def test_a_batch_that_grows_does_not_widen_that(count, monkeypatch):
+    snapshots = pace.Snapshots(count, max_bytes=1000 * GB)
+    run = TimedRun(monkeypatch, 100 * GB, total=150 + 50 * 16, snapshots=snapshots).train(150)
+    for updates in range(151, 200):
+        latest = run.train(1, by=16).kept[-1]
+        tokens_behind = 16 * (updates - max(latest, 150)) + max(150 - latest, 0)
+        assert tokens_behind <= 950 / 8
+
+
+@late_or_not
+@pytest.mark.parametrize("count", [2, 3, 5])
+@pytest.mark.parametrize("onset", [105, 120, 124])
+def test_the_last_snapshot_before_a_suspected_rise_stays(onset, count, sync_every, monkeypatch):
+    def back_to(snapshots):
+        run = TimedRun(monkeypatch, 8, snapshots=snapshots, sync_every=sync_every, total=200)
+        run.train(onset).harm(1.5).train(200 - onset)
+        assert (run.kinds(), run.is_harmed) == (["rollback"], False)
+        return run.session._context.latest_restoration.back_to
+
+    assert back_to(pace.Snapshots(count)) == back_to(pace.Snapshots(100))
+
+
+def test_a_run_that_only_a_deadline_ends_loses_an_eighth(monkeypatch):
     updates = [0]
     deadline = pace.Deadline(400, clock=lambda: updates[0])
     run = TimedRun(monkeypatch, 100 * GB, deadline=deadline)
@@ -148,6 +171,16 @@ def test_a_state_that_grows_more_than_was_foreseen_is_refused_in_its_first_updat
     run.host.state.size = 1300
     with pytest.raises(ValueError, match=r"room for two.*takes 1,300 bytes"):
         run.train(16)
+
+
+@pytest.mark.filterwarnings("error:There was no memory")
+@pytest.mark.parametrize("max_bytes", [3100, 3500, 4700])
+def test_an_old_snapshot_that_is_larger_than_the_new_ones_does_not_block_them(
+    max_bytes, monkeypatch
+):
+    run = TimedRun(monkeypatch, 1500, total=400, snapshots=pace.Snapshots(max_bytes=max_bytes))
+    run.host.state.size = 1100
+    assert run.train(390).updates_lost_to_nan() <= 50
 
 
 def test_auto_needs_room_for_only_one():
@@ -229,7 +262,7 @@ def test_a_branch_that_does_not_fit_is_refused_and_changes_nothing():
     run = Run(size=1000, snapshots=pace.Snapshots(every=4, max_bytes=2900))
     with pytest.warns(UserWarning, match="only 2 of 5"):
         before = list(run.train(20).session._guard._store.kept)
-    refusal = r"branch: its copy of the run takes 1,000 bytes.*may take 900 bytes more"
+    refusal = r"branch: .*takes 1,000 bytes, and there is room for 900 bytes"
     with pytest.raises(ValueError, match=refusal), run.session.branch(pace.Anneal(3)):
         pass
     assert run.session._guard._store.kept == before
@@ -239,6 +272,9 @@ def test_spare_snapshots_make_room_for_a_branch_and_its_own_branch_counts_too():
     run = Run(size=1000, snapshots=pace.Snapshots(every=4, max_bytes=5000)).train(40)
     with run.session.branch(pace.Stop(after=9)) as branch:
         assert len(run.session._guard._store.kept) == 4
-        with pytest.raises(ValueError, match="branch: its copy"), branch.branch(pace.Anneal(3)):
+        with (
+            pytest.raises(ValueError, match="branch: there is no room"),
+            branch.branch(pace.Anneal(3)),
+        ):
             pass
     assert run.harm(math.nan).train(10).trained >= 36

@@ -63,7 +63,7 @@ class Hook:
 
     The compiled step wakes the session when any hook is due, or the controller has news, and the
     session then calls every hook's `on_wake`. So that may come early, and twice in one tick. Ranks
-    do not all wake at the same ticks, so only `due_tick` may decide on a collective.
+    do not all wake at the same ticks, so only `due_tick` or `due_step` may decide on a collective.
     """
 
     name = ""  # Its key among the saved states. With none, it saves nothing.
@@ -78,6 +78,7 @@ class Hook:
         self._handle = context.handle
         self._host = context.host
         self.due_tick: float = math.inf  # The `handle.ticks` at which it is next due,
+        self.due_step: float = math.inf  # or the plan's step,
         self.due_time = math.inf  # or the `time.monotonic()`.
 
     def on_start(self) -> None:

@@ -136,11 +136,14 @@ class Session:
     def run_hooks(self) -> None:
         """Let each hook do what is due, and tell the compiled step when to call this again."""
         due_tick = math.inf
+        due_step = math.inf
         due_time = math.inf
         for hook in self._hooks:
             hook.on_wake()
             if hook.due_tick < due_tick:
                 due_tick = hook.due_tick
+            if hook.due_step < due_step:
+                due_step = hook.due_step
             if hook.due_time < due_time:
                 due_time = hook.due_time
 
@@ -154,7 +157,8 @@ class Session:
         if has_just_stopped or has_just_reached_total:
             self.finish()
             return
-        due_step = math.inf if is_at_total else self._total
+        if not is_at_total:
+            due_step = min(due_step, self._total)
         self.stepper.wake_at(due_tick, due_step, due_time - time.monotonic())
         self.stepper.write()
 

@@ -3,7 +3,7 @@
 import os
 import socket
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,7 +65,41 @@ class MemoryBudget:
             yield Limit(total, free + held)
 
 
-def describe_bytes(nbytes: float) -> str:
+class Need(NamedTuple):
+    """One rank's."""
+
+    nbytes: float  # Of one snapshot.
+    room: float  # For snapshots of that size.
+
+    @property
+    def how_many_fit(self) -> float:
+        return self.room / max(self.nbytes, 1)
+
+
+class Tightest(NamedTuple):
+    """The rank with room for the fewest snapshots. It is None in a run with one process."""
+
+    rank: int | None
+    need: Need
+
+    def __str__(self) -> str:
+        subject = "A snapshot" if self.rank is None else f"On rank {self.rank}, a snapshot"
+        sizes = _describe_bytes(self.need.nbytes), _describe_bytes(self.need.room)
+        return f"{subject} takes {sizes[0]}, and there is room for {sizes[1]}"
+
+
+def gather_needs(ranks: Ranks | None, need: Need) -> list[Need]:
+    """It waits for the other ranks."""
+    columns = [all_gather(ranks, value) for value in need]
+    return [Need(*values) for values in zip(*columns, strict=True)]
+
+
+def tightest_of(needs: Sequence[Need]) -> Tightest:
+    rank = min(range(len(needs)), key=lambda index: needs[index].how_many_fit)
+    return Tightest(rank if len(needs) > 1 else None, needs[rank])
+
+
+def _describe_bytes(nbytes: float) -> str:
     if nbytes >= 1e10:
         return f"{nbytes / 1e9:,.1f} GB"
     return f"{nbytes / 1e6:,.1f} MB" if nbytes >= 1e6 else f"{nbytes:,.0f} bytes"

@@ -44,6 +44,14 @@ class Spacing:
         early = [due for due in self._early_due if self._affordable_spacing <= due < self._closest]
         return min([self._next_regular(updates), *early])
 
+    def most_steps_behind(self, end_step: float) -> float:
+        """In the plan's steps, which may count tokens, of which later updates may have more."""
+        return math.inf if self._every is not None else _an_eighth_of(end_step)
+
+    def is_close(self, updates: int, loss_period: int) -> bool:
+        """Whether a snapshot may be replaced before the losses that follow the next are read."""
+        return self._spacing(updates) < _LEAST_REACH * loss_period
+
     def is_early(self, updates: int) -> bool:
         """Whether a snapshot now would precede a new run's first regular one."""
         return bool(self._early_due) and updates < self._closest
@@ -106,9 +114,7 @@ class Spacing:
 
     @property
     def _most_behind(self) -> float:
-        if self.run_length == math.inf:
-            return math.inf
-        return max(math.floor(_MOST_SHARE_BEHIND * self.run_length), 1)
+        return _an_eighth_of(self.run_length)
 
     @property
     def _closest(self) -> int:
@@ -123,6 +129,10 @@ class Spacing:
         by_length = (updates - self._start) // _SPACING_DIVISOR
         by_length = min(max(by_length, _CLOSEST_SPACING), _WIDEST_SPACING)
         return int(min(max(by_length, self._affordable_spacing), self._most_behind))
+
+
+def _an_eighth_of(length: float) -> float:
+    return length if length == math.inf else max(math.floor(_MOST_SHARE_BEHIND * length), 1)
 
 
 def _most_crowded(ages: Sequence[int], spacing: int) -> int | None:

@@ -149,6 +149,13 @@ def refusal(share, **options):
     return None
 
 
+def refusal_for_one_rank():
+    try:
+        Run(snapshots=pace.Snapshots(max_bytes=10**6 if rank else 10**9)).train(1)
+    except ValueError as error:
+        return str(error)
+
+
 def after_a_lost_trial():
     """The loss rises by design. The weights that were set aside must come back as they were."""
     run = Run(rules="Rule(Spike(), Rollback())", make=lambda w: torch.optim.AdamW(w, 1e-5))
@@ -250,6 +257,7 @@ if size == 2:
         "moments on one rank": with_moments_on_one_rank(),
         "refusals": [refusal(2.2), refusal(1.9), refusal(2.2, wrap=lambda model: model)],
         "ZeRO's room": [refusal(2.2, make=zero), refusal(1.9, make=zero)],
+        "one rank's refusal": refusal_for_one_rank(),
         "lost trial": after_a_lost_trial(),
         "saved together": urgent_save(False, [0, 1]),
         "saved by each alone": urgent_save(True, [0, 1]),

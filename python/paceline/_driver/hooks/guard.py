@@ -15,10 +15,10 @@ from paceline._driver.hooks.losses import DeferredLosses
 from paceline._driver.hooks.snapshot_taker import SnapshotTaker
 from paceline._driver.hooks.weight_checks import WeightChecks
 from paceline._driver.stored import State
-from paceline._state.memory import MemoryBudget, describe_bytes
+from paceline._state.memory import MemoryBudget, Need, gather_needs, tightest_of
 from paceline._state.store import SnapshotStore
 from paceline._state.training_state import AnyTrainingState
-from paceline._support.ranks import Ranks, all_gather, is_first, true_on_any_rank
+from paceline._support.ranks import Ranks, all_gather, is_first
 from paceline._support.reporting import logger, warn
 
 _EARLIER_WEIGHTS_SAVED = (
@@ -100,6 +100,7 @@ class Guard(Hook):
     def on_close(self) -> None:
         self._free_snapshots()
         self.due_tick = math.inf
+        self.due_step = math.inf
         self._tell_weights_are_out_of_reach()
         if self._state is not None:
             self._state.close()
@@ -113,7 +114,7 @@ class Guard(Hook):
         checks = WeightChecks(self._context, self._state) if self.is_on else None
         needs_snapshots = self.rolls_back or self._handle.is_searching
         if needs_snapshots and self._host.why_it_cannot_restore() is None:
-            taker = SnapshotTaker(self._context, self._state)
+            taker = SnapshotTaker(self._context, self._state, self._losses)
             if taker.take_first():
                 self._taker = taker
                 self._tell_search(can_restore=True)
@@ -227,6 +228,7 @@ class Guard(Hook):
     def _plan_ahead(self, taker: SnapshotTaker) -> None:
         """Take a snapshot or a last look if one is due, and set when this hook is next due."""
         ticks = self._handle.ticks
+        self.due_step = math.inf
         if not self.rolls_back or self._controller.stopped:
             self.due_tick = math.inf
             if not self.rolls_back and not self._handle.is_searching:
@@ -237,11 +239,12 @@ class Guard(Hook):
             self._carry_out_decisions()
         if self._handle.is_on_trial:
             return
-        if ticks >= taker.due_tick:
+        if ticks >= taker.due_tick or self._controller.step >= taker.due_step:
             taker.look(self._last_look.end_step)
             if self._context.options.unit == "step":  # In mid-epoch, the pace would seem too slow.
                 self._last_look.measure_pace()
         self.due_tick = min(taker.due_tick, self._last_look.due_tick)
+        self.due_step = taker.due_step
 
     def note_deadline(self, updates_left: float) -> None:
         """It may open a trial. All ranks must call it at one tick, with the same estimate."""
@@ -259,10 +262,10 @@ class Guard(Hook):
         budget = MemoryBudget(ranks, self._context.options.snapshot_settings.max_bytes)
         most_bytes = budget.most_bytes(held)
         room = most_bytes - (0 if self._taker is None else self._taker.bytes_that_must_stay())
-        if true_on_any_rank(ranks, [nbytes > room])[0]:
+        tightest = tightest_of(gather_needs(ranks, Need(nbytes, max(room, 0))))
+        if tightest.need.how_many_fit < 1:
             raise ValueError(
-                f"branch: its copy of the run takes {describe_bytes(nbytes)} in this process, and "
-                f"snapshots may take {describe_bytes(max(room, 0))} more. Give the job more "
+                f"branch: there is no room for its copy of the run. {tightest}. Give the job more "
                 "memory, pass snapshots=Snapshots(max_bytes=...), or branch from a checkpoint"
             )
         if self._taker is None:

@@ -10,6 +10,11 @@ from paceline._support.text import escape_for_terminal
 
 Save: TypeAlias = Callable[[], object]  # Makes one saver's checkpoint, of the weights as they are.
 
+_NOT_WRITTEN = (
+    "step %d: this checkpoint is not written, since the run is in trouble. It will be, if the run "
+    "goes on and recovers. %s"
+)
+
 
 class _Made(NamedTuple):
     updates: int  # How many the saved weights had made.
@@ -28,10 +33,13 @@ class HeldSaves:
         return bool(self._held)
 
     def hold(self, saver: Hashable, save: Save, step: int, *, is_alone: bool = False) -> None:
-        if not (self._held or self._held_alone):
+        if is_alone:  # The job is probably about to end.
+            logger.warning(_NOT_WRITTEN, step, self.advice_on_sound_checkpoint(None))
+            self._held_alone[saver] = save
+            return
+        if not self._held:
             logger.warning("step %d: a checkpoint is held back, since the run is in trouble", step)
-        held = self._held_alone if is_alone else self._held
-        held[saver] = save
+        self._held[saver] = save
 
     def agree_on_those_held_alone(self, ranks: Ranks | None) -> None:
         """Every rank must call it. A later save takes them all, so each must have held it."""
@@ -54,7 +62,7 @@ class HeldSaves:
         for path, updates in reversed(self._files.items()):
             if (onset is None or updates <= onset) and os.path.exists(path):
                 return f"The last sound checkpoint is {escape_for_terminal(path, 1000)}"
-        return "Do not save them: load a checkpoint from before the trouble"
+        return "Do not save these weights: load a checkpoint from before the trouble"
 
     def make_held(self, updates: int) -> None:
         for saver, save in list(self._held.items()):

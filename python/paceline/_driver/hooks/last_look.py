@@ -98,8 +98,6 @@ class LastLook:
 
     def _begin(self, losses: DeferredLosses, updates_left: float) -> None:
         self._complete(losses)
-        if self._begun is not None:  # The plan's end and a deadline have asked at the same tick.
-            return
         if self._handle.has_deferred and updates_left > 1:
             losses.send_ahead()
             self._begun = _Begun(self._handle.ticks, updates_left)
@@ -112,9 +110,8 @@ class LastLook:
         if begun is None or begun.ticks == self._handle.ticks:
             return
         self._begun = None
-        losses.receive_what_has_arrived()
-        updates_since = self._handle.ticks - begun.ticks
-        self._judge(begun.updates_left - updates_since, updates_since)
+        updates_left = begun.updates_left - (self._handle.ticks - begun.ticks)
+        self._judge(updates_left, losses.receive_what_has_arrived())
 
     def _judge(self, updates_left: float, unshared: int) -> None:
         """The latest `unshared` losses are left out, since the ranks have not averaged them."""

@@ -34,6 +34,7 @@ class DeferredLosses(Hook):
         self._read_losses: Callable[[], list[float]] | None = None
         self._read_skips: Callable[[], list[float]] | None = None
         self._sent_tick = -1
+        self._previous_sent_tick = -1
         self._slots_sent_ahead: int | None = None  # None if a whole period was sent.
 
     def on_start(self) -> None:
@@ -58,6 +59,8 @@ class DeferredLosses(Hook):
             self._deliver()
 
     def on_replaced(self) -> None:
+        self._sent_tick = -1
+        self._previous_sent_tick = -1
         self._context.stepper.prepare_with(weakly(self._prepare_slots))
 
     def on_finish(self) -> None:
@@ -84,13 +87,17 @@ class DeferredLosses(Hook):
     def send_ahead(self) -> None:
         """As `share`, with no wait: `receive_what_has_arrived` completes it at a later update."""
         slots = [slot for slot, _, _ in self._handle.unsent()]
-        if slots:
+        if slots and self._sent_tick < self._handle.ticks:
             self._send(self._receive_and_make_message())
             self._slots_sent_ahead = max(slots) + 1
 
-    def receive_what_has_arrived(self) -> None:
-        if self._sent_tick < self._handle.ticks:
-            self._receive()
+    def receive_what_has_arrived(self) -> int:
+        """Returns how many of the latest updates' losses the ranks have yet to share."""
+        ticks = self._handle.ticks
+        if self._sent_tick == ticks:
+            return ticks - self._previous_sent_tick
+        self._receive()
+        return ticks - self._sent_tick
 
     def collect(self) -> None:
         """Give the controller every value that is on its way or in a slot, with no collective."""
@@ -195,7 +202,9 @@ class DeferredLosses(Hook):
         return None if self._ranks is None else self._message(self._ranks)
 
     def _send(self, message: list[float] | None) -> None:
-        self._sent_tick = self._handle.ticks
+        if self._sent_tick != self._handle.ticks:
+            self._previous_sent_tick = self._sent_tick
+            self._sent_tick = self._handle.ticks
         if self._losses is not None and self._has_slots:
             self._read_losses = self._losses.send(message)
         if self._skips is not None:

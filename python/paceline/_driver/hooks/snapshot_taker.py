@@ -7,16 +7,25 @@ none waits for its device.
 
 import math
 import time
+from fractions import Fraction
 from typing import NamedTuple
 
 from paceline._driver.hook import Context
+from paceline._driver.hooks.losses import DeferredLosses
 from paceline._driver.late_messages import LateMessages
 from paceline._driver.losses import DEFAULT_PERIOD
-from paceline._state.memory import FEWEST_SNAPSHOTS, MemoryBudget, describe_bytes
+from paceline._state.memory import (
+    FEWEST_SNAPSHOTS,
+    MemoryBudget,
+    Need,
+    Tightest,
+    gather_needs,
+    tightest_of,
+)
 from paceline._state.spacing import EARLY_UPDATES, Spacing
 from paceline._state.store import Kept, SnapshotStore
 from paceline._state.training_state import AnyTrainingState, Scope
-from paceline._support.ranks import all_gather, is_first, true_on_any_rank
+from paceline._support.ranks import is_first, true_on_any_rank
 from paceline._support.reporting import warn
 
 # The first updates compile, so the pace is measured from the end of this many.
@@ -31,10 +40,16 @@ _LEAST_BYTES_TIMED = 1e7
 _TICKS_TO_KNOW_SIZE = 2 * DEFAULT_PERIOD
 
 
+class _Place(NamedTuple):
+    updates: int
+    step: int
+
+
 class _Report(NamedTuple):
     """One rank's."""
 
-    room: float  # How many snapshots fit.
+    nbytes: float  # These two are a `Need`.
+    room: float
     copy_seconds: float
     seconds_per_tick: float  # 0 while that is unknown.
 
@@ -42,9 +57,11 @@ class _Report(NamedTuple):
 class SnapshotTaker:
     """Every rank must make the same calls."""
 
-    def __init__(self, context: Context, state: AnyTrainingState) -> None:
+    def __init__(self, context: Context, state: AnyTrainingState, losses: DeferredLosses) -> None:
         self.store = SnapshotStore(state, context.host.ranks)
-        self.due_tick = context.handle.ticks  # Of the next look.
+        self.due_tick = context.handle.ticks  # Of the next look,
+        self.due_step = math.inf  # unless the plan gets to this step first.
+        self._losses = losses
         self._context = context
         self._handle = context.handle
         self._controller = context.controller
@@ -56,17 +73,17 @@ class SnapshotTaker:
         self._unconfirmed: Kept | None = None  # The snapshot that the report on its way is about.
 
         self._first_tick = self._handle.ticks
-        self._first_step = self._controller.step
-        self._first_updates = self._controller.updates
+        self._latest = self._place()  # When a snapshot was last due, or was restored.
+        self._updates_per_step = Fraction(1)
         self._length_by_deadline = math.inf
 
         self._budget = MemoryBudget(context.host.ranks(), self._settings.max_bytes)
         self._nbytes = 0  # Of one snapshot on this rank.
-        self._room = 0.0  # How many this rank may keep.
         self._room_expires = 0.0  # By `time.monotonic()`.
         self._promised_bytes = 0  # Room for two, which stays theirs when memory runs short.
         self._most_wanted = self._settings.count  # On this rank.
         self._most_kept = self._settings.count  # As all ranks have agreed.
+        self._tightest = Tightest(None, Need(0, 0))
         self._fewest_warned_of = self._settings.count
 
         self._pace_start: tuple[int, float] | None = (
@@ -84,27 +101,41 @@ class SnapshotTaker:
         self._state.compare_ranks()
         self._nbytes = self._state.expected_nbytes()
         self._measure_room()
-        room = min(all_gather(self._host.ranks(), self._room))
-        self._most_kept = int(room)
+        self._tightest = tightest_of(gather_needs(self._host.ranks(), self._need()))
+        self._most_kept = int(self._tightest.need.how_many_fit)
         if not self._handle.rolls_back:
             return self.store.take_first(self._controller.updates)
-        if room < FEWEST_SNAPSHOTS or not self.store.take_first(self._controller.updates):
+        if self._most_kept < FEWEST_SNAPSHOTS or not self.store.take_first(
+            self._controller.updates
+        ):
             raise ValueError(self._refusal())
         return True
 
     def look(self, end_step: float) -> None:
-        """Call it at `due_tick`. `end_step` is where the plan ends, and may be infinite."""
+        """Call it when it is due. `end_step` is where the plan ends, and may be infinite."""
         updates = self._controller.updates
         self._receive_reports()
         self._spacing.run_length = min(self._updates_until(end_step), self._length_by_deadline)
-        if updates >= self._spacing.next_due(updates) or self.store.has_lost_latest:
+        is_due = (
+            updates >= self._spacing.next_due(updates) or self._controller.step >= self.due_step
+        )
+        if is_due or self.store.has_lost_latest:
             self._take(updates)
         self._send_report()
-        updates_to_snapshot = self._spacing.next_due(updates) - updates
-        self.due_tick = self._handle.ticks + max(min(updates_to_snapshot, self._ticks_to_look()), 1)
+
+        ticks_to_snapshot = self._spacing.next_due(updates) - updates
+        if self._needs_latest_losses(updates):
+            ticks_to_snapshot -= 1
+            if ticks_to_snapshot <= 0:
+                self._losses.send_ahead()
+        self.due_tick = self._handle.ticks + max(min(ticks_to_snapshot, self._ticks_to_look()), 1)
+        if not self._context.counts_epochs_and_updates:
+            self.due_step = self._latest.step + self._spacing.most_steps_behind(end_step)
 
     def note_rollback(self) -> None:
         self._spacing.note_rollback(self._controller.updates)
+        self.due_step += self._controller.step - self._latest.step
+        self._latest = self._place()
 
     def note_deadline(self, updates_left: float) -> None:
         self._length_by_deadline = self._controller.updates + max(updates_left, 0)
@@ -130,6 +161,7 @@ class SnapshotTaker:
     def _take(self, updates: int) -> None:
         is_early = self._spacing.is_early(updates)
         self._spacing.note_snapshot(updates)
+        self._latest = self._place()
         replaced = None
         if self.store.kept[-1].is_flawed:
             replaced = -1
@@ -158,18 +190,32 @@ class SnapshotTaker:
         self._measure_room()
 
     def _index_to_give_up(self, updates: int) -> int | None:
+        """The latest one from before a trouble that is suspected, or is yet to be tried, stays."""
         onset = self._handle.onset_to_try_later
+        if onset is None:
+            onset = self._handle.trouble_since(unshared=self._losses.receive_what_has_arrived())
         needed = None if onset is None else self.store.index_before(onset)
         period = self._context.loss_period
         return self._spacing.index_to_give_up(self.store.kept, updates, period, needed)
 
+    def _needs_latest_losses(self, updates: int) -> bool:
+        """Whether to fetch them, an update ahead, for the choice of the snapshot to give up."""
+        is_full = len(self.store.kept) >= self._most_kept
+        period = self._context.loss_period
+        return is_full and period > 1 and self._spacing.is_close(updates, period)
+
+    def _place(self) -> _Place:
+        return _Place(self._controller.updates, self._controller.step)
+
     def _updates_until(self, end_step: float) -> float:
-        """From the run's start. A step may count epochs or tokens."""
+        """From the run's start, at the latest pace. A step may count epochs or tokens."""
         if self._context.counts_epochs_and_updates:
             return end_step * self._host.updates_per_epoch
-        steps = self._controller.step - self._first_step
-        updates = self._controller.updates - self._first_updates
-        return end_step * updates / steps if steps > 0 and updates > 0 else end_step
+        steps = self._controller.step - self._latest.step
+        updates = self._controller.updates - self._latest.updates
+        if steps > 0 and updates > 0:
+            self._updates_per_step = Fraction(updates, steps)
+        return end_step * self._updates_per_step.numerator / self._updates_per_step.denominator
 
     def _ticks_to_look(self) -> int:
         ticks_done = self._handle.ticks - self._first_tick
@@ -188,7 +234,7 @@ class SnapshotTaker:
             copy_seconds = max(copy_seconds, self._latest_copy_seconds)
         if time.monotonic() >= self._room_expires:
             self._measure_room()
-        report = _Report(self._room, copy_seconds, self._measure_pace())
+        report = _Report(*self._need(), copy_seconds, self._measure_pace())
         self._messages.send(report, 0.0 if self._unconfirmed is None else self._unconfirmed.flaw)
 
     def _receive_reports(self) -> None:
@@ -201,10 +247,14 @@ class SnapshotTaker:
             self._state.compare_ranks()
         self._unconfirmed = None
 
-        room = min(report.room for report in reports)
-        if room < FEWEST_SNAPSHOTS and self._handle.ticks - self._first_tick <= _TICKS_TO_KNOW_SIZE:
+        self._tightest = tightest_of([Need(report.nbytes, report.room) for report in reports])
+        count = int(self._tightest.need.how_many_fit)
+        if (
+            count < FEWEST_SNAPSHOTS
+            and self._handle.ticks - self._first_tick <= _TICKS_TO_KNOW_SIZE
+        ):
             raise ValueError(self._refusal())
-        self._most_kept = max(int(room), FEWEST_SNAPSHOTS)
+        self._most_kept = max(count, FEWEST_SNAPSHOTS)
         self.store.keep_at_most(self._most_kept)
 
         self._agreed_seconds_per_tick = max(report.seconds_per_tick for report in reports)
@@ -226,10 +276,15 @@ class SnapshotTaker:
         """It also sets the store's limit."""
         budget = self._budget.bytes_for_snapshots(self._nbytes, self.store.held_bytes)
         if budget >= FEWEST_SNAPSHOTS * self._nbytes:
-            self._promised_bytes = FEWEST_SNAPSHOTS * self._nbytes
+            self._promised_bytes = max(self._promised_bytes, FEWEST_SNAPSHOTS * self._nbytes)
         self.store.most_bytes = max(budget, self._promised_bytes)
-        self._room = min(self.store.most_bytes / max(self._nbytes, 1), self._most_wanted)
         self._room_expires = time.monotonic() + _SECONDS_BETWEEN_LOOKS / 2
+
+    def _need(self) -> Need:
+        """The room is less what any older snapshot takes beyond the size of a new one."""
+        size = max(self._nbytes, 1)
+        excess = sum(max(kept.nbytes - size, 0) for kept in self.store.kept)
+        return Need(size, min(self.store.most_bytes - excess, self._most_wanted * size))
 
     # Telling the user.
 
@@ -237,9 +292,10 @@ class SnapshotTaker:
         if self._most_kept >= self._fewest_warned_of:
             return
         self._fewest_warned_of = self._most_kept
-        if is_first(self._host.ranks()):
+        has_room = self._tightest.need.how_many_fit >= FEWEST_SNAPSHOTS  # Else another warns.
+        if has_room and is_first(self._host.ranks()):
             warn(
-                f"{self._describe_sizes()}, so only {self._most_kept} of {self._settings.count} "
+                f"{self._tightest}, so only {self._most_kept} of {self._settings.count} "
                 "are kept, and they reach less far back. To change that, pass "
                 "snapshots=Snapshots(max_bytes=...)"
             )
@@ -248,13 +304,7 @@ class SnapshotTaker:
         skip = "optax.apply_if_finite" if self._host.program_may_drop else "skip_non_finite=True"
         return (
             "Rollback cannot work, since it needs room for two snapshots on every rank. "
-            f"{self._describe_sizes()}. Give the job more memory, or pass snapshots="
+            f"{self._tightest}. Give the job more memory, or pass snapshots="
             f"Snapshots(max_bytes=...). Or guard it with no snapshots, by {skip} and "
             "Rule(Divergence(), Stop())"
-        )
-
-    def _describe_sizes(self) -> str:
-        return (
-            f"A snapshot takes {describe_bytes(self._nbytes)} in this process, and they may take "
-            f"{describe_bytes(self.store.most_bytes)}"
         )
