@@ -7,7 +7,7 @@ import dataclasses
 import hashlib
 import itertools
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from statistics import mean
 
@@ -181,9 +181,13 @@ def schedule_free(task: Task) -> Runs:
     return _run_seeds(task, "Schedule-Free", partial(_ScheduleFree, task))
 
 
+@cache
 def core_hash() -> str:
-    """A hash of the compiled module, for a run's name, so that a new build trains afresh."""
-    return hashlib.sha256(Path(pace._core.__file__).read_bytes()).hexdigest()[:12]
+    """Identifies the compiled core and the Python that drives it, so a change runs them again."""
+    package = Path(pace.__file__).parent
+    sources = [path for part in ("_driver", "_state") for path in (package / part).rglob("*.py")]
+    files = [Path(pace._core.__file__), *sorted(sources)]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 
 def auto(task: Task) -> Runs:
