@@ -136,7 +136,7 @@ def test_copying_takes_a_hundredth_of_a_long_run(speed, first_update_seconds, mo
 
 def test_the_spacing_follows_a_pace_that_changes(monkeypatch):
     run = TimedRun(monkeypatch, GB, seconds=0.001).train(1000)
-    assert run.taken == [0, 8]  # One in 20,000 updates would be 1% of the time.
+    assert run.taken == [0, 8]  # One in 10,000 updates would be 1% of the time.
     run._seconds = 1
     assert run.train(1500).taken[-1] > 2300
 

@@ -171,10 +171,13 @@ class SnapshotTaker:
             if replaced is None:
                 return
 
+        reused_bytes = 0 if replaced is None else self.store.kept[replaced].nbytes
         start = time.monotonic()
         kept = self.store.take(updates, is_early, replaced)
-        self._latest_copy_seconds = time.monotonic() - start
-        self._seconds_spent_copying += self._latest_copy_seconds
+        seconds = time.monotonic() - start
+        self._seconds_spent_copying += seconds
+        if kept.nbytes == reused_bytes:  # New memory is slow, but only once, whatever the spacing.
+            self._latest_copy_seconds = seconds
         self._unconfirmed = kept
         if kept.snapshot is None:
             self._note_lack_of_memory()
