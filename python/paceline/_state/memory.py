@@ -7,8 +7,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
-
 from paceline._support.ranks import Ranks, all_gather
 
 # With one snapshot, each new one would overwrite the only weights that are known to be sound.
@@ -114,11 +112,15 @@ def _count_ranks_on_this_machine(ranks: Ranks | None) -> int:
 
 
 def _machine_limit() -> Limit:
+    import psutil  # Only now, since importing paceline loads nothing but the standard library.
+
     memory = psutil.virtual_memory()
     return Limit(memory.total, memory.available)
 
 
 def _address_space_limits() -> Iterator[Limit]:
+    import psutil
+
     if not hasattr(psutil, "RLIMIT_AS"):  # Windows and macOS enforce none.
         return
     process = psutil.Process()

@@ -74,9 +74,13 @@ class GroupWriter:
         if self.drops is not None:
             self.drops.statistics.put_back_if_ruined()
 
+    def expect_other_writes(self) -> None:
+        """From now on, a rate that something else has written draws no warning."""
+        self._warns_of_other_writes = False
+
     def close(self) -> None:
         """Training is over, and the trainer may load and write the groups as it likes."""
-        self._warns_of_other_writes = False
+        self.expect_other_writes()
         self._patches.undo()
 
     @property

@@ -70,8 +70,8 @@ class Training:
 
     def state(self) -> dict[str, Any]:
         # After an error, transformers 4 asks for this once its next `train()` has set a new rate.
-        if self.is_open and self._trainer.lr_scheduler is not self._lr_scheduler:
-            self.close()
+        if self._trainer.lr_scheduler is not self._lr_scheduler:
+            self._updates.writer.expect_other_writes()
         own = {"learning_rate": self._learning_rate, "decisions": self._decisions.state()}
         return self._updates.writer.state_dict() | own
 
