@@ -45,7 +45,7 @@ class Spacing:
         return min([self._next_regular(updates), *early])
 
     def most_steps_behind(self, end_step: float) -> float:
-        """In the plan's steps, which may count tokens, of which later updates may have more."""
+        """The bound in the plan's steps. These may count tokens, and the batch size may grow."""
         return math.inf if self._every is not None else _an_eighth_of(end_step)
 
     def is_close(self, updates: int, loss_period: int) -> bool:

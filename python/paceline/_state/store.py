@@ -92,17 +92,12 @@ class SnapshotStore:
     # Going back.
 
     def index_before(self, onset: int) -> int:
-        """That of the latest snapshot before this update, or else of the oldest.
-
-        A loss shows the harm that the previous update did, so the snapshot precedes that one too.
-        """
-        earlier = [index for index, kept in enumerate(self.kept) if kept.updates < onset]
-        return max(earlier, default=0)
+        return self.kept.index(_latest_before(onset, self.kept))
 
     def restore_before(self, onset: int) -> int:
         """Go back to a sound snapshot, and forget the later ones. Returns its count of updates."""
         self._forget_flawed()
-        kept = self.kept[self.index_before(onset)]
+        kept = _latest_before(onset, self.kept)
         self._state.restore(kept.snapshot)
         return self._go_on_from(kept)
 
@@ -189,7 +184,9 @@ class SnapshotStore:
         also gives False if other ranks hold a part of those weights.
         """
         ranks = None if is_alone else self._ranks()
-        earlier = self._set_aside if onset is None else self._sound_before(onset, ranks).snapshot
+        earlier = self._set_aside
+        if onset is not None:
+            earlier = _latest_before(onset, self._sound(ranks)).snapshot
         if earlier is None or (is_alone and earlier.is_split):
             yield False
             return
@@ -209,9 +206,13 @@ class SnapshotStore:
             del current
             self._state.release_memory()
 
-    def _sound_before(self, onset: int, ranks: Ranks | None) -> Kept:
-        sound = self._sound(ranks)
-        return next((kept for kept in reversed(sound) if kept.updates < onset), sound[0])
-
     def _on_any_rank(self, flag: bool) -> bool:
         return true_on_any_rank(self._ranks(), [flag])[0]
+
+
+def _latest_before(onset: int, snapshots: list[Kept]) -> Kept:
+    """The latest snapshot before this update, or else the oldest.
+
+    A loss shows the harm that the previous update did, so the snapshot precedes that one too.
+    """
+    return next((kept for kept in reversed(snapshots) if kept.updates < onset), snapshots[0])

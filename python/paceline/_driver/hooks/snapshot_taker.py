@@ -86,9 +86,8 @@ class SnapshotTaker:
         self._tightest = Tightest(None, Need(0, 0))
         self._fewest_warned_of = self._settings.count
 
-        self._pace_start: tuple[int, float] | None = (
-            None  # A tick, and the time spent training then.
-        )
+        # A tick, and the clock's time then, less the time spent copying.
+        self._pace_start: tuple[int, float] | None = None
         self._seconds_spent_copying = 0.0
         self._latest_copy_seconds = 0.0
         self._agreed_seconds_per_tick = 0.0
@@ -103,11 +102,10 @@ class SnapshotTaker:
         self._measure_room()
         self._tightest = tightest_of(gather_needs(self._host.ranks(), self._need()))
         self._most_kept = int(self._tightest.need.how_many_fit)
+        updates = self._controller.updates
         if not self._handle.rolls_back:
-            return self.store.take_first(self._controller.updates)
-        if self._most_kept < FEWEST_SNAPSHOTS or not self.store.take_first(
-            self._controller.updates
-        ):
+            return self.store.take_first(updates)
+        if self._most_kept < FEWEST_SNAPSHOTS or not self.store.take_first(updates):
             raise ValueError(self._refusal())
         return True
 
@@ -116,10 +114,9 @@ class SnapshotTaker:
         updates = self._controller.updates
         self._receive_reports()
         self._spacing.run_length = min(self._updates_until(end_step), self._length_by_deadline)
-        is_due = (
-            updates >= self._spacing.next_due(updates) or self._controller.step >= self.due_step
-        )
-        if is_due or self.store.has_lost_latest:
+        is_due_by_updates = updates >= self._spacing.next_due(updates)
+        is_due_by_steps = self._controller.step >= self.due_step
+        if is_due_by_updates or is_due_by_steps or self.store.has_lost_latest:
             self._take(updates)
         self._send_report()
 
@@ -193,7 +190,7 @@ class SnapshotTaker:
         self._measure_room()
 
     def _index_to_give_up(self, updates: int) -> int | None:
-        """The latest one from before a trouble that is suspected, or is yet to be tried, stays."""
+        """The latest snapshot from before a suspected rise stays, as does one yet to be tried."""
         onset = self._handle.onset_to_try_later
         if onset is None:
             onset = self._handle.trouble_since(unshared=self._losses.receive_what_has_arrived())
@@ -252,10 +249,8 @@ class SnapshotTaker:
 
         self._tightest = tightest_of([Need(report.nbytes, report.room) for report in reports])
         count = int(self._tightest.need.how_many_fit)
-        if (
-            count < FEWEST_SNAPSHOTS
-            and self._handle.ticks - self._first_tick <= _TICKS_TO_KNOW_SIZE
-        ):
+        has_just_begun = self._handle.ticks - self._first_tick <= _TICKS_TO_KNOW_SIZE
+        if count < FEWEST_SNAPSHOTS and has_just_begun:
             raise ValueError(self._refusal())
         self._most_kept = max(count, FEWEST_SNAPSHOTS)
         self.store.keep_at_most(self._most_kept)
@@ -295,7 +290,8 @@ class SnapshotTaker:
         if self._most_kept >= self._fewest_warned_of:
             return
         self._fewest_warned_of = self._most_kept
-        has_room = self._tightest.need.how_many_fit >= FEWEST_SNAPSHOTS  # Else another warns.
+        # With room for under two, `_note_lack_of_memory` gives the warning.
+        has_room = self._tightest.need.how_many_fit >= FEWEST_SNAPSHOTS
         if has_room and is_first(self._host.ranks()):
             warn(
                 f"{self._tightest}, so only {self._most_kept} of {self._settings.count} "
