@@ -93,6 +93,9 @@ decisions: .venv/decisions.stamp
 	cd bench && $(BIN)/python -m decisions.rescues
 	cd bench && $(BIN)/python -m decisions.healthy
 	cd bench && $(BIN)/python -m decisions.tuning
+	cd bench && $(BIN)/python -m decisions.two_rates
+	cd bench && $(BIN)/python -m decisions.short_fine_tunes
+	cd bench && $(BIN)/python -m decisions.reuse
 	$(BIN)/python bench/forecasts.py
 
 # Each adapter at the oldest versions that pyproject.toml allows. It downloads several GB.

@@ -1,7 +1,6 @@
 """Small networks of the usual kinds, for the data sets in `data`."""
 
 import itertools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -140,60 +139,3 @@ class _Block(nn.Module):
         attended = functional.scaled_dot_product_attention(queries, keys, values, is_causal=True)
         hidden = hidden + self.output_projection(attended.transpose(1, 2).flatten(2))
         return hidden + self.mlp(hidden)
-
-
-def _silence_transformers() -> None:
-    from transformers import logging
-
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-
-
-class PretrainedBert(nn.Module):
-    """BERT-tiny with a new head. Every weight trains, but unused tokens are dropped, for speed."""
-
-    PADDING_TOKEN = 0
-
-    def __init__(self) -> None:
-        from transformers import AutoModel
-
-        super().__init__()
-        _silence_transformers()
-        self.bert = AutoModel.from_pretrained(data.PRETRAINED_BERT)
-        self.used_tokens = torch.cat([part.inputs for part in data.comments()]).unique()
-        embeddings = self.bert.get_input_embeddings().weight.detach()[self.used_tokens]
-        self.bert.set_input_embeddings(nn.Embedding.from_pretrained(embeddings, freeze=False))
-        self.head = nn.Linear(embeddings.shape[1], len(data.COMMENTED_PACKAGES))
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        renumbered = torch.searchsorted(self.used_tokens, tokens)
-        encoded = self.bert(renumbered, attention_mask=tokens != self.PADDING_TOKEN)
-        return self.head(encoded.pooler_output)
-
-
-class PretrainedPythia(nn.Module):
-    """Pythia-14M with only the tokens that its data uses, for speed. It takes them renumbered.
-
-    Args:
-        load_tokens: Gives the data in Pythia's own tokens.
-        lora_rank: The rank of a LoRA adapter. With None, every weight trains.
-    """
-
-    def __init__(self, load_tokens: Callable[[], data.Data], lora_rank: int | None = None) -> None:
-        from transformers import AutoModelForCausalLM
-
-        super().__init__()
-        _silence_transformers()
-        model = AutoModelForCausalLM.from_pretrained(data.PRETRAINED_LM, dtype=torch.float32)
-        used_tokens = data.used_tokens(load_tokens())
-        for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
-            layer.weight = nn.Parameter(layer.weight.detach()[used_tokens])
-        if lora_rank is not None:
-            from peft import LoraConfig, get_peft_model
-
-            config = LoraConfig(r=lora_rank, lora_alpha=2 * lora_rank, target_modules="all-linear")
-            model = get_peft_model(model, config)
-        self.model = model
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        return self.model(tokens, use_cache=False).logits

@@ -4,9 +4,11 @@ A table is a generator of its lines, so that each line can be printed as soon as
 """
 
 import math
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from statistics import geometric_mean, mean, median, stdev
 
+import torch
 from markdown_tables import heading, row
 
 from decisions import methods
@@ -28,6 +30,11 @@ METHODS: Mapping[str, Method] = {
     "Prodigy": methods.prodigy,
     "Schedule-Free": methods.schedule_free,
 }
+
+
+def prepare_for_searches() -> None:
+    torch.set_num_threads(1)
+    warnings.filterwarnings("ignore", "tune: ")  # The tables count these warnings.
 
 
 def print_table(lines: Iterable[str]) -> None:

@@ -7,7 +7,7 @@ from functools import partial
 from torch import Tensor, nn, optim
 from torch.nn import functional
 
-from decisions import data, models
+from decisions import data, models, pretrained
 from decisions.optimizers import ADAMW, FINE_TUNING_ADAMW, LION, RMSPROP, SGD, OptimizerKind
 
 
@@ -113,7 +113,7 @@ TUNING = (
     Task(
         "BERT fine-tuning",
         data=data.comments,
-        model=models.PretrainedBert,
+        model=partial(pretrained.TextClassifier, data.PRETRAINED_BERT),
         optimizer=FINE_TUNING_ADAMW,
         steps=500,
         batch=16,
@@ -169,7 +169,7 @@ FINE_TUNINGS = (
     Task(
         "Pythia fine-tuning",
         data=data.source_text,
-        model=partial(models.PretrainedPythia, data.source_tokens),
+        model=partial(pretrained.LanguageModel, data.PRETRAINED_PYTHIA, data.source_tokens),
         optimizer=FINE_TUNING_ADAMW,
         steps=200,
         batch=4,
@@ -178,10 +178,45 @@ FINE_TUNINGS = (
     Task(
         "Pythia LoRA",
         data=data.comment_text,
-        model=partial(models.PretrainedPythia, data.comment_tokens, lora_rank=8),
+        model=partial(
+            pretrained.LanguageModel, data.PRETRAINED_PYTHIA, data.comment_tokens, lora_rank=8
+        ),
         optimizer=FINE_TUNING_ADAMW,
         steps=200,
         batch=4,
         peak_guess=2e-4,
+    ),
+)
+
+# Only `tune` is judged on these too, in a table of their own.
+SHORT_FINE_TUNINGS = (
+    Task(
+        "MiniLM classifier",
+        data=data.comments,
+        model=partial(pretrained.TextClassifier, data.PRETRAINED_MINILM),
+        optimizer=FINE_TUNING_ADAMW,
+        steps=150,
+        batch=16,
+        peak_guess=2e-4,
+    ),
+    Task(
+        "distilgpt2 LoRA",
+        data=data.comment_text_of_gpt2,
+        model=partial(
+            pretrained.LanguageModel, data.PRETRAINED_GPT2, data.comment_tokens_of_gpt2, lora_rank=8
+        ),
+        optimizer=FINE_TUNING_ADAMW,
+        steps=200,
+        batch=4,
+        peak_guess=1.6e-3,
+    ),
+    Task(
+        "ResNet-18",
+        data=data.colour_digits,
+        model=pretrained.ImageClassifier,
+        optimizer=FINE_TUNING_ADAMW,
+        steps=300,
+        batch=16,
+        peak_guess=8e-4,
     ),
 )

@@ -19,6 +19,10 @@ class RateSetter:
     def __init__(self, optimizer: torch.optim.Optimizer) -> None:
         self.optimizer = optimizer
 
+    def update(self) -> None:
+        """Change the weights by their gradients."""
+        self.optimizer.step()
+
     def step(self, loss: float) -> bool:
         """Take the loss of an update that is done, and return whether the run must stop."""
         return False
@@ -134,7 +138,7 @@ def train(
         loss = task.loss(model(batch.inputs), batch.targets)
         loss.backward()
         rates.append(optimizer.param_groups[0]["lr"])
-        optimizer.step()
+        rate_setter.update()
         losses.append(loss.item())
         must_stop = rate_setter.step(losses[-1])
         if must_stop:

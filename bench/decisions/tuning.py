@@ -3,13 +3,11 @@
 import argparse
 import dataclasses
 import math
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from statistics import geometric_mean, mean, median
 from typing import NamedTuple
 
-import torch
 from markdown_tables import heading, row
 from torch import nn
 
@@ -56,8 +54,8 @@ def _first(examples: Examples, count: int) -> Examples:
     return Examples(examples.inputs[:count], examples.targets[:count])
 
 
-def _run_trial(task: Task, seed: int, plan: pace.Controller) -> float:
-    """Train under a trial's plan, and return the loss on a part of the validation examples."""
+def as_trial(task: Task) -> Task:
+    """The task, with only a part of its validation examples."""
     data = task.data()
     # A trial's test loss is never used, so one example stands in for the test set.
     trial_data = Data(
@@ -65,16 +63,22 @@ def _run_trial(task: Task, seed: int, plan: pace.Controller) -> float:
         validation=_first(data.validation, TRIAL_EXAMPLES),
         test=_first(data.validation, 1),
     )
-    trial_task = dataclasses.replace(task, data=lambda: trial_data)
-    result = _run(trial_task, f"trial {plan.schedule} on {TRIAL_EXAMPLES}", plan, seed)
+    return dataclasses.replace(task, data=lambda: trial_data)
 
-    # If the result came from the cache, the plan has not seen its losses, which `tune` reads.
+
+def score_trial(plan: pace.Controller, result: Result) -> float:
+    """If the result came from the cache, the plan has not seen its losses, which `tune` reads."""
     for loss in result.losses[plan.step :]:
         plan.advance(loss)
     return result.validation
 
 
-def _whole_run(task: Task, tuning: pace.Tuning, seed: int) -> Tuned:
+def _run_trial(task: Task, seed: int, plan: pace.Controller) -> float:
+    name = f"trial {plan.schedule} on {TRIAL_EXAMPLES}"
+    return score_trial(plan, _run(as_trial(task), name, plan, seed))
+
+
+def whole_run(task: Task, tuning: pace.Tuning, seed: int) -> Tuned:
     """Train for the task's full length, under the plan that a search has found."""
     plan = pace.parse_plan(tuning.plan, total=task.steps)
     result = _run(task, tuning.plan, plan, seed)
@@ -82,18 +86,15 @@ def _whole_run(task: Task, tuning: pace.Tuning, seed: int) -> Tuned:
 
 
 @cache
-def tune(task: Task, seed: int, budget: float = 1) -> Tuned:
+def search(task: Task, seed: int, budget: float = 1) -> pace.Tuning:
     """`tune`, started from the optimizer's default rate."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "tune: ")  # The table counts these warnings.
-        tuning = pace.tune(
-            partial(_run_trial, task, seed),
-            task.steps,
-            start=task.optimizer.default_rate,
-            budget=budget,
-            progress=False,
-        )
-    return _whole_run(task, tuning, seed)
+    run_trial = partial(_run_trial, task, seed)
+    start = task.optimizer.default_rate
+    return pace.tune(run_trial, task.steps, start=start, budget=budget, progress=False)
+
+
+def tune(task: Task, seed: int, budget: float = 1) -> Tuned:
+    return whole_run(task, search(task, seed, budget), seed)
 
 
 def optuna(task: Task, seed: int) -> Tuned:
@@ -120,7 +121,7 @@ def optuna(task: Task, seed: int) -> Tuned:
 
     cost = sum(plan.step for plan in plans) / task.steps
     tuning = pace.Tuning(study.best_params["rate"], [], cost)
-    return _whole_run(task, tuning, seed)
+    return whole_run(task, tuning, seed)
 
 
 def auto(task: Task, seed: int) -> Tuned:
@@ -240,7 +241,7 @@ def main() -> None:
     arguments = parser.parse_args()
     tasks = [tasks_by_name[name] for name in arguments.task or tasks_by_name]
 
-    torch.set_num_threads(1)
+    table.prepare_for_searches()
     table.print_table(comparison_table(tasks))
     table.print_table(peaks_table(tasks))
     table.print_table(far_starts_table(tasks))

@@ -19,6 +19,7 @@ void bind_stepper(py::module_& module);
 
 Action to_action(py::handle object, std::string_view what);
 py::list to_python(const std::vector<Event>& events);
+py::object tuned_of(const Controller& controller);  // None unless `tune` made it.
 
 // Reading throws ValueError for anything but plain builtins of a bounded size.
 py::dict write_state(const Value& state);

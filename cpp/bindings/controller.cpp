@@ -20,6 +20,7 @@ after it, or give the controller to a framework's `Scheduler`, which does both.
 Args:
     schedule: A `Schedule`, a schedule's text, or a number for a constant rate. It may also be a
         Controller that has not started, and the result is then a copy of that one with more rules.
+        The plan of one of `tune`'s trials is given back as it is, so that no rule can rescue it.
     *rules: Up to 1,000 of `Rule(detector, action)`. The controller works on copies of them.
 
 Example:
@@ -215,15 +216,35 @@ py::tuple copies_of_rules(const Controller& controller) {
   return list;
 }
 
-Controller make_controller(py::handle schedule, const py::args& rules) {
-  const Controller* const base = Box<Controller>::find(schedule);
-  if (!base) return Controller(to_plans_schedule(schedule), to_rules(rules));
-  std::vector<Rule> all = to_rules(copies_of_rules(*base) + rules);
-  if (base->ticks() > 0 || base->step() > 0 || !base->events().empty()) {
-    refuse("Controller: a plan that rules are added to", "be unstarted", base->text());
+Controller copy_with_rules(const Controller& base, const py::args& rules) {
+  std::vector<Rule> all = to_rules(copies_of_rules(base) + rules);
+  if (base.ticks() > 0 || base.step() > 0 || !base.events().empty()) {
+    refuse("Controller: a plan that rules are added to", "be unstarted", base.text());
   }
-  return base->search() ? Controller(*base->search(), std::move(all))
-                        : Controller(base->schedule(), std::move(all));
+  Controller copy = base.search() ? Controller(*base.search(), std::move(all))
+                                  : Controller(base.schedule(), std::move(all));
+  // A later stop is the one action that leaves no event.
+  if (const auto due = base.current().effect<Stop>().due) {
+    copy.apply(Stop(*due));
+    copy.host.manual_changes = base.host.manual_changes;
+  }
+  copy.host.tuned = base.host.tuned;
+  return copy;
+}
+
+// An attribute of the `Tuned` in python/paceline/_driver/tuned.py, or None if there is none.
+py::object tuned_attribute(const Controller& controller, const char* name) {
+  return py::getattr(tuned_of(controller), name, py::none());
+}
+
+py::object make_controller(py::handle schedule, const py::args& rules) {
+  const Controller* const base = Box<Controller>::find(schedule);
+  if (!base) return Box<Controller>::make(Controller(to_plans_schedule(schedule), to_rules(rules)));
+  if (py::bool_(tuned_attribute(*base, "is_trial"))) {
+    to_rules(rules);  // A bad rule is refused now, and not after the last trial.
+    return py::reinterpret_borrow<py::object>(schedule);
+  }
+  return Box<Controller>::make(copy_with_rules(*base, rules));
 }
 
 py::tuple metrics_of(const Controller& controller) {
@@ -342,6 +363,10 @@ void bind_controller(py::module_& module) {
       .property(
           "metrics", &metrics_of,
           "The names of the metrics that the rules watch. Under `auto`, \"loss\" is always one.")
+      .property(
+          "total", [](const Controller& self) { return tuned_attribute(self, "total"); },
+          "In a plan that `tune` made, the updates of the trial or of the whole run. Otherwise "
+          "None.")
       .property(
           "scale", [](const Controller& self) { return self.current().effect<Cut>().scale; },
           "The product of the factors by which cuts and rollbacks have lowered the rate.")

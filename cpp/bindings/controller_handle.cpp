@@ -168,6 +168,11 @@ void return_to_origin(Handle& self) {
 
 }  // namespace
 
+py::object tuned_of(const Controller& controller) {
+  const std::shared_ptr<void>& tuned = controller.host.tuned;
+  return tuned ? *static_cast<py::object*>(tuned.get()) : py::none();
+}
+
 void bind_controller_handle(py::module_& module) {
   BoxType<Handle>(module, "ControllerHandle",
                   "ControllerHandle(controller)\n--\n\nA controller's private members.",
@@ -273,6 +278,11 @@ void bind_controller_handle(py::module_& module) {
       .def("refuse_negative_rates", [](Handle& self) { self->refuse_negative_rates(); })
       .def("take_events", [](Handle& self) { return to_python(self->take_events()); })
       .def("take_notices", &take_notices)
+      .property("tuned", [](const Handle& self) { return tuned_of(*self); })
+      .def("set_tuned",
+           [](Handle& self, py::object tuned) {
+             self->host.tuned = std::make_shared<py::object>(std::move(tuned));
+           })
       .def("mark_origin", &mark_origin)
       .def("return_to_origin", &return_to_origin)
       // The garbage collector does not see the function, so it must not keep the controller alive.

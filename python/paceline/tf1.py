@@ -99,7 +99,7 @@ class SchedulerHook(Adapter, tf.train.SessionRunHook):
         deadline: Deadline | None = None,
         on_event: OnEvent = None,
     ) -> None:
-        self._run = RunInfo.from_arguments(total=total, epoch=epoch, lr=lr)
+        self._run = RunInfo.from_arguments(total=total, epoch=epoch, lr=lr).under(plan)
         view = RunView(self._run)
         controller = to_controller(plan, view, rules)
         warn_if_lr_is_unused(controller, lr, view.names_used)

@@ -12,7 +12,7 @@ from tuning_support import regression
 import paceline as pace
 from paceline.torch import Scheduler
 from paceline.tuning import TrialResult
-from paceline.tuning._trials import trial_in, trial_plan
+from paceline.tuning._trials import detector_of, trial_plan
 
 
 @pytest.mark.filterwarnings("error")
@@ -23,7 +23,7 @@ def test_a_trial_ends_exactly_though_its_losses_are_late_or_absent(gives_losses)
     while not scheduler.stopped:
         scheduler.step(torch.tensor(float(plan.step)) if gives_losses else None)
     assert plan.step == 150
-    assert trial_in(plan).final_loss == (pytest.approx(134.5) if gives_losses else None)
+    assert detector_of(plan).final_loss == (pytest.approx(134.5) if gives_losses else None)
 
 
 def test_two_ranks_run_the_same_trials_and_only_the_first_shows_a_bar(tmp_path):

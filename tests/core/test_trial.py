@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import paceline as pace
-from paceline.tuning._trials import trial_in, trial_plan
+from paceline.tuning._trials import detector_of, trial_plan
 
 
 def steps_taken(plan, losses):
@@ -35,7 +35,7 @@ def test_a_trials_plan_keeps_its_end_and_its_losses_through_a_pickle_and_a_state
     loaded.load_state_dict(json.loads(json.dumps(plan.state_dict(), allow_nan=False)))
     for twin in loaded, pickle.loads(pickle.dumps(plan)):
         assert steps_taken(twin, range(83, 0, -1)) == 20
-        assert (trial_in(twin).first_loss, trial_in(twin).final_loss) == (100, 82.5)
+        assert (detector_of(twin).first_loss, detector_of(twin).final_loss) == (100, 82.5)
 
 
 def test_a_rules_stop_may_come_later_and_a_second_firing_does_not_put_it_off():
@@ -52,7 +52,7 @@ def test_five_bad_losses_in_a_row_cut_a_trial_short_and_four_do_not(bad):
     ruined, sound = trial_plan(0.1, 100), trial_plan(0.1, 100)
     assert steps_taken(ruined, [2.3] * 10 + [bad] * 90) == 15
     assert steps_taken(sound, [2.3] * 10 + [bad] * 4 + [1] * 86) == 100
-    assert (trial_in(ruined).ruined, trial_in(sound).ruined) == (True, False)
+    assert (detector_of(ruined).ruined, detector_of(sound).ruined) == (True, False)
 
 
 _STEPS = np.arange(2000)
@@ -74,7 +74,7 @@ def test_the_final_loss_is_the_mean_of_the_last_fifth_of_the_steps_in_any_unit()
     plan = trial_plan(0.1, 1000)
     for loss in range(10):
         plan.advance(loss, by=100)
-    assert (plan.stopped, trial_in(plan).final_loss) == (True, 8.5)
+    assert (plan.stopped, detector_of(plan).final_loss) == (True, 8.5)
     huge = pace.Trial(10)
     huge.scan([1.7e308, -1.7e308] * 5)
     assert huge.final_loss == 0

@@ -112,7 +112,7 @@ def test_a_trial_that_turns_nan_is_a_bad_score_whether_it_hangs_or_fails(ruin):
 
 
 def test_it_warns_of_trials_that_do_not_start_alike():
-    body = "print('step 0: loss', os.getpid() % 97 + rate * 1e6); print('step 9: loss', score)"
+    body = "print('step 0: loss', rate * 1e6); print(f'step {steps}: loss', score)"
     assert "Warning: the trials do not start alike" in run(arguments_for(body)).stderr
 
 

@@ -345,6 +345,7 @@ Controller Controller::unstarted() const {
 void Controller::become(Controller other) {
   other.host.origin = host.origin;
   other.host.on_manual_change = host.on_manual_change;
+  other.host.tuned = host.tuned;
   other.search_fallback_ = search_fallback_;
   other.counts_epochs_ = counts_epochs_;
   other.set_host_abilities(abilities_);

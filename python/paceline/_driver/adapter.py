@@ -27,11 +27,12 @@ class Adapter:
     def safe_to_save(self) -> bool:
         """Whether a checkpoint made now would hold sound weights. Call it on every rank.
 
-        It is false while a rule on blow-ups suspects trouble, and in a branch. All ranks get the
-        same answer. It waits for the device, as a save does. It also averages the losses that are
-        on their way over the ranks, so that a resume from any rank's state is exact.
+        It is false while a rule on blow-ups suspects trouble, in a branch, and in a trial of
+        `tune`. All ranks get the same answer. It waits for the device, as a save does. It also
+        averages the losses that are on their way over the ranks, so that a resume from any rank's
+        state is exact.
         """
-        return self._session.safe_to_save()
+        return not self._session.is_trial and self._session.safe_to_save()
 
     @property
     def _session(self) -> Session:
@@ -44,7 +45,8 @@ class LoopAdapter(Adapter):
     @property
     def stopped(self) -> bool:
         """Whether the run has been told to stop. It turns true at the same step on every rank."""
-        return self.controller.stopped
+        session = self._session
+        return session.controller.stopped or session.controller.step >= session.last_step
 
     def flush(self) -> None:
         """End the run: act on the losses on their way, and under `Rollback` leave sound weights.

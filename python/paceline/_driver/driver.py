@@ -1,8 +1,9 @@
 """`Driver`: a scheduler's settings, which outlive its runs. Pickled callbacks name this module."""
 
-from typing import Any
+import dataclasses
+from typing import Any, NoReturn
 
-from paceline._core import Controller, ControllerHandle
+from paceline._core import Controller, ControllerHandle, Rollback
 from paceline._driver import migrations, stored
 from paceline._driver.diagnostics import check_plan, warn_of_join
 from paceline._driver.hook import Origin
@@ -18,6 +19,7 @@ from paceline._driver.plans import (
     is_same_plan,
     text_as_given,
     to_controller,
+    to_rules,
 )
 from paceline._driver.resume import (
     Case,
@@ -31,6 +33,7 @@ from paceline._driver.resume import (
 )
 from paceline._driver.session import Session
 from paceline._driver.stored import State
+from paceline._driver.tuned import is_trial
 from paceline._support.reporting import logger
 
 
@@ -59,6 +62,11 @@ class Driver:
         return self._controller
 
     @property
+    def plan(self) -> Plan | None:
+        """As the user gave it."""
+        return self._plan
+
+    @property
     def session(self) -> Session:
         """The latest one."""
         if self._session is None:
@@ -80,6 +88,7 @@ class Driver:
 
     def start(self, host: Host, run: RunInfo, known: HostState) -> Session:
         """Training is about to begin. Put the plan at the trainer's step, and start a session."""
+        run = run.under(self._plan)
         earlier = None if self._controller is None else self._plan_state()
         manual_changes = self._manual_changes()
         self._controller, self.names_used = self._plan_for(run)
@@ -87,6 +96,8 @@ class Driver:
         # A longer run has a new controller, which must go on from where the earlier one was.
         plan = earlier if earlier is not None and earlier.is_driven else self._plan_state()
         case = decide(known, plan, self.options.unit)
+        if is_trial(self.controller) and isinstance(case, Resume | Join):
+            _refuse_to_resume_trial()
 
         handle = ControllerHandle(self.controller)
         for metric, mode in known.modes.items():
@@ -94,7 +105,8 @@ class Driver:
         if not known.updates_done or self.controller.updates == 0:
             handle.mark_origin()
         state = case.state if isinstance(case, Resume | Continue) else None
-        session = Session(self.controller, host, run, self.options, Origin.RUN, state)
+        options = self._options_for(host, run)
+        session = Session(self.controller, host, run, options, Origin.RUN, state)
         if isinstance(case, Resume):
             session.resumed_from = case.state
         was_replaced = self._move_plan(case, session, has_manual_changes=bool(manual_changes))
@@ -107,13 +119,15 @@ class Driver:
         """
         state = migrations.upgraded(state)
         current = self.session
+        if current.is_trial and not _is_at_step(state, self.controller.step):
+            _refuse_to_resume_trial()
         manual_changes = [] if current.has_updated else self._manual_changes()
         controller = self.controller
         names_used = self.names_used
         if run is not None:
             controller, names_used = self._plan_for(run)
         session = Session(
-            controller, current.host, run or current.run, self.options, Origin.LOAD, state
+            controller, current.host, run or current.run, current.options, Origin.LOAD, state
         )
         session.load_controller(state)
         self._controller = controller
@@ -154,6 +168,21 @@ class Driver:
         if self._controller is not None and is_same_plan(controller, self._controller):
             controller = self._controller
         return controller, frozenset(view.names_used)
+
+    def _options_for(self, host: Host, run: RunInfo) -> Options:
+        """A trial of `tune` keeps only the guard's drop of an update whose gradient is not finite.
+
+        So a bad batch harms a trial no more than it will harm the whole run.
+        """
+        if not is_trial(self.controller):
+            return self.options
+        skip_non_finite = self.options.skip_non_finite
+        if skip_non_finite is None and host.why_it_cannot_drop() is None:
+            rules = to_rules(self.options.rules, RunView(run))
+            skip_non_finite = any(isinstance(rule.action, Rollback) for rule in rules)
+        return dataclasses.replace(
+            self.options, control_file=None, deadline=None, skip_non_finite=skip_non_finite
+        )
 
     def _plan_state(self) -> PlanState:
         controller = self.controller
@@ -200,3 +229,14 @@ class Driver:
         self._session = session
         session.start(manual_changes, were_undone=was_replaced)
         return session
+
+
+def _is_at_step(state: State, step: int) -> bool:
+    return bool(stored.field(state, "controller", dict).get("step") == step)
+
+
+def _refuse_to_resume_trial() -> NoReturn:
+    raise ValueError(
+        "tune: a trial starts at step 0, and this one is resuming from a checkpoint. Have `train` "
+        "load and save checkpoints only in the whole run"
+    )

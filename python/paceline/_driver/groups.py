@@ -12,6 +12,7 @@ from paceline._driver.extra_keys import ExtraKey, Group, read_extra
 from paceline._driver.own_rate import is_same_rate
 from paceline._driver.plans import Plan, RunInfo, RunView, to_schedule
 from paceline._driver.stored import NUMBER, OPTIONAL_NUMBER, State
+from paceline._driver.tuned import pasted_peak, tuned_of
 from paceline._support.arguments import checked_in_range, checked_whole
 
 
@@ -54,10 +55,13 @@ class GroupRates:
         run: RunInfo,
         schedules: Mapping[int, Plan] | None,
         extra: Mapping[str, Plan] | None,
+        plan: Plan | None,
     ) -> None:
         """The caller keeps the list `groups` in step with its optimizers."""
         self.groups = groups
-        self._run = run
+        self._run = run.under(plan)
+        self._tuned = tuned_of(plan)
+        self._pasted_peak = pasted_peak(plan)
         self._group_plans = {
             checked_whole("schedules: each group's index", index, 0, len(groups) - 1): plan
             for index, plan in (schedules or {}).items()
@@ -80,7 +84,7 @@ class GroupRates:
             group.initial = rate
             group.first_seen = None
         if reference is None:
-            reference = self._largest_shared([group.initial for group in self.groups])
+            reference = self._reference_among([group.initial for group in self.groups])
         self.reference = reference
         for group in self.groups:
             group.ratio = self._initial_ratio(group)
@@ -91,14 +95,22 @@ class GroupRates:
 
     def build_schedules(self) -> None:
         """Those besides the plan. In a group's own schedule, `lr` is that group's rate."""
+        # `tune` moves all the groups' rates by one factor, whatever their schedules.
+        factor = 1.0
+        if self._tuned is not None and self.reference:
+            factor = self._tuned.peak / self.reference
         for index, group in enumerate(self.groups):
             plan = self._group_plans.get(index)
-            group.schedule = None if plan is None else self._build(plan, group.initial)
+            group.schedule = None if plan is None else self._build(plan, factor * group.initial)
         dicts = [group.group for group in self.groups]
         self._extras = [
-            read_extra(name, self._build(plan, self.reference), dicts)
+            read_extra(name, self._build(plan, factor * self.reference), dicts)
             for name, plan in self._extra_plans.items()
         ]
+
+    def peaks_under(self, plan_peak: float) -> list[float]:
+        """The highest rate of each group, if the plan sets it or its own schedule uses `lr`."""
+        return [plan_peak * (group.ratio or 0.0) for group in self.groups]
 
     def check_peak(
         self, controller: Controller, names_used: Collection[str], argument: float | None
@@ -108,7 +120,7 @@ class GroupRates:
         `argument` is the trainer's argument for the rate, if it has one.
         """
         meant = self._rate_that_a_plan_would_repeat(argument)
-        if "lr" in names_used or meant is None:
+        if "lr" in names_used or meant is None or self._tuned is not None:
             return
         ratio = self.reference / meant
         if ratio <= 1.05:
@@ -118,6 +130,31 @@ class GroupRates:
                 f"a plan gives the rate of the fastest group, which has {self.reference:g}. This "
                 f"one peaks at {meant:g}, so the group that has {meant:g} would train at "
                 f'{meant / ratio:g}. Write `lr` in place of that number: "cosine(lr, 0, total)"'
+            )
+
+    def check_tuned_rates(self) -> None:
+        """Refuse a plan from `tune` if a group might get another rate than the one that was tuned.
+
+        The groups must have the rates that they were built with, and not those of a checkpoint.
+        """
+        rates = [group.initial for group in self.groups]
+        if self._tuned is not None:
+            for name, rate in self._tuned.expected_rates.items():
+                if not _is_among(rate, rates):
+                    raise ValueError(
+                        f"this plan was tuned with {name}={rate:g}, and no group has that rate. "
+                        "Build the optimizers at tuning.rates: train(tuning.plan, **tuning.rates)"
+                    )
+        peak = self._pasted_peak
+        if peak is None or is_same_rate(peak, self.reference):
+            return
+        is_for_slower_group = self.reference < max(rates, default=0.0)
+        leaves_own_schedule_untuned = bool(self._group_plans) and "lr" in self.names_used
+        if is_for_slower_group or leaves_own_schedule_untuned or _is_among(peak, rates):
+            raise ValueError(
+                f"it is not clear which group the plan's peak of {peak:g} is for. Pass tuning.plan "
+                "itself, which knows. Or build each group at its tuned rate, and write `lr` in "
+                "place of that number"
             )
 
     def extras(self) -> list[tuple[ExtraKey, int]]:
@@ -189,7 +226,7 @@ class GroupRates:
         else:
             saved_rates = [saved_reference, *(saved.initial for saved in saved_groups)]
             keeps_reference = _rounded(rates) <= _rounded(saved_rates)
-        return rates, saved_reference if keeps_reference else self._largest_shared(rates)
+        return rates, saved_reference if keeps_reference else self._reference_among(rates)
 
     def _paired_with(self, saved: list[_SavedGroup]) -> list[tuple[GroupRate, _SavedGroup]]:
         """Nothing can be paired if groups have been added or removed since the save."""
@@ -208,7 +245,7 @@ class GroupRates:
         shared_rates = [group.initial for group in self.groups if group.schedule is None]
         default = self.groups[0].default if self.groups else None
         for candidate in argument, default:
-            if candidate and any(is_same_rate(candidate, rate) for rate in shared_rates):
+            if candidate and _is_among(candidate, shared_rates):
                 return candidate
         return None
 
@@ -218,13 +255,26 @@ class GroupRates:
             group.decay = float(group.group["weight_decay"])
         return group.decay
 
-    def _largest_shared(self, rates: Sequence[float]) -> float:
-        """The largest rate among the groups that have no schedule of their own."""
+    def _reference_among(self, rates: Sequence[float]) -> float:
+        """The initial rate of a group that gets just the plan's rate.
+
+        It is the largest among the groups that have no schedule of their own. But the peak that
+        `tune` gives is the largest of all, whichever groups have schedules.
+        """
+        largest = max(rates, default=0.0)
+        if self._tuned is not None:
+            return self._tuned.peak if self._tuned.has_named_rates else largest
+        if self._pasted_peak is not None and is_same_rate(self._pasted_peak, largest):
+            return largest
         shared = [rate for index, rate in enumerate(rates) if index not in self._group_plans]
-        return max(shared or rates, default=0.0)
+        return max(shared, default=largest)
 
     def _initial_ratio(self, group: GroupRate) -> float:
         return group.initial / self.reference if self.reference else 1.0
+
+
+def _is_among(rate: float, rates: Sequence[float]) -> bool:
+    return any(is_same_rate(rate, other) for other in rates)
 
 
 def _shows_saved_rate(group: GroupRate, saved: _SavedGroup) -> bool:

@@ -1,12 +1,14 @@
 """Turning what a user gives as a plan into a controller, with what the host knows of the run."""
 
 import copy
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from paceline._core import Controller, ControllerHandle, Rule, Schedule, constant
+from paceline._driver.tuned import TunedText, tuned_of
 from paceline._parser.reader import RUN_NAMES, Names, read, read_rules, run_names_in
 from paceline._support.arguments import checked_in_range, checked_whole
 
@@ -58,6 +60,16 @@ class RunInfo:
     def with_lr(self, lr: Fact) -> "RunInfo":
         run = copy.copy(self)
         run._given = {**self._given, "lr": lr}
+        return run
+
+    def under(self, plan: object) -> "RunInfo":
+        """A trial of `tune` has its own length. The plan that `tune` found has a default one."""
+        tuned = tuned_of(plan)
+        has_own_total = not isinstance(self._given["total"], str)
+        if tuned is None or (has_own_total and not tuned.is_trial):
+            return self
+        run = copy.copy(self)
+        run._given = {**self._given, "total": tuned.total}
         return run
 
     def value(self, name: str) -> float:
@@ -133,15 +145,23 @@ def to_controller(plan: Plan | None, run: RunView | None, rules: Rules = None) -
     if plan is None:
         plan = _default_plan(None if run is None else run.run)
     built = _build(plan, run, as_plan=True)
-    more_rules: list[Rule] = []
-    for rule in _as_list(rules):
-        if isinstance(rule, str):
-            more_rules += read_rules(rule, _names_of(run))
-        else:
-            more_rules.append(rule)
+    more_rules = to_rules(rules, run)
     if isinstance(built, Controller) and not more_rules:
         return built
-    return Controller(built, *more_rules)
+    controller = Controller(built, *more_rules)
+    if isinstance(plan, TunedText) and run is not None:
+        ControllerHandle(controller).set_tuned(dataclasses.replace(plan.tuned, total=run.total))
+    return controller
+
+
+def to_rules(rules: Rules, run: RunView | None) -> list[Rule]:
+    built: list[Rule] = []
+    for rule in _as_list(rules):
+        if isinstance(rule, str):
+            built += read_rules(rule, _names_of(run))
+        else:
+            built.append(rule)
+    return built
 
 
 def to_schedule(schedule: Plan, run: RunInfo | RunView | None = None) -> Schedule:

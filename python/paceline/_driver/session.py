@@ -24,6 +24,7 @@ from paceline._driver.host import Host
 from paceline._driver.options import Options
 from paceline._driver.plans import LOSS, RunInfo
 from paceline._driver.stored import State
+from paceline._driver.tuned import is_trial
 from paceline._state.training_state import Scope
 from paceline._support.patches import Patches
 from paceline._support.reporting import logger
@@ -52,6 +53,9 @@ class Session:
         self.run = run
         self.options = options
         self.is_branch = origin is Origin.BRANCH
+        self.is_trial = is_trial(controller)  # Of `tune`, and not of the guard.
+        # A plan that `tune` made ends a loop at this step.
+        self.last_step = math.inf if controller.total is None else controller.total
         self.watches_loss = LOSS in controller.metrics
         self.resumed_from: State | None = None  # The state that came with a trainer's checkpoint.
         self.patches = Patches()  # What the adapter changes in its trainer for this run.
@@ -241,8 +245,8 @@ class Session:
         self.run_hooks()
 
     def observe(self, metric: str, value: object) -> None:
-        """Feed the rules with a value that the program has evaluated. A branch has no rules."""
-        if not self.is_branch:
+        """Feed the rules with a value that the program has evaluated."""
+        if not self.is_branch and not self.is_trial:  # These two have none of the run's rules.
             self.metrics.observe(metric, value)
             self.note_evaluation()
 

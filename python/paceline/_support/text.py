@@ -19,5 +19,10 @@ def list_names(names: Iterable[object], most: int = 40) -> str:
     return text or "none"
 
 
+def add_note(error: BaseException, note: str) -> None:
+    """Do what `error.add_note` does from Python 3.11, whose tracebacks show the note."""
+    vars(error).setdefault("__notes__", []).append(note)
+
+
 def _escaped(character: str) -> str:
     return character if character.isprintable() else ascii(character)[1:-1]

@@ -19,6 +19,7 @@ from paceline.keras._internals import copy_if_reshuffled
 from paceline.keras._random_draws import DataAndSeeds
 from paceline.keras._state import KerasState
 from paceline.keras._trial_scheduler import TrialScheduler
+from paceline.tuning._journal import JournalPath
 from paceline.tuning._result import Tuning
 from paceline.tuning._trainers import Measured, Mode, PlanOfRun, TrainerTrials, spread
 
@@ -33,6 +34,7 @@ def tune(
     metric: str | None = None,
     mode: Mode | None = None,
     progress: bool | None = None,
+    journal: JournalPath = None,
     **fit_options: object,
 ) -> Tuning:
     """Find the peak rate for `model.fit` by short trials, and leave the model as it was.
@@ -48,7 +50,8 @@ def tune(
         metric: What to judge by, such as "val_accuracy", or "loss" for the training loss. By
             default it is the loss on a part of the validation data, if there is any.
         mode: "min" or "max". By default the metric's name says.
-        progress: False for no bar. Only the first host shows one.
+        progress: False for no bar and no scores. Only the first host shows them.
+        journal: A file that keeps each finished trial, so that an interrupted search can go on.
     """
     if not isinstance(model, tuple(flavour.Model for flavour in loaded_kerases())):
         raise TypeError(f"tune: model must be a Keras model, got {type(model).__name__}")
@@ -56,7 +59,7 @@ def tune(
     _, *named_arguments = signature.bind(model, *fit_arguments, **fit_options).arguments.items()
     options = dict(named_arguments)
     _check_can_be_put_back(model, options)
-    return _Trials(model, options, metric).tune(start, budget, mode, progress)
+    return _Trials(model, options, metric).tune(start, budget, mode, progress, journal)
 
 
 class _Trials(TrainerTrials):

@@ -29,6 +29,7 @@ from paceline.torch._optimizers import comes_from
 from paceline.torch._ranks import TorchRanks, is_distributed
 from paceline.torch._state.policies import TrainerParts
 from paceline.torch._state.trials import check_can_start_again, state_of_trainer
+from paceline.tuning._journal import JournalPath
 from paceline.tuning._result import Tuning
 from paceline.tuning._trainers import Mode, PlanOfRun, TrainerTrials, spread
 
@@ -61,6 +62,7 @@ def tune(
     metric: str | None = None,
     mode: Mode | None = None,
     progress: bool | None = None,
+    journal: JournalPath = None,
 ) -> Tuning:
     """Find the peak rate for `trainer.fit` by short trials, and leave all as it was.
 
@@ -77,7 +79,8 @@ def tune(
         metric: What to judge by, such as "val_acc", or "loss" for the training loss. By default it
             is the loss that the module logs for a part of the validation data, if there is any.
         mode: "min" or "max". By default the metric's name says.
-        progress: False for no bar. Only the first rank shows one.
+        progress: False for no bar and no scores. Only the first rank shows them.
+        journal: A file that keeps each finished trial, so that an interrupted search can go on.
     """
     package = _package_of(trainer)
     if not isinstance(_internals.uncompiled(model), package.LightningModule):
@@ -91,7 +94,7 @@ def tune(
     check_can_start_again("val_dataloaders", data.validation)
     with tempfile.TemporaryDirectory() as folder:
         trials = _Trials(package, trainer, model, data, folder, metric)
-        return trials.tune(start, budget, mode, progress)
+        return trials.tune(start, budget, mode, progress, journal)
 
 
 def _package_of(trainer: object) -> ModuleType:

@@ -118,7 +118,8 @@ class TrainerCallbackBase(Adapter):
         self._options = state["_options"]
 
     def _new_groups(self, optimizers: Optimizer | Sequence[Optimizer], run: RunInfo) -> Groups:
-        return Groups(optimizers, run, self._options.get("schedules"), self._options.get("extra"))
+        schedules = self._options.get("schedules")
+        return Groups(optimizers, run, schedules, self._options.get("extra"), self._driver.plan)
 
     def _new_host(
         self,
@@ -142,7 +143,7 @@ class TrainerCallbackBase(Adapter):
     ) -> TrainerUpdates:
         """`rate_argument` is the trainer's argument for the rate, if it has one."""
         session = groups.start_session(self._driver, host, known)
-        groups.rates.check_peak(self.controller, groups.names_used(self._driver), rate_argument)
+        groups.check_plan(self._driver, rate_argument)
         writer = GroupWriter(groups, host, session, expects_other_writes=expects_other_writes)
         skips = Skips.if_scaled(groups.optimizers, host.scaler)
         session.begin()

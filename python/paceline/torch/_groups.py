@@ -13,9 +13,10 @@ from paceline._driver.groups import GroupRates
 from paceline._driver.plans import Plan, RunInfo
 from paceline._driver.resume import HostState
 from paceline._driver.session import Session
+from paceline._driver.tuned import tuned_of
 from paceline._support.text import list_names
 from paceline.torch._host import TorchHost
-from paceline.torch._optimizers import finds_its_own_rate, innermost
+from paceline.torch._optimizers import finds_its_own_rate, has_trained, innermost
 from paceline.torch._record import TorchGroup, record_of, set_record
 
 
@@ -28,6 +29,7 @@ class Groups:
         run: RunInfo,
         schedules: Mapping[int, Plan] | None,
         extra: Mapping[str, Plan] | None,
+        plan: Plan | None,
     ) -> None:
         self.optimizers = _checked_optimizers(optimizer)
         records = [record_of(optimizer) for optimizer in self.innermost_optimizers()]
@@ -35,7 +37,7 @@ class Groups:
         self.were_driven = all(record.writers_patches is not None for record in records)
         self.groups = [group for record in records for group in record.groups]
         self.match_to_optimizers()
-        self.rates = GroupRates(self.groups, run, schedules, extra)
+        self.rates = GroupRates(self.groups, run, schedules, extra, plan)
 
     def innermost_optimizers(self) -> list[Optimizer]:
         return [innermost(optimizer) for optimizer in self.optimizers]
@@ -47,6 +49,9 @@ class Groups:
         session = driver.start(host, self.rates.run, known)
         if session.resumed_from is not None:
             self.rates.load(session.resumed_from)
+        tuned = tuned_of(session.controller)
+        if tuned is not None and tuned.is_trial:
+            tuned.group_rates = self.rates.peaks_under(tuned.peak)
         is_searching = ControllerHandle(session.controller).is_searching
         if is_searching and any(map(finds_its_own_rate, self.optimizers)):
             raise ValueError(
@@ -54,6 +59,16 @@ class Groups:
                 'it a schedule that peaks at its own lr: "cosine(lr, 0, total)"'
             )
         return session
+
+    def check_plan(self, driver: Driver, rate_argument: float | None = None) -> None:
+        """Refuse a plan whose peak would go to another group than it is meant for.
+
+        `rate_argument` is the trainer's argument for the rate, if it has one.
+        """
+        self.rates.check_peak(driver.controller, self.names_used(driver), rate_argument)
+        # A loaded optimizer shows the rates that it last had. Its run was checked as it began.
+        if not any(map(has_trained, self.innermost_optimizers())):
+            self.rates.check_tuned_rates()
 
     def names_used(self, driver: Driver) -> set[str]:
         """The run's names that the plan or one of the other schedules uses."""

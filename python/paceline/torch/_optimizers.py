@@ -130,6 +130,11 @@ def updates_made(optimizer: Optimizer) -> int | None:
     return None
 
 
+def has_trained(optimizer: Optimizer) -> bool:
+    """Whether its state is of earlier updates. Adagrad has a state before its first."""
+    return any(_parameter_states(optimizer)) and updates_made(optimizer) != 0
+
+
 def estimate_updates(optimizer: Optimizer) -> float:
     """A number that grows by at most 1 with each update, even if the optimizer keeps no count."""
     count = updates_made(optimizer)

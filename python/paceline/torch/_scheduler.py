@@ -20,6 +20,7 @@ from paceline._driver.options import ControlPath, OnEvent, Options
 from paceline._driver.plans import LOSS, Plan, Rules, RunInfo, RunView, to_controller
 from paceline._driver.resume import HostState
 from paceline._driver.session import Session
+from paceline._driver.tuned import tuned_of
 from paceline._support.reporting import warn
 from paceline._support.weak import weakly
 from paceline.control_file import ControlFile
@@ -62,7 +63,8 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
             advance the schedule.
         process_group: The ranks that average their losses; by default, all.
         control_file: A file of orders, as `paceline.ControlFile` reads.
-        total, epoch: The run's and an epoch's length, for a plan that uses these names.
+        total, epoch: The run's and an epoch's length, for a plan that uses these names. In a
+            trial of `tune`, `total` is the trial's length, whatever is given here.
         schedules: A schedule of its own for a group, by its index across the optimizers.
         rewarm: The steps of a `Rewarm`, if a resume finds that the plan has raised the rate.
         deadline: A `Deadline`, by which the run is to have cooled down and stopped.
@@ -113,7 +115,7 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
         self._epoch = epoch
         self._extra = dict(extra or {})
         self._schedules = dict(schedules or {})
-        self._run = RunInfo.from_arguments(total=total, epoch=epoch)
+        self._run = RunInfo.from_arguments(total=total, epoch=epoch).under(plan)
         self._host = LoopHost(process_group, [] if model is None else [model], scaler)
         self._branch: Session | None = None
         self._accumulated = AccumulatedLoss()  # Only accelerate tells of each batch.
@@ -129,7 +131,7 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
         groups = self._new_groups(optimizer)
         groups.start_session(self._driver, self._host, HostState(None if groups.were_driven else 0))
         if not self._is_unpickling:
-            groups.rates.check_peak(self.controller, groups.names_used(self._driver), None)
+            groups.check_plan(self._driver)
             warn_if_patience_is_short(self.controller)
         self._writer = self._new_writer(groups)
         self._skips = Skips.if_scaled(groups.optimizers, scaler)
@@ -313,12 +315,14 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
             "process_group": self._host.process_group,
             "control_file": file.path if isinstance(file, ControlFile) else None,
             "model": next(iter(self._host.models), None),
+            "tuned": tuned_of(self.controller),  # A controller's own pickle leaves it out.
         }
         pickled = (self._groups.optimizers, self.controller, arguments, self.state_dict())
         return object.__new__, (type(self),), pickled
 
     def __setstate__(self, pickled: tuple[Any, ...]) -> None:
         optimizers, controller, arguments, state = pickled
+        ControllerHandle(controller).set_tuned(arguments.pop("tuned", None))
         if arguments.get("model") is None:  # Format version 2 allowed a Rollback with no model.
             arguments = {**arguments, "model": torch.nn.Module()}
         self._is_unpickling = True
@@ -336,7 +340,7 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
         return self._writer.groups
 
     def _new_groups(self, optimizer: Optimizer | Sequence[Optimizer]) -> Groups:
-        return Groups(optimizer, self._run, self._schedules, self._extra)
+        return Groups(optimizer, self._run, self._schedules, self._extra, self._plan)
 
     def _new_writer(self, groups: Groups) -> GroupWriter:
         on_load = weakly(self._after_optimizer_load)

@@ -16,6 +16,7 @@ from paceline.torch._state.trials import check_can_start_again, state_of_trainer
 from paceline.transformers import _internals
 from paceline.transformers._arguments import note_tuned_rate
 from paceline.transformers._callback import Scheduler
+from paceline.tuning._journal import JournalPath
 from paceline.tuning._result import Tuning
 from paceline.tuning._trainers import Mode, PlanOfRun, TrainerTrials, spread
 
@@ -40,6 +41,7 @@ def tune(
     metric: str | None = None,
     mode: Mode | None = None,
     progress: bool | None = None,
+    journal: JournalPath = None,
 ) -> Tuning:
     """Find the peak rate for `trainer.train()` by short trials, and leave the trainer as it was.
 
@@ -54,13 +56,14 @@ def tune(
         metric: What to judge by, such as "eval_accuracy", or "loss" for the training loss. By
             default it is the loss on a part of `eval_dataset`, if there is one.
         mode: "min" or "max". By default the metric's name says.
-        progress: False for no bar. Only the first rank shows one.
+        progress: False for no bar and no scores. Only the first rank shows them.
+        journal: A file that keeps each finished trial, so that an interrupted search can go on.
     """
     if not isinstance(trainer, Trainer):
         raise TypeError(f"tune: trainer must be a Trainer, got {type(trainer).__name__}")
     _check_can_be_put_back(trainer)
     with tempfile.TemporaryDirectory() as folder:
-        tuning = _Trials(trainer, folder, metric).tune(start, budget, mode, progress)
+        tuning = _Trials(trainer, folder, metric).tune(start, budget, mode, progress, journal)
     note_tuned_rate(trainer, tuning.rate)
     return tuning
 

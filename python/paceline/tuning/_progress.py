@@ -1,5 +1,6 @@
-"""The progress bar, which counts the steps of the budget."""
+"""Each trial's score as it comes, above a bar that counts the steps of the budget."""
 
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -22,7 +23,7 @@ class Progress:
         self._spent = 0
 
     @contextmanager
-    def following(self, plans: Sequence[Controller], label: str) -> Iterator[None]:
+    def following(self, plans: Sequence[Controller]) -> Iterator[None]:
         """Copies of the plans may run elsewhere. The bar then moves only by `add`."""
         is_over = threading.Event()
         spent_before = self._spent
@@ -33,7 +34,6 @@ class Progress:
                 self._show(max(spent_before + running_steps, self._spent))
 
         thread = threading.Thread(target=follow, name="paceline tuning progress", daemon=True)
-        self._bar.set_postfix_str(label)
         if self._is_shown:
             thread.start()
         try:
@@ -44,14 +44,15 @@ class Progress:
                 thread.join()
             self._show(self._spent)
 
-    def add(self, steps: int) -> None:
-        """A trial has ended, after this many steps."""
+    def add(self, steps: int, line: str) -> None:
+        """A trial has ended, after this many steps. The line says how."""
         self._spent += steps
+        if self._is_shown:
+            self._bar.write(line, file=sys.stderr)
 
     def close(self, *, is_finished: bool) -> None:
         if is_finished:
             self._bar.total = self._spent  # The rest of the budget was not needed.
-            self._bar.set_postfix_str("", refresh=False)
         self._bar.close()
 
     def _show(self, steps: int) -> None:

@@ -13,10 +13,13 @@ from paceline._state.training_state import AnyTrainingState, Scope
 from paceline._support.ranks import Ranks, is_first, mean_over
 from paceline._support.reporting import logger
 from paceline._support.text import list_names
+from paceline.tuning._journal import JournalPath
 from paceline.tuning._result import Tuning
+from paceline.tuning._runner import FunctionRunner
 from paceline.tuning._search import SHORT_SHARE
-from paceline.tuning._trials import trial_in
-from paceline.tuning._tune import tune
+from paceline.tuning._settings import checked_settings
+from paceline.tuning._trials import detector_of
+from paceline.tuning._tune import tune_with
 
 Mode = Literal["min", "max"]
 PlanOfRun = Callable[[RunView], Controller]
@@ -82,22 +85,33 @@ class TrainerTrials(abc.ABC):
         return math.ceil(self.held_out_examples(batch_size) / (batch_size or _USUAL_BATCH_SIZE))
 
     def tune(
-        self, start: float | None, budget: float, mode: Mode | None, progress: bool | None
+        self,
+        start: float | None,
+        budget: float,
+        mode: Mode | None,
+        progress: bool | None,
+        journal: JournalPath,
     ) -> Tuning:
         if mode is None:
             mode = "max" if higher_is_better(self.metric or LOSS) else "min"
         try:
+            if isinstance(start, Mapping):
+                raise TypeError(
+                    "tune: a trainer's `start` is one rate. To tune several, give paceline.tune a "
+                    "function that builds the optimizers and the trainer"
+                )
             with _without_events_in_output():
                 self.measure(self._note_run)
                 if not self.total:
                     raise ValueError("tune: this trainer would make no update")
-                return tune(
-                    self._run_trial,
-                    self.total,
-                    start=(self._own_rate or _USUAL_RATE) if start is None else start,
-                    budget=budget,
-                    mode=mode,
+                if start is None:
+                    start = self._own_rate or _USUAL_RATE
+                return tune_with(
+                    FunctionRunner(self._run_trial, mode, self.metric),
+                    checked_settings(self.total, start, budget),
+                    executor=None,
                     progress=is_first(self.ranks()) and progress is not False,
+                    journal_path=journal,
                 )
         finally:
             self.close()
@@ -115,7 +129,7 @@ class TrainerTrials(abc.ABC):
 
         self._state.restore(self._snapshot)
         self.fit(plan_of_run)
-        if trial_in(plan).ruined or self.metric == LOSS:
+        if detector_of(plan).ruined or self.metric == LOSS:
             return None
         score = self._score_in(self.evaluate())
         return mean_over(self.ranks(), score, plan.step)

@@ -1,74 +1,70 @@
 """One trial: its plan, and what comes back from the process that ran it."""
 
-import math
-from collections.abc import Callable
-from typing import NamedTuple, SupportsFloat
+from collections.abc import Mapping
+from typing import NamedTuple
 
-from paceline._core import Controller, Rule, Stop, Trial
-from paceline._support.arguments import check_one_element, to_optional_float
+from paceline._core import Controller, ControllerHandle, Rule, Stop, Trial
+from paceline._driver.tuned import Tuned
 from paceline.recipes import linear
 
 WARMUP_SHARE = 0.15
 
-Train = Callable[[Controller], SupportsFloat | None]
-
 
 class Outcome(NamedTuple):
-    score: float  # Not finite if the trial was ruined.
-    spent: int  # In steps.
+    """What a trial gave. A journal stores these fields by their names.
+
+    Attributes:
+        score: It is not finite if the trial was ruined.
+        spent: The steps that it took.
+        first_loss: The loss before its first update, if that is known.
+        is_held_out: False if the score is the training loss that the plan was given.
+        metric: The series that was read, if the score comes from a command's output.
+        group_rates: The peak of each of the optimizers' groups, if a scheduler saw them.
+    """
+
+    score: float
+    spent: int
     first_loss: float | None
-    is_held_out: bool  # Otherwise the score is the training loss.
+    is_held_out: bool
+    metric: str | None = None
+    group_rates: tuple[float, ...] = ()
+
+
+class PlannedTrial:
+    """A trial that is still to run.
+
+    Attributes:
+        peak: The plan's peak, which is the largest of the rates.
+        steps: Its length.
+        rates: The rates by their names. It is empty if the one rate has no name.
+        plan: What `train` is given.
+    """
+
+    def __init__(self, peak: float, steps: int, rates: Mapping[str, float]) -> None:
+        self.peak = peak
+        self.steps = steps
+        self.rates = dict(rates)
+        self.plan = trial_plan(peak, steps, has_named_rates=bool(rates))
+
+    def __reduce__(self) -> tuple[type["PlannedTrial"], tuple[float, int, dict[str, float]]]:
+        """A worker builds the plan anew, since its pickle would not say that it is a trial's."""
+        return PlannedTrial, (self.peak, self.steps, self.rates)
 
 
 def warmup_of(steps: int) -> int:
     return max(round(WARMUP_SHARE * steps), 1)
 
 
-def trial_plan(rate: float, steps: int) -> Controller:
+def trial_plan(peak: float, steps: int, *, has_named_rates: bool = False) -> Controller:
     """The stop at the end waits for no loss, so it is exact however late the losses are."""
-    plan = Controller(linear(rate, 0, steps, warmup=warmup_of(steps)), Rule(Trial(steps), Stop()))
+    plan = Controller(linear(peak, 0, steps, warmup=warmup_of(steps)), Rule(Trial(steps), Stop()))
     plan.apply(Stop(after=steps))
+    tuned = Tuned(peak, steps, is_trial=True, has_named_rates=has_named_rates)
+    ControllerHandle(plan).set_tuned(tuned)
     return plan
 
 
-def trial_in(plan: Controller) -> Trial:
-    """What the plan has made of its losses so far."""
+def detector_of(plan: Controller) -> Trial:
+    """What a trial's plan has made of its losses so far."""
     detectors = [rule.detector for rule in plan.rules]
     return next(detector for detector in detectors if isinstance(detector, Trial))
-
-
-def run_trial(train: Train, mode: str, plan: Controller) -> Outcome:
-    """An executor sends this to its worker, which scores the plan where it was driven."""
-    try:
-        returned = train(plan)
-    except (FloatingPointError, OverflowError):  # What some trainers raise on a blow-up.
-        returned = math.nan
-    check_one_element("tune: the score", getattr(returned, "shape", ()))
-    score = to_optional_float("tune: the score", returned)
-    trial = trial_in(plan)
-    spent = plan.step or trial.steps  # `train` may have used only the plan's schedule.
-    if spent > 2 * trial.steps:  # A trainer that makes several updates in a call may go a bit past.
-        raise ValueError(
-            f"tune: train took {spent} steps in a trial of {trial.steps}. End its loop when the "
-            "plan, or its scheduler, is `stopped`"
-        )
-    if trial.ruined or (score is not None and not math.isfinite(score)):
-        return Outcome(math.nan, spent, trial.first_loss, score is not None)
-    if score is None and trial.skipped and spent < trial.steps:  # `train` gave up at a NaN.
-        return Outcome(math.nan, spent, trial.first_loss, False)
-    if spent < trial.steps:
-        raise ValueError(
-            f"tune: train returned after {spent} steps of a trial of {trial.steps}. Go on until "
-            "the plan, or its scheduler, is `stopped`, and give the plan every update"
-        )
-    if score is not None:
-        return Outcome(score, spent, trial.first_loss, True)
-    if mode == "max":
-        raise ValueError("tune: under mode='max', train must return its score, and returned None")
-    if trial.final_loss is None and not trial.skipped:
-        raise ValueError(
-            "tune: train returned None, and gave the plan no losses in the trial's last fifth. "
-            "Return a held-out score, or give each loss to step(loss) or advance(loss)"
-        )
-    loss = math.nan if trial.final_loss is None else trial.final_loss
-    return Outcome(loss, spent, trial.first_loss, False)

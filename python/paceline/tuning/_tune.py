@@ -2,40 +2,35 @@
 
 import math
 import os
-import warnings
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
-from paceline._core import Controller
-from paceline._support.arguments import (
-    checked_choice,
-    checked_in_range,
-    checked_positive,
-    checked_whole,
-    require,
-)
+from paceline._driver.own_rate import is_same_rate
+from paceline._support.text import add_note
+from paceline.tuning import _doubts
+from paceline.tuning._journal import Journal, JournalPath
 from paceline.tuning._progress import Progress
-from paceline.tuning._result import TrialResult, Tuning, table_of
-from paceline.tuning._search import Choice, Search
-from paceline.tuning._trials import Outcome, Train, run_trial, trial_plan
+from paceline.tuning._result import Tuning
+from paceline.tuning._rounds import Rounds
+from paceline.tuning._runner import FunctionRunner, Runner, Train
+from paceline.tuning._search import Choice, Rates, Search
+from paceline.tuning._settings import Settings, checked_settings
+from paceline.tuning._table import rates_of, table_of
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
-
-_ALIKE = 1e-3  # First losses may differ by this share, as sums on a GPU do.
-_NEAR_ZERO = 1e-6
 
 
 def tune(
     train: Train,
     total: int,
     *,
-    start: float = 1e-3,
+    start: float | Mapping[str, float] = 1e-3,
     budget: float = 1.0,
     mode: Literal["min", "max"] = "min",
     executor: "Executor | None" = None,
     progress: bool | None = None,
+    journal: JournalPath = None,
 ) -> Tuning:
     """Find the peak rate for a run of `total` updates, by short trials that each decay to 0.
 
@@ -53,143 +48,106 @@ def tune(
     Args:
         train: Trains under the `Controller` that it is given until that has stopped, from the same
             weights on the same batches each time. It returns a held-out score, or None to be
-            judged by the losses that it gave the plan.
+            judged by the losses that it gave the plan. `plan.total` is the trial's length.
         total: The updates in the whole run.
-        start: The first rate to try.
+        start: The first rate to try. Several are given by name, as in `{"muon": 0.02, "adamw":
+            3e-4}`. `train` then gets each as a keyword argument, to build its optimizers with.
         budget: The most that all trials may cost, in whole runs.
         mode: "max" if a higher score is better.
         executor: Runs each round's trials side by side. The answer is the same without it.
-        progress: Whether to show a bar. By default, unless the variable RANK is set and is not 0.
+        progress: Whether to show a bar, and each score as it comes. By default, unless the
+            variable RANK is set and is not 0.
+        journal: A file that keeps each finished trial. A search with the same settings goes on
+            from it, and gives the answer of one that was never interrupted.
     """
     if not callable(train):
         raise TypeError(f"tune: train must be a function of a plan, got {type(train).__name__}")
     if executor is not None and not hasattr(executor, "submit"):
         raise TypeError(f"tune: executor must be an Executor, got {type(executor).__name__}")
-    run = partial(run_trial, train, checked_choice("tune: mode", mode, "min", "max"))
-    return tune_with(run, total, start, budget, executor, progress, lambda: mode)
+    runner = FunctionRunner(train, mode)
+    return tune_with(runner, checked_settings(total, start, budget), executor, progress, journal)
 
 
 def tune_with(
-    run: Callable[[Controller], Outcome],
-    total: float,
-    start: float,
-    budget: float,
+    runner: Runner,
+    settings: Settings,
     executor: "Executor | None",
     progress: bool | None,
-    mode: Callable[[], str],
+    journal_path: JournalPath,
 ) -> Tuning:
-    """`run` makes one trial. `mode` is asked after each round: a command's output decides it."""
-    total = checked_whole("tune: total", total, 1)
-    start = checked_in_range("tune: start", checked_positive("tune: start", start), 1e-100, 1e100)
-    budget = checked_positive("tune: budget", budget)
-    require(budget <= 1000, "tune: budget", "be at most 1000, since it counts whole runs", budget)
-    search = Search(total, start, budget)
+    """What `tune`, each trainer's `tune` and the command all do."""
+    search = Search(settings.total, settings.start, settings.budget)
+    journal = Journal(journal_path, {**settings.to_json(), **runner.settings()})
+    runner.resume(journal.outcomes.values())
     is_shown = os.environ.get("RANK", "0") == "0" if progress is None else progress
     bar = Progress(search.allowance, is_shown=is_shown)
+    rounds = Rounds(runner, settings, executor, journal, bar)
+    doubts: list[str] = []
+
+    def run_round(points: Sequence[Rates], steps: int) -> tuple[list[float], int]:
+        """Trials that do not start alike are worth a warning before the budget is spent."""
+        scores_and_steps = rounds.run(points, steps)
+        _check_scores_are_of_one_kind(rounds)
+        doubt = _doubts.unlike_starts(rounds.outcomes)
+        if doubt and not doubts:
+            doubts.append(doubt)
+            _doubts.warn_of(doubt)
+        return scores_and_steps
+
     choice = None
-    rounds = _Rounds(run, mode, executor, bar)
     try:
-        choice = search.choose(rounds.run)
+        choice = search.choose(run_round)
+    except BaseException as error:
+        finished = rounds.finished_trials()
+        if finished:
+            add_note(error, f"tune: these trials had finished:\n{table_of(finished)}")
+        raise
     finally:
         bar.close(is_finished=choice is not None)
     if choice is None:
         raise ValueError(
             "tune: the trials turned NaN or blew up, down to the lowest rate that the budget "
-            f"allowed. Lower `start`, or look for a fault in training.\n{table_of(rounds.trials)}"
+            f"allowed. Lower `start`, or look for a fault in training.\n{table_of(rounds.results)}"
         )
-    doubt = _doubt_about(choice, rounds.trials)
-    if doubt:
-        warnings.warn(f"tune: {doubt}", stacklevel=3)
-    doubts = [text for text in (rounds.unlike_starts, doubt) if text]
-    return Tuning(choice.rate, rounds.trials, rounds.spent / total, doubts)
 
-
-class _Rounds:
-    """Runs the trials of each round, and keeps their results."""
-
-    def __init__(
-        self,
-        run: Callable[[Controller], Outcome],
-        mode: Callable[[], str],
-        executor: "Executor | None",
-        bar: Progress,
-    ) -> None:
-        self._run = run
-        self._mode = mode
-        self._executor = executor
-        self._bar = bar
-        self._outcomes: list[Outcome] = []
-        self.trials: list[TrialResult] = []
-        self.unlike_starts = ""  # The warning, once it has been given.
-
-    @property
-    def spent(self) -> int:
-        return sum(outcome.spent for outcome in self._outcomes)
-
-    def run(self, rates: Sequence[float], steps: int) -> tuple[list[float], int]:
-        plans = [trial_plan(rate, steps) for rate in rates]
-        label = f"{steps:,} steps at {', '.join(f'{rate:g}' for rate in rates)}"
-        with self._bar.following(plans, label):
-            outcomes = self._outcomes_of(plans)
-        self._outcomes += outcomes
-        self._check_that_they_compare()
-        sign = 1 if self._mode() == "min" else -1
-        scores = []  # As the search takes them: lower is better.
-        for rate, outcome in zip(rates, outcomes, strict=True):
-            score = sign * outcome.score if math.isfinite(outcome.score) else math.inf
-            scores.append(score)
-            self.trials.append(TrialResult(rate, steps, sign * score))
-        return scores, sum(outcome.spent for outcome in outcomes)
-
-    def _outcomes_of(self, plans: Sequence[Controller]) -> list[Outcome]:
-        if self._executor is None:
-            return [self._counted(self._run(plan)) for plan in plans]
-        futures = []
-        try:
-            for plan in plans:
-                futures.append(self._executor.submit(self._run, plan))
-            return [self._counted(future.result()) for future in futures]
-        except BaseException:
-            for future in futures:
-                future.cancel()
-            raise
-
-    def _counted(self, outcome: Outcome) -> Outcome:
-        self._bar.add(outcome.spent)
-        return outcome
-
-    def _check_that_they_compare(self) -> None:
-        scored = [outcome for outcome in self._outcomes if math.isfinite(outcome.score)]
-        if len({outcome.is_held_out for outcome in scored}) > 1:
-            raise ValueError("tune: train returned a score for some trials, and None for others")
-        first_losses = [
-            outcome.first_loss for outcome in self._outcomes if outcome.first_loss is not None
-        ]
-        least = min(first_losses, default=0)
-        most = max(first_losses, default=0)
-        are_alike = math.isclose(least, most, rel_tol=_ALIKE, abs_tol=_NEAR_ZERO)
-        if not (are_alike or self.unlike_starts):
-            self.unlike_starts = (
-                "the trials do not start alike, so the rate cannot be trusted: their first losses "
-                f"run from {least:.5g} to {most:.5g}. Set the seeds, and make the model, the "
-                "optimizer and the batches anew, in each trial"
-            )
-            warnings.warn(f"tune: {self.unlike_starts}", stacklevel=7)
-
-
-def _doubt_about(choice: Choice, trials: Sequence[TrialResult]) -> str:
-    rates = [trial.rate for trial in trials if trial.steps == trials[-1].steps]
-    tried = f"from {min(rates):g} to {max(rates):g}"
-    match choice.open_sides:
-        case []:
-            return ""
-        case [side]:
-            or_start = f" or a {side} `start`" if trials[0].steps == trials[-1].steps else ""
-            return (
-                f"the best rate is at the edge of those tried, {tried}, and a {side} one may be "
-                f"better. Tune again with a larger `budget`{or_start}"
-            )
-    return (
-        f"no rate differs from another, {tried}, so the rate is only `start`. Check that the "
-        "plan sets the optimizer's rate, and that the score is of the trained model"
+    for doubt in _doubts_about(choice, search, settings, rounds):
+        doubts.append(doubt)
+        _doubts.warn_of(doubt)
+    return Tuning(
+        max(choice.rates),
+        rounds.results,
+        sum(outcome.spent for outcome in rounds.outcomes) / settings.total,
+        doubts,
+        total=settings.total,
+        rates=settings.by_name(choice.rates),
+        names_of_groups=[name for name in settings.names if _is_rate_of_a_group(name, rounds)],
     )
+
+
+def _check_scores_are_of_one_kind(rounds: Rounds) -> None:
+    scored = [outcome for outcome in rounds.outcomes if math.isfinite(outcome.score)]
+    if len({outcome.is_held_out for outcome in scored}) > 1:
+        raise ValueError("tune: train returned a score for some trials, and None for others")
+
+
+def _doubts_about(choice: Choice, search: Search, settings: Settings, rounds: Rounds) -> list[str]:
+    has_one_length = rounds.results[0].steps == choice.steps
+    doubts: list[str | None] = []
+    doubts += _doubts.open_walks(choice, settings.names, has_one_length=has_one_length)
+    # A search that its scores ended early would not run longer trials with a larger budget either.
+    if not (doubts and has_one_length):
+        doubts.append(_doubts.short_trials(choice.steps, search.budget_to_trust(choice.steps)))
+    if not settings.names:
+        group_rates = max((outcome.group_rates for outcome in rounds.outcomes), key=len)
+        doubts.append(_doubts.untuned_ratio(group_rates, max(choice.rates)))
+    return [doubt for doubt in doubts if doubt]
+
+
+def _is_rate_of_a_group(name: str, rounds: Rounds) -> bool:
+    """Whether `train` built a parameter group at just that rate, in each trial that showed any."""
+    matches = [
+        any(is_same_rate(rates_of(result)[name], rate) for rate in outcome.group_rates)
+        for result, outcome in zip(rounds.results, rounds.outcomes, strict=True)
+        if outcome.group_rates
+    ]
+    return len(matches) > 0 and all(matches)

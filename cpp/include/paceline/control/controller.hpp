@@ -26,6 +26,9 @@ struct HostRecord {
 
   // Called after the program has changed it, and told whether that was by a load or a reset.
   std::function<void(bool)> on_manual_change;
+
+  // What `tune` knows of a plan that it made. Only the bindings look inside.
+  std::shared_ptr<void> tuned;
 };
 
 // A schedule, the rules that watch the run, and all the state of both. One thread at a time.

@@ -1,24 +1,25 @@
 """Running a command as a trial, and ending whatever it started."""
 
 import contextlib
+import hashlib
 import os
 import queue
 import shlex
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
 from types import FrameType
 
-import numpy as np
-
-from paceline._core import Controller
+from paceline.cli._tune import watchdog
+from paceline.cli._tune.placeholders import fill_placeholders
 from paceline.cli._tune.scores import Scorer
-from paceline.tuning._trials import Outcome, trial_in, warmup_of
+from paceline.tuning._trials import Outcome, PlannedTrial, warmup_of
 
 _SignalHandler = Callable[[int, FrameType | None], object] | int | None
 
@@ -27,34 +28,16 @@ _SECONDS_BETWEEN_POLLS = 0.05
 # they wait for this share of the trial's time so far, and for at least these seconds.
 _READING_INTERVAL_SHARE = 0.05
 _LEAST_SECONDS_BETWEEN_READINGS = 0.5
-_SECONDS_TO_END = 5  # A launcher such as torchrun needs this long to end its workers.
 # An error shows this much of the end of a trial's output.
 _LINES_SHOWN = 20
 _BYTES_SHOWN = 8000
 
 
-def fill_placeholders(
-    command: Sequence[str], rate: float, steps: int, warmup: int, slot: int
-) -> list[str]:
-    """Return the command with {lr}, {steps}, {warmup} and {slot} filled in. Other braces stay."""
-    values = {
-        # The rate has a point and no exponent, since YAML would take `1e-3` for text.
-        "{lr}": np.format_float_positional(rate, trim="0"),
-        "{steps}": str(steps),
-        "{warmup}": str(warmup),
-        "{slot}": str(slot),
-    }
-    arguments = list(command)
-    for placeholder, value in values.items():
-        arguments = [argument.replace(placeholder, value) for argument in arguments]
-    return arguments
-
-
 class TrialRunner:
     """Runs trials as processes, at most `jobs` of them at a time.
 
-    It is a context manager. Leaving the block ends every trial, as do Ctrl-C, SIGTERM and SIGHUP
-    within it.
+    It is a context manager. Leaving the block ends every trial, as do Ctrl-C, SIGTERM, SIGHUP and
+    SIGQUIT within it. After any other death, such as by SIGKILL, a watchdog process ends them.
 
     Attributes:
         executor: The threads in which the search calls `run`.
@@ -70,9 +53,17 @@ class TrialRunner:
         self._free_slots: queue.PriorityQueue[int] = queue.PriorityQueue()
         for slot in range(jobs):
             self._free_slots.put(slot)
+        self._folder = tempfile.mkdtemp(prefix="paceline-tune-")  # The watchdog deletes it.
+        self._watchdog = subprocess.Popen(
+            [sys.executable, "-I", "-S", watchdog.__file__, self._folder],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,  # So a signal to this process's group does not reach it.
+        )
 
     def __enter__(self) -> "TrialRunner":
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
             # A signal that is ignored, as SIGHUP is under nohup, stays ignored.
             if signal.getsignal(number) != signal.SIG_IGN:
                 self._previous_handlers[number] = signal.signal(number, self._on_signal)
@@ -81,24 +72,38 @@ class TrialRunner:
     def __exit__(self, *_: object) -> None:
         self._is_ending.set()
         self.executor.shutdown(cancel_futures=True)
+        self._watchdog.communicate()  # This closes its pipe, and waits for it.
         for number, handler in self._previous_handlers.items():
             signal.signal(number, handler)
 
-    def run(self, plan: Controller) -> Outcome:
-        """Run one trial. The plan gives it its peak and its length, but not its schedule.
+    def settings(self) -> dict[str, object]:
+        """Return what the scores depend on. The command is hashed, as it may hold a secret."""
+        command_hash = hashlib.sha256(os.fsencode(shlex.join(self._command))).hexdigest()
+        return {"command": f"hash {command_hash[:16]}", **self._scorer.settings()}
+
+    def resume(self, outcomes: Iterable[Outcome]) -> None:
+        """Go on judging by the series that scored a journal's trials."""
+        for outcome in outcomes:
+            self._scorer.metric = self._scorer.metric or outcome.metric
+
+    def mode(self) -> str:
+        """Return "min" if a lower score is better, and "max" if a higher one is."""
+        return self._scorer.mode()
+
+    def run(self, trial: PlannedTrial) -> Outcome:
+        """Run one trial. The command gets its rates and its length, but not its schedule.
 
         Raises:
             ValueError: If the command failed or printed no score. It quotes the command's output.
         """
-        steps = trial_in(plan).steps
-        warmup = warmup_of(steps)
-        peak = plan.schedule(warmup)
+        steps = trial.steps
         slot = self._free_slots.get()
-        arguments = fill_placeholders(self._command, peak, steps, warmup, slot)
-        with tempfile.TemporaryDirectory(prefix="paceline-tune-") as folder:
+        warmup = warmup_of(steps)
+        arguments = fill_placeholders(self._command, trial.peak, trial.rates, steps, warmup, slot)
+        with tempfile.TemporaryDirectory(dir=self._folder) as folder:
             output_path = Path(folder, "output")
             try:
-                status = self._run_process(arguments, slot, output_path, plan)
+                status = self._run_process(arguments, slot, output_path, trial)
             finally:
                 self._free_slots.put(slot)
             try:
@@ -116,7 +121,7 @@ class TrialRunner:
         raise SystemExit(128 + number)  # This is the shell's status for death by that signal.
 
     def _run_process(
-        self, arguments: list[str], slot: int, output_path: Path, plan: Controller
+        self, arguments: list[str], slot: int, output_path: Path, trial: PlannedTrial
     ) -> int:
         """Run the command in a process group of its own, and return its exit status."""
         with output_path.open("wb") as output:
@@ -129,13 +134,20 @@ class TrialRunner:
                 start_new_session=True,
             )
         try:
-            self._watch(process, output_path, plan)
+            self._tell_watchdog(f"start {process.pid}")
+            self._watch(process, output_path, trial)
         finally:
             _end_process_group(process)
+            self._tell_watchdog(f"end {process.pid}")
         return process.returncode
 
+    def _tell_watchdog(self, line: str) -> None:
+        assert self._watchdog.stdin is not None
+        with contextlib.suppress(BrokenPipeError):  # If it was killed, the search can still go on.
+            self._watchdog.stdin.write(f"{line}\n".encode())
+
     def _watch(
-        self, process: "subprocess.Popen[bytes]", output_path: Path, plan: Controller
+        self, process: "subprocess.Popen[bytes]", output_path: Path, trial: PlannedTrial
     ) -> None:
         """Return when the process has exited, or when its losses show that the trial is ruined."""
         start_time = time.monotonic()
@@ -148,7 +160,7 @@ class TrialRunner:
             if now - last_reading_time <= max(interval, _LEAST_SECONDS_BETWEEN_READINGS):
                 continue
             step, is_ruined = self._scorer.read_progress(output_path)
-            plan.seek(min(step, trial_in(plan).steps))  # The progress bar shows the plan's step.
+            trial.plan.seek(min(step, trial.steps))  # The progress bar shows the plan's step.
             last_reading_time = time.monotonic()
             if is_ruined:
                 return
@@ -156,16 +168,11 @@ class TrialRunner:
 
 def _end_process_group(process: "subprocess.Popen[bytes]") -> None:
     """Ask the process and all that it started to end, and then kill whatever is left."""
-    _signal_group(process, signal.SIGTERM)
+    watchdog.signal_group(process.pid, signal.SIGTERM)
     with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(_SECONDS_TO_END)
-    _signal_group(process, signal.SIGKILL)
+        process.wait(watchdog.SECONDS_TO_END)
+    watchdog.signal_group(process.pid, signal.SIGKILL)
     process.wait()
-
-
-def _signal_group(process: "subprocess.Popen[bytes]", number: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):  # The group has already exited.
-        os.killpg(process.pid, number)
 
 
 def _quote_end(output_path: Path) -> str:

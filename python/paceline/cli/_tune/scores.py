@@ -11,7 +11,13 @@ from paceline._core import Trial, higher_is_better
 from paceline._support.text import list_names
 from paceline.cli._wording import quote
 from paceline.logs import Log, read
+from paceline.logs._analysis.curves import last_logged_step
 from paceline.tuning._trials import Outcome
+
+# Output ends far short of a trial's length if it lacks over this many of its logging intervals, and
+# over this share of that length.
+_INTERVALS_SHORT = 2
+_SHARE_SHORT = 0.1
 
 
 class _TrainingLosses(NamedTuple):
@@ -32,10 +38,15 @@ class Scorer:
     def __init__(self, metric: str | None, mode: str | None, pattern: str | None) -> None:
         self.metric = metric
         self._mode = mode
+        self._settings: dict[str, object] = {"mode": mode, "metric": metric, "pattern": pattern}
         try:
             self._pattern = None if pattern is None else re.compile(pattern)
         except re.error as error:
             raise ValueError(f"the pattern is not a regular expression: {error}") from None
+
+    def settings(self) -> dict[str, object]:
+        """Return its arguments, as they were given."""
+        return self._settings
 
     def mode(self) -> str:
         """Return "min" if a lower score is better, and "max" if a higher one is."""
@@ -60,7 +71,7 @@ class Scorer:
             status: Its exit status, which is negative for a signal.
 
         Raises:
-            ValueError: If the command failed, or printed no score.
+            ValueError: If the command failed, printed no score, or printed only its start.
         """
         steps, losses = self._read_training_losses(path)
         # Many trainers give up at the first NaN, with an error, so this comes before the status.
@@ -73,12 +84,13 @@ class Scorer:
 
         log = read(path, pattern=self._pattern)
         self.metric = self.metric or _default_metric(log)
+        _check_reaches_end(log, self.metric, length)
         score = _final_value(log, self.metric, losses)
         # Only the loss at step 0 is sure not to depend on the rate.
         has_first_loss = len(steps) > 0 and steps[0] == 0 and math.isfinite(losses[0])
         first_loss = losses[0] if has_first_loss else None
         # `is_held_out` only lets the search notice a mix of scores, and all trials share a metric.
-        return Outcome(score, length, first_loss, is_held_out=True)
+        return Outcome(score, length, first_loss, is_held_out=True, metric=self.metric)
 
     def _read_training_losses(self, path: Path) -> _TrainingLosses:
         """Output that cannot be read, or has no clear training loss, gives no losses."""
@@ -97,6 +109,22 @@ class Scorer:
 
 def _is_ruined(losses: list[float]) -> bool:
     return len(losses) > 0 and bool(Trial(len(losses)).scan(losses).any())
+
+
+def _check_reaches_end(log: Log, metric: str, length: int) -> None:
+    """Refuse output that ends far short of the trial's length, if it counts steps."""
+    name = log.training_loss or metric
+    steps, _ = log.series(name)
+    # A trainer that logs rarely may count only its first step, and then print its final score.
+    if log.unit(name) != "steps" or steps.max(initial=0) <= 1:
+        return
+    reached = last_logged_step(log, "steps")
+    interval = np.diff(steps, prepend=0).max(initial=0)
+    if length - reached > max(_INTERVALS_SHORT * interval, _SHARE_SHORT * length):
+        raise ValueError(
+            f"a trial's output ends at step {reached:,.0f} of {length:,}. The command must train "
+            "for {steps} updates, and print its loss up to the end. Is its output cut short?"
+        )
 
 
 def _final_value(log: Log, metric: str, training_losses: list[float]) -> float:
