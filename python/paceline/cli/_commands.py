@@ -4,6 +4,7 @@ import click
 
 from paceline._core import __version__
 from paceline.cli._check import check
+from paceline.cli._compare import compare
 from paceline.cli._forecast import forecast
 from paceline.cli._replay import replay
 from paceline.cli._report import report
@@ -12,7 +13,7 @@ from paceline.cli._tune import tune
 
 
 @click.group(
-    commands=[check, forecast, replay, report, show, tune],
+    commands=[check, compare, forecast, replay, report, show, tune],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message="paceline %(version)s")
@@ -22,6 +23,7 @@ def paceline() -> None:
     \b
     Examples:
       paceline report train.log
+      paceline compare runs/*
       paceline forecast train.log --cooldown 2000
       paceline show "sgdr(0.1, 1e-4, 50)" --steps 750
       paceline replay train.log --window 500 1000

@@ -1,7 +1,10 @@
 """Showing a user's mistakes and warnings as short messages, without a traceback."""
 
+import contextlib
+import functools
 import shlex
 import warnings
+from collections.abc import Iterator
 
 import click
 
@@ -54,6 +57,15 @@ class Command(click.Command):
         arguments = [error.option, error.likeliest, *ctx.meta[_ARGUMENTS_KEY]]
         command = shlex.join(["paceline", str(self.name), *arguments])
         return f"{message}, as in:\n  {escape_for_terminal(command, LONGEST_MESSAGE)}"
+
+
+@contextlib.contextmanager
+def warnings_about(label: str | None) -> Iterator[None]:
+    """Within the block, each warning starts with the label of the log that it is about."""
+    prefix = "" if label is None else f"{escape_for_terminal(label, 200)}: "
+    with warnings.catch_warnings():
+        warnings.showwarning = functools.partial(show_warning, prefix=prefix)
+        yield
 
 
 def show_warning(message: Warning | str, *_: object, prefix: str = "", **__: object) -> None:

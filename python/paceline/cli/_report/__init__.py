@@ -1,15 +1,12 @@
 """`paceline report`: what happened in a run, or in several."""
 
 import dataclasses
-import functools
-import warnings
 from pathlib import Path
 
 import click
 
 from paceline._diagnosis.curve import Mode
-from paceline._support.text import escape_for_terminal
-from paceline.cli._errors import Command, show_warning
+from paceline.cli._errors import Command, warnings_about
 from paceline.cli._options import (
     EXISTING_PATH,
     OUTPUT_PATH,
@@ -20,7 +17,7 @@ from paceline.cli._options import (
     pattern_option,
     run_option,
 )
-from paceline.cli._reading import read_log
+from paceline.cli._reading import paths_by_label, read_log
 from paceline.cli._report.comparison import compare_reports
 from paceline.cli._report.picture import save_picture
 from paceline.cli._report.text import describe_report
@@ -56,21 +53,16 @@ def report(
       paceline report train.log
       paceline report runs/a runs/b -o runs.png
     """
-    paths = log
-    shared_depth = 0 if as_json else _count_shared_folders(paths)
-    paths_by_label = {str(Path(*path.parts[shared_depth:])): path for path in paths}
-
+    paths = paths_by_label(log, is_shortened=not as_json)
     reports = {}
-    for label, path in paths_by_label.items():
-        if len(paths) > 1:  # `Command` puts the usual handler back when the command ends.
-            prefix = f"{escape_for_terminal(label, 200)}: "
-            warnings.showwarning = functools.partial(show_warning, prefix=prefix)
-        content = read_log(path, pattern, run_number)
-        try:
-            reports[label] = make_report(content, metric=metric, mode=mode, rate=column)
-        except ValueError as error:
-            error.args = (f"{path}: {error}",)  # The error keeps its type, which `Command` reads.
-            raise
+    for label, path in paths.items():
+        with warnings_about(label if len(paths) > 1 else None):
+            content = read_log(path, pattern, run_number)
+            try:
+                reports[label] = make_report(content, metric=metric, mode=mode, rate=column)
+            except ValueError as error:
+                error.args = (f"{path}: {error}",)  # It keeps its type, which `Command` reads.
+                raise
 
     if output is not None:
         save_picture(reports, output)
@@ -82,16 +74,6 @@ def report(
     else:
         [(label, result)] = reports.items()
         print_text(describe_report(label, result))
-
-
-def _count_shared_folders(paths: tuple[Path, ...]) -> int:
-    """Return how many leading folders all the paths share. A log's label leaves those out."""
-    count = 0
-    for folders in zip(*(path.parts[:-1] for path in paths), strict=False):
-        if len(set(folders)) > 1:
-            break
-        count += 1
-    return count
 
 
 def _to_json(label: str, result: Report) -> dict[str, object]:

@@ -11,7 +11,7 @@ from paceline.logs._log import Log
 from paceline.parsing import parse
 
 # A run has finished at this share of its length, since its last line may come a little early.
-_FINISHED_SHARE = 0.98
+FINISHED_SHARE = 0.98
 
 
 class Outlook(NamedTuple):
@@ -34,13 +34,18 @@ class Outlook(NamedTuple):
     is_guess: bool
 
 
+def planned_length(log: Log, rate: Curve, recipe: str | None) -> float | None:
+    """Return the step at which the run is to end, if the log or the recipe of its rates says."""
+    return known_length(log, rate, parse(recipe) if recipe else None)
+
+
 def forecast_outlook(
     log: Log, metric: str | None, rate: Curve, recognition: Recognition
 ) -> Outlook | None:
     """Return None unless the run is unfinished, its length is known, and the law covers it."""
     recipe = continuing_recipe(rate, recognition)
-    total = known_length(log, rate, parse(recipe) if recipe else None)
-    if total is None or rate.step(-1) >= _FINISHED_SHARE * total:
+    total = planned_length(log, rate, recipe)
+    if total is None or rate.step(-1) >= FINISHED_SHARE * total:
         return None
     try:
         with warnings.catch_warnings():  # The report has given these warnings already.

@@ -27,21 +27,12 @@ _MAX_CHECKED = 1024
 _MAX_RECORD = 2**28
 _BFLOAT16 = 14
 _NUMBER_TYPES = {1, 2, 3, 9, 19, _BFLOAT16}  # float, double, int32, int64 and half.
-_OTHER_LOGS = ("trainer_state.json", "*.csv", "*.jsonl", "*.log", "*.out")
 
 _length_checksum = functools.lru_cache(1024)(masked_crc32c)
 
 
 def read_events(path: Path, files: list[Path], progress: Progress) -> Columns:
     """The `files` at `path`. With several runs, each name starts with its run's folder."""
-    if not files:
-        found = [each for kind in _OTHER_LOGS for each in path.rglob(kind) if each.is_file()]
-        logs = [
-            escape_for_terminal(each, 300)
-            for each in sorted(found, key=os.path.getmtime, reverse=True)
-        ]
-        advice = f". Give a file, such as: {', '.join(logs[:5])}" if logs else ""
-        raise ValueError(f"the folder holds no TensorBoard event files{advice}")
     several = len({file.parent for file in files}) > 1
     runs: defaultdict[str, _Run] = defaultdict(_Run)
     columns, rows, done = Columns(), itertools.count(1), 0

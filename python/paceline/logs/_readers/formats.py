@@ -1,8 +1,10 @@
 """Recognising a log's format by its content."""
 
+import functools
 import gzip
 import os
 import re
+import warnings
 import zlib
 from collections import Counter
 from collections.abc import Callable
@@ -12,8 +14,10 @@ from pathlib import Path
 from paceline._support.arguments import checked_whole
 from paceline._support.text import escape_for_terminal
 from paceline.logs._log import PATTERN_HINT, Log
+from paceline.logs._names import is_metric
 from paceline.logs._readers.columns import Columns
 from paceline.logs._readers.console import read_console
+from paceline.logs._readers.folders import only_log_in
 from paceline.logs._readers.json_logs import read_document, read_json_lines
 from paceline.logs._readers.lines import Progress, line_end, lines_from, tidied, uncoloured
 from paceline.logs._readers.numbers import looks_numeric
@@ -44,7 +48,7 @@ def read(
     """Read a training log: what a run printed, a table, JSON, or TensorBoard's files or folder.
 
     Args:
-        path: The file, or TensorBoard's folder.
+        path: The file, TensorBoard's folder, or a run's folder that holds one log.
         pattern: For lines that do not name their numbers, a regular expression whose named groups
             are the series, with `step` as the step: `(?P<step>[0-9]+): (?P<loss>[^ ,]+)`.
         run: Which of several runs in one file to read, from 1. By default it is the longest.
@@ -96,6 +100,8 @@ def _columns_at(
     path: Path, expression: re.Pattern[str] | None, progress: Progress
 ) -> tuple[Columns, str]:
     """With what to try if a series is not among them."""
+    if path.is_dir() and not files_at(path):
+        path = only_log_in(path, functools.partial(_is_log, expression=expression))
     if not path.is_dir():
         with path.open("rb") as file:
             start = file.peek(13)
@@ -106,10 +112,21 @@ def _columns_at(
             if not _is_event_file(start):
                 return _columns_in(file, expression, progress)
     if expression is not None:
-        raise ValueError("a pattern reads a file of text, and not TensorBoard's files or a folder")
+        raise ValueError("a pattern reads a file of text, and not TensorBoard's files")
     from paceline.logs._readers.events import read_events  # It needs an extra.
 
     return read_events(path, files_at(path), progress), ""
+
+
+def _is_log(path: Path, expression: re.Pattern[str] | None) -> bool:
+    """Whether a metric recurs in the file. A file of settings or of results names it only once."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            log = read(path, pattern=expression)
+    except (ValueError, OSError):
+        return False
+    return any(is_metric(name) and len(log._series[name].values) > 1 for name in log.names)
 
 
 def _is_event_file(start: bytes) -> bool:

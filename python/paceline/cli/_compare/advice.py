@@ -1,0 +1,59 @@
+"""The rate that the peaks of a sweep point to, or the one to try next."""
+
+import math
+import statistics
+from collections import defaultdict
+from typing import Literal, NamedTuple
+
+from paceline.cli._compare.ranking import Ranking
+from paceline.tuning._bracket import best_rate, sides_at_the_best, vertex
+from paceline.tuning._search import NARROW_FACTOR, WIDE_FACTOR, rounded
+
+
+class Advice(NamedTuple):
+    """A rate to use or to try.
+
+    Attributes:
+        action: "use" if the best peak lies between two worse ones, and otherwise "try".
+        rate: The rate.
+        best_peak: The best of the peaks that were run.
+    """
+
+    action: Literal["use", "try"]
+    rate: float
+    best_peak: float
+
+
+def advise(ranking: Ranking) -> Advice | None:
+    """Return None unless runs at two different peaks have a score or have diverged."""
+    scores = _scores_by_peak(ranking)
+    if len(scores) < 2:
+        return None
+    peaks = sorted(scores)
+    best = best_rate(scores)
+    match sides_at_the_best(scores):
+        case ["lower"]:
+            return Advice("try", rounded(peaks[0] / _spacing(peaks[0], peaks[1])), best)
+        case ["higher"]:
+            return Advice("try", rounded(peaks[-1] * _spacing(peaks[-2], peaks[-1])), best)
+
+    # No parabola goes through a run that diverged.
+    index = peaks.index(best)
+    has_ruined_neighbour = math.inf in (scores[peaks[index - 1]], scores[peaks[index + 1]])
+    return Advice("use", best if has_ruined_neighbour else rounded(vertex(scores)), best)
+
+
+def _scores_by_peak(ranking: Ranking) -> dict[float, float]:
+    """Lower is better. Runs at one peak give their mean, which is infinite if one diverged."""
+    sign = 1 if ranking.mode == "min" else -1
+    scores = defaultdict(list)
+    for standing in ranking.standings:
+        if standing.peak is not None and standing.state != "unranked":
+            score = math.inf if standing.score is None else sign * standing.score
+            scores[standing.peak].append(score)
+    return {peak: statistics.fmean(repeats) for peak, repeats in scores.items()}
+
+
+def _spacing(lower: float, higher: float) -> float:
+    """The sweep's own factor at its edge, within the factors that `tune` walks by."""
+    return min(max(higher / lower, NARROW_FACTOR), WIDE_FACTOR)

@@ -1,0 +1,244 @@
+"""Scoring the runs of a sweep by one metric, and putting them in order."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from paceline._diagnosis.curve import Curve, Floats, Mode, Unit, clip_huge
+from paceline._support.text import list_names
+from paceline.cli._compare.runs import Run
+from paceline.cli._compare.unfinished import forecast_run
+from paceline.cli._wording import format_step
+from paceline.logs._analysis.curves import read_curve
+from paceline.logs._names import is_held_out, is_loss
+
+# "so far" is for a run whose length is not known.
+State = Literal["finished", "forecast", "so far", "diverged", "unranked"]
+
+_LAST_SHARE = 1 / 20  # A training loss scores its mean over this last share of its values.
+_FEWEST_FOR_NOISE = 6  # With fewer values, the bends of a curve are its shape and not its noise.
+_LEAST_NOISE = 1e-3  # Another seed moves a score by at least this share of it.
+_MARGIN_IN_DEVIATIONS = 1.645  # For an interval of 90%, as a forecast has.
+_MEDIAN_IN_DEVIATIONS = 0.6745  # The median size of normal noise.
+_NO_COOLDOWN = "its forecast is for a rate that stays as it is. A cooldown favours a higher peak"
+
+
+class Standing(NamedTuple):
+    """A run's place in a sweep.
+
+    Attributes:
+        log: The label of its log.
+        state: What its score is, or why it has none.
+        peak: Its highest rate.
+        step: The step that it has reached.
+        score: The metric at its end.
+        margin: Half the width of the score's 90% interval.
+        note: Why it has no score, or what its forecast takes for granted.
+        curve: The metric so far.
+        end: The step that a forecast is for.
+    """
+
+    log: str
+    state: State
+    peak: float | None = None
+    step: float | None = None
+    score: float | None = None
+    margin: float | None = None
+    note: str | None = None
+    curve: Curve | None = None
+    end: float | None = None
+
+
+class Ranking(NamedTuple):
+    """The runs of a sweep, best first.
+
+    Attributes:
+        too_close: The best run and those that noise could put before it. It is empty if none could.
+    """
+
+    metric: str
+    mode: Mode
+    unit: Unit
+    standings: list[Standing]
+    too_close: list[Standing]
+
+
+def rank(
+    runs: Sequence[Run],
+    unread: Mapping[str, str],
+    metric: str | None,
+    mode: Mode | None,
+    total: float | None,
+) -> Ranking:
+    """Rank the runs. Those that diverged follow the rest, and those with no score come last.
+
+    Args:
+        runs: The runs whose logs could be read.
+        unread: The reason for each other log, by its label.
+        metric, mode, total: The command's options.
+    """
+    sound_runs = [run for run in runs if not run.is_ruined] or runs
+    _check_one_unit(sound_runs)
+    names = _choose_names(sound_runs, metric)
+    first_run = next(run for run in sound_runs if run.label in names)
+    first_curve = read_curve(first_run.log, names[first_run.label], mode)
+
+    usual_length = max((run.length for run in sound_runs if run.length), default=None)
+    standings = [Standing(label, "unranked", note=note) for label, note in unread.items()]
+    for run in runs:
+        name = names.get(run.label, first_curve.name)
+        length = total or run.length or usual_length
+        standings.append(_standing_of(run, name, first_curve.mode, length, sound_runs))
+
+    def place(standing: Standing) -> tuple[bool, float]:
+        score = math.inf if standing.score is None else first_curve.sign * standing.score
+        return standing.state == "unranked", score
+
+    standings = sorted(_with_spread_of_repeats(standings), key=place)
+    unit = first_run.report.unit
+    return Ranking(first_curve.name, first_curve.mode, unit, standings, _too_close(standings))
+
+
+def _check_one_unit(runs: Sequence[Run]) -> None:
+    labels_by_unit = {run.report.unit: run.label for run in runs}
+    if len(labels_by_unit) > 1:
+        counts = [f"{unit} in {label}" for unit, label in labels_by_unit.items()]
+        raise ValueError(f"the logs do not count the same thing: {list_names(counts)}")
+
+
+def _choose_names(runs: Sequence[Run], metric: str | None) -> dict[str, str]:
+    """Return the metric's name in each log that has it, by the log's label."""
+    if metric is not None:
+        return _names_of_given_metric(runs, metric)
+
+    # Each trainer has a name of its own for the validation loss.
+    losses = {run.label: list(filter(is_loss, run.log.validation_metrics)) for run in runs}
+    shared_names = [
+        name
+        for name in runs[0].log.validation_metrics
+        if all(name in run.log.validation_metrics for run in runs)
+    ]
+    has_shared_loss = any(map(is_loss, shared_names))
+    if all(losses.values()) and not has_shared_loss:
+        return {label: names[0] for label, names in losses.items()}
+    if shared_names:
+        return {run.label: shared_names[0] for run in runs}
+
+    names = {run.label: run.report.metric for run in runs}
+    are_training_losses = all(run.report.metric == run.log.training_loss for run in runs)
+    if not are_training_losses and len(set(names.values())) > 1:
+        raise ValueError(
+            f"the logs share no metric. They have {list_names(sorted(set(names.values())))}. "
+            "Choose one with --metric"
+        )
+    return names
+
+
+def _names_of_given_metric(runs: Sequence[Run], metric: str) -> dict[str, str]:
+    names = {}
+    errors = []
+    for run in runs:
+        try:
+            names[run.label] = run.log._full_name(metric)
+        except ValueError as error:
+            errors.append(error)
+    if not names:
+        raise errors[0]
+    return names
+
+
+def _standing_of(
+    run: Run, name: str, mode: Mode, length: float | None, sweep: Sequence[Run]
+) -> Standing:
+    """`sweep` has the runs that are not ruined."""
+    standing = Standing(run.label, "unranked", run.peak, run.step)
+    try:
+        curve = read_curve(run.log, run.log._full_name(name), mode)
+    except ValueError as error:
+        curve = None
+        standing = standing._replace(note=str(error))
+    standing = standing._replace(curve=curve)
+
+    if run.is_ruined:
+        return standing._replace(state="diverged", note=_how_it_was_ruined(run))
+    if curve is None or len(curve.values) == 0:
+        return standing
+    if not np.isfinite(curve.values[-1]):
+        return standing._replace(state="diverged", note="its last score is not finite")
+    if length is not None and not run.has_reached(length):
+        return _with_forecast(standing, run, curve, length, sweep)
+
+    score, noise = _final_score(curve.finite())
+    margin = _MARGIN_IN_DEVIATIONS * max(noise, _LEAST_NOISE * abs(score))
+    state: State = "so far" if length is None else "finished"
+    return standing._replace(state=state, score=score, margin=margin)
+
+
+def _how_it_was_ruined(run: Run) -> str:
+    onset = run.report.diverged_at
+    if onset is None:
+        return "its loss ends before the run does"
+    return f"it diverged at {format_step(onset, run.report.unit)}"
+
+
+def _with_forecast(
+    standing: Standing, run: Run, curve: Curve, length: float, sweep: Sequence[Run]
+) -> Standing:
+    try:
+        forecast, is_at_constant_rate = forecast_run(run, curve, length, sweep)
+    except ValueError as error:
+        return standing._replace(note=f"it is unfinished, and {error}")
+    return standing._replace(
+        state="forecast",
+        score=forecast.loss,
+        margin=(forecast.high - forecast.low) / 2,
+        note=_NO_COOLDOWN if is_at_constant_rate else None,
+        end=length,
+    )
+
+
+def _final_score(curve: Curve) -> tuple[float, float]:
+    """Return a validation metric's last value or another's closing mean, and its deviation."""
+    values = clip_huge(curve.values)
+    count = 1 if is_held_out(curve.name) else math.ceil(_LAST_SHARE * len(values))
+    return float(values[-count:].mean()), _noise_of(values) / math.sqrt(count)
+
+
+def _noise_of(values: Floats) -> float:
+    """The deviation of one value, from the bends in the curve's second half. A slope adds none."""
+    second_half = values[len(values) // 2 :]
+    if len(second_half) < _FEWEST_FOR_NOISE:
+        return 0.0
+    bends = np.diff(second_half, n=2)  # Each has 6 times the variance of a value.
+    return float(np.median(np.abs(bends)) / _MEDIAN_IN_DEVIATIONS / math.sqrt(6))
+
+
+def _with_spread_of_repeats(standings: Sequence[Standing]) -> list[Standing]:
+    """Runs at one peak show how far a seed moves the score, so no margin is less than that."""
+    scores_by_peak = defaultdict(list)
+    for standing in standings:
+        if standing.peak and standing.score is not None and standing.state != "forecast":
+            scores_by_peak[standing.peak].append(standing.score)
+    spreads = [statistics.stdev(scores) for scores in scores_by_peak.values() if len(scores) > 1]
+    if not spreads:
+        return list(standings)
+    least = _MARGIN_IN_DEVIATIONS * statistics.median(spreads)
+    return [
+        standing._replace(margin=standing.margin and max(standing.margin, least))
+        for standing in standings
+    ]
+
+
+def _too_close(standings: Sequence[Standing]) -> list[Standing]:
+    best = standings[0]
+    close = []
+    for standing in standings:
+        if standing.score is None or best.score is None:
+            break
+        if abs(standing.score - best.score) <= math.hypot(standing.margin or 0, best.margin or 0):
+            close.append(standing)
+    return close if len(close) > 1 else []

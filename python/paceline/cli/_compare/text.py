@@ -1,0 +1,83 @@
+"""A sweep as a table, and below it what to do."""
+
+from paceline._support.text import escape_for_terminal, list_names
+from paceline.cli._compare.advice import Advice
+from paceline.cli._compare.ranking import Ranking, Standing
+from paceline.cli._errors import LONGEST_MESSAGE
+from paceline.cli._wording import format_number, paragraph, quote, table, unit_noun
+
+_LONGEST_LABEL = 200
+
+
+def describe_sweep(ranking: Ranking, advice: Advice | None) -> str:
+    """Return the table, the reasons for missing scores, and the advice."""
+    direction = "lower" if ranking.mode == "min" else "higher"
+    heading = f"The score is {quote(ranking.metric)} at a run's end, and {direction} is better."
+    headings = ["log", "state", "peak", unit_noun(ranking.unit), "score", "give or take"]
+    rows = [_row(standing) for standing in ranking.standings]
+    notes = [
+        paragraph(f"{_label(standing)}: {escape_for_terminal(standing.note, LONGEST_MESSAGE)}")
+        for standing in ranking.standings
+        if standing.note
+    ]
+    conclusions = [*_caveats(ranking), _describe_advice(ranking, advice)]
+    parts = [heading, table(headings, rows, left_columns=2), "\n".join(notes)]
+    parts.append("\n".join(map(paragraph, conclusions)))
+    return "\n\n".join(part for part in parts if part)
+
+
+def _label(standing: Standing) -> str:
+    return escape_for_terminal(standing.log, _LONGEST_LABEL)
+
+
+def _row(standing: Standing) -> list[str]:
+    return [
+        _label(standing),
+        standing.state,
+        "" if standing.peak is None else f"{standing.peak:g}",
+        "" if standing.step is None else format_number(standing.step),
+        "" if standing.score is None else f"{standing.score:#.5g}",
+        "" if standing.margin is None else f"{standing.margin:.2g}",
+    ]
+
+
+def _caveats(ranking: Ranking) -> list[str]:
+    states = {standing.state for standing in ranking.standings}
+    caveats = []
+    if ranking.too_close:
+        labels = list_names(standing.log for standing in ranking.too_close)
+        caveats.append(f"These are too close to call: {labels}.")
+    if "so far" in states:
+        caveats.append(
+            "The logs do not show the runs' length, so each is ranked as it stands. Give it with "
+            "--total, and an unfinished run is ranked by its forecast."
+        )
+    if "unranked" in states and states != {"unranked"}:
+        caveats.append("The unranked runs take no part in this, and may change it.")
+    return caveats
+
+
+def _describe_advice(ranking: Ranking, advice: Advice | None) -> str:
+    if advice is None:
+        return _why_there_is_no_advice(ranking)
+    if advice.action == "use":
+        return (
+            f"Use a peak of {advice.rate:g}. The best that was run, {advice.best_peak:g}, lies "
+            "between two worse ones."
+        )
+    if all(standing.score is None for standing in ranking.standings):
+        return f"Try {advice.rate:g} next, since even the lowest peak diverged."
+    edge = "highest" if advice.rate > advice.best_peak else "lowest"
+    return f"Try {advice.rate:g} next, since no peak did better than the {edge}."
+
+
+def _why_there_is_no_advice(ranking: Ranking) -> str:
+    ranked = [standing for standing in ranking.standings if standing.state != "unranked"]
+    if len(ranked) < 2:
+        return "It is too early to name a rate."
+    if any(standing.peak is None for standing in ranked):
+        return (
+            "No rate can be named without the runs' peaks. Log the learning rate, choose its "
+            "series with --column, or put it in each log's name, as in lr3e-4.log."
+        )
+    return "No rate can be named, since all the runs have the same peak."
