@@ -9,22 +9,24 @@ Usage: python examples/language_model.py [FOLDER]
 
 import logging
 import sys
-import sysconfig
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from gpt import (
+    CONTEXT,
+    DEVICE,
+    HELD_OUT_SEQUENCES,
+    Gpt,
+    held_out_loss,
+    load_sequences,
+    make_optimizers,
+)
+from torch import Tensor
 
 import paceline as pace
 from paceline.torch import Scheduler
 
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-VOCABULARY = 256  # A token is a byte.
-CONTEXT = 64  # The tokens in a sequence.
 WIDTH = 64
-LAYERS = 2
-HELD_OUT_SEQUENCES = 100  # The first sequences, which are never trained on.
-
 TOTAL_TOKENS = 500_000
 COOLDOWN_TOKENS = TOTAL_TOKENS // 10
 TOKENS_BETWEEN_EVALUATIONS = TOTAL_TOKENS // 50
@@ -39,54 +41,14 @@ PLAN = """Controller(
 MUON_SCHEDULE = "wsd(lr, total, warmup=0, decay=0.3 * total, shape='sqrt')"
 
 
-def transformer_block() -> nn.Module:
-    return nn.TransformerEncoderLayer(
-        WIDTH,
-        nhead=4,
-        dim_feedforward=4 * WIDTH,
-        dropout=0,
-        activation="gelu",
-        batch_first=True,
-        norm_first=True,
-    )
-
-
-class Gpt(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.token_embedding = nn.Embedding(VOCABULARY, WIDTH)
-        self.position_embedding = nn.Embedding(CONTEXT, WIDTH)
-        self.blocks = nn.ModuleList(transformer_block() for _ in range(LAYERS))
-        self.head = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, VOCABULARY))
-
-    def forward(self, sequences: Tensor) -> Tensor:
-        """The loss of predicting each byte from those before it."""
-        inputs = sequences[:, :-1]
-        targets = sequences[:, 1:]
-        mask = nn.Transformer.generate_square_subsequent_mask(CONTEXT, sequences.device)
-        hidden = self.token_embedding(inputs) + self.position_embedding.weight
-        for block in self.blocks:
-            hidden = block(hidden, mask, is_causal=True)
-        logits = self.head(hidden)
-        return nn.functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
-
-
-def make_optimizers(model: Gpt) -> list[torch.optim.Optimizer]:
-    """Muon for the matrices of the blocks, and AdamW for all the other weights."""
-    matrices = {weight for weight in model.blocks.parameters() if weight.ndim == 2}
-    muon_weights = [weight for weight in model.parameters() if weight in matrices]
-    adamw_weights = [weight for weight in model.parameters() if weight not in matrices]
-    return [torch.optim.Muon(muon_weights, lr=0.02), torch.optim.AdamW(adamw_weights, lr=0.01)]
-
-
 class Job:
     """The data, the model, the optimizers and the scheduler of one run."""
 
     def __init__(self, sequences: Tensor, deadline: pace.Deadline) -> None:
         torch.manual_seed(0)
         self.sequences = sequences
-        self.model = Gpt().to(DEVICE)
-        self.optimizers = make_optimizers(self.model)
+        self.model = Gpt(WIDTH).to(DEVICE)
+        self.optimizers = make_optimizers(self.model, muon=0.02, adamw=0.01)
         self.scheduler = Scheduler(
             self.optimizers,
             PLAN,
@@ -112,21 +74,10 @@ class Job:
             self.scheduler.step(loss, by=batch_size * CONTEXT)
 
     def held_out_loss(self) -> float:
-        with torch.no_grad():
-            return float(self.model(self.sequences[:HELD_OUT_SEQUENCES]))
+        return held_out_loss(self.model, self.sequences)
 
     def report(self, name: str) -> None:
         print(f"{name}: held-out loss {self.held_out_loss():.3f} after {self.tokens_done:,} tokens")
-
-
-def load_sequences() -> Tensor:
-    """Python's standard library, cut into shuffled rows of a context and the byte after it."""
-    paths = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
-    source = b"".join(path.read_bytes() for path in paths)
-    tokens = torch.frombuffer(bytearray(source), dtype=torch.uint8)
-    sequences = tokens.unfold(0, size=CONTEXT + 1, step=CONTEXT + 1).long()
-    order = torch.randperm(len(sequences), generator=torch.Generator().manual_seed(0))
-    return sequences[order].to(DEVICE)
 
 
 def train_first_half(job: Job) -> tuple[dict[int, float], dict[int, float]]:

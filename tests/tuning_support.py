@@ -1,6 +1,8 @@
 """Functions to tune. They are in a module of their own, so that other processes can import them."""
 
 import math
+from concurrent.futures import Executor, Future
+from functools import partial
 
 import numpy as np
 
@@ -26,3 +28,31 @@ def regression(plan):
             error = x @ (weights - truth) + rng.standard_normal(8)
             weights -= plan.rate * x.T @ error / 8
             plan.advance(np.mean(error**2))
+
+
+def bowls(best, weights, total, plan, **rates):
+    """A sum of such parabolas. `best` and `weights` are by the rates' names."""
+    scale = (plan.total / total) ** -0.25
+    return 1 + sum(
+        weights[name] * math.log(rates[name] / (best[name] * scale)) ** 2 for name in best
+    )
+
+
+class LastFirst(Executor):
+    """Runs nothing until a result is wanted, and then the latest trial first."""
+
+    def __init__(self):
+        self.waiting, self.futures = [], []
+
+    def submit(self, function, /, *arguments):
+        def result():
+            while self.waiting:
+                waiting, call = self.waiting.pop()
+                waiting.set_result(call())
+            return Future.result(future)
+
+        future = Future()
+        future.result = result
+        self.waiting.append((future, partial(function, *arguments)))
+        self.futures.append(future)
+        return future

@@ -86,8 +86,8 @@ class KerasJob(Job):
         self.data = data
         self.own_callbacks = list(callbacks)
 
-    def tune(self):
-        tuning = tune(self.model, **self.data, callbacks=self.own_callbacks, **BUDGET)
+    def tune(self, **options):
+        tuning = tune(self.model, **self.data, callbacks=self.own_callbacks, **BUDGET, **options)
         assert tuning.cost <= BUDGET["budget"]
         assert not self.model.history
         return tuning

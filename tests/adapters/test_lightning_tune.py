@@ -110,10 +110,10 @@ class LightningJob(Job):
         self.folder = folder
         self.trainer, self.model, *self.data = build(folder, **options)
 
-    def tune(self):
+    def tune(self, **options):
         handler = signal.getsignal(signal.SIGINT)
         try:
-            return tune(self.trainer, self.model, *self.data)
+            return tune(self.trainer, self.model, *self.data, **options)
         finally:
             assert signal.getsignal(signal.SIGINT) == handler
             assert not self.trainer.interrupted

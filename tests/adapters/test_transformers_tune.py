@@ -56,8 +56,8 @@ class TransformersJob(Job):
     def __init__(self, folder, **options):
         self.trainer = build(folder, **options)
 
-    def tune(self):
-        return tune(self.trainer, start=0.01)
+    def tune(self, **options):
+        return tune(self.trainer, start=0.01, **options)
 
     def train(self, *callbacks):
         for callback in callbacks:

@@ -19,7 +19,7 @@ class Job(abc.ABC):
     Scheduler: type
 
     @abc.abstractmethod
-    def tune(self):
+    def tune(self, **options):
         """The trainer's `tune`."""
 
     @abc.abstractmethod
@@ -90,6 +90,21 @@ class TuneContract(abc.ABC):
         with pytest.raises(error):
             job.tune()
         assert job.train() == self.failing_job(tmp_path, None, in_training).train()
+
+    def test_a_journal_keeps_the_trials_and_the_run_after_its_replay_is_the_same(self, tmp_path):
+        journal = tmp_path / "tune.jsonl"
+        job = self.job(tmp_path)
+        tuning = job.tune(journal=journal)
+        lines = journal.read_text().splitlines(keepends=True)
+        journal.write_text("".join(lines[:-1]) + lines[-1][:20])
+        resumed_job = self.job(tmp_path)
+        resumed = resumed_job.tune(journal=journal)
+        assert (str(resumed), journal.read_text()) == (str(tuning), "".join(lines))
+        assert resumed_job.train(job.Scheduler(resumed.plan)) == job.train(
+            job.Scheduler(tuning.plan)
+        )
+        with pytest.raises(ValueError, match="a search whose metric was null"):
+            self.job(tmp_path).tune(journal=journal, metric="loss")
 
     def test_a_second_scheduler_beside_a_guard_is_refused(self, tmp_path):
         job = self.job(tmp_path)

@@ -1,18 +1,21 @@
 """`tune`, on functions whose best rate is known."""
 
+import copy
+import json
 import math
 import multiprocessing
+import pickle
 import threading
 import time
 import warnings
 import zlib
-from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
-from tuning_support import bowl, peak_and_length, regression
+from tuning_support import LastFirst, bowl, peak_and_length, regression
 
 import paceline as pace
 
@@ -28,6 +31,7 @@ def facts(tuning):
 @pytest.mark.parametrize("budget", [0.3, 1, 10])
 @pytest.mark.parametrize("best", [1e-6, 3e-5, 1e-3, 0.07, 1])
 def test_it_finds_the_bottom_of_a_parabola_a_thousand_times_from_the_start(best, budget, total):
+    warnings.filterwarnings("ignore", "tune: the longest trials")
     tuning = tune(partial(bowl, best, total), total, budget=budget)
     assert tuning.rate == pytest.approx(best, rel=0.01)
     assert tuning.cost == sum(trial.steps for trial in tuning.trials) / total <= budget
@@ -159,6 +163,68 @@ def test_it_says_at_once_when_the_trials_do_not_start_alike():
     assert caught[0].filename == __file__
 
 
+@pytest.mark.parametrize(
+    ("total", "budget"), [(50, 1), (150, 1), (200, 1), (500, 0.3), (9000, 0.03)]
+)
+@pytest.mark.parametrize("best", [1e-3, 0.02])
+def test_trials_too_short_to_trust_get_a_doubt_with_a_budget_that_ends_it(best, total, budget):
+    with pytest.warns(UserWarning, match="the longest trials had"):
+        (doubt,) = tune(partial(bowl, best, total), total, budget=budget).doubts
+    named = float(doubt.split()[-1])
+    tuning = tune(partial(bowl, best, total), total, budget=named)
+    assert tuning.doubts == []
+    assert 50 <= tuning.trials[-1].steps < 150
+
+
+def test_a_rate_carries_over_to_another_length_or_batch_size():
+    tuning = tune(partial(bowl, 0.002, 4000), 4000)
+    assert tuning.rate_for(4000) == tuning.rate
+    assert tuning.rate_for(16_000) == pytest.approx(tuning.rate / math.sqrt(2), rel=0.005)
+    assert tuning.rate_for(4000, batch=4) == pytest.approx(tuning.rate * math.sqrt(2), rel=0.005)
+    assert tuning.rate_for(2000, batch=0.5) == tuning.rate
+    assert tuning.scaled(1000).plan.total == 1000
+
+
+@pytest.mark.parametrize(("total", "batch"), [(20_000, 1), (500, 1), (4000, 8), (12_000, 3)])
+def test_a_rate_that_is_carried_further_than_was_measured_gets_a_doubt(total, batch):
+    tuning = tune(partial(bowl, 0.002, 4000), 4000)
+    with pytest.warns(UserWarning, match="checked only up to a change of 4") as caught:
+        rate = tuning.rate_for(total, batch)
+    assert rate == pytest.approx(0.002 * (batch * 4000 / total) ** 0.25, rel=0.01)
+    assert (caught[0].filename, tuning.doubts) == (__file__, [])
+
+
+@pytest.mark.parametrize(("total", "batch"), [(0, 1), (10.5, 1), (100, 0), (100, math.nan)])
+def test_a_rate_is_not_carried_to_a_run_that_cannot_be(total, batch):
+    with pytest.raises(ValueError, match=r"total must|batch must"):
+        pace.Tuning(0.1, [], 1, total=100).rate_for(total, batch)
+
+
+def test_a_train_that_drives_its_plan_itself_makes_the_whole_run_too():
+    tuning = tune(regression, 2000)
+    with pytest.raises(AttributeError, match=r"pass tuning\.controller\(\)"):
+        regression(tuning.plan)
+    plan = tuning.controller()
+    regression(plan)
+    assert (plan.step, plan.total, plan.schedule(100)) == (2000, 2000, tuning.rate)
+
+
+def test_the_plan_is_text_and_keeps_its_length_through_a_pickle_or_a_copy():
+    plan = pace.Tuning(0.002, [], 1, total=700).plan
+    assert json.loads(json.dumps(plan)) == "linear(0.002, 0, total, warmup=0.05 * total)"
+    assert type(str(plan)) is str
+    for twin in pickle.loads(pickle.dumps(plan)), copy.deepcopy(plan):
+        assert (twin, twin.total) == (plan, 700)
+
+
+def test_rules_that_train_adds_to_a_trials_plan_change_nothing():
+    def train(plan):
+        assert plan.total == peak_and_length(plan)[1]
+        regression(pace.Controller(plan, pace.Rule(pace.Patience(1), pace.Cut(0.1))))
+
+    assert facts(tune(train, 2000, start=20)) == facts(tune(regression, 2000, start=20))
+
+
 def _advancing(count, loss=1.0):
     return lambda plan: [plan.advance(loss) for _ in range(count)] and None
 
@@ -180,6 +246,12 @@ def _advancing(count, loss=1.0):
         (regression, {"budget": 4000}, "counts whole runs"),
         (regression, {"start": math.nan}, "start must be finite"),
         (regression, {"mode": "best"}, "mode must be one of min, max"),
+        (regression, {"start": {}}, "must name at least one rate"),
+        (regression, {"start": {"a b": 1}}, "must be one word"),
+        (regression, {"start": {3: 1}}, "must be one word"),
+        (regression, {"start": {"muon": 0}}, "the start of muon must be positive"),
+        (regression, {"start": {"muon": 1}}, "unexpected keyword argument 'muon'"),
+        (regression, {"journal": 3}, "journal must be a path"),
         (regression, {"executor": 4}, "executor must be an Executor"),
     ],
 )
@@ -187,26 +259,6 @@ def _advancing(count, loss=1.0):
 def test_a_mistake_gets_an_error_that_names_it(train, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         tune(train, **{"total": 4000, **options})
-
-
-class LastFirst(Executor):
-    """Runs nothing until a result is wanted, and then the latest trial first."""
-
-    def __init__(self):
-        self.waiting, self.futures = [], []
-
-    def submit(self, function, /, *arguments):
-        def result():
-            while self.waiting:
-                each, call = self.waiting.pop()
-                each.set_result(call())
-            return Future.result(future)
-
-        future = Future()
-        future.result = result
-        self.waiting.append((future, partial(function, *arguments)))
-        self.futures.append(future)
-        return future
 
 
 EXECUTORS = {

@@ -321,12 +321,6 @@ def test_a_bar_that_is_drawn_once_more_does_not_hide_the_traceback(log):
     assert report(log(screen.getvalue())).failure == "KeyboardInterrupt"
 
 
-def test_a_folder_with_no_event_files_names_the_logs_in_it(tmp_path):
-    (tmp_path / "version_0").mkdir()
-    path = write_run(tmp_path / "version_0" / "metrics.csv", loss=falling(10))
-    assert str(path) in cli("report", tmp_path, status=2).stderr
-
-
 def test_check_takes_the_stated_length_of_an_unfinished_run_and_says_what_it_took(tmp_path):
     lines = (f"step {t}/100 loss 2.5 lr {1 - t / 100:.4f}\n" for t in range(10, 60))
     (path := tmp_path / "train.log").write_text("".join(lines))

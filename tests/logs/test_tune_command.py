@@ -59,6 +59,8 @@ def found(body, *options, more=()):
         ("losses(rate); print('val loss', score, file=sys.stderr)", []),
         ("losses(rate); print('val_acc', 1 / math.e - score / 1000)", []),
         ("print('step 0: val loss 9'); losses(score)", []),
+        ("print('step 0: loss 9'); print('val loss', score)", []),
+        ("for i in range(0, steps, 50): print(f'step {i}: loss', score)", []),
         ("losses(score); print('val loss', rate)", ["--metric", "LOSS"]),
         ("print('gain:', -score)", ["--metric", "gain", "--mode", "max"]),
         ("print('1 |', score)", ["--pattern", r"(?P<step>\d+) \| (?P<loss>\S+)"]),
@@ -111,6 +113,40 @@ def test_a_trial_that_turns_nan_is_a_bad_score_whether_it_hangs_or_fails(ruin):
     assert facts["rate"] == pytest.approx(0.002, rel=0.01)
 
 
+def test_named_rates_each_have_a_placeholder():
+    body = "losses(score + math.log(float(sys.argv[3]) / (0.05 * (steps / 4000) ** -0.25)) ** 2)"
+    arguments = arguments_for(
+        body, "--start", "adamw=3e-4", "--start", "muon=0.02", more=["{muon}"]
+    )
+    assert "not clear which of them {lr} is" in run([*arguments, "{adamw}"], status=2).stderr
+    arguments[arguments.index("{lr}")] = "{adamw}"
+    printed = run(arguments).stdout
+    adamw, steps, muon = map(float, shlex.split(printed.splitlines()[-1])[3:])
+    assert (adamw, steps, muon) == pytest.approx((0.002, 4000, 0.05), rel=0.01)
+    facts = json.loads(run(["tune", "--json", *arguments[1:]]).stdout)
+    assert (facts["rate"], facts["rates"]) == (muon, {"adamw": adamw, "muon": muon})
+    assert facts["trials"][0]["rates"] == {"adamw": 3e-4, "muon": 0.02}
+
+
+def test_a_failure_shows_the_finished_trials_and_a_journal_goes_on_from_them():
+    body = """
+assert steps == 125 or os.path.exists("mended")
+open("calls", "a").write("+")
+losses(rate)
+print("val_acc", 1 - score / 1000)
+"""
+    arguments = arguments_for(body, "--json", "--journal", "tune.jsonl", more=["--token=secret"])
+    said = run(arguments, status=2).stderr
+    assert "125 steps at rate=0.001: 0.99657\n" in said
+    assert "these trials had finished:" in said
+    Path("mended").touch()
+    resumed = json.loads(run(arguments).stdout)
+    assert len(Path("calls").read_text()) == len(resumed["trials"])
+    assert resumed == found(body) == json.loads(run(arguments).stdout)
+    assert "secret" not in Path("tune.jsonl").read_text()
+    assert "a search whose command was" in run([*arguments, "--seed=2"], status=2).stderr
+
+
 def test_it_warns_of_trials_that_do_not_start_alike():
     body = "print('step 0: loss', rate * 1e6); print(f'step {steps}: loss', score)"
     assert "Warning: the trials do not start alike" in run(arguments_for(body)).stderr
@@ -130,6 +166,14 @@ def test_a_command_that_fails_is_shown_with_the_inert_end_of_its_output():
         ("print('step 1: speed 3, heat 4')", [], "printed no loss"),
         ("losses(score)", ["--metric", "bleu"], "no series 'bleu'"),
         ("print('step 0: val loss 9'); losses(1)", ["--metric", "val loss"], "second half"),
+        ("for i in range(30): print(f'step {i}: loss', score)", [], "ends at step 29 of 125"),
+        ("print('step 10: loss', score)", [], "ends at step 10 of 125"),
+        ("for i in 5, 10: print(f'step {i}: val loss', score)", [], "ends at step 10 of 125"),
+        ("1 / 0", ["--start", "fast"], "must be a rate or NAME=RATE"),
+        ("1 / 0", ["--start", "1", "--start", "2"], "needs a name"),
+        ("1 / 0", ["--start", "lr=1", "--start", "lr=2"], "'lr' is already in use"),
+        ("1 / 0", ["--start", "steps=1"], "'steps' is already in use"),
+        ("1 / 0", ["--start", "lr=1", "--start", "head=2"], "does not use {head}"),
         ("1 / 0", ["-o", "t.pdf"], "ending must be"),
         ("1 / 0", ["-o", "absent/t.png"], "does not exist"),
         ("1 / 0", ["--pattern", "("], "not a regular expression"),
@@ -165,8 +209,10 @@ def wait_until(condition):
         time.sleep(0.02)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interruption_leaves_no_process_behind(number):
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGQUIT", "SIGKILL"])
+def test_an_interruption_leaves_no_process_and_no_file_behind(name):
+    number = getattr(signal, name)
+    Path("temporary").mkdir()
     body = """
 import signal
 if os.fork() == 0:  # A worker that will not be asked to end.
@@ -174,12 +220,19 @@ if os.fork() == 0:  # A worker that will not be asked to end.
 open(f"{os.getpid()}.pid", "w").close()
 time.sleep(90)
 """
-    # A test runner that is started in the background passes SIGINT on as ignored.
-    code = "import signal as s, paceline.cli as c; s.signal(s.SIGINT, s.SIG_DFL); c.main()"
-    with subprocess.Popen([sys.executable, "-c", code, *arguments_for(body, "--jobs", "2")]) as job:
+    # A test runner that is started in the background passes SIGINT and SIGQUIT on as ignored.
+    code = """
+import signal, paceline.cli
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+paceline.cli.main()
+"""
+    command = [sys.executable, "-c", code, *arguments_for(body, "--jobs", "2")]
+    with subprocess.Popen(command, env={**os.environ, "TMPDIR": "temporary"}) as job:
         wait_until(lambda: len(list(Path().glob("*.pid"))) == 4)
         job.send_signal(number)
-        assert job.wait(60) == 128 + number
+        assert job.wait(60) == (-number if name == "SIGKILL" else 128 + number)
     pids = [path.stem for path in Path().glob("*.pid")]
     wait_until(lambda: not any(map(is_running, pids)))
+    wait_until(lambda: os.listdir("temporary") == [])
     assert len(pids) == 4

@@ -93,6 +93,25 @@ def test_the_language_model_learns_and_its_branch_cools_down(tmp_path):
     assert main < branch < halfway < 3
 
 
+def test_the_example_of_two_rates_resumes_its_search_and_its_run_and_branches(tmp_path):
+    example = ROOT / "examples" / "tune_two_rates.py"
+    first = run_python(example, tmp_path, "--stop-at", "250")
+    journal = (tmp_path / "tune.jsonl").read_text()
+    second = run_python(example, tmp_path)
+    assert second.startswith(first[: first.index("The real run")] + "Resumed at step 200\n")
+    assert (tmp_path / "tune.jsonl").read_text() == journal
+    cooled = float(re.search(r"halfway: ([\d.]+)", second)[1])
+    final = float(re.search(r"The real run: ([\d.]+)", second)[1])
+    assert final < cooled < 2.6  # With the rates that it starts from, the run ends at UNTUNED.
+
+
+@pytest.mark.parametrize("options", [[], ["--fabric"]], ids=["accelerate", "fabric"])
+def test_the_example_of_a_launcher_tunes_and_learns(options):
+    printed = run_python(ROOT / "examples" / "accelerate_loop.py", *options)
+    assert "Warning" not in printed
+    assert float(re.search(r"The real run: ([\d.]+)", printed)[1]) < 0.05  # The variance is 1.
+
+
 def test_the_table_of_snapshots_sizes_is_what_the_code_works_out():
     from snapshot_sizes import table
 

@@ -309,3 +309,23 @@ def test_a_csv_log(tmp_path):
     with CsvLog(path, ["epoch", "note", "loss", "lr"], title="=run 1") as log:
         log.write(epoch=3, lr=2.5e-05)
     assert last_logged(path) == (3, 2.5e-05)
+
+
+def test_a_result_of_tune_from_version_3():
+    tuning = pickle.loads((FROZEN.with_name("v3-tuning") / "tuning.pickle").read_bytes())
+    assert tuning.trials == [(0.1, 50, 1.5), (0.4, 50, float("inf"))]
+    assert (tuning.rate, tuning.rates, tuning.cost, tuning.doubts) == (0.06, {}, 0.55, ["a doubt"])
+    assert str(tuning).endswith('plan = "linear(0.06, 0, total, warmup=0.05 * total)"')
+    with pytest.raises(ValueError, match="Set its `total` first"):
+        tuning.rate_for(4000)
+    tuning.total = 1000
+    assert tuning.rate_for(4000) == 0.0424
+
+
+def test_a_journal_and_a_result_of_tune_from_version_4(tmp_path):
+    tuning, plan = pickle.loads((FROZEN.with_name("v4") / "tuning.pickle").read_bytes())
+    assert (tuning.rates, plan, plan.total) == ({"muon": 0.01, "adamw": 0.004}, tuning.plan, 4000)
+    journal = shutil.copy(FROZEN.with_name("v4") / "tune.jsonl", tmp_path)
+    start = {"muon": 0.02, "adamw": 3e-4}
+    replayed = pace.tune(lambda plan, **rates: 1 / 0, 4000, start=start, journal=journal)
+    assert str(replayed) == str(tuning)

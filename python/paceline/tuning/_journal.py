@@ -141,7 +141,7 @@ def _check_settings(line: bytes, settings: Mapping[str, object]) -> None:
     saved = header.get("settings")
     if header.get("paceline") != "tune" or not isinstance(saved, dict):
         raise ValueError("this file is no journal of `tune`, in UTF-8. Name another, or a new one")
-    if header.get("version") != stored.VERSION:
+    if stored.field(header, "version", int) > stored.VERSION:
         raise ValueError("this journal is from a later release of paceline. Upgrade it")
     for name in [*settings, *saved]:
         # As text, since the order of named rates matters too.

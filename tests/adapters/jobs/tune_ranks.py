@@ -1,6 +1,8 @@
 """One of two DDP ranks on gloo, each with its own batches. It tunes, and writes what it found."""
 
+import contextlib
 import json
+import math
 import os
 import sys
 from pathlib import Path
@@ -29,6 +31,24 @@ def train(plan):
         scheduler.step(loss)
 
 
+def resumed_from_first_ranks_journal():
+    """The ranks may be on machines that share no disk."""
+    journal = folder / f"journal-{rank}"
+    with contextlib.suppress(KeyError):
+        pace.tune(
+            lambda plan: train(plan) if plan.total < 20 else {}[0], 400, start=1, journal=journal
+        )
+    return pace.tune(train, 400, start=1, journal=journal)
+
+
 tuning = pace.tune(train, 400, start=1)
-(folder / f"{rank}.json").write_text(json.dumps([tuning.rate, tuning.trials, tuning.doubts]))
+is_resume_equal = str(resumed_from_first_ranks_journal()) == str(tuning)
+facts = [tuning.rate, tuning.trials, tuning.doubts, is_resume_equal]
+(folder / f"{rank}.json").write_text(json.dumps(facts))
+dist.barrier()
+if rank == 0:  # Had this counted as a ruined trial, the next would wait for the other rank.
+    try:
+        pace.tune(lambda plan: math.exp(1000), 400)
+    except OverflowError as error:
+        (folder / "overflow").write_text(error.__notes__[0])
 dist.destroy_process_group()

@@ -66,17 +66,17 @@ def read_runs(
         ValueError: If no log could be read.
     """
     runs = []
-    errors = {}
+    reasons = {}
     for label, path in paths.items():
         try:
             with warnings_about(label):
                 runs.append(_read_run(label, path, metric, column, pattern))
         except ValueError as error:
-            errors[label] = error
+            reasons[label] = str(error).removeprefix(f"{path}: ")
     if not runs:
-        raise next(iter(errors.values()))
-    reasons = {label: str(error) for label, error in errors.items()}
-    return runs, {label: text.removeprefix(f"{paths[label]}: ") for label, text in reasons.items()}
+        label, reason = next(iter(reasons.items()))
+        raise ValueError(f"no log could be read. {label}: {reason}")
+    return runs, reasons
 
 
 def _read_run(

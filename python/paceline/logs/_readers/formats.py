@@ -119,14 +119,15 @@ def _columns_at(
 
 
 def _is_log(path: Path, expression: re.Pattern[str] | None) -> bool:
-    """Whether a metric recurs in the file. A file of settings or of results names it only once."""
+    """Whether a metric recurs beside a counter. Settings and results name it only once."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             log = read(path, pattern=expression)
     except (ValueError, OSError):
         return False
-    return any(is_metric(name) and len(log._series[name].values) > 1 for name in log.names)
+    metrics = [log._series[name] for name in log.names if is_metric(name)]
+    return any(len(series.values) > 1 and series.unit != "positions" for series in metrics)
 
 
 def _is_event_file(start: bytes) -> bool:
