@@ -102,7 +102,7 @@ def test_the_example_of_two_rates_resumes_its_search_and_its_run_and_branches(tm
     assert (tmp_path / "tune.jsonl").read_text() == journal
     cooled = float(re.search(r"halfway: ([\d.]+)", second)[1])
     final = float(re.search(r"The real run: ([\d.]+)", second)[1])
-    assert final < cooled < 2.6  # With the rates that it starts from, the run ends at UNTUNED.
+    assert final < cooled < 2.6  # With the rates that it starts from, the run ends near 2.7.
 
 
 @pytest.mark.parametrize("options", [[], ["--fabric"]], ids=["accelerate", "fabric"])
