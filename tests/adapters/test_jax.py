@@ -66,6 +66,10 @@ def agreed(tmp_path_factory):
     return agreed_by("jax_hosts.py", tmp_path_factory.mktemp("hosts"), env={"KERAS_BACKEND": "jax"})
 
 
+def test_two_hosts_replay_a_journal_of_tune_that_only_the_first_keeps(agreed):
+    assert agreed["journal"] == [True, False]
+
+
 def test_two_hosts_each_keep_half_of_what_both_hold_and_get_the_whole_back(agreed):
     assert agreed["replicas"] == [4 * 18 // 2, [8], True]
 

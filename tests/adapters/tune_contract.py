@@ -95,14 +95,13 @@ class TuneContract(abc.ABC):
         journal = tmp_path / "tune.jsonl"
         job = self.job(tmp_path)
         tuning = job.tune(journal=journal)
+        run = job.train(job.Scheduler(tuning.plan))
         lines = journal.read_text().splitlines(keepends=True)
         journal.write_text("".join(lines[:-1]) + lines[-1][:20])
         resumed_job = self.job(tmp_path)
         resumed = resumed_job.tune(journal=journal)
         assert (str(resumed), journal.read_text()) == (str(tuning), "".join(lines))
-        assert resumed_job.train(job.Scheduler(resumed.plan)) == job.train(
-            job.Scheduler(tuning.plan)
-        )
+        assert resumed_job.train(job.Scheduler(resumed.plan)) == run
         with pytest.raises(ValueError, match="a search whose metric was null"):
             self.job(tmp_path).tune(journal=journal, metric="loss")
 
@@ -120,6 +119,7 @@ class TorchTuneContract(TuneContract):
     def test_two_ranks_agree_and_only_the_first_shows_a_bar(self, tmp_path):
         is_equal, rate, trials = agreed_by("tune_trainers.py", tmp_path, self.framework)
         assert is_equal and 0.003 < rate < 1 and len(trials) > 3
+        assert len((tmp_path / "tune.jsonl").read_text().splitlines()) == 1 + len(trials)
         logs = [(tmp_path / f"{rank}.log").read_text() for rank in (0, 1)]
         assert ["Tuning" in log for log in logs] == [True, False]
 

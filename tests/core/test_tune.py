@@ -5,6 +5,7 @@ import json
 import math
 import multiprocessing
 import pickle
+import re
 import threading
 import time
 import warnings
@@ -166,14 +167,20 @@ def test_it_says_at_once_when_the_trials_do_not_start_alike():
 @pytest.mark.parametrize(
     ("total", "budget"), [(50, 1), (150, 1), (200, 1), (500, 0.3), (9000, 0.03)]
 )
-@pytest.mark.parametrize("best", [1e-3, 0.02])
+@pytest.mark.parametrize("best", [1e-3, 1])
 def test_trials_too_short_to_trust_get_a_doubt_with_a_budget_that_ends_it(best, total, budget):
-    with pytest.warns(UserWarning, match="the longest trials had"):
+    with pytest.warns(UserWarning, match="the longest trials had|at the edge"):
         (doubt,) = tune(partial(bowl, best, total), total, budget=budget).doubts
-    named = float(doubt.split()[-1])
+    named = float(re.search(r"a `budget` of ([\d.]+)", doubt)[1])
     tuning = tune(partial(bowl, best, total), total, budget=named)
     assert tuning.doubts == []
     assert 50 <= tuning.trials[-1].steps < 150
+
+
+def test_the_budget_that_a_doubt_names_allows_for_a_start_that_was_far_off():
+    with pytest.warns(UserWarning, match="a `budget` of 0.76"):  # 12 trials of 15, and 4 of 50.
+        tune(partial(bowl, 100, 500), 500, budget=0.7)
+    assert tune(partial(bowl, 100, 500), 500, budget=0.76).doubts == []
 
 
 def test_a_rate_carries_over_to_another_length_or_batch_size():

@@ -117,16 +117,40 @@ def test_a_peak_that_is_not_logged_is_read_from_the_name(tmp_path):
     assert facts("compare", *logs)["rate"] == 0.002
 
 
-def test_a_run_that_has_only_begun_or_cannot_be_read_is_listed_and_not_ranked(tmp_path):
+def test_a_run_that_has_only_begun_or_cannot_be_read_takes_no_part_in_the_advice(tmp_path):
     (tmp_path / "empty\x1b[2J.log").touch()
-    young = write_sweep_run(tmp_path / "young.csv", 0.1, until=20)
-    logs = [young, *tmp_path.glob("*.log"), *sweep(tmp_path, [1e-3, 3e-3, 1e-2])]
+    young = write_sweep_run(tmp_path / "young.csv", 2.5e-3, until=60)
+    warming_up = write_sweep_run(tmp_path / "warming.csv", 0.1, until=20)
+    logs = [young, warming_up, *tmp_path.glob("*.log"), *sweep(tmp_path, [1e-3, 3e-3, 1e-2])]
     result = facts("compare", *logs)
-    assert column(result, "state")[3:] == ["unranked", "unranked"]
-    assert (column(result, "score")[3:], column(result, "peak")[3:]) == ([None] * 2, [None] * 2)
-    assert result["rate"] == 0.002
+    assert column(result, "state")[3:] == ["so far", "so far", "unranked"]
+    assert column(result, "peak")[3:] == [2.5e-3, None, None]
+    assert (result["rate"], column(result, "is_evidence")[3:]) == (0.002, [False] * 3)
     text = said("compare", *logs)
-    assert "the file is empty" in text and "may change it" in text and "\x1b" not in text
+    assert "the file is empty" in text and "may yet change the advice" in text
+    assert "\x1b" not in text
+
+
+def test_a_run_before_its_first_validation_leaves_the_rest_ranked_by_theirs(tmp_path):
+    logs = []
+    for name, last in ("a", 300), ("b", 200), ("young", 50):
+        lines = [f"step {step}: loss {9 / step:.4f}" for step in range(10, last + 1, 10)]
+        lines += [f"step {step}: val_loss {7 / step}" for step in range(100, last + 1, 100)]
+        logs.append(tmp_path / f"{name}.log")
+        logs[-1].write_text("\n".join(sorted(lines, key=lambda line: int(line[5:].split(":")[0]))))
+    result = facts("compare", *logs)
+    assert (result["metric"], column(result, "state")[-1]) == ("val_loss", "unranked")
+
+
+def test_runs_that_stopped_early_are_ranked_as_they_ended(tmp_path):
+    logs = []
+    for peak, best_epoch in (1e-3, 9), (3e-3, 6), (1e-2, 3):
+        epochs = np.arange(1, best_epoch + 4)
+        losses = end_of(peak) + 0.01 * np.abs(epochs - best_epoch)
+        logs.append(write(tmp_path / f"lr{peak}.csv", "epoch,val_loss", epochs, losses))
+    assert (
+        facts("compare", *logs)["rate"] == facts("compare", *logs, "--total", 30)["rate"] == 0.002
+    )
 
 
 def test_a_run_whose_epochs_count_from_zero_has_finished_at_its_last(tmp_path):
@@ -134,9 +158,9 @@ def test_a_run_whose_epochs_count_from_zero_has_finished_at_its_last(tmp_path):
         write(tmp_path / f"{end}.csv", "epoch,val_loss", range(end), 1 / np.arange(1, end + 1))
         for end in (10, 9)
     ]
-    assert column(facts("compare", *logs, "--total", 10), "state") == ["finished", "unranked"]
+    assert column(facts("compare", *logs, "--total", 10), "state") == ["finished", "so far"]
     assert column(facts("compare", *logs), "state") == ["so far", "so far"]
-    assert "Give it with --total" in said("compare", *logs)
+    assert "from --total" in said("compare", *logs)
 
 
 @pytest.mark.parametrize("schedule", ["cos10", "wsd-linear0.2"])

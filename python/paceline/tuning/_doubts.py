@@ -40,22 +40,27 @@ def unlike_starts(outcomes: Iterable[Outcome]) -> str | None:
     )
 
 
-def open_walks(choice: Choice, names: Sequence[str], *, has_one_length: bool) -> list[str]:
-    """A doubt for each rate that does not lie between two worse ones."""
-    return [
-        _open_walk(walk, name, has_one_length=has_one_length)
+def about_choice(
+    choice: Choice, names: Sequence[str], budget_to_trust: float | None, *, has_one_length: bool
+) -> list[str]:
+    """One doubt for each rate that does not lie between two worse ones, or else for short trials.
+
+    `budget_to_trust` is None if the trials were long enough.
+    """
+    remedy = (
+        "a larger `budget`" if budget_to_trust is None else f"a `budget` of {budget_to_trust:g}"
+    )
+    doubts = [
+        _open_walk(walk, name, remedy, has_one_length=has_one_length)
         for walk, name in zip(choice.walks, names or [""], strict=True)
         if walk.open_sides
     ]
-
-
-def short_trials(steps: int, budget_to_trust: float | None) -> str | None:
-    if budget_to_trust is None:
-        return None
-    return (
-        f"the longest trials had {steps} updates, and one of under {TRUSTED_STEPS} may favour the "
-        f"wrong rate. Tune again with a `budget` of {budget_to_trust:g}"
-    )
+    if doubts or budget_to_trust is None:
+        return doubts
+    return [
+        f"the longest trials had {choice.steps} updates, and one of under {TRUSTED_STEPS} may "
+        f"favour the wrong rate. Tune again with {remedy}"
+    ]
 
 
 def far_from_trials(length: float, batch: float) -> str | None:
@@ -84,7 +89,7 @@ def untuned_ratio(group_rates: Sequence[float], peak: float) -> str | None:
     )
 
 
-def _open_walk(walk: Walk, name: str, *, has_one_length: bool) -> str:
+def _open_walk(walk: Walk, name: str, remedy: str, *, has_one_length: bool) -> str:
     subject = f"rate for {name}" if name else "rate"
     tried = f"from {min(walk.scores):g} to {max(walk.scores):g}"
     if len(walk.open_sides) == 2:
@@ -97,5 +102,5 @@ def _open_walk(walk: Walk, name: str, *, has_one_length: bool) -> str:
     or_start = f" or a {side} `start`" if has_one_length else ""
     return (
         f"the best {subject} is at the edge of those tried, {tried}, and a {side} one may be "
-        f"better. Tune again with a larger `budget`{or_start}"
+        f"better. Tune again with {remedy}{or_start}"
     )

@@ -110,7 +110,9 @@ class Search:
         if steps >= trusted:
             return None
         short = min(self._wanted_short, trusted)
-        budget = (self._short_trials * short + self._long_trials * trusted) / self._total
+        short_count = sum(length == self._short for _, length in self._scores)
+        short_count = max(short_count, self._short_trials)
+        budget = (short_count * short + self._long_trials * trusted) / self._total
         unit = 10 ** (math.floor(math.log10(budget)) - 1)  # That of its second digit.
         return rounded(math.ceil(budget / unit) * unit)
 

@@ -132,15 +132,13 @@ def _check_scores_are_of_one_kind(rounds: Rounds) -> None:
 
 def _doubts_about(choice: Choice, search: Search, settings: Settings, rounds: Rounds) -> list[str]:
     has_one_length = rounds.results[0].steps == choice.steps
-    doubts: list[str | None] = []
-    doubts += _doubts.open_walks(choice, settings.names, has_one_length=has_one_length)
-    # A search that its scores ended early would not run longer trials with a larger budget either.
-    if not (doubts and has_one_length):
-        doubts.append(_doubts.short_trials(choice.steps, search.budget_to_trust(choice.steps)))
-    if not settings.names:
-        group_rates = max((outcome.group_rates for outcome in rounds.outcomes), key=len)
-        doubts.append(_doubts.untuned_ratio(group_rates, max(choice.rates)))
-    return [doubt for doubt in doubts if doubt]
+    budget = search.budget_to_trust(choice.steps)
+    doubts = _doubts.about_choice(choice, settings.names, budget, has_one_length=has_one_length)
+    if settings.names:
+        return doubts
+    group_rates = max((outcome.group_rates for outcome in rounds.outcomes), key=len)
+    ratio_doubt = _doubts.untuned_ratio(group_rates, max(choice.rates))
+    return [*doubts, ratio_doubt] if ratio_doubt else doubts
 
 
 def _is_rate_of_a_group(name: str, rounds: Rounds) -> bool:

@@ -114,6 +114,12 @@ def sharded_kernels():
     return keras.distribution.ModelParallel(layout_map=layouts, auto_shard_dataset=False)
 
 
+def replay_first_hosts_journal():
+    options = {"total": 4000, "journal": folder / f"journal-{rank}"}
+    pace.tune(lambda plan: 1 + np.log(plan.schedule(plan.total // 2) / 0.01) ** 2, **options)
+    return [pace.tune(lambda plan: 1 / 0, **options).cost > 0.5, (folder / "journal-1").exists()]
+
+
 STOPS = "Controller(0.1, Rule(Trend(4), Stop()))"
 everywhere = jax.NamedSharding(jax.make_mesh((2,), ("hosts",)), jax.sharding.PartitionSpec())
 timed = pace.Controller(0.1)
@@ -128,6 +134,7 @@ results = {
     ),
     "guarded": guarded_with_shards(),
     "replicas": guarded_with_replicas(),
+    "journal": replay_first_hosts_journal(),
     "keras": under_keras(),
     "keras with replicas": guarded_keras(keras.distribution.DataParallel(auto_shard_dataset=False)),
     "keras with shards": guarded_keras(sharded_kernels()),

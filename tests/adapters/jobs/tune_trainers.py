@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 folder, framework = Path(sys.argv[1]), sys.argv[2]
+journal = folder / "tune.jsonl"
 
 if framework == "transformers":
     from transformers_tune_support import build, outcome
@@ -15,7 +16,7 @@ if framework == "transformers":
 
     def run(plan=None):
         trainer = build(folder / "output", ddp_backend="gloo")
-        tuning = None if plan else tune(trainer, start=0.01)
+        tuning = None if plan else tune(trainer, start=0.01, journal=journal)
         trainer.add_callback(Scheduler(plan or tuning.plan))
         result = outcome(trainer)
         assert type(trainer.model_wrapped).__name__ == "DistributedDataParallel"
@@ -28,7 +29,7 @@ else:
 
     def run(plan=None):
         trainer, model, *data = job = build(folder / "output", strategy="ddp", devices=2)
-        tuning = None if plan else tune(trainer, model, *data)
+        tuning = None if plan else tune(trainer, model, *data, journal=journal)
         trainer.callbacks.append(Scheduler(plan or tuning.plan))
         return tuning, outcome(*job)
 

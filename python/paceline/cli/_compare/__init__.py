@@ -23,7 +23,7 @@ from paceline.cli._reading import paths_by_label
 from paceline.cli._wording import print_json, print_text
 from paceline.forecasting._arguments import checked_total
 
-_JSON_KEYS_OF_A_RUN = ("log", "peak", "score", "margin", "state", "step", "note")
+_JSON_KEYS_OF_A_RUN = ("log", "peak", "score", "margin", "state", "step", "note", "is_evidence")
 
 
 @click.command(cls=Command)

@@ -48,7 +48,7 @@ def _scores_by_peak(ranking: Ranking) -> dict[float, float]:
     sign = 1 if ranking.mode == "min" else -1
     scores = defaultdict(list)
     for standing in ranking.standings:
-        if standing.peak is not None and standing.state != "unranked":
+        if standing.peak is not None and standing.is_evidence:
             score = math.inf if standing.score is None else sign * standing.score
             scores[standing.peak].append(score)
     return {peak: statistics.fmean(repeats) for peak, repeats in scores.items()}

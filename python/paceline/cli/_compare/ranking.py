@@ -10,17 +10,19 @@ import numpy as np
 
 from paceline._diagnosis.curve import Curve, Floats, Mode, Unit, clip_huge
 from paceline._support.text import list_names
+from paceline.cli._compare.metric import choose_names
 from paceline.cli._compare.runs import Run
 from paceline.cli._compare.unfinished import forecast_run
 from paceline.cli._wording import format_step
 from paceline.logs._analysis.curves import read_curve
-from paceline.logs._names import is_held_out, is_loss
+from paceline.logs._names import is_held_out
 
-# "so far" is for a run whose length is not known.
+# "so far" is for a run whose length is not known, or that is unfinished and has no forecast.
 State = Literal["finished", "forecast", "so far", "diverged", "unranked"]
 
 _LAST_SHARE = 1 / 20  # A training loss scores its mean over this last share of its values.
 _FEWEST_FOR_NOISE = 6  # With fewer values, the bends of a curve are its shape and not its noise.
+_PATIENCE = 2  # A metric has stopped improving after this many evaluations with no new best.
 _LEAST_NOISE = 1e-3  # Another seed moves a score by at least this share of it.
 _MARGIN_IN_DEVIATIONS = 1.645  # For an interval of 90%, as a forecast has.
 _MEDIAN_IN_DEVIATIONS = 0.6745  # The median size of normal noise.
@@ -37,9 +39,10 @@ class Standing(NamedTuple):
         step: The step that it has reached.
         score: The metric at its end.
         margin: Half the width of the score's 90% interval.
-        note: Why it has no score, or what its forecast takes for granted.
+        note: Why it has no score or no forecast, or what its forecast takes for granted.
         curve: The metric so far.
         end: The step that a forecast is for.
+        is_behind: Whether its score may be worse than others' only because it has trained less.
     """
 
     log: str
@@ -51,6 +54,12 @@ class Standing(NamedTuple):
     note: str | None = None
     curve: Curve | None = None
     end: float | None = None
+    is_behind: bool = False
+
+    @property
+    def is_evidence(self) -> bool:
+        """Whether it shows how good its peak is."""
+        return self.state != "unranked" and not self.is_behind
 
 
 class Ranking(NamedTuple):
@@ -83,7 +92,7 @@ def rank(
     """
     sound_runs = [run for run in runs if not run.is_ruined] or runs
     _check_one_unit(sound_runs)
-    names = _choose_names(sound_runs, metric)
+    names = choose_names(sound_runs, metric)
     first_run = next(run for run in sound_runs if run.label in names)
     first_curve = read_curve(first_run.log, names[first_run.label], mode)
 
@@ -98,7 +107,10 @@ def rank(
         score = math.inf if standing.score is None else first_curve.sign * standing.score
         return standing.state == "unranked", score
 
+    if any(standing.state == "forecast" for standing in standings):
+        standings = list(map(_beside_forecasts, standings))
     standings = sorted(_with_spread_of_repeats(standings), key=place)
+    standings[0] = standings[0]._replace(is_behind=False)  # It is the best all the same.
     unit = first_run.report.unit
     return Ranking(first_curve.name, first_curve.mode, unit, standings, _too_close(standings))
 
@@ -108,47 +120,6 @@ def _check_one_unit(runs: Sequence[Run]) -> None:
     if len(labels_by_unit) > 1:
         counts = [f"{unit} in {label}" for unit, label in labels_by_unit.items()]
         raise ValueError(f"the logs do not count the same thing: {list_names(counts)}")
-
-
-def _choose_names(runs: Sequence[Run], metric: str | None) -> dict[str, str]:
-    """Return the metric's name in each log that has it, by the log's label."""
-    if metric is not None:
-        return _names_of_given_metric(runs, metric)
-
-    # Each trainer has a name of its own for the validation loss.
-    losses = {run.label: list(filter(is_loss, run.log.validation_metrics)) for run in runs}
-    shared_names = [
-        name
-        for name in runs[0].log.validation_metrics
-        if all(name in run.log.validation_metrics for run in runs)
-    ]
-    has_shared_loss = any(map(is_loss, shared_names))
-    if all(losses.values()) and not has_shared_loss:
-        return {label: names[0] for label, names in losses.items()}
-    if shared_names:
-        return {run.label: shared_names[0] for run in runs}
-
-    names = {run.label: run.report.metric for run in runs}
-    are_training_losses = all(run.report.metric == run.log.training_loss for run in runs)
-    if not are_training_losses and len(set(names.values())) > 1:
-        raise ValueError(
-            f"the logs share no metric. They have {list_names(sorted(set(names.values())))}. "
-            "Choose one with --metric"
-        )
-    return names
-
-
-def _names_of_given_metric(runs: Sequence[Run], metric: str) -> dict[str, str]:
-    names = {}
-    errors = []
-    for run in runs:
-        try:
-            names[run.label] = run.log._full_name(metric)
-        except ValueError as error:
-            errors.append(error)
-    if not names:
-        raise errors[0]
-    return names
 
 
 def _standing_of(
@@ -169,13 +140,25 @@ def _standing_of(
         return standing
     if not np.isfinite(curve.values[-1]):
         return standing._replace(state="diverged", note="its last score is not finite")
-    if length is not None and not run.has_reached(length):
-        return _with_forecast(standing, run, curve, length, sweep)
 
     score, noise = _final_score(curve.finite())
     margin = _MARGIN_IN_DEVIATIONS * max(noise, _LEAST_NOISE * abs(score))
-    state: State = "so far" if length is None else "finished"
-    return standing._replace(state=state, score=score, margin=margin)
+    standing = standing._replace(state="so far", score=score, margin=margin)
+    if length is not None and run.has_reached(length):
+        return standing._replace(state="finished")
+
+    is_shorter = not run.has_reached(max(other.step for other in sweep))
+    standing = standing._replace(is_behind=is_shorter and not _is_past_its_best(curve))
+    if run.report.failure:
+        return standing._replace(note=f"it failed, with {run.report.failure}")
+    return standing if length is None else _with_forecast(standing, run, curve, length, sweep)
+
+
+def _is_past_its_best(curve: Curve) -> bool:
+    """Whether a validation metric has stopped improving, as it has when a run stops early."""
+    finite = curve.finite()
+    later_count = len(finite.values) - 1 - finite.best_index()
+    return is_held_out(curve.name) and later_count >= _PATIENCE
 
 
 def _how_it_was_ruined(run: Run) -> str:
@@ -198,7 +181,15 @@ def _with_forecast(
         margin=(forecast.high - forecast.low) / 2,
         note=_NO_COOLDOWN if is_at_constant_rate else None,
         end=length,
+        is_behind=False,
     )
+
+
+def _beside_forecasts(standing: Standing) -> Standing:
+    """A forecast is for the end, so even the furthest unfinished run is behind it."""
+    if standing.state != "so far" or standing.curve is None:
+        return standing
+    return standing._replace(is_behind=not _is_past_its_best(standing.curve))
 
 
 def _final_score(curve: Curve) -> tuple[float, float]:
@@ -221,7 +212,8 @@ def _with_spread_of_repeats(standings: Sequence[Standing]) -> list[Standing]:
     """Runs at one peak show how far a seed moves the score, so no margin is less than that."""
     scores_by_peak = defaultdict(list)
     for standing in standings:
-        if standing.peak and standing.score is not None and standing.state != "forecast":
+        is_measured = standing.state != "forecast" and not standing.is_behind
+        if is_measured and standing.peak and standing.score is not None:
             scores_by_peak[standing.peak].append(standing.score)
     spreads = [statistics.stdev(scores) for scores in scores_by_peak.values() if len(scores) > 1]
     if not spreads:

@@ -49,11 +49,15 @@ def _caveats(ranking: Ranking) -> list[str]:
         caveats.append(f"These are too close to call: {labels}.")
     if "so far" in states:
         caveats.append(
-            "The logs do not show the runs' length, so each is ranked as it stands. Give it with "
-            "--total, and an unfinished run is ranked by its forecast."
+            'A run that is "so far" is ranked as it stands, which early on favours low rates. A '
+            "forecast needs the runs' length, from their logs or from --total."
         )
-    if "unranked" in states and states != {"unranked"}:
-        caveats.append("The unranked runs take no part in this, and may change it.")
+    left_out = [standing.log for standing in ranking.standings if not standing.is_evidence]
+    if left_out:
+        caveats.append(
+            f"These are unranked or behind the rest, and may yet change the advice: "
+            f"{list_names(left_out)}."
+        )
     return caveats
 
 
@@ -72,7 +76,7 @@ def _describe_advice(ranking: Ranking, advice: Advice | None) -> str:
 
 
 def _why_there_is_no_advice(ranking: Ranking) -> str:
-    ranked = [standing for standing in ranking.standings if standing.state != "unranked"]
+    ranked = [standing for standing in ranking.standings if standing.is_evidence]
     if len(ranked) < 2:
         return "It is too early to name a rate."
     if any(standing.peak is None for standing in ranked):
