@@ -14,12 +14,13 @@ from decisions.tuning import TRIAL_EXAMPLES, Tuned, as_trial, score_trial
 
 USUAL_RATES = Rates(muon=0.02, adamw=3e-4)  # Those of the docs.
 
-# By the titles of their columns. The rates are walked in the order in which they are named.
-STARTS: Mapping[str, float | Mapping[str, float]] = {
-    "One rate, with the docs' ratio": USUAL_RATES.muon,
-    "From the docs' rates": USUAL_RATES._asdict(),
-    "From 1e-3": {"muon": 1e-3, "adamw": 1e-3},
-    "From 1e-3, AdamW named first": {"adamw": 1e-3, "muon": 1e-3},
+# The arguments of `tune`, by the titles of their columns. Rates are walked in the order given.
+SEARCHES: Mapping[str, Mapping[str, object]] = {
+    "One rate, with the docs' ratio": {"start": USUAL_RATES.muon},
+    "From the docs' rates": {"start": USUAL_RATES._asdict()},
+    "From 1e-3": {"start": {"muon": 1e-3, "adamw": 1e-3}},
+    "From 1e-3, AdamW named first": {"start": {"adamw": 1e-3, "muon": 1e-3}},
+    "From 1e-3, `budget=3`": {"start": {"muon": 1e-3, "adamw": 1e-3}, "budget": 3},
 }
 
 
@@ -33,9 +34,9 @@ def _built_at(rates: Mapping[str, float]) -> Rates:
     return Rates(**rates) if rates else USUAL_RATES
 
 
-def tune(muon_task: MuonTask, start: float | Mapping[str, float], seed: int) -> Tuned:
+def tune(muon_task: MuonTask, arguments: Mapping[str, object], seed: int) -> Tuned:
     run_trial = partial(_run_trial, muon_task, seed)
-    tuning = pace.tune(run_trial, muon_task.task.steps, start=start, progress=False)
+    tuning = pace.tune(run_trial, muon_task.task.steps, progress=False, **arguments)
     result = muon.run(muon_task, tuning.plan, tuning.controller(), _built_at(tuning.rates), seed)
     return Tuned(result, cost=1 + tuning.cost, has_doubts=bool(tuning.doubts))
 
@@ -47,14 +48,14 @@ def _excess_loss(muon_task: MuonTask, results: list[Result]) -> float:
 
 def two_rates_table() -> Iterator[str]:
     """How far the test loss is above that of the best cosine on a grid of both peaks."""
-    yield heading("Task", "The grid's Muon and AdamW", *STARTS)
+    yield heading("Task", "The grid's Muon and AdamW", *SEARCHES)
     all_excesses = []
-    runs_by_start: dict[str, list[Tuned]] = {title: [] for title in STARTS}
+    runs_by_title: dict[str, list[Tuned]] = {title: [] for title in SEARCHES}
     for muon_task in muon.TUNING + muon.KEPT_OUT:
         excesses = []
-        for title, start in STARTS.items():
-            runs = [tune(muon_task, start, seed) for seed in methods.SEEDS]
-            runs_by_start[title] += runs
+        for title, arguments in SEARCHES.items():
+            runs = [tune(muon_task, arguments, seed) for seed in methods.SEEDS]
+            runs_by_title[title] += runs
             excesses.append(_excess_loss(muon_task, [run.result for run in runs]))
         all_excesses.append(excesses)
         name = muon_task.task.name.removesuffix(" with Muon")
@@ -68,7 +69,7 @@ def two_rates_table() -> Iterator[str]:
     yield row("**Median**", "", *table.summary_cells(all_excesses, median))
     yield row("**Worst**", "", *table.summary_cells(all_excesses, max))
     warned = [
-        f"{sum(run.has_doubts for run in runs)} of {len(runs)}" for runs in runs_by_start.values()
+        f"{sum(run.has_doubts for run in runs)} of {len(runs)}" for runs in runs_by_title.values()
     ]
     yield row("**Searches that warned**", "", *warned)
 

@@ -142,6 +142,10 @@ class TestKeras(TuneContract):
         ]
         return KerasJob(build(), arrays(), callbacks)
 
+    def saving_job(self, folder):
+        saver = keras.callbacks.ModelCheckpoint(str(folder / "last.keras"))
+        return KerasJob(build(), arrays(), [saver])
+
     def failing_job(self, folder, error, in_training):
         job = self.job(folder)
         if error is not None:

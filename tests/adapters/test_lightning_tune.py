@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, TensorDataset, random_split
 from trials_support import examples, files_in, network
 from tune_contract import WARNINGS_AS_ERRORS, Job, TorchTuneContract, failing_once
 
+from paceline import Tuning
 from paceline.lightning import Scheduler, tune
 
 pytestmark = pytest.mark.filterwarnings(WARNINGS_AS_ERRORS)
@@ -157,9 +158,21 @@ class TestLightning(TorchTuneContract):
             val_check_interval=5,
         )
 
+    def saving_job(self, folder):
+        saver = callbacks.ModelCheckpoint(
+            folder, "{epoch}", every_n_train_steps=5, save_last=True, enable_version_counter=False
+        )
+        return LightningJob(folder, callbacks=[saver], enable_checkpointing=True, max_epochs=1)
+
     def failing_job(self, folder, error, in_training):
         fail = failing_once(error, in_training, at_call=22 if in_training else 5)
         return LightningJob(folder, module=lambda: Module(fail))
+
+
+def test_a_trainer_with_no_length_is_refused_the_tuned_plan_since_nothing_would_end_it(tmp_path):
+    job = LightningJob(tmp_path, max_epochs=-1)
+    with pytest.raises(ValueError, match="'total', which is not known"):
+        job.train(Scheduler(Tuning(0.01, [], 1, total=50).plan))
 
 
 def test_a_trial_is_judged_once_on_a_small_part_from_all_over_the_held_out_data(tmp_path):

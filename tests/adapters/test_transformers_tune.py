@@ -102,6 +102,10 @@ class TestTransformers(TorchTuneContract):
         seed()  # The first import of TensorBoard draws.
         return job
 
+    def saving_job(self, folder):
+        options = {"save_strategy": "steps", "save_steps": 10, "save_total_limit": 2}
+        return TransformersJob(folder, max_steps=30, **options)
+
     def failing_job(self, folder, error, in_training):
         fail = failing_once(error, in_training, at_call=12 if in_training else 3)
         return TransformersJob(folder, model=lambda: Model(fail), trainer=own_optimizer)

@@ -157,6 +157,60 @@ def test_a_run_that_forgets_the_tuned_rates_is_refused(named):
         Loop()(named.plan)
 
 
+def test_a_run_that_swaps_the_tuned_rates_is_refused(named):
+    with pytest.raises(ValueError, match=r"tuned with fast=.* in group 0"):
+        Loop()(named.plan, fast=named.rates["slow"], slow=named.rates["fast"])
+
+
+def test_a_checkpoint_that_brings_another_ratio_is_refused_but_a_longer_run_is_not(named):
+    def optimizer_at(rates):
+        weights = [torch.zeros(1, requires_grad=True) for _ in rates]
+        for weight in weights:
+            weight.grad = torch.ones(1)
+        pairs = zip(weights, rates.values(), strict=True)
+        return torch.optim.AdamW([{"params": [weight], "lr": rate} for weight, rate in pairs])
+
+    def checkpoint(plan, rates):
+        scheduler = Scheduler(optimizer_at(rates), plan)
+        for _ in range(20):
+            scheduler.optimizer.step()
+            scheduler.step()
+        return scheduler.optimizer.state_dict(), scheduler.state_dict()
+
+    def resume(tuning, optimizer_state, state):
+        optimizer = optimizer_at(tuning.rates)
+        optimizer.load_state_dict(optimizer_state)
+        scheduler = Scheduler(optimizer, tuning.plan)
+        scheduler.load_state_dict(state)
+        return scheduler
+
+    with pytest.raises(ValueError, match="A checkpoint brings its own rates"):
+        resume(named, *checkpoint(pace.Tuning(0.02, [], 1, total=TOTAL).plan, USUAL))
+    longer = named.scaled(4 * TOTAL)
+    with pytest.warns(UserWarning, match="saved plan"):
+        scheduler = resume(longer, *checkpoint(named.plan, named.rates))
+    scheduler.last_epoch = 60  # The end of the warm-up.
+    assert scheduler.get_last_lr() == pytest.approx(list(longer.rates.values()), rel=0.02)
+
+
+def test_the_whole_run_refuses_a_trials_checkpoint(named):
+    loop = Loop()
+    tune(loop, start=USUAL)
+    state = loop.scheduler.state_dict()
+    loop(named.plan, **named.rates)
+    with pytest.raises(ValueError, match="one of tune's trials"):
+        loop.scheduler.load_state_dict(state)
+
+
+def test_a_trial_whose_scheduler_makes_no_update_is_an_error():
+    def train(plan):
+        Scheduler(torch.optim.SGD([torch.zeros(1)]), plan)
+        return 1.0
+
+    with pytest.raises(ValueError, match="returned after 0 steps"):
+        tune(train)
+
+
 def test_a_pasted_plan_gives_the_tuned_rates_or_is_refused(named, unnamed):
     for schedules in None, OWN_SCHEDULE, {1: OWN_SCHEDULE[0]}:
         loop = Loop(schedules=schedules, total=TOTAL)

@@ -9,6 +9,8 @@ import pytest
 from ranks import agreed_by
 from trials_support import files_in
 
+import paceline as pace
+
 GUARD = "Rule(Divergence(), Rollback())"
 WARNINGS_AS_ERRORS = "error:(tune. the trials|A rule|Something else|learning_rate=)"
 
@@ -46,6 +48,10 @@ class TuneContract(abc.ABC):
     @abc.abstractmethod
     def busy_job(self, folder, **options):
         """With checkpoints, logs, an early stop, and a Scheduler that is given these options."""
+
+    @abc.abstractmethod
+    def saving_job(self, folder):
+        """With no Scheduler. It saves often, and keeps only its latest checkpoints."""
 
     @abc.abstractmethod
     def failing_job(self, folder, error, in_training):
@@ -104,6 +110,23 @@ class TuneContract(abc.ABC):
         assert resumed_job.train(job.Scheduler(resumed.plan)) == run
         with pytest.raises(ValueError, match="a search whose metric was null"):
             self.job(tmp_path).tune(journal=journal, metric="loss")
+
+    def test_a_trainer_that_train_builds_saves_and_deletes_nothing_in_a_trial(self, tmp_path):
+        def train(plan):
+            job = self.saving_job(tmp_path)
+            job.train(job.Scheduler(plan, rules=GUARD))
+            raise KeyError  # One trial will do.
+
+        def contents():
+            return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+        with pytest.raises(KeyError):
+            train(0.01)
+        before = contents()
+        with pytest.raises(KeyError):
+            pace.tune(train, 400, progress=False)
+        assert contents() == before
+        assert len(before) > 0
 
     def test_a_second_scheduler_beside_a_guard_is_refused(self, tmp_path):
         job = self.job(tmp_path)

@@ -207,6 +207,12 @@ def test_a_rate_is_not_carried_to_a_run_that_cannot_be(total, batch):
         pace.Tuning(0.1, [], 1, total=100).rate_for(total, batch)
 
 
+def test_two_small_changes_that_add_up_get_the_doubt_too():
+    longer = pace.Tuning(0.1, [], 1, total=100).scaled(400)
+    with pytest.warns(UserWarning, match="16 times the steps"):
+        longer.scaled(1600)
+
+
 def test_a_train_that_drives_its_plan_itself_makes_the_whole_run_too():
     tuning = tune(regression, 2000)
     with pytest.raises(AttributeError, match=r"pass tuning\.controller\(\)"):
@@ -253,6 +259,7 @@ def _advancing(count, loss=1.0):
         (regression, {"budget": 4000}, "counts whole runs"),
         (regression, {"start": math.nan}, "start must be finite"),
         (regression, {"mode": "best"}, "mode must be one of min, max"),
+        (regression, {"start": [0.02, 3e-4]}, "must name its rates"),
         (regression, {"start": {}}, "must name at least one rate"),
         (regression, {"start": {"a b": 1}}, "must be one word"),
         (regression, {"start": {3: 1}}, "must be one word"),

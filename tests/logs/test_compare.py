@@ -131,6 +131,19 @@ def test_a_run_that_has_only_begun_or_cannot_be_read_takes_no_part_in_the_advice
     assert "\x1b" not in text
 
 
+def test_it_names_no_rate_to_try_while_a_run_beyond_the_edge_is_behind(tmp_path):
+    logs = [*sweep(tmp_path, [1e-4, 3e-4]), *sweep(tmp_path, [1e-3], until=60)]
+    assert facts("compare", *logs)["rate"] is None
+    assert "too early to name a rate" in said("compare", *logs)
+
+
+def test_it_says_when_finished_runs_differ_in_length(tmp_path):
+    logs = sweep(tmp_path, [1e-3, 3e-3])
+    assert "differ in length" not in said("compare", *logs)
+    logs += sweep(tmp_path, [1e-2], until=2000)
+    assert "differ in length" in said("compare", *logs, "--total", 2000)
+
+
 def test_a_run_before_its_first_validation_leaves_the_rest_ranked_by_theirs(tmp_path):
     logs = []
     for name, last in ("a", 300), ("b", 200), ("young", 50):

@@ -33,7 +33,7 @@ from paceline._driver.resume import (
 )
 from paceline._driver.session import Session
 from paceline._driver.stored import State
-from paceline._driver.tuned import is_trial
+from paceline._driver.tuned import is_trial, tuned_of
 from paceline._support.reporting import logger
 
 
@@ -51,6 +51,9 @@ class Driver:
         self._controller: Controller | None = None
         self._session: Session | None = None
         self.names_used: frozenset[str] = frozenset()  # Those of the run's that the plan uses.
+        tuned = tuned_of(plan)
+        if tuned is not None and tuned.is_trial:
+            tuned.has_scheduler = True
         if not self._is_late:
             self._controller = to_controller(plan, None, self.options.rules)
             check_plan(self._controller, host_kind, self.options.unit)
@@ -98,6 +101,8 @@ class Driver:
         case = decide(known, plan, self.options.unit)
         if is_trial(self.controller) and isinstance(case, Resume | Join):
             _refuse_to_resume_trial()
+        if isinstance(case, Resume):
+            _check_is_not_of_trial(case.state, self.controller)
 
         handle = ControllerHandle(self.controller)
         for metric, mode in known.modes.items():
@@ -121,6 +126,7 @@ class Driver:
         current = self.session
         if current.is_trial and not _is_at_step(state, self.controller.step):
             _refuse_to_resume_trial()
+        _check_is_not_of_trial(state, self.controller)
         manual_changes = [] if current.has_updated else self._manual_changes()
         controller = self.controller
         names_used = self.names_used
@@ -233,6 +239,16 @@ class Driver:
 
 def _is_at_step(state: State, step: int) -> bool:
     return bool(stored.field(state, "controller", dict).get("step") == step)
+
+
+def _check_is_not_of_trial(state: State, controller: Controller) -> None:
+    """A loop that saves without asking `safe_to_save` leaves its last trial's checkpoint."""
+    is_tuned_run = controller.total is not None and not is_trial(controller)
+    if is_tuned_run and "Rule(Trial(" in str(stored.field(state, "controller", dict).get("rules")):
+        raise ValueError(
+            "this checkpoint is of one of tune's trials, and not of the whole run. Delete it, and "
+            "save only if scheduler.safe_to_save()"
+        )
 
 
 def _refuse_to_resume_trial() -> NoReturn:

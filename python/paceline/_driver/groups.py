@@ -14,6 +14,13 @@ from paceline._driver.plans import Plan, RunInfo, RunView, to_schedule
 from paceline._driver.stored import NUMBER, OPTIONAL_NUMBER, State
 from paceline._driver.tuned import pasted_peak, tuned_of
 from paceline._support.arguments import checked_in_range, checked_whole
+from paceline._support.text import list_names
+
+_SAME_TUNED_RATE = (
+    0.02  # `Tuning.scaled` rounds each rate to three digits, which moves their ratio.
+)
+_BUILD_AT_TUNED_RATES = "Build them as in the trials: train(tuning.plan, **tuning.rates)"
+_RESUME_AT_TUNED_RATES = "A checkpoint brings its own rates, so resume with the plan that it had"
 
 
 @dataclass(eq=False)
@@ -138,13 +145,7 @@ class GroupRates:
         The groups must have the rates that they were built with, and not those of a checkpoint.
         """
         rates = [group.initial for group in self.groups]
-        if self._tuned is not None:
-            for name, rate in self._tuned.expected_rates.items():
-                if not _is_among(rate, rates):
-                    raise ValueError(
-                        f"this plan was tuned with {name}={rate:g}, and no group has that rate. "
-                        "Build the optimizers at tuning.rates: train(tuning.plan, **tuning.rates)"
-                    )
+        self._check_peaks_are_tuned(rates, self.reference, _BUILD_AT_TUNED_RATES)
         peak = self._pasted_peak
         if peak is None or is_same_rate(peak, self.reference):
             return
@@ -194,11 +195,14 @@ class GroupRates:
 
     def run_after_loading(self, state: State) -> RunInfo:
         """What `run` will be once `state` is loaded. It raises ValueError if that is damaged."""
-        _, reference = self._rates_after_loading(state)
+        rates, reference = self._rates_after_loading(state)
+        self._check_peaks_are_tuned(rates, reference, _RESUME_AT_TUNED_RATES)
         return self._run.with_lr(reference)
 
     def load(self, state: State) -> None:
-        self.set_initial_rates(*self._rates_after_loading(state))
+        rates, reference = self._rates_after_loading(state)
+        self._check_peaks_are_tuned(rates, reference, _RESUME_AT_TUNED_RATES)
+        self.set_initial_rates(rates, reference)
         has_same_reference = self.reference == state["reference_rate"]
         for group, saved in self._paired_with(_groups_in(state)):
             if has_same_reference and is_same_rate(group.initial, saved.initial):
@@ -227,6 +231,23 @@ class GroupRates:
             saved_rates = [saved_reference, *(saved.initial for saved in saved_groups)]
             keeps_reference = _rounded(rates) <= _rounded(saved_rates)
         return rates, saved_reference if keeps_reference else self._reference_among(rates)
+
+    def _check_peaks_are_tuned(self, rates: Sequence[float], reference: float, advice: str) -> None:
+        """Each named rate must go to the group that had it in the trials, or else to some group."""
+        if self._tuned is None or not reference:
+            return
+        peaks = [self._tuned.peak * rate / reference for rate in rates]
+        has_trials_groups = len(peaks) == len(self._tuned.expected_rates)
+        for index, expected in enumerate(self._tuned.expected_rates):
+            if expected is None:
+                continue
+            name, rate = expected
+            candidates = [peaks[index]] if has_trials_groups else peaks
+            if not any(math.isclose(rate, peak, rel_tol=_SAME_TUNED_RATE) for peak in candidates):
+                raise ValueError(
+                    f"this plan was tuned with {name}={rate:g} in group {index}, and the groups "
+                    f"would peak at {list_names(f'{peak:.3g}' for peak in peaks)}. {advice}"
+                )
 
     def _paired_with(self, saved: list[_SavedGroup]) -> list[tuple[GroupRate, _SavedGroup]]:
         """Nothing can be paired if groups have been added or removed since the save."""

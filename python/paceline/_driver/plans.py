@@ -63,10 +63,9 @@ class RunInfo:
         return run
 
     def under(self, plan: object) -> "RunInfo":
-        """A trial of `tune` has its own length. The plan that `tune` found has a default one."""
+        """A trial of `tune` has its own length, whatever the host or the program says."""
         tuned = tuned_of(plan)
-        has_own_total = not isinstance(self._given["total"], str)
-        if tuned is None or (has_own_total and not tuned.is_trial):
+        if tuned is None or not tuned.is_trial:
             return self
         run = copy.copy(self)
         run._given = {**self._given, "total": tuned.total}

@@ -26,7 +26,9 @@ class Tuned:
             weights: no rule, deadline, control file or checkpoint.
         has_named_rates: If so, each group peaks at the rate that it was built with. If not, the
             fastest group peaks at `peak`, and the others keep their ratio to it.
-        expected_rates: Rates with which some group must have been built, by their names.
+        expected_rates: For each group that the trials had, the name and the value of the rate
+            that it must peak at. It is None for a group that was built with none of those.
+        has_scheduler: In a trial, whether a scheduler has been given the plan.
         group_rates: In a trial, the scheduler notes here the peak of each group.
     """
 
@@ -34,7 +36,8 @@ class Tuned:
     total: int
     is_trial: bool = False
     has_named_rates: bool = False
-    expected_rates: dict[str, float] = dataclasses.field(default_factory=dict)
+    expected_rates: list[tuple[str, float] | None] = dataclasses.field(default_factory=list)
+    has_scheduler: bool = False
     group_rates: list[float] = dataclasses.field(default_factory=list)
 
 
@@ -84,6 +87,14 @@ def tuned_of(plan: object) -> Tuned | None:
 def is_trial(plan: object) -> bool:
     tuned = tuned_of(plan)
     return tuned is not None and tuned.is_trial
+
+
+def total_of_loop(plan: object, given: int | None) -> int | None:
+    """A plan from `tune` gives a loop its length. In a trial, that overrules the given one."""
+    tuned = tuned_of(plan)
+    if tuned is None or (given is not None and not tuned.is_trial):
+        return given
+    return tuned.total
 
 
 def pasted_peak(plan: object) -> float | None:

@@ -10,6 +10,7 @@ from paceline._driver.driver import Driver
 from paceline._driver.options import ControlPath, OnEvent, Options
 from paceline._driver.plans import Plan, Rules, RunInfo
 from paceline._driver.resume import HostState
+from paceline._driver.tuned import total_of_loop
 from paceline.deadline import Deadline
 from paceline.jax._host import JaxHost, allowing_reads
 from paceline.snapshots import Snapshots
@@ -60,7 +61,7 @@ class Scheduler(LoopAdapter):
         )
         self._driver = Driver(plan, JaxHost, options)
         self._host = JaxHost(hosts_must_agree=control_file is not None or deadline is not None)
-        run = RunInfo.from_arguments(total=total, epoch=epoch, lr=lr)
+        run = RunInfo.from_arguments(total=total_of_loop(plan, total), epoch=epoch, lr=lr)
         self._has_latest_state = False  # Whether `guard` has been called since the last step.
         self._driver.start(self._host, run, HostState(0))
         warn_if_lr_is_unused(self.controller, lr, self._driver.names_used)

@@ -73,13 +73,14 @@ class Fit:
 
     def _join_other_callbacks(self) -> None:
         session = self.session
-        if session.is_guarded or self._updates.is_halted:
+        skips_savers = self._updates.is_halted or session.is_trial
+        if session.is_guarded or skips_savers:
             self._saves = GuardedSaves(
                 session,
                 self._model,
                 self._others.savers(),
                 run_hooks=self._run_hooks,
-                is_halted=self._updates.is_halted,
+                skips_savers=skips_savers,
             )
         if session.is_guarded:
             for stopper in self._others.early_stoppers():

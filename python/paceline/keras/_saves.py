@@ -22,16 +22,16 @@ class GuardedSaves:
         savers: Sequence[Callback],
         *,
         run_hooks: Callable[[], None],
-        is_halted: bool,
+        skips_savers: bool,
     ) -> None:
-        """A fit that `is_halted` makes no update, and so its savers make no save."""
+        """`skips_savers` is for a fit that will make no update, and for a trial of `tune`."""
         # Whether the weights have been restored since those logs were computed.
         self.are_training_logs_stale = False
         self.are_validation_logs_stale = False
         self._savers_that_saved: set[Callback] = set()
         self._session = session
         self._run_hooks = run_hooks
-        self._is_halted = is_halted
+        self._skips_savers = skips_savers
         self._is_approved = False  # While a save is made that the session has allowed.
         _internals.around_model_saves(model, self._save_model, session.patches)
         for saver in savers:
@@ -40,7 +40,7 @@ class GuardedSaves:
             )
 
     def _save_if_allowed(self, saver: Callback, save: Save) -> bool:
-        if self._is_halted:
+        if self._skips_savers:
             return False
         self._run_hooks()
         scores = _scores_stored_by(saver)

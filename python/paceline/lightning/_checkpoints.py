@@ -12,6 +12,7 @@ from typing import Any
 
 from torch import Tensor
 
+from paceline._support.patches import Patches
 from paceline._support.weak import weakly
 from paceline.lightning import _internals
 from paceline.lightning._packages import Trainer, callbacks_of
@@ -95,6 +96,22 @@ class GuardedCheckpoints:
                 self._session.note_checkpoint(path)
             else:
                 trainer.strategy.barrier()  # A save ends with one, and another rank may be saving.
+
+
+def skip_saves(trainer: Trainer, patches: Patches) -> None:
+    """For a trial of `tune`, whose checkpoints would be resumed from. No file is made or deleted.
+
+    A saver still keeps its best score, which `train` may return.
+    """
+
+    def rank_but_keep_no_last(save: Callable[[], None], is_best: bool) -> None:
+        if is_best:
+            save()
+
+    _internals.around_save_checkpoint(trainer, lambda path, save: None, patches)
+    patches.set(trainer.strategy, "remove_checkpoint", lambda path: None)
+    for saver in callbacks_of(trainer, "ModelCheckpoint"):
+        _internals.around_savers_methods(saver, rank_but_keep_no_last, patches)
 
 
 def save_at_stop(trainer: Trainer) -> None:

@@ -59,6 +59,8 @@ class Fit:
             # A rollback comes before the validation, or `EarlyStopping` would end the run on a NaN.
             first.append(Caller(on_validation_start=session.check_weights))
             last.append(Caller(on_train_batch_end=session.make_held_saves))
+        if session.is_trial:
+            _checkpoints.skip_saves(trainer, patches)
         if session.metrics.watched:
             _internals.after_modules_epoch_end(trainer, self._after_modules_epoch_end, patches)
         _internals.add_callbacks(trainer, first, last, patches)

@@ -20,7 +20,7 @@ from paceline._driver.options import ControlPath, OnEvent, Options
 from paceline._driver.plans import LOSS, Plan, Rules, RunInfo, RunView, to_controller
 from paceline._driver.resume import HostState
 from paceline._driver.session import Session
-from paceline._driver.tuned import tuned_of
+from paceline._driver.tuned import total_of_loop, tuned_of
 from paceline._support.reporting import warn
 from paceline._support.weak import weakly
 from paceline.control_file import ControlFile
@@ -115,7 +115,7 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
         self._epoch = epoch
         self._extra = dict(extra or {})
         self._schedules = dict(schedules or {})
-        self._run = RunInfo.from_arguments(total=total, epoch=epoch).under(plan)
+        self._run = RunInfo.from_arguments(total=total_of_loop(plan, total), epoch=epoch)
         self._host = LoopHost(process_group, [] if model is None else [model], scaler)
         self._branch: Session | None = None
         self._accumulated = AccumulatedLoss()  # Only accelerate tells of each batch.

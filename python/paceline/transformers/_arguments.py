@@ -11,6 +11,7 @@ from transformers.trainer_utils import has_length
 from paceline._core import Controller, ControllerHandle
 from paceline._driver.diagnostics import peak_of
 from paceline._driver.plans import RunInfo
+from paceline._driver.tuned import tuned_of
 from paceline._support.reporting import warn
 from paceline.transformers._own_schedule import evaluation_name, follows_a_metric, own_schedule
 
@@ -60,7 +61,7 @@ def check_plan_against_arguments(
         return
     if "warmup" not in names_used:
         _check_warmup(trainer, controller)
-    if "lr" not in names_used:
+    if "lr" not in names_used and tuned_of(controller) is None:
         _warn_if_learning_rate_is_ignored(trainer, controller)
 
 

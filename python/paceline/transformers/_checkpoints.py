@@ -12,6 +12,7 @@ from pathlib import Path
 from transformers import Trainer, TrainerControl
 
 from paceline._driver.hooks.held_saves import Save
+from paceline._support.patches import Patches
 from paceline._support.weak import weakly
 from paceline.torch._callback_base import TrainerUpdates
 from paceline.transformers import _internals
@@ -122,3 +123,8 @@ class GuardedCheckpoints:
             save()
         finally:
             self._is_saving = False
+
+
+def skip_saves(trainer: Trainer, patches: Patches) -> None:
+    """For a trial of `tune`. Its checkpoints would push out a real run's, and be resumed from."""
+    _internals.around_saves(trainer, lambda save: None, lambda save: None, patches)

@@ -20,7 +20,7 @@ from paceline._driver.host import SKIPPED_METRIC
 from paceline._driver.stored import State
 from paceline.torch._callback_base import TrainerUpdates
 from paceline.transformers import _internals
-from paceline.transformers._checkpoints import GuardedCheckpoints
+from paceline.transformers._checkpoints import GuardedCheckpoints, skip_saves
 from paceline.transformers._dashboards import UnloggedDecisions, log_plan
 
 
@@ -59,6 +59,8 @@ class Training:
         if self._session.is_guarded:
             self._checkpoints = GuardedCheckpoints(trainer, updates, self._end_update)
         patches = self._session.patches
+        if self._session.is_trial:
+            skip_saves(trainer, patches)
         _internals.after_training_step(trainer, self._take_loss, patches)
         _internals.replace_lr_scheduler(trainer, lambda: updates.writer.written_rates, patches)
         self._lr_scheduler = trainer.lr_scheduler

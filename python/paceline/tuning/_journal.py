@@ -163,7 +163,7 @@ def _read_trial(line: bytes, number: int) -> tuple[Rates, int, Outcome]:
         first_loss = stored.field(record, "first_loss", *stored.OPTIONAL_NUMBER)
         outcome = Outcome(
             score=math.nan if score is None else float(score),
-            spent=checked_whole("spent", stored.field(record, "spent", int), 1),
+            spent=checked_whole("spent", stored.field(record, "spent", int), 0),
             first_loss=None if first_loss is None else float(first_loss),
             is_held_out=stored.field(record, "is_held_out", bool),
             metric=stored.field(record, "metric", str, type(None)),

@@ -10,7 +10,9 @@ from paceline.tuning._table import AnyTrialResult, describe_rates, rates_of
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MARKERS = "os^Dv"  # One for each named rate.
+# One of each for each named rate.
+_MARKERS = "os^Dv"
+_DASHES = ("--", ":", "-.")
 
 
 def draw_search(ax: "Axes", trials: Sequence[AnyTrialResult], chosen: Mapping[str, float]) -> None:
@@ -26,7 +28,7 @@ def draw_search(ax: "Axes", trials: Sequence[AnyTrialResult], chosen: Mapping[st
             scores = {rates_of(trial)[name]: trial.score for trial in curve}
             _draw_scores(ax, scores, limits, marker, label)
         label = f"whole run: {name}={rate:g}" if len(chosen) > 1 else f"whole run: {rate:g}"
-        ax.axvline(rate, color="black", linestyle="--", label=label)
+        ax.axvline(rate, color="black", linestyle=_DASHES[index % len(_DASHES)], label=label)
     ax.set(xscale="log", xlabel="peak learning rate", ylabel="score")
     ax.legend(fontsize="small")
 

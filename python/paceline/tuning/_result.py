@@ -1,7 +1,7 @@
 """What `tune` found, and how it carries over to another run."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
@@ -48,7 +48,10 @@ class Tuning:
     # What a pickle of format version 3 lacks.
     total: int | None = None
     _rates: Mapping[str, float] = MappingProxyType({})
-    _names_of_groups: Collection[str] = ()
+    _names_of_groups: Sequence[str | None] = ()
+    # Its run's length and batch size, over those that the trials were for. Only `scaled` sets them.
+    _length_ratio = 1.0
+    _batch_ratio = 1.0
 
     def __init__(
         self,
@@ -59,9 +62,9 @@ class Tuning:
         *,
         total: int | None = None,
         rates: Mapping[str, float] | None = None,
-        names_of_groups: Collection[str] = (),
+        names_of_groups: Sequence[str | None] = (),
     ) -> None:
-        """`names_of_groups` are the rates at which `train` built a group in every trial."""
+        """`names_of_groups` says which of the rates each of the trials' groups was built with."""
         self.rate = rate
         self.trials = list(trials)
         self.cost = cost
@@ -86,7 +89,10 @@ class Tuning:
             self.rate,
             self.total,
             has_named_rates=bool(self._rates),
-            expected_rates={name: self._rates[name] for name in self._names_of_groups},
+            expected_rates=[
+                None if name is None else (name, self._rates[name])
+                for name in self._names_of_groups
+            ],
         )
         return TunedText.of(tuned)
 
@@ -115,20 +121,22 @@ class Tuning:
         length = total / self._known_total()
         factor = math.pow(length, LENGTH_POWER) * math.pow(batch, BATCH_POWER)
 
-        doubts = list(self.doubts)
-        doubt = _doubts.far_from_trials(length, batch)
-        if doubt:
-            doubts.append(doubt)
-            _doubts.warn_of(doubt)
-        return Tuning(
+        result = Tuning(
             rounded(self.rate * factor),
             self.trials,
             self.cost / length,
-            doubts,
+            self.doubts,
             total=total,
             rates={name: rounded(rate * factor) for name, rate in self._rates.items()},
             names_of_groups=self._names_of_groups,
         )
+        result._length_ratio = self._length_ratio * length
+        result._batch_ratio = self._batch_ratio * batch
+        doubt = _doubts.far_from_trials(result._length_ratio, result._batch_ratio)
+        if doubt:
+            result.doubts.append(doubt)
+            _doubts.warn_of(doubt)
+        return result
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the score against each rate, with a curve for each length, and return the axes.

@@ -63,9 +63,11 @@ class FunctionRunner:
         """The plan is scored in the process that drove it."""
         returned = self._call_train(trial)
         detector = detector_of(trial.plan)
-        spent = trial.plan.step or trial.steps  # `train` may have used only the plan's schedule.
         tuned = tuned_of(trial.plan)
         assert tuned is not None
+        spent = trial.plan.step
+        if spent == 0 and not tuned.has_scheduler:  # `train` used only the plan's schedule.
+            spent = trial.steps
         return Outcome(
             score=_score(returned, detector, spent, self._mode),
             spent=spent,
@@ -101,7 +103,8 @@ def _score(returned: float | None, detector: Trial, spent: int, mode: str) -> fl
     if spent < steps:
         raise ValueError(
             f"tune: train returned after {spent} steps of a trial of {steps}. Go on until the "
-            "plan, or its scheduler, is `stopped`, and give the plan every update"
+            "plan, or its scheduler, is `stopped`, give the plan every update, and resume from no "
+            "checkpoint"
         )
     if returned is not None:
         return returned

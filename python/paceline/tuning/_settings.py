@@ -39,6 +39,8 @@ def checked_settings(total: float, start: float | Mapping[str, float], budget: f
     budget = checked_positive("tune: budget", budget)
     budget_rule = f"be at most {_MOST_BUDGET}, since it counts whole runs"
     require(budget <= _MOST_BUDGET, "tune: budget", budget_rule, budget)
+    is_list = isinstance(start, list | tuple)
+    require(not is_list, "tune: start", "name its rates, as in {'muon': 0.02}", start)
     if not isinstance(start, Mapping):
         return Settings(total, (), (_checked_rate("tune: start", start),), budget)
 

@@ -2,16 +2,14 @@
 
 import abc
 import contextlib
-import logging
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal, NoReturn, SupportsFloat
 
 from paceline._core import Controller, higher_is_better
 from paceline._driver.plans import LOSS, RunView
 from paceline._state.training_state import AnyTrainingState, Scope
 from paceline._support.ranks import Ranks, is_first, mean_over
-from paceline._support.reporting import logger
 from paceline._support.text import list_names
 from paceline.tuning._journal import JournalPath
 from paceline.tuning._result import Tuning
@@ -100,19 +98,18 @@ class TrainerTrials(abc.ABC):
                     "tune: a trainer's `start` is one rate. To tune several, give paceline.tune a "
                     "function that builds the optimizers and the trainer"
                 )
-            with _without_events_in_output():
-                self.measure(self._note_run)
-                if not self.total:
-                    raise ValueError("tune: this trainer would make no update")
-                if start is None:
-                    start = self._own_rate or _USUAL_RATE
-                return tune_with(
-                    FunctionRunner(self._run_trial, mode, self.metric),
-                    checked_settings(self.total, start, budget),
-                    executor=None,
-                    progress=is_first(self.ranks()) and progress is not False,
-                    journal_path=journal,
-                )
+            self.measure(self._note_run)
+            if not self.total:
+                raise ValueError("tune: this trainer would make no update")
+            if start is None:
+                start = self._own_rate or _USUAL_RATE
+            return tune_with(
+                FunctionRunner(self._run_trial, mode, self.metric),
+                checked_settings(self.total, start, budget),
+                executor=None,
+                progress=is_first(self.ranks()) and progress is not False,
+                journal_path=journal,
+            )
         finally:
             self.close()
 
@@ -150,21 +147,3 @@ class TrainerTrials(abc.ABC):
 def spread(length: int, count: int) -> range:
     """At most `count` indices, from all over data that may be sorted."""
     return range(0, length, max(math.ceil(length / count), 1))
-
-
-@contextlib.contextmanager
-def _without_events_in_output() -> Iterator[None]:
-    """An adapter prints the events that the logger's level hides, so the level is lowered too."""
-
-    def is_no_event(record: logging.LogRecord) -> bool:
-        return not hasattr(record, "paceline_event")
-
-    level = logger.level
-    if not logger.isEnabledFor(logging.INFO):
-        logger.setLevel(logging.INFO)
-    logger.addFilter(is_no_event)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_no_event)
-        logger.setLevel(level)

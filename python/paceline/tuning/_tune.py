@@ -120,7 +120,7 @@ def tune_with(
         doubts,
         total=settings.total,
         rates=settings.by_name(choice.rates),
-        names_of_groups=[name for name in settings.names if _is_rate_of_a_group(name, rounds)],
+        names_of_groups=_names_of_groups(settings.names, rounds),
     )
 
 
@@ -141,11 +141,19 @@ def _doubts_about(choice: Choice, search: Search, settings: Settings, rounds: Ro
     return [*doubts, ratio_doubt] if ratio_doubt else doubts
 
 
-def _is_rate_of_a_group(name: str, rounds: Rounds) -> bool:
-    """Whether `train` built a parameter group at just that rate, in each trial that showed any."""
-    matches = [
-        any(is_same_rate(rates_of(result)[name], rate) for rate in outcome.group_rates)
+def _names_of_groups(names: Sequence[str], rounds: Rounds) -> list[str | None]:
+    """For each parameter group, the rate that `train` built it with in every trial, if any."""
+    trials = [
+        (rates_of(result), outcome.group_rates)
         for result, outcome in zip(rounds.results, rounds.outcomes, strict=True)
         if outcome.group_rates
     ]
-    return len(matches) > 0 and all(matches)
+
+    def name_of_group(index: int) -> str | None:
+        for name in names:
+            if all(is_same_rate(rates[name], group_rates[index]) for rates, group_rates in trials):
+                return name
+        return None
+
+    group_count = min((len(group_rates) for _, group_rates in trials), default=0)
+    return [name_of_group(index) for index in range(group_count)]

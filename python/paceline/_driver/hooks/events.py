@@ -7,6 +7,7 @@ from paceline._core import Event
 from paceline._driver.hook import Context, Hook, Origin
 from paceline._driver.host import Decision
 from paceline._driver.stored import State
+from paceline._driver.tuned import is_trial
 from paceline._support.ranks import is_first
 from paceline._support.reporting import logger, warn
 from paceline._support.text import escape_for_terminal
@@ -26,8 +27,9 @@ class Events(Hook):
             events = self._handle.take_events()
             if any(event.kind == "rollback" for event in events):
                 self._rollback_tick = self._handle.ticks
-            for event in events:
-                if self._context.origin is not Origin.BRANCH:
+            is_branch = self._context.origin is Origin.BRANCH
+            if not (is_branch or is_trial(self._context.controller)):
+                for event in events:
                     self._report(event)
             for notice in self._handle.take_notices():
                 warn(notice)

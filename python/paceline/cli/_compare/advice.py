@@ -25,13 +25,19 @@ class Advice(NamedTuple):
 
 
 def advise(ranking: Ranking) -> Advice | None:
-    """Return None unless runs at two different peaks have a score or have diverged."""
+    """Return None unless runs at two peaks count, or if one to try is still running."""
     scores = _scores_by_peak(ranking)
     if len(scores) < 2:
         return None
     peaks = sorted(scores)
     best = best_rate(scores)
-    match sides_at_the_best(scores):
+    sides = sides_at_the_best(scores)
+    pending = [run.peak for run in ranking.standings if run.peak and not run.is_evidence]
+    is_lower_pending = sides == ["lower"] and any(peak < peaks[0] for peak in pending)
+    is_higher_pending = sides == ["higher"] and any(peak > peaks[-1] for peak in pending)
+    if is_lower_pending or is_higher_pending:
+        return None
+    match sides:
         case ["lower"]:
             return Advice("try", rounded(peaks[0] / _spacing(peaks[0], peaks[1])), best)
         case ["higher"]:

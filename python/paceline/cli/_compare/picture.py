@@ -57,7 +57,7 @@ def _draw_curves(axes: "Axes", standings: Sequence[Standing]) -> None:
 
 
 def _draw_scores(axes: "Axes", standings: Sequence[Standing], advice: Advice | None) -> None:
-    """A forecast is a hollow dot, and a run that diverged is a cross on the frame."""
+    """A run that diverged is a cross on the frame."""
     for index, standing in enumerate(standings):
         if standing.peak is None:
             continue
@@ -69,11 +69,16 @@ def _draw_scores(axes: "Axes", standings: Sequence[Standing], advice: Advice | N
                 yerr=standing.margin,
                 fmt="o",
                 color=colour,
-                fillstyle="none" if standing.state == "forecast" else "full",
+                fillstyle="full" if standing.state == "finished" else "none",
             )
         elif standing.state == "diverged":
             frame = axes.get_xaxis_transform()
             axes.plot(standing.peak, 1, "x", color=colour, transform=frame, clip_on=False)
+    states = {standing.state for standing in standings}
+    if states & {"forecast", "so far"}:
+        axes.plot([], [], "o", color="0.4", fillstyle="none", label="forecast, or so far")
+    if "diverged" in states:
+        axes.plot([], [], "x", color="0.4", label="diverged")
     if advice is not None:
         label = f"{advice.action} {advice.rate:g}"
         axes.axvline(advice.rate, color="black", linestyle="--", linewidth=1, label=label)

@@ -23,6 +23,7 @@ State = Literal["finished", "forecast", "so far", "diverged", "unranked"]
 _LAST_SHARE = 1 / 20  # A training loss scores its mean over this last share of its values.
 _FEWEST_FOR_NOISE = 6  # With fewer values, the bends of a curve are its shape and not its noise.
 _PATIENCE = 2  # A metric has stopped improving after this many evaluations with no new best.
+_WIDEST_FORECAST = 0.25  # One whose margin is over this share of its loss ranks nothing.
 _LEAST_NOISE = 1e-3  # Another seed moves a score by at least this share of it.
 _MARGIN_IN_DEVIATIONS = 1.645  # For an interval of 90%, as a forecast has.
 _MEDIAN_IN_DEVIATIONS = 0.6745  # The median size of normal noise.
@@ -93,13 +94,14 @@ def rank(
     sound_runs = [run for run in runs if not run.is_ruined] or runs
     _check_one_unit(sound_runs)
     names = choose_names(sound_runs, metric)
-    first_run = next(run for run in sound_runs if run.label in names)
-    first_curve = read_curve(first_run.log, names[first_run.label], mode)
+    usual_name = statistics.mode(names.values())
+    first_run = next(run for run in sound_runs if names.get(run.label) == usual_name)
+    first_curve = read_curve(first_run.log, usual_name, mode)
 
     usual_length = max((run.length for run in sound_runs if run.length), default=None)
     standings = [Standing(label, "unranked", note=note) for label, note in unread.items()]
     for run in runs:
-        name = names.get(run.label, first_curve.name)
+        name = names.get(run.label, usual_name)
         length = total or run.length or usual_length
         standings.append(_standing_of(run, name, first_curve.mode, length, sound_runs))
 
@@ -175,10 +177,14 @@ def _with_forecast(
         forecast, is_at_constant_rate = forecast_run(run, curve, length, sweep)
     except ValueError as error:
         return standing._replace(note=f"it is unfinished, and {error}")
+    margin = (forecast.high - forecast.low) / 2
+    if margin > _WIDEST_FORECAST * abs(forecast.loss):
+        interval = f"{forecast.low:.3g} to {forecast.high:.3g}"
+        return standing._replace(note=f"it is unfinished, and its forecast is too wide: {interval}")
     return standing._replace(
         state="forecast",
         score=forecast.loss,
-        margin=(forecast.high - forecast.low) / 2,
+        margin=margin,
         note=_NO_COOLDOWN if is_at_constant_rate else None,
         end=length,
         is_behind=False,

@@ -1,5 +1,7 @@
 """A sweep as a table, and below it what to do."""
 
+from collections import defaultdict
+
 from paceline._support.text import escape_for_terminal, list_names
 from paceline.cli._compare.advice import Advice
 from paceline.cli._compare.ranking import Ranking, Standing
@@ -7,6 +9,7 @@ from paceline.cli._errors import LONGEST_MESSAGE
 from paceline.cli._wording import format_number, paragraph, quote, table, unit_noun
 
 _LONGEST_LABEL = 200
+_ALIKE_LENGTHS = 0.9  # The shortest run, over the longest.
 
 
 def describe_sweep(ranking: Ranking, advice: Advice | None) -> str:
@@ -15,24 +18,27 @@ def describe_sweep(ranking: Ranking, advice: Advice | None) -> str:
     heading = f"The score is {quote(ranking.metric)} at a run's end, and {direction} is better."
     headings = ["log", "state", "peak", unit_noun(ranking.unit), "score", "give or take"]
     rows = [_row(standing) for standing in ranking.standings]
-    notes = [
-        paragraph(f"{_label(standing)}: {escape_for_terminal(standing.note, LONGEST_MESSAGE)}")
-        for standing in ranking.standings
-        if standing.note
-    ]
     conclusions = [*_caveats(ranking), _describe_advice(ranking, advice)]
-    parts = [heading, table(headings, rows, left_columns=2), "\n".join(notes)]
+    parts = [heading, table(headings, rows, left_columns=2), "\n".join(_notes(ranking))]
     parts.append("\n".join(map(paragraph, conclusions)))
     return "\n\n".join(part for part in parts if part)
 
 
-def _label(standing: Standing) -> str:
-    return escape_for_terminal(standing.log, _LONGEST_LABEL)
+def _notes(ranking: Ranking) -> list[str]:
+    """Runs with the same note share a paragraph."""
+    labels_by_note = defaultdict(list)
+    for standing in ranking.standings:
+        if standing.note:
+            labels_by_note[standing.note].append(standing.log)
+    return [
+        paragraph(f"{list_names(labels)}: {escape_for_terminal(note, LONGEST_MESSAGE)}")
+        for note, labels in labels_by_note.items()
+    ]
 
 
 def _row(standing: Standing) -> list[str]:
     return [
-        _label(standing),
+        escape_for_terminal(standing.log, _LONGEST_LABEL),
         standing.state,
         "" if standing.peak is None else f"{standing.peak:g}",
         "" if standing.step is None else format_number(standing.step),
@@ -52,6 +58,11 @@ def _caveats(ranking: Ranking) -> list[str]:
             'A run that is "so far" is ranked as it stands, which early on favours low rates. A '
             "forecast needs the runs' length, from their logs or from --total."
         )
+    ends = [standing.step or 0 for standing in ranking.standings if standing.state == "finished"]
+    if ends and min(ends) < _ALIKE_LENGTHS * max(ends):
+        caveats.append(
+            "The finished runs differ in length, which may count for more than the peak."
+        )
     left_out = [standing.log for standing in ranking.standings if not standing.is_evidence]
     if left_out:
         caveats.append(
@@ -69,15 +80,19 @@ def _describe_advice(ranking: Ranking, advice: Advice | None) -> str:
             f"Use a peak of {advice.rate:g}. The best that was run, {advice.best_peak:g}, lies "
             "between two worse ones."
         )
-    if all(standing.score is None for standing in ranking.standings):
-        return f"Try {advice.rate:g} next, since even the lowest peak diverged."
+    if ranking.standings[0].score is None:
+        return f"Try {advice.rate:g} next, since every run that counts has diverged."
     edge = "highest" if advice.rate > advice.best_peak else "lowest"
-    return f"Try {advice.rate:g} next, since no peak did better than the {edge}."
+    return (
+        f"Try {advice.rate:g} next, since the best peak, {advice.best_peak:g}, is the {edge} of "
+        "those that count."
+    )
 
 
 def _why_there_is_no_advice(ranking: Ranking) -> str:
     ranked = [standing for standing in ranking.standings if standing.is_evidence]
-    if len(ranked) < 2:
+    is_any_pending = any(run.peak and not run.is_evidence for run in ranking.standings)
+    if len(ranked) < 2 or is_any_pending:
         return "It is too early to name a rate."
     if any(standing.peak is None for standing in ranked):
         return (
