@@ -51,7 +51,7 @@ TUNING = (
         Rates(0.02, 0.008),
     ),
 )
-# These were run only to score the finished design.
+# These were run only once that had been chosen.
 KEPT_OUT = (
     MuonTask(_with_muon("code LSTM"), lambda model: model.lstm, Rates(0.02, 0.016)),
     MuonTask(_with_muon("photo regression"), lambda model: model[2:-1], Rates(0.01, 0.008)),

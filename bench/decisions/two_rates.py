@@ -68,10 +68,10 @@ def two_rates_table() -> Iterator[str]:
 
     yield row("**Median**", "", *table.summary_cells(all_excesses, median))
     yield row("**Worst**", "", *table.summary_cells(all_excesses, max))
-    warned = [
-        f"{sum(run.has_doubts for run in runs)} of {len(runs)}" for runs in runs_by_title.values()
-    ]
-    yield row("**Searches that warned**", "", *warned)
+    # One rate warns of the ratio only if its trials ran, and did not come from the cache.
+    _, *named_runs = runs_by_title.values()
+    warned = [f"{sum(run.has_doubts for run in runs)} of {len(runs)}" for runs in named_runs]
+    yield row("**Searches that warned**", "", "", *warned)
 
 
 if __name__ == "__main__":

@@ -103,7 +103,7 @@ class TestTransformers(TorchTuneContract):
         return job
 
     def saving_job(self, folder):
-        options = {"save_strategy": "steps", "save_steps": 10, "save_total_limit": 2}
+        options = {"save_strategy": "steps", "save_steps": 10, "save_total_limit": 3}
         return TransformersJob(folder, max_steps=30, **options)
 
     def failing_job(self, folder, error, in_training):
