@@ -16,9 +16,8 @@ from paceline._driver.tuned import pasted_peak, tuned_of
 from paceline._support.arguments import checked_in_range, checked_whole
 from paceline._support.text import list_names
 
-_SAME_TUNED_RATE = (
-    0.02  # `Tuning.scaled` rounds each rate to three digits, which moves their ratio.
-)
+# `Tuning.scaled` rounds each rate to three digits, which moves their ratio by up to 1%.
+_SAME_TUNED_RATE = 0.02
 _BUILD_AT_TUNED_RATES = "Build them as in the trials: train(tuning.plan, **tuning.rates)"
 _RESUME_AT_TUNED_RATES = "A checkpoint brings its own rates, so resume with the plan that it had"
 

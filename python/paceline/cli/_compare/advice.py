@@ -25,7 +25,7 @@ class Advice(NamedTuple):
 
 
 def advise(ranking: Ranking) -> Advice | None:
-    """Return None unless runs at two peaks count, or if one to try is still running."""
+    """Return None if under two peaks count, or if a run beyond the best edge is still behind."""
     scores = _scores_by_peak(ranking)
     if len(scores) < 2:
         return None

@@ -8,7 +8,8 @@ import numpy as np
 
 from paceline._plotting import plain
 from paceline.cli._compare.advice import Advice
-from paceline.cli._compare.ranking import Ranking, Standing
+from paceline.cli._compare.ranking import Ranking
+from paceline.cli._compare.standing import Standing
 from paceline.cli._figures import (
     add_legend,
     draw_curve,

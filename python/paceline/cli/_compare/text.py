@@ -4,7 +4,8 @@ from collections import defaultdict
 
 from paceline._support.text import escape_for_terminal, list_names
 from paceline.cli._compare.advice import Advice
-from paceline.cli._compare.ranking import Ranking, Standing
+from paceline.cli._compare.ranking import Ranking
+from paceline.cli._compare.standing import Standing
 from paceline.cli._errors import LONGEST_MESSAGE
 from paceline.cli._wording import format_number, paragraph, quote, table, unit_noun
 
