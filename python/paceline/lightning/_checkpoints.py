@@ -109,7 +109,7 @@ def skip_saves(trainer: Trainer, patches: Patches) -> None:
             save()
 
     _internals.around_save_checkpoint(trainer, lambda path, save: None, patches)
-    patches.set(trainer.strategy, "remove_checkpoint", lambda path: None)
+    _internals.keep_old_checkpoints(trainer, patches)
     for saver in callbacks_of(trainer, "ModelCheckpoint"):
         _internals.around_savers_methods(saver, rank_but_keep_no_last, patches)
 

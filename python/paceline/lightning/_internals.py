@@ -96,6 +96,11 @@ def around_save_checkpoint(
     patches.set(trainer, "save_checkpoint", save_checkpoint)
 
 
+def keep_old_checkpoints(trainer: Trainer, patches: Patches) -> None:
+    """A `ModelCheckpoint` deletes the files that it has outranked through the strategy."""
+    patches.set(trainer.strategy, "remove_checkpoint", lambda path: None)
+
+
 def around_savers_methods(
     saver: Any, around: Callable[[Callable[[], None], bool], None], patches: Patches
 ) -> None:
