@@ -30,7 +30,9 @@ def current_ranks() -> AllRanks | None:
     if "jax" in sys.modules:
         import jax
 
-        if jax.distributed.is_initialized() and jax.process_count() > 1:
+        # Counting the hosts starts JAX's backend, which takes GPU memory. JAX 0.4 cannot ask first.
+        is_distributed = getattr(jax.distributed, "is_initialized", lambda: True)
+        if is_distributed() and jax.process_count() > 1:
             return AllRanks(jax.process_index() == 0, _broadcast_in_jax)
     return None
 
