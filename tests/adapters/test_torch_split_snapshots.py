@@ -35,7 +35,13 @@ def test_ranks_that_begin_alike_and_train_apart_each_keep_their_own(by_size, siz
 
 
 @pytest.mark.parametrize(
-    ("case", "back_to"), [("late drift", 20), ("one value differs", 8), ("moments on one rank", 8)]
+    ("case", "back_to"),
+    [
+        ("late drift", 20),
+        ("one value differs", 8),
+        ("one value differs late", 20),
+        ("moments on one rank", 8),
+    ],
 )
 def test_what_differs_between_the_ranks_is_found_and_restored_exactly(agreed, case, back_to):
     assert agreed[case] == back_to

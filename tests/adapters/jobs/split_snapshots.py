@@ -254,6 +254,7 @@ if size == 2:
     results |= {
         "late drift": drifting(14, lambda weight: weight.add_(rank / 1000)),
         "one value differs": drifting(3, one_value),
+        "one value differs late": drifting(14, one_value),
         "moments on one rank": with_moments_on_one_rank(),
         "refusals": [refusal(2.2), refusal(1.9), refusal(2.2, wrap=lambda model: model)],
         "ZeRO's room": [refusal(2.2, make=zero), refusal(1.9, make=zero)],

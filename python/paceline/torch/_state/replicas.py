@@ -1,7 +1,9 @@
 """Finding what several ranks hold alike, so that each need copy only a slice of it.
 
 No wrapper is asked, since a program may average its gradients by hand, or let its ranks drift
-apart. The ranks compare checksums instead, on their devices and at every snapshot.
+apart. The ranks compare checksums instead, on their devices and at every snapshot. If some
+differ, that snapshot is taken again, and each rank keeps those tensors whole from then on. Replicas
+in a pipeline, or in FSDP1's hybrid sharding, are not found, and so each rank keeps its own copy.
 """
 
 import collections
@@ -19,8 +21,6 @@ from paceline.torch._ranks import TorchRanks
 from paceline.torch._tensors import is_dense, is_made_of_tensors, norm_of, norm_of_norms
 
 LEAST_BYTES_SPLIT = 2**14  # A smaller tensor is not worth a collective.
-# A quick checksum reads this many bytes at the start, the middle and the end of a tensor.
-_SAMPLE_BYTES = 2**10
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8)
 
 
@@ -58,7 +58,6 @@ class Replicas:
         """It takes these weights to be alike, until `forget_differing`."""
         self._groups = _candidate_groups(weights, ranks)
         self._ranks_by_part: dict[Part, TorchRanks] = {}
-        self._snapshots_checked = 0
         # Under ZeRO, only one rank's inner optimizer has a weight, and so will have its state.
         optimizer_counts = collections.Counter(map(id, weights_in(optimizers)))
         for group in self._groups:
@@ -80,21 +79,16 @@ class Replicas:
     def forget_differing(self, tensors: TensorsByPart) -> None:
         """It waits for the device. A part that has differed once is never split again."""
         for group in self._groups:
-            _forget(group, _differences(_checksums(group, tensors, is_quick=False), group.ranks))
+            _forget(group, _differences(_checksums(group, tensors), group.ranks))
         self._index_parts()
 
     def differ(self, tensors: TensorsByPart) -> list[Tensor]:
         """Flags on the device, of which one is set if a snapshot's tensors differ between ranks.
 
-        Ranks that begin alike may train apart, so the first trained snapshot is read in full too.
-        Later ones are only sampled: what makes ranks drift apart later, as local SGD does, changes
-        nearly all their values.
+        Every value is read, since a restore would give all ranks the same value where one differs.
         """
-        self._snapshots_checked += 1
-        is_quick = self._snapshots_checked > 2
         return [
-            _differences(_checksums(group, tensors, is_quick=is_quick), group.ranks).any()
-            for group in self._groups
+            _differences(_checksums(group, tensors), group.ranks).any() for group in self._groups
         ]
 
     def norms_of(self, weights: Mapping[int, Tensor]) -> list[Tensor]:
@@ -163,7 +157,7 @@ def _differences(numbers: Tensor, ranks: TorchRanks) -> Tensor:
     return extremes[0] != ~extremes[1]
 
 
-def _checksums(group: _Group, tensors: TensorsByPart, *, is_quick: bool) -> Tensor:
+def _checksums(group: _Group, tensors: TensorsByPart) -> Tensor:
     """One for each part: of its tensors' sizes, their bits and their order.
 
     Integers wrap round, so their sums do not depend on the order in which a device adds them.
@@ -182,20 +176,11 @@ def _checksums(group: _Group, tensors: TensorsByPart, *, is_quick: bool) -> Tens
     checksums = _to_device(sizes, ranks)
     if not all_bytes:
         return checksums
-    sums = _sums_of_samples(all_bytes) if is_quick else _sums_of_all(all_bytes)
-    weighted = sums * _to_device(factors, ranks)
+    weighted = _sums_of_bits(all_bytes) * _to_device(factors, ranks)
     return checksums.index_add_(0, _to_device(part_indices, ranks), weighted)
 
 
-def _sums_of_samples(all_bytes: Sequence[Tensor]) -> Tensor:
-    samples = [
-        raw.as_strided((3, _SAMPLE_BYTES), ((raw.numel() - _SAMPLE_BYTES) // 2, 1))
-        for raw in all_bytes
-    ]
-    return torch.stack(samples).view(torch.int64).sum((1, 2))
-
-
-def _sums_of_all(all_bytes: Sequence[Tensor]) -> Tensor:
+def _sums_of_bits(all_bytes: Sequence[Tensor]) -> Tensor:
     sums = []
     for raw in all_bytes:
         alignment = math.gcd(int(raw.storage_offset()), raw.numel())
