@@ -195,6 +195,48 @@ def test_tokens_with_their_number_in_an_update_give_the_forecast_of_updates(size
     assert short_run_in_tokens(size, by=size) == approx(short_run_in_tokens(1), rel=1e-3)
 
 
+def live_run(*, by=1, order=None):
+    """A controller after 240 updates, with the steps and losses of each tenth."""
+    plan = pace.Controller(1e-3)
+    for update in range(240):
+        if order is not None and update == 200:
+            order(plan)
+        plan.advance(by=by)
+    updates = np.arange(10, 241, 10)
+    return updates * by, noisy(1.5 + 5 / np.sqrt(updates), 0.01), plan
+
+
+def test_a_controller_that_counts_samples_needs_their_number_in_an_update():
+    with pytest.raises(ValueError, match=r"step 7,680 after 240 updates.*by=32\b.*by=1\b"):
+        pace.forecast(*live_run(by=32), total=32 * 300)
+    in_samples = pace.forecast(*live_run(by=32), total=32 * 300, by=32)
+    assert in_samples == approx(pace.forecast(*live_run(), total=300), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "order"),
+    [
+        ("cut", lambda plan: plan.apply(pace.Cut(0.1))),
+        ("anneal", lambda plan: plan.apply(pace.Anneal(100))),
+        ("rewarm", lambda plan: plan.apply(pace.Rewarm(10))),
+        ("rollback", lambda plan: (plan.apply(pace.Rollback(0.5)), plan.take_rollback())),
+        ("pin", lambda plan: plan.pin(1e-4)),
+    ],
+)
+def test_a_controller_whose_rates_have_left_its_schedule_is_refused(kind, order):
+    with pytest.raises(ValueError, match=rf"left its schedule at step 200 \({kind}\).*piecewise"):
+        pace.forecast(*live_run(order=order), total=300)
+
+
+def test_an_event_that_changed_no_rate_leaves_a_controller_its_forecast():
+    steps, losses, plan = live_run(order=lambda plan: plan.apply(pace.Stop(after=100)))
+    plan.advance(float("nan"))
+    assert plan.events
+    assert pace.forecast(steps, losses, plan, total=300) == pace.forecast(
+        steps, losses, 1e-3, total=300
+    )
+
+
 def test_more_steps_than_any_run_has_updates_are_taken_for_tokens():
     with pytest.raises(ValueError, match=r"251,658,240 updates.*count tokens.*by="):
         short_run_in_tokens(2**20)

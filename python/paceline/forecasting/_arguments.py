@@ -14,12 +14,40 @@ Numbers = Sequence[float] | NDArray[np.generic]
 
 _MOST_LOSSES = 100_000  # A longer run is sampled evenly, so that a forecast's time has a bound.
 _LARGEST_STEP = 2**53  # A float holds every whole number up to this.
+# These events change the rates that follow them, even if the very next rate stays as it was.
+_GRADUAL_EVENTS = ("anneal", "deadline")
 
 
 def checked_total(total: object) -> float:
     """Return the step to forecast as a float, or raise if it is not a positive number."""
     positive = checked_positive("forecast: total", total)
     return checked_in_range("forecast: total", positive, 0, _LARGEST_STEP)
+
+
+def steps_per_update(by: float | None, used: object) -> float:
+    """Return `by`. It defaults to 1, unless `used` is a run whose steps are not its updates."""
+    if by is not None:
+        return checked_positive("forecast: by", by)
+    if isinstance(used, Controller) and used.updates > 0 and used.step != used.updates:
+        raise ValueError(
+            f"forecast: used is at step {used.step:,} after {used.updates:,} updates. If its steps "
+            f"count tokens or samples, give by={used.step / used.updates:g}. If it was moved to "
+            "that step, give by=1"
+        )
+    return 1
+
+
+def schedule_that_was_used(used: object, total: float | None) -> Schedule:
+    """As `to_schedule`, but it refuses a run whose rates were not those of its schedule."""
+    schedule = to_schedule("used", used, total)
+    events = used.events if isinstance(used, Controller) else []
+    for event in events:
+        if event.new_rate != event.old_rate or event.kind in _GRADUAL_EVENTS:
+            raise ValueError(
+                f"forecast: used left its schedule at step {event.step:,} ({event.kind}). Give the "
+                "rates that the run had, as piecewise(zip(steps, rates))"
+            )
+    return schedule
 
 
 def to_schedule(

@@ -12,7 +12,7 @@ from paceline._diagnosis.curve import Curve, Floats, shares_of_peak
 from paceline._support.arguments import checked_positive
 from paceline._support.text import escape_for_terminal
 from paceline.forecasting import Forecast
-from paceline.forecasting._arguments import checked_total, to_schedule
+from paceline.forecasting._arguments import checked_total, schedule_that_was_used, to_schedule
 from paceline.forecasting._forecaster import Forecaster
 from paceline.forecasting._rates import RateFunction
 from paceline.forecasting._refusals import NoForecastError
@@ -103,7 +103,8 @@ def forecast(
     if used is None:
         run = LoggedRun(log, metric, read_rate_curve(log, rate), total=total, by=by)
     else:
-        run = LoggedRun(log, metric, rate=None, schedule=to_schedule("used", used, total), by=by)
+        schedule = schedule_that_was_used(used, total)
+        run = LoggedRun(log, metric, rate=None, schedule=schedule, by=by)
 
     if cooldown is not None:
         question = run.cool_down(checked_positive("cooldown", cooldown))
