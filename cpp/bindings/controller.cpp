@@ -21,7 +21,8 @@ Args:
     schedule: A `Schedule`, a schedule's text, or a number for a constant rate. It may also be a
         Controller that has not started, and the result is then a copy of that one with more rules.
         The plan of one of `tune`'s trials is given back as it is, so that no rule can rescue it.
-    *rules: Up to 1,000 of `Rule(detector, action)`. The controller works on copies of them.
+    *rules: Up to 1,000 of `Rule(detector, action)`, whose windows may hold 30,000,000 values in
+        all. The controller works on copies of them.
 
 Example:
     >>> controller = Controller(0.1, Rule(Patience(2), Cut(0.5)))
@@ -35,7 +36,30 @@ Make a Controller that finds its own peak learning rate, from the training loss 
 
 The rate climbs from a tiny value until the loss stops falling, is held at the peak that this shows,
 and then decays to 0. An event of the kind "peak" has the rate that was found as its value. If the
-run is too short for a search, or its loss never falls, a warning says what is done instead.
+run is too short for a search, or its loss never falls, a warning says what is done instead:
+
+- With under 200 losses, or losses that come over a tenth of the run late, the peak is 1e-4.
+- If three losses in a row are non-finite, and again at a quarter of that rate, the peak is a third
+  of the rate that failed, or less. Only a `Rollback` mends lost weights.
+- If the loss is still clearly falling at 60% of the run, the decay starts from the rate so far.
+- If the loss never falls, a `Scheduler` that can restore weights restores the first ones, and goes
+  on at the optimizer's own rate. One that cannot climbs no higher than that rate, and stays there.
+- In a loop with no `Scheduler`, such a run stops, and `take_rollback()` returns 0. Until then the
+  rate goes up to 1e-4, or to 0.1 if the loss is steady, or to 10 with a `Rollback` rule. That can
+  harm a converged model, so restore its first weights when asked, or give a `ceiling`.
+
+A resumed run uses the same rates, and keeps its peak if it is given more `steps`. After a rollback
+in the climb, the search goes on with the restored weights. From a GPU, a `Scheduler` fetches the
+losses at least 200 times in the run unless `sync_every` is set. Later losses make the search worse.
+
+Where it fails:
+
+- The bottom of a climb lies up to three times from the best peak, on either side. It is often too
+  high in short fine-tuning and under Lion, whose harm shows only later, and too low under SGD.
+- The search takes 15% to 35% of a short run, which a run that is far from converged pays for.
+- A pause before a later drop, corrupt batches, or a loss that steps down by itself in the climb can
+  give a peak that is far too low.
+- It cannot see overfitting. With no `steps`, it goes on for as long as the training loss falls.
 
 Args:
     steps: The length of the run, in updates or in tokens. The decay begins at 60% of it, and ends

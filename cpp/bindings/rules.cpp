@@ -15,6 +15,15 @@ Tells a Controller to perform `action` whenever `detector` fires on the values o
 After it fires, the detector starts afresh. `Patience` keeps its best value, though, and `Tiered`
 its previous one.
 
+A detector that was given no `mode` takes one from the trainer, if that monitors the same metric, or
+else from a name that says that higher is better, such as "val_accuracy" or "reward". Any other
+metric is minimised. A resumed run keeps the direction that it had.
+
+`Trend` and `Plateau` start afresh whenever the rate rises, as in a warm-up or a restart. Rules that
+cut, rewarm or anneal are not fed while a pin, an anneal, a deadline or the search of `auto` holds
+the rate. Of the updates that a gradient scaler skips, only `NonFinite` and `Divergence` see the
+losses.
+
 Args:
     detector: What to watch for, such as `Plateau()` or `Divergence()`. The rule works on a copy.
     action: What to do, such as `Cut(0.5)` or `Stop()`. With None, the controller only records an

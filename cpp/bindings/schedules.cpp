@@ -22,6 +22,12 @@ What `schedule(step)` returns depends on its argument:
 `repr` gives the text that `parse` reads back, and two schedules are equal when their texts are. A
 schedule can be hashed, pickled, and shared among threads.
 
+Steps are exact up to 2^53, so they may count tokens. Inside a composition, a step below 0 reads as
+0. A result that is not finite raises ValueError. A negative one is allowed, since a schedule can
+drive other things than a rate, but a `Scheduler` refuses a negative rate.
+
+A schedule may have 100 levels of nesting, 10,000 nodes counted with repeats, and 100,000 knots.
+
 Example:
     >>> halving = 0.5 ** step
     >>> halving(2)
@@ -125,7 +131,9 @@ constexpr const char* kRepeatDoc = R"(repeat(cycle, period, *, growth=1, gain=1)
 
 The schedule that runs `cycle` over its steps from 0 to `period`, again and again.
 
-Cycle k, counted from 0, is stretched by `growth**k` and multiplied by `gain**k`.
+Cycle k, counted from 0, is stretched by `growth**k` and multiplied by `gain**k`. A cycle's start
+that is within rounding of a whole step is that step, here and in `sgdr`. So a period of 10 and a
+growth of 1.1 restart at 21, although the binary sum is 21.000000000000004.
 
 Args:
     cycle: The schedule of the first cycle.

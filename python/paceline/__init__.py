@@ -2,6 +2,9 @@
 
 Importing this package loads no framework. The adapters are in its submodules, such as
 `paceline.torch` and `paceline.keras`.
+
+A bad value raises ValueError, which names the argument, the rule and the value. A wrong type raises
+TypeError. A detector's `scan`, and the functions from dlib, take at most 100,000,000 values.
 """
 
 from typing import TYPE_CHECKING

@@ -11,6 +11,16 @@ __all__ = ["Deadline"]
 class Deadline:
     """Cool down and stop within a time from now. Pass it to any `Scheduler` as `deadline=`.
 
+    The cooldown follows the clock, so it keeps to time when the steps slow down or speed up. The
+    run stops with 1% of the time to spare, plus one and a half times its longest evaluation, or its
+    longest pause that has come twice. The stop waits for a trial of the guard's while eight more
+    updates would fit. transformers leaves out its last evaluation if there is no time for it. No
+    time is set aside for the last save.
+
+    With several ranks, the first one's clock rules, and all stop at the same step. It is sent to
+    the others rarely at first, and at every step near the end. Between two such messages, the steps
+    may become 16 times slower.
+
     Args:
         seconds: The time that the job has left.
         cooldown: The last share of that time, over which the rate falls in a line to 0. Where the

@@ -23,6 +23,7 @@ def parse(text: str, **names: float | None) -> Schedule:
     Args:
         text: An expression in Python's syntax. It may use the building blocks, the recipes,
             numbers, strings, lists, the operators `+ - * / // **`, `#` comments and the `names`.
+            It may have up to 8,000,000 characters.
         **names: Finite numbers that the text may use by name, such as `total=10_000`. A name that
             is given None has no value.
 

@@ -10,6 +10,29 @@ __all__ = ["Snapshots"]
 class Snapshots:
     """Settings for the snapshots that a scheduler keeps in host memory. Pass it as `snapshots=`.
 
+    The first is of the weights that training starts or resumes from. One that holds NaN never
+    replaces the latest sound one, and the latest from before a suspected rise stays.
+
+    By default, the ranks on a host share half of what the job may use, by the machine, its cgroup
+    and `RLIMIT_AS`, and at most three quarters of what is free. After the first two, snapshots take
+    only a fifth of what is left. When memory runs short, all but two are given up, with a warning.
+
+    A `Rollback` is refused before the first update unless two fit. They are sized for the state
+    that the optimizer will make: exactly for most of torch's optimizers and in Keras and JAX, and
+    as two moments for any other. If the state outgrows the room in the first 64 updates, the run is
+    refused then. If that happens later, a warning says so, and a rollback goes further back.
+
+    A snapshot holds what a checkpoint would, and is restored in place:
+
+    - Weights, buffers, and the rest of each module's `state_dict()`.
+    - Whatever the optimizers of those weights hold, except the settings that their constructors
+      take. A gradient scaler goes back to its first scale.
+    - Averages of the weights that the model holds, or a Lightning or transformers callback does.
+    - All frozen weights, if they are no larger than the trained ones. Otherwise only those that
+      have the shape of trained ones and so may be an average, and each that is unfrozen.
+
+    Other Python attributes and the random generators go on with the data.
+
     Args:
         count: How many to keep. They are spaced ever wider, back to half of the run so far.
         every: The updates between two of them. By default it is 1/16 of the updates since training

@@ -196,6 +196,8 @@ class SchedulerHook(Adapter, tf.train.SessionRunHook):
 class LearningRateHook(tf.train.SessionRunHook):
     """Watch tensors for flatlining, each with its own `Trend(threshold + 1)`, on every `run`.
 
+    It sets no rate. Its lines go to the `paceline` logger, at INFO.
+
     Args:
         tensors: Tensors or their names, by tag. Each tag is logged once, when it flatlines.
         total_loss: The tag whose flatlining turns `ok()` and `run` false for good.

@@ -7,7 +7,20 @@
 //   It rises again after each rollback          nothing: that is how this run behaves
 //
 // Only a host that has the weights can check them or hold a trial. With any other, a rule acts at
-// once.
+// once. So does a rule on another metric than the loss, and any rule while `auto` is searching.
+//
+// For example, with new data from update 1,000: Divergence fires at 1,060, the snapshot from 960
+// loses its trial in three updates, and there is a "shift" event. Corrupt data would look the same
+// while it lasts, so that snapshot is tried again at about 1,130, 1,260 and 1,520. guard/ has the
+// parts: RollbackTrial judges a trial, TrialQueue says when one is due, and LossRecord knows the
+// untrained level, which is the run's first loss give or take a tenth.
+//
+// The old weights usually must rank clearly below the current ones. `terms_of_trial` makes that
+// easier or harder:
+//
+//   After a lost trial, or if the loss keeps collapsing    they must also undo half of the rise
+//   The loss had fallen, and stays at its untrained level  their first 3 losses may decide
+//   The current weights are no better than untrained ones  their first loss may decide
 #include <algorithm>
 #include <cmath>
 #include <limits>

@@ -1,4 +1,12 @@
-"""Where a curve diverged, and whether it came back."""
+"""Where a curve diverged, and whether it came back.
+
+It has diverged if `Divergence` fired and it has not come back. One that settles over 3% worse than
+before, and is no longer improving, has not come back. A rise in a warm-up does not count while the
+loss is falling again and is below its first value. A curve that ends on a non-finite value, or at
+ten times its opening, has diverged too, since many trainers quit at once.
+
+An abrupt divergence is dated by its first bad value, and a slow one by the detector's onset.
+"""
 
 from typing import NamedTuple
 

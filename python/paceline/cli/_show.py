@@ -54,6 +54,9 @@ def show(
 ) -> None:
     """Plot schedules, or those of whole plans, in the terminal or in a file.
 
+    The terminal shows up to ten. A CSV file has up to 10^7 rows, and the columns step and lr, or
+    lr_1, lr_2 and so on. A plot of over a million steps samples them.
+
     \b
     Examples:
       paceline show "cosine(3e-4, 0, total, warmup=500)" "linear(3e-4, 0, total)" --steps 10000

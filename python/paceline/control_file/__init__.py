@@ -16,6 +16,16 @@ class ControlFile:
     once. A missing file means no orders. A bad file warns once and leaves the last good orders
     standing. An order that an earlier run obeyed counts only once it is written again.
 
+    - `=` may stand for `:`, letter case does not matter, and `#` starts a comment. Of two lines
+      with one name, the later wins. The file may have up to 64 KB.
+    - A last line with no newline may be half-written, and so may a file that was just emptied. Each
+      counts once it has stayed so for three seconds.
+    - An order for over ten times the plan's peak rate is turned down, with a warning.
+    - `scale` also multiplies a pinned or an annealing rate. The file does not lift a pin that the
+      program has set.
+    - To rewarm again, change the number. Removing the line does not call off an anneal.
+    - A run notes what it has obeyed beside the file, as in `.control.txt.obeyed`.
+
     Args:
         path: The file. It need not exist yet.
 

@@ -1,4 +1,9 @@
-"""Fitting the law to one run, checking it on the run's past, and answering for any plan."""
+"""Fitting the law to one run, checking it on the run's past, and answering for any plan.
+
+The losses after the first fifth of the steps are averaged into about 48 bins, less any spike that
+has passed. To check the fit, the first 50% and the first 70% of the run each forecast its latest
+losses. If the worse one misses by z of its own deviations, the interval grows by sqrt(1 + z**2).
+"""
 
 from statistics import NormalDist
 from typing import NamedTuple

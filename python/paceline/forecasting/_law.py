@@ -1,10 +1,25 @@
-"""The law of docs/forecast.md, fitted by Bayesian linear regression on a grid of its forms.
+"""The law of a run's loss, fitted by Bayesian linear regression on a grid of its forms.
 
 A level is the logarithm of the loss, and the law is:
 
     level = C + A * power_term - B * drop_effect + walk + noise
 
 A is called the slope here, and B the gain. The walk is Brownian in the logarithm of the step.
+With u the learning rate as a share of its peak:
+
+    power_term     = (x**-alpha - 1) / alpha
+    x              = S(t) / S(now), where S is the sum of u**r so far
+    drop_effect(t) = the sum over the steps k after the warm-up of
+                     (u[k-1]**p - u[k]**p) * (1 - (1 + lag / T)**-beta),
+                     where lag is the sum of u from k to t
+
+So the loss falls as a power of the progress made, and each drop of the rate gains more after a lag.
+This follows the idea of the Multi-Power Law (Luo et al., 2025).
+
+For each alpha, r, p, T and beta on a grid, A, B and C are a linear regression, and the answers are
+averaged by their evidence. That also weighs two priors: a narrow one that suits long runs of
+language models, and a wide one that suits nearly any run. Short runs start with the odds on the
+wide one, and they are even at 4,000 updates.
 """
 
 from typing import NamedTuple

@@ -9,7 +9,7 @@ from paceline._diagnosis.curve import Floats
 
 RateFunction = Callable[[Floats], Floats]  # It gives the learning rate at each of some steps.
 
-# The law is averaged over every combination of these. docs/forecast.md has its formula.
+# The law is averaged over every combination of these. `_law` has its formula.
 PROGRESS_POWERS = np.array([0.5, 0.75, 1])  # r
 _DROP_POWERS = np.array([0.5, 0.7, 0.9])  # p
 _RESPONSE_TIMES = np.array([3, 10, 30])  # T

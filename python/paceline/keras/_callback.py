@@ -28,6 +28,20 @@ _Logs = dict[str, Any] | None
 class Scheduler(Adapter, _internals.TfKerasCallbackFlags, keras.callbacks.Callback):
     """Set the rate from a plan, feed its rules, and stop `fit` when it says so.
 
+    It assigns the rate when that changes, and at each epoch's start. Under `steps_per_execution`
+    the rate changes once in an execution, and rules still get every loss. If loss scaling skips an
+    update there, the non-finite losses are dropped first, and then the oldest. Rules on the loss
+    cost one host read in each execution, and a new trace of the training step in each `fit`.
+
+    Under a `Rollback`, the epoch's running means start again after a dropped update, a rollback or
+    a lost trial, and so hold no NaN. If the epoch ends with a dropped update, or with old weights
+    on trial, its logs are those from before, if it has any. A compiler may round the last bit of
+    the checked step differently. With `unit="epoch"`, `controller.updates` and
+    `Snapshots(every=...)` then count updates, and a deadline or a control file acts in mid-epoch.
+
+    A backup that the guard has held back is made within the next epoch. On a resume, Keras trains
+    that epoch again, so `total` grows by the repeated updates, with a warning.
+
     >>> callback = Scheduler("cosine(lr, 0, total, warmup=epoch)")
 
     Args:

@@ -23,7 +23,13 @@ def load_model(
     """Rebuild, compile and restore the model in an HDF5 file, its optimizer's state included.
 
     The model is tf-keras's if TF_USE_LEGACY_KERAS is 1, and otherwise Keras 3's. An optimizer that
-    has `register_layers`, as K-FAC does, is given the model.
+    has `register_layers`, as K-FAC does, is given the model. As with Keras's own loader, open only
+    files that you trust.
+
+    K-FAC models load without `custom_objects`. kfac 0.2.4 needs `pip install --no-deps kfac` beside
+    `tensorflow-probability==0.25.0 decorator dm-tree attrs`, with TF_USE_LEGACY_KERAS=1 and eager
+    execution turned off. To train a new one, first set `kfac.keras.optimizers.backend` to
+    `tf_keras.src.backend`. With `adaptive=True` it has no rate to set.
 
     Args:
         filepath: A path, or an open `h5py.File`, which stays open.

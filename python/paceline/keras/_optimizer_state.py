@@ -42,6 +42,10 @@ def load_optimizer_weights(model: Model, path: _hdf5.Source) -> None:
     The next update is then the one that the saved run would have made. With no saved state this
     does nothing. If the state does not fit, it warns and leaves the optimizer as it was.
 
+    SGD, RMSprop, Adagrad, Adadelta, Adam, AdamW and Adamax carry over between all versions from
+    Keras 2.0 to 3, and other optimizers within one generation. It is tested on files that Keras 3,
+    tf-keras and Keras 2.4 wrote, and on files rearranged as Keras 2.0 to 2.2 order them.
+
     Args:
         model: A compiled model with the same weights and the same kind of optimizer.
         path: A path, or an open `h5py.File`, which stays open.

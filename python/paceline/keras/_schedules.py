@@ -105,6 +105,8 @@ class CosineLRSchedule:
     """SGDR by epoch, for `keras.callbacks.LearningRateScheduler`.
 
     It is `sgdr(..., inclusive=True)`: with the defaults, it restarts at epochs 51, 152 and 353.
+    Unlike keras-transformer's class of this name, it keeps restarting when a period is fractional,
+    never peaks below `lr_low`, and refuses shrinking periods.
 
     Args:
         lr_high: The first cycle's peak.

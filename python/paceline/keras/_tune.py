@@ -39,6 +39,9 @@ def tune(
 ) -> Tuning:
     """Find the peak rate for `model.fit` by short trials, and leave the model as it was.
 
+    All trials share one compiled step. The draws of a Keras layer that is used inside a `tf.data`
+    pipeline cannot be put back.
+
     >>> def train(model, x, y):
     ...     model.fit(x, y, epochs=5, callbacks=[Scheduler(tune(model, x, y, epochs=5).plan)])
 

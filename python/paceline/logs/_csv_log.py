@@ -28,7 +28,9 @@ class CsvLog:
     """Append rows to a CSV file, under an optional title line and a header. Each row is flushed.
 
     If an existing file's last row is torn, which is to say that it does not end in a newline, that
-    row is removed with a warning.
+    row is removed, and a warning quotes it. It cannot be trusted, since `5e-05` that is torn to `5`
+    still parses. Text that a spreadsheet would take for a formula gets a leading `'`, and control
+    characters are escaped.
 
     Args:
         path: The file. It is made if it does not exist.

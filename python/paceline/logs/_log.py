@@ -59,6 +59,16 @@ class UnknownNameError(KeyError, ValueError):
 class Log:
     """Named series of numbers. `paceline.logs.read` makes one.
 
+    A series has a role only if its name says so:
+
+    - The training loss has `loss`, `nll`, `xent` or `cross_entropy` in its name, or is `cost`,
+      `trl` or `l_pix`. Of several, it is a total such as `total_loss`, and then the longest.
+    - The reward is `reward`, `ep_rew_mean`, `episodic_return` or the like.
+    - A validation metric has `val`, `eval`, `test` or `dev`, or is under `metrics/`, and has a word
+      that says which way is better, such as `loss`, `wer` or `accuracy`. Validation comes before
+      test, a total loss before other metrics, and `mAP50-95` before `mAP50`.
+    - The learning rate has `lr` or `learning rate`, or is `rate`.
+
     Example:
         >>> with CsvLog("log.csv", ["step", "loss", "lr"]) as log:
         ...     log.write(step=1, loss=2.5, lr=0.1)

@@ -15,7 +15,8 @@ from paceline.tensorpack import _internals
 class ScheduledHyperParamSetter(original.ScheduledHyperParamSetter):
     """Set a value at each knot of `schedule`, and with interp="linear" between them too.
 
-    Unlike the original, it resumes without replaying every earlier step, and keeps a scheduled 0.
+    Unlike the original, it resumes without replaying every earlier step, and keeps a scheduled 0
+    and values below 1e-8.
 
     Args:
         param: A variable's name, or a `HyperParam`.

@@ -43,6 +43,13 @@ Loss = Tensor | SupportsFloat | None
 class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
     """Set optimizers' rates from a plan. Call `step(loss)` once after each update.
 
+    A group that is added later has the ratio of its initial rate too. If all groups start at 0, all
+    follow the plan. Cuts, rewarms and deadlines act in proportion on a group that has a schedule of
+    its own. Under a pin or an anneal, the groups keep the proportions that they had when it began.
+
+    A tensor rate is filled in place, and stays the same tensor when the optimizer is loaded. It
+    holds 1e-30 for 0, where torch's Adam would give NaN. No key is added to a group.
+
     >>> optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.5)
     >>> scheduler = Scheduler(optimizer, "linear(lr, 0, total)", total=4)
     >>> scheduler.step(1.0)
@@ -55,7 +62,9 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
         plan: A schedule, a number or a `Controller`; the text of one; or a function of the run.
             By default it is the optimizer's own rate.
         rules: More rules for the plan: a `Rule`, a list of them, or their text.
-        extra: Schedules for other group keys, such as `{"weight_decay": s, "betas[0]": s}`.
+        extra: Schedules for other group keys, such as `{"weight_decay": s, "betas[0]": s}`. Every
+            group that has the key gets the value itself, with no ratio and no cuts. But a group
+            that was built with no weight decay, while others have some, keeps none.
         sync_every: How many losses come to the host at a time. A decision takes effect at most two
             such periods late. The default is 32 for accelerator tensors and distributed runs, or
             fewer for a short run of `auto`. Otherwise it is 1, which acts on each loss at once.
@@ -170,6 +179,21 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
         In the block, `stopped` turns true at their end, and no rule sees a loss or a metric. On
         leaving, after an error too, the model, the optimizers, the scaler, the plan and the random
         state are as they were. Every rank must enter it. It gives the branch's controller.
+
+        That covers frozen weights, buffers, gradients, the optimizers' groups and settings,
+        `Snapshots(also=...)` and accelerate's count of accumulated batches. It also covers the
+        modules' Python attributes: numbers, containers, arrays, dataclasses, namespaces, random
+        generators and objects with a `state_dict`, but not the inside of any other object. Another
+        optimizer of the model's weights gets back its moments, and its rate only if `also` names it
+        and its scheduler.
+
+        A branch reports no events. A control file's `stop` ends it, and other new orders wait. A
+        deadline cools it down and ends it. `attach` and `load_state_dict` raise in the block.
+
+        Each rank keeps a whole copy of its own state, so that it can undo the branch alone after an
+        error. The guard gives up all but two of its snapshots if need be. A branch is refused if it
+        still does not fit, if the run has stopped, for an `Anneal` during another, before `auto`
+        has found its peak, and under DeepSpeed.
 
         Args:
             actions: An `Anneal` or a `Stop`, which ends the branch, and any `Cut` or `Rewarm`.

@@ -3,6 +3,16 @@
 A walk tries rates along a line, until the best lies between two worse ones. The first walk has
 short trials, and moves all the rates together. Several rates then each have a short walk of their
 own. What is left of the budget goes to longer trials, in one more walk for each rate.
+
+A parabola through the best trial and its neighbours, in the log of the rate, gives the best rate
+for that length. `LENGTH_POWER` carries it to the next length, and at last to the whole run. With a
+budget of 1, the longer trials are about a fifth of the run: three a factor of 2 apart, and a fourth
+if the best is at an end. A small budget tries those factors at the short length instead, and a
+large one goes on to longer trials.
+
+With several rates, a second pass over them did no better, nor did a length power that was fitted
+to the trials. Walking their ratio, in place of each rate alone, hardly moves a rate that matters
+much less than the other.
 """
 
 import math

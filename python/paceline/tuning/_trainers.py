@@ -1,4 +1,13 @@
-"""What the `tune` of each trainer does alike."""
+"""What the `tune` of each trainer does alike.
+
+A trial is judged once, at its end, on as many held-out examples as 1/32 of the run trains on, but
+from 64 to 512. They come from all over arrays and map-style data sets, and from the start of any
+other data. Of several held-out sets, the first is the judge. The ranks' scores are averaged.
+
+After each trial, the trainer gets back its weights, its optimizer, its loss scale, the random state
+and the data's shuffling. So do Python attributes: in torch those of the trainer and the modules,
+and in Keras the public ones of the user's own layers.
+"""
 
 import abc
 import contextlib

@@ -34,6 +34,14 @@ def tune(
 ) -> Tuning:
     """Find the peak rate for a run of `total` updates, by short trials that each decay to 0.
 
+    A trial warms up for 15% of its length. It is ruined, and cut short, as `Trial` says. A score
+    that is not finite, an OverflowError and a FloatingPointError also mean a ruined trial. With
+    several ranks those errors are raised, so return `math.inf` on every rank instead.
+
+    It warns if the best rate is the lowest or the highest that it could try, if no rate differs
+    from another, if the trials' first losses differ by over 0.1%, if the longest trials have under
+    50 updates, or if there is one rate and the groups' rates differ.
+
     >>> def train(plan):
     ...     weight = 0.0
     ...     while not plan.stopped:
@@ -48,17 +56,27 @@ def tune(
     Args:
         train: Trains under the `Controller` that it is given until that has stopped, from the same
             weights on the same batches each time. It returns a held-out score, or None to be
-            judged by the losses that it gave the plan. `plan.total` is the trial's length.
+            judged by the losses that it gave the plan in the trial's last fifth. `plan.total` is
+            the trial's length.
         total: The updates in the whole run.
         start: The first rate to try. Several are given by name, as in `{"muon": 0.02, "adamw":
             3e-4}`. `train` then gets each as a keyword argument, to build its optimizers with.
-        budget: The most that all trials may cost, in whole runs.
+            Each factor of 4 from the best costs one more short trial, up to a million times.
+        budget: The most that all trials may cost, in whole runs. It must come to 50 updates, and 20
+            more for each further rate. Building the model and scoring it are not counted.
         mode: "max" if a higher score is better.
-        executor: Runs each round's trials side by side. The answer is the same without it.
+        executor: Runs each round's trials side by side. The answer is the same without it. A round
+            has at most three. Threads share a framework's random state, so their trials start alike
+            only if each has generators of its own.
         progress: Whether to show a bar, and each score as it comes. By default, unless the
             variable RANK is set and is not 0.
         journal: A file that keeps each finished trial. A search with the same settings goes on
-            from it, and gives the answer of one that was never interrupted.
+            from it, and gives the answer of one that was never interrupted. A file with other
+            settings is refused, and left as it was. One search at a time may use it.
+
+    Raises:
+        ValueError: If every trial of one length is ruined, or if `train` returns before a trial's
+            end or takes over twice its steps.
     """
     if not callable(train):
         raise TypeError(f"tune: train must be a function of a plan, got {type(train).__name__}")

@@ -7,7 +7,19 @@
 namespace paceline {
 
 // "Has the loss stopped falling?", asked of shares of the stage and not of a fixed window. The
-// stage is held as at most kBlocks means, which merge in pairs as it grows.
+// stage is held as at most kBlocks means, which merge in pairs as it grows. A running median of
+// three first leaves out single odd batches.
+//
+// It fires when all of these hold for the last quarter, third or half of the stage:
+//
+//   The test                                              What it keeps out
+//   A line through that stretch is not falling            a loss that still falls
+//   The stretch before it fell fast enough to show        a fall too slow to see yet
+//   A line through both clearly bends between them        a lucky run of noise
+//   Its blocks differ only by noise, below the opening    a spike and its recovery
+//
+// A stage may have no recent fall to compare with, or may rise, or be full of spikes. It then fires
+// when no part of its latter half makes progress, after one of the waits in plateau.cpp.
 class Plateau final : public DetectorOf<Plateau> {
  public:
   static constexpr const char* kName = "Plateau";
@@ -17,7 +29,17 @@ class Plateau final : public DetectorOf<Plateau> {
 It judges the current stage, which is the values since the start, since it last fired, or since the
 learning rate last rose. It needs at least 128 of them. It fires when the last quarter or more of
 the stage is level, and the stretch before that fell fast enough for the difference to show. A spike
-and its recovery do not count as level. Non-finite values are left out.
+and its recovery do not count as level. Non-finite values are left out. It gives the same verdicts
+on `a * loss + b` for any `a > 0`, and its memory is fixed.
+
+Where it fails:
+
+- It is late by design. A run that flattens at step 60,000 goes on to about 80,000. A large spike
+  just before the bend can delay it by twice the spike's step, and correlated noise delays it too.
+- A steep drop and then a fall too slow for the noise reads as a plateau, as early as the 128th
+  value. So does a pause before a later drop.
+- A schedule that rises more often than once in 128 values keeps it from firing, with a warning.
+- The training loss does not show overfitting. For that, use `Patience` on a validation metric.
 
 Args:
     mode: "min" if lower values are better, or "max" if higher ones are. In a rule, a detector that

@@ -6,7 +6,8 @@
 
 namespace paceline {
 
-// Compares each value with the level and the upper tail of the latest few blocks of values.
+// Compares each value with the level and the upper tail of the latest few blocks of values. The
+// level is the median of about the last 48 values, and the tail is that of the last 128.
 class Spike final : public detail::EpisodeDetector<Spike> {
  public:
   static constexpr const char* kName = "Spike";
@@ -18,6 +19,9 @@ rise that follows a warm restart or a rewarm. It fires again only after the valu
 
 A loss that starts at about 0 or wanders round 0, as a policy gradient's does, cannot fire it until
 that loss has clearly improved.
+
+It needs 16 values before it judges. It also fires on jumps that would have passed by themselves,
+which `Divergence` leaves alone. The two share their other limits.
 
 Args:
     mode: "min" if lower values are better, or "max" if higher ones are. In a rule, a detector that

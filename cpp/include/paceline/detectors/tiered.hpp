@@ -31,7 +31,8 @@ true for the first value, and it leaves non-finite values out.
 Args:
     tiers: From 1 to 1,000 triples `(drop, loss, rate)`. It is true if, for some triple,
         `previous - value < drop` and `previous < loss`, and the current learning rate is above
-        `rate`. The default tiers are those of the MAC network.
+        `rate`. The default tiers are those of the MAC network: `(0.015, 0.5, 2e-5)`,
+        `(0.008, 0.15, 1e-5)` and `(0.003, 0.10, 5e-6)`.
     mode: "min" if lower values are better, or "max" if higher ones are. In a rule, a detector that
         is given no mode takes one from the trainer, or else from the metric's name.
 

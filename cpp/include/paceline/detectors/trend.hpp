@@ -19,7 +19,23 @@ It fits a line to the window, and finds the probability that this line falls, gi
 it. `update` is true when the window is full and that probability is below `confidence`, both for
 all the values and without the worst `trim` share of them. An update takes O(log window) time.
 
-Non-finite values are left out. `len()` gives the number of values that the window holds.
+That is exactly when `count_steps_without_decrease` and `count_steps_without_decrease_robust` of the
+window both equal its length. Non-finite values are left out. `len()` gives the number of values
+that the window holds. In a rule, it starts afresh whenever the learning rate rises.
+
+With a noise of `sigma` in each value, a window of `n` sees a slope down to about
+`3.5 * sigma / n**1.5`. A rule that is asked at every step needs three times that slope. A window
+that is too long wastes about its own length for each cut, but one that is too short cuts early, and
+a cut is never undone. `paceline replay` tries several windows on a log.
+
+Where it fails:
+
+- These read as a plateau: a slow fall under heavy noise, a spike that outlasts the trimmed share, a
+  rising loss, a pause before a later drop, and a change below about 1e-7 of the loss.
+- Correlated losses, as from unshuffled data, make stretches that look like trends. The window must
+  be many times as long as those.
+- A schedule that rises more often than once in a window keeps it from ever filling.
+- With heavy ties, as in bfloat16 losses, one update may take time in proportion to the ties.
 
 Args:
     window: How many of the latest values the line is fitted to, from 3 to 10,000,000.

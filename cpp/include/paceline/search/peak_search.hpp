@@ -1,5 +1,19 @@
 // The plan behind `auto`: raise the rate until the loss stops falling, hold that rate, and decay to
-// 0. docs/auto.md describes the method.
+// 0.
+//
+// 1. A fast climb starts at 1e-7, and gains a decade in each 1.2% of the run. It ends when the loss
+//    has clearly fallen.
+// 2. A slow climb starts from half that rate, and gains a decade in each 12% of the run. As the
+//    fall sinks into the noise it slows by up to four times, because rates past the bottom do
+//    lasting harm. It ends when the log loss has stopped falling, or when the loss jumps.
+// 3. The peak is 1.1 times the lowest rate at which the smoothed loss came near its best. If the
+//    loss has turned up sharply, the peak is lowered by up to half.
+// 4. The rate holds until 60% of the run, and then falls in a line to 0.
+//
+// Both climbs slow down if the losses are few or late, and the fast one if they are noisy. The rate
+// goes only a little past the latest loss that has come, so with no losses it stays at or below
+// 1e-5. A fall is false, and the search gives up, if it is undone in over a quarter of the slow
+// climb, or if the loss has no level (stats/loss_level.hpp).
 //
 // PeakSearch makes the decisions, with these parts:
 //

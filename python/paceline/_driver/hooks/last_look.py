@@ -5,6 +5,10 @@ The end is `total`, any earlier one that the plan has set, such as that of an an
 A detector takes a while to confirm a rise. One that is only suspected at the very end may be rolled
 back, which would undo a planned change of data. So the guard looks for one a few times before that.
 Old weights that were to be tried again after the end are tried then too.
+
+If the run ends during a trial, it keeps the weights that lead. If it ends before one can be held,
+it goes back, unless it has had a shift, or its loss keeps collapsing, or is half way down again and
+below its untrained level.
 """
 
 import math

@@ -59,6 +59,10 @@ def compare(
 
     Each LOG is a run's log, or its folder.
 
+    The JSON has metric, mode, rate, advice ("use", "try" or null) and runs, best first. Each run
+    has log, peak, score, margin, state, step, note, too_close, and is_evidence if it takes part in
+    the advice.
+
     \b
     Examples:
       paceline compare runs/*

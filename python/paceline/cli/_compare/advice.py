@@ -1,4 +1,10 @@
-"""The rate that the peaks of a sweep point to, or the one to try next."""
+"""The rate that the peaks of a sweep point to, or the one to try next.
+
+If the best peak lies between two worse ones, the rate to use is the bottom of the parabola through
+the three, in the log of the rate. Next to a run that diverged, it is the best peak itself.
+Otherwise the rate to try is one step past the edge, by the sweep's own factor, kept from 2 to 4.
+There is no advice while a run beyond that edge is behind the others.
+"""
 
 import math
 import statistics

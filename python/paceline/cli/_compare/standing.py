@@ -1,4 +1,9 @@
-"""The score of one run of a sweep, and how sure that is."""
+"""The score of one run of a sweep, and how sure that is.
+
+The score is a validation metric's last value, or the mean of the training loss's last twentieth.
+Its margin is half of a 90% interval, from the forecast or else from the noise of the curve. A run
+that is ranked as it stands takes no part in the advice while it is behind and still improving.
+"""
 
 import math
 from collections.abc import Sequence

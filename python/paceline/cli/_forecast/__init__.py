@@ -87,6 +87,8 @@ def forecast(
 ) -> None:
     """Say where a run's loss will end: as it is going, under other plans, or after a cooldown.
 
+    The JSON has metric and forecasts, each with plan, total, loss, low, high and is_guess.
+
     \b
     Examples:
       paceline forecast train.log

@@ -56,6 +56,8 @@ def report(
 
     Several logs are compared in one table and one picture.
 
+    The JSON has log, and the attributes of paceline.logs.Report.
+
     \b
     Examples:
       paceline report train.log

@@ -76,6 +76,9 @@ def tune(
     A rate that --start names is {NAME}. {slot}, and the variable PACELINE_SLOT, count the jobs
     from 0. No shell is used.
 
+    The JSON has rate, plan, trials and cost, and rates if they have names. A ruined trial's score
+    is null.
+
     \b
     Examples:
       paceline tune --total 20000 -- python train.py --lr {lr} --max-iters {steps}

@@ -1,4 +1,10 @@
-"""Running a command as a trial, and ending whatever it started."""
+"""Running a command as a trial, and ending whatever it started.
+
+Each trial has a process group of its own. When the trial ends, or `paceline tune` does, the group
+gets SIGTERM, and then SIGKILL once the command has exited or 5 seconds have passed. A command whose
+printed losses show it to be ruined is ended early, though its whole length counts against the
+budget. One that fails just after a non-finite loss is ruined too.
+"""
 
 import contextlib
 import hashlib

@@ -1,4 +1,9 @@
-"""Reading a trial's score from what its command printed."""
+"""Reading a trial's score from what its command printed.
+
+Standard output and standard error are read as one log, in which a score may also be printed just
+once, at the end. The training loss scores the mean of the last fifth of its values, and any other
+series its last value. Unlike starts are seen only if the loss of step 0 is printed.
+"""
 
 import math
 import re

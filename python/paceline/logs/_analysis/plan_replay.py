@@ -1,4 +1,10 @@
-"""What a plan's rules would have done, had they been given a log's values."""
+"""What a plan's rules would have done, had they been given a log's values.
+
+Each value is given to the plan at its logged step. A schedule and an action count those steps,
+while a window or a patience counts logged values. A metric that is logged by epoch, beside a loss
+that is logged by step, is placed by the length of an epoch, or else spread evenly over the run. A
+rollback does not mend a log, so its rule may fire again on the same trouble.
+"""
 
 import warnings
 from typing import NamedTuple, cast

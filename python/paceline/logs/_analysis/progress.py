@@ -1,4 +1,13 @@
-"""Whether a run that has not diverged is falling, is flat or is warming up, or that is unclear."""
+"""Whether a run that has not diverged is falling, is flat or is warming up, or that is unclear.
+
+- It is falling if a trend over its last quarter or half stands out from the noise.
+- Otherwise it is warming up if its rate has only risen, and still does.
+- It is flat if it is clearly getting worse, or is 95% sure to have gained next to nothing.
+- It is unclear if the noise hides which of these holds.
+
+If the series shows no clear fall, the smoothest one that shows anything decides: itself, the
+validation metric, or a mean of the loss such as `avg_loss`.
+"""
 
 import math
 from typing import Literal, NamedTuple

@@ -1,4 +1,16 @@
-"""Which schedule logged rates follow, or where they leave it."""
+"""Which schedule logged rates follow, or where they leave it.
+
+Each recipe of `families` is tried, with the roundest numbers that fit, and the simplest wins. Up to
+12 held levels that follow none are spelled out with `piecewise`. With a known length, a linear or
+cosine decay is recognised from its first few rates. Without one, a decay is named only once the
+rate has fallen far enough to show where it ends.
+
+If nothing fits every rate, the answer is a decay that the rates follow after a warm-up of their
+own, or a recipe that fits roughly, or else the recipe that the run began with.
+
+A recipe's peak was logged, or lies between two lines. Only for a log that begins in mid-decay, as
+that of a resumed job does, is a round one inferred.
+"""
 
 import contextlib
 import math

@@ -1,4 +1,8 @@
-"""What to do about a run that has diverged or is dead: where to resume, and what would guard it."""
+"""What to do about a run that has diverged or is dead: where to resume, and what would guard it.
+
+The last sound step is the one before a NaN, or else the last at which the loss was within 3% of its
+best, or within its noise.
+"""
 
 import numpy as np
 

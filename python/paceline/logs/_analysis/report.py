@@ -49,6 +49,21 @@ from paceline.logs._names import epochs_among, is_loss, is_metric, metric_candid
 class Report:
     """What `report` found. Its attributes are the keys of the command's JSON.
 
+    In the JSON, a number that is not finite is null, and each record is an object with these keys:
+
+    - `pace`: `since`, `change`, `per_step`, `is_clear`, and `margin`, which is half of the change's
+      95% interval.
+    - `nonfinite_elsewhere`: `metric`, `step` and `unit`.
+    - `ending`: `last_step`, `steps_go_on_to` and `is_zero`.
+    - `divergences`: `onset`, `found_at` and `recovered`.
+    - `best`: `metric`, `step`, `value`, `unit` and `last`.
+    - `lost_best`: `best_step`, `best_value` and `latest_value`.
+    - `nearest_schedule`: `text`, with `leaves_at`, `logged` and `expected` if the rates leave it,
+      or `joins_at` if they follow it after their warm-up.
+    - `events`: `step`, `kind`, `new_rate`, `metric`, `value` and `back_to`.
+    - `forecast`: `metric`, `total`, `loss`, `low`, `high` and `is_guess`.
+    - `quotes`: `metric`, `value`, `step`, `unit` and `line`.
+
     Attributes:
         metric: The name of the series that was judged.
         mode: "min" if lower is better for it, and "max" if higher is.
@@ -71,10 +86,11 @@ class Report:
         plateaus: The steps at which `Plateau` fires.
         rate_share: The learning rate as a share of its peak, over the level stretch or else at
             the end.
-        schedule_explains_plateau: Whether the run is flat at a rate that has decayed.
+        schedule_explains_plateau: Whether the run is flat at under 15% of its peak rate.
         is_warming_up: Whether the rate has only risen, and still does.
         best: The best value of the validation metric.
-        overfitted: Whether that metric has got worse since, while training went on improving.
+        overfitted: Whether that metric has got worse since, while training went on improving. Its
+            last three values must be worse than its best by about 1%, and by more than their noise.
         schedule: Text that `parse` reads, and that fits every logged rate.
         nearest_schedule: The nearest recipe, if none fits every rate.
         events: What paceline decided in the run, if the trainer logged that.

@@ -1,4 +1,8 @@
-"""The best value of a validation metric."""
+"""The best value of a validation metric.
+
+The metric is the validation loss, or else the first validation metric, which a loss in parts
+prefers. Three or more values on each step are taken for batches, and give their mean.
+"""
 
 from typing import NamedTuple
 

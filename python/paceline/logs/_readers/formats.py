@@ -47,10 +47,36 @@ def read(
 ) -> Log:
     """Read a training log: what a run printed, a table, JSON, or TensorBoard's files or folder.
 
+    The format is recognised by the content. Text may be UTF-8, Windows-1252, or UTF-16 or UTF-32
+    with its byte order mark, and may be packed with gzip. A character that a crash cut in two
+    garbles any accented names, but no number. Notebooks and `.wandb` files are refused.
+
+    - **Tables** have commas, tabs, semicolons, bars or spaces between their cells, or are Parquet.
+      Comments, a title and a repeated header are passed over, and a changed header must keep half
+      of its names. Each column may have its own decimal mark. An empty or `NA` cell is no value,
+      and `50%` is 50. A bare column is named `value`, as are the values of an MLflow metric file.
+    - **JSON** is lines, a list of records, or lists of values. Nested keys are joined with `/`.
+    - In both, a word such as `val` under `mode`, `split`, `phase`, `stage` or `set` becomes a
+      prefix, as in `val/loss`. Words under `tag`, `key`, `metric`, `name` or `variable` divide the
+      column `value` into series.
+    - **TensorBoard's** tags begin with their run's folder, if there are several runs. Each tag
+      stands alone in a resume, and what a `purge_step` discarded is left out.
+    - **A run's folder** is read as the one log in it, down to two subfolders. Of transformers'
+      `checkpoint-N` folders, only the latest counts.
+
+    A torn last row is dropped, and so are up to 50 closing rows that do not fit the header. A last
+    row with no newline is kept, unless its last number has visibly lost its end.
+
+    Time and memory are linear in the file's size, and text is held in memory whole. The limits are
+    2,000,000,000 bytes of text, 1,000,000 characters in a line, 131,072 in a quoted cell that spans
+    lines, 500,000,000 in a JSON document, 32 levels of nesting, and 10,000 names.
+
     Args:
         path: The file, TensorBoard's folder, or a run's folder that holds one log.
         pattern: For lines that do not name their numbers, a regular expression whose named groups
-            are the series, with `step` as the step: `(?P<step>[0-9]+): (?P<loss>[^ ,]+)`.
+            are the series, with `step` as the step: `(?P<step>[0-9]+): (?P<loss>[^ ,]+)`. The
+            group `epoch` is the epoch. It is searched for once in each line, and may have 10,000
+            characters. It is stopped if it takes over 2 seconds on a line.
         run: Which of several runs in one file to read, from 1. By default it is the longest.
         progress: It is called now and then with the number of bytes that have been read.
 

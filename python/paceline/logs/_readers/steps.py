@@ -1,4 +1,9 @@
-"""Giving each column its steps, and dropping what a resumed run went back over."""
+"""Giving each column its steps, and dropping what a resumed run went back over.
+
+Steps come from a counter such as `global_step` or `iter`. Without one they are the epochs, or else
+the values are counted from 0. A step that starts again with each epoch is made to run on. Unless
+the log gives an epoch's length, that is taken from its last logged step, which may be too short.
+"""
 
 from typing import NamedTuple
 

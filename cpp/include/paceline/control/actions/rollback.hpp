@@ -15,6 +15,9 @@ tries the old weights on the next batches, and keeps the current ones unless the
 loop of your own, call the controller's `take_rollback()` after each update, and restore the weights
 when it returns a number.
 
+The other rules then start afresh, though a `Patience` keeps its best value. Their cuts from before
+the trouble stand, and those that they made during it are lifted.
+
 Args:
     factor: What each rollback multiplies the rate by. It must be above 0 and at most 1. By default
         the rate is kept, and is halved only if the trouble comes back soon, which is within 1,000

@@ -6,6 +6,17 @@
 4. `placing` gives the other lines their steps from that counter.
 5. `recurring` keeps the values that recur among the training lines.
 6. `runs` tells a resume from another run, and `collecting` puts it all together.
+
+What some kinds of line give:
+
+- After a word such as `valid`, `eval` or `Test:`, names get the prefix `val/` or `test/`.
+- An evaluation's batches give one value: the last running mean, or else their mean.
+- A tqdm bar gives a value for each step. A bar of Keras or Ultralytics shows a running mean, and
+  gives one for each epoch.
+- `Epoch [2][10/25]` is step 35. If the trainer counts samples in those brackets, so do the steps.
+- Of two series with one name, the training line's or the commoner keeps it. The other gets `(2)`.
+- `Loss is nan, stopping training` is a NaN at the last step.
+- What is printed only before or after training, or at each launch, is a setting and no series.
 """
 
 import numpy as np
