@@ -14,7 +14,7 @@ TESTS := test-adapters test-project test-sanitized test-core $(KERAS_RUNS)
 QUICK_TESTS := check-core check-torch
 IN_PARALLEL := -j2 $(if $(filter 3.%,$(MAKE_VERSION)),,--output-sync)
 
-.PHONY: demo check test docs bench decisions floors platforms windows wheels gpu offline-build format lint
+.PHONY: demo check test docs bench results floors platforms windows wheels gpu offline-build format lint
 .PHONY: $(TESTS) $(QUICK_TESTS) test-keras
 
 demo: .venv/demo.stamp .venv/built.stamp
@@ -27,7 +27,7 @@ test: .venv/dev.stamp .venv/built.stamp
 check: .venv/check.stamp .venv/built.stamp
 	$(MAKE) $(IN_PARALLEL) $(QUICK_TESTS) lint
 
-$(TESTS) bench decisions: .venv/dev.stamp .venv/built.stamp
+$(TESTS) bench: .venv/dev.stamp .venv/built.stamp
 $(QUICK_TESTS) lint format: .venv/check.stamp .venv/built.stamp
 
 check-core:
@@ -84,19 +84,9 @@ docs: .venv/dev.stamp .venv/built.stamp
 bench:
 	$(BIN)/pytest -q --disable-warnings --benchmark-quiet bench
 
-decisions: .venv/decisions.stamp
-	$(BIN)/python bench/plateau_delays.py
-	$(BIN)/python bench/decision_delays.py
-	$(BIN)/python bench/blow_up_delays.py
-	cd bench && $(BIN)/python -m decisions && $(BIN)/python -m decisions --no-length \
-		--task "signal MLP" --task "code MLP" --task "cut MLP"
-	cd bench && $(BIN)/python -m decisions.rescues
-	cd bench && $(BIN)/python -m decisions.healthy
-	cd bench && $(BIN)/python -m decisions.tuning
-	cd bench && $(BIN)/python -m decisions.two_rates
-	cd bench && $(BIN)/python -m decisions.short_fine_tunes
-	cd bench && $(BIN)/python -m decisions.reuse
-	$(BIN)/python bench/forecasts.py
+# It takes hours, and goes on from its finished trainings if it is interrupted.
+results: .venv/decisions.stamp .venv/built.stamp
+	cd bench && $(BIN)/python -m results
 
 # Each adapter at the oldest versions that pyproject.toml allows. It downloads several GB.
 floors: .venv/dev.stamp

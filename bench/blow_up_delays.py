@@ -1,19 +1,17 @@
 """How soon do Spike and Divergence see trouble, and how often do they raise a false alarm?
 
-It prints tables for docs/evaluation.md, with the rules of OLMo-core and Lightning beside ours.
-Everything is seeded.
+The rules of OLMo-core and Lightning are beside ours. Everything is seeded.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import blow_up_runs
-import markdown_tables
 import numpy as np
-import torch
 from blow_up_peers import check_copies, lightning_alarms, olmo_alarms
 from curves import NOISES, bump, firings, healthy, real_log, vanishing
 from numpy_runs import POLICY_LOSSES, Policy, memorise
+from tables import Row
 
 import paceline as pace
 
@@ -50,7 +48,6 @@ POLICY_RATE = 0.02
 POLICY_UPDATES = 1000
 
 Alarms = list[int]  # The indices of the losses at which one rule fired in one run.
-Row = Sequence[object]
 
 
 def alarms_by_rule(losses: np.ndarray, rates: np.ndarray | None = None) -> list[Alarms]:
@@ -178,24 +175,8 @@ def policy_losses(loss_name: str, seed: int) -> np.ndarray:
     return np.array([policy(POLICY_RATE) for _ in range(POLICY_UPDATES)])
 
 
-def print_table(title: str, rows: Iterable[Row]) -> None:
-    print()
-    print(markdown_tables.heading(title, *RULES))
-    for cells in rows:
-        print(markdown_tables.row(*cells), flush=True)
-
-
-def main() -> None:
-    torch.set_num_threads(1)
-    # A model that has blown up is full of denormal numbers, which make it several times slower.
-    torch.set_flush_denormal(True)
+def table(title: str, rows: Callable[[], Iterable[Row]]) -> Iterator[Row]:
+    """One of the kinds of row above, under the titles of the columns."""
     check_copies()
-    if DATA.is_dir():
-        print_table("Real log", real_log_rows())
-    print_table("Generated", generated_rows())
-    print_table("Small training", training_rows())
-    print_table("Sound, with a rising loss", rising_loss_rows())
-
-
-if __name__ == "__main__":
-    main()
+    yield title, *RULES
+    yield from rows()

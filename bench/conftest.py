@@ -5,41 +5,23 @@ turns, round by round, and a ratio is the median over the rounds.
 """
 
 import os
-import platform
 import statistics
 import timeit
 from collections.abc import Mapping
-from importlib.metadata import distributions
+from pathlib import Path
 
 import pytest
+from machine import machine_table
 from measuring import Side, duration, figure
-
-from paceline._core import instruction_set
+from tables import markdown, write_csv
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-
-# The packages whose versions are printed below the table.
-PEERS = [
-    "numpy",
-    "dlib",
-    "torch",
-    "keras",
-    "tensorflow",
-    "jax",
-    "optax",
-    "tensorpack",
-    "lightning",
-    "transformers",
-    "pandas",
-    "pyarrow",
-]
 
 # A row with no target is worded as "3x faster" only if our cost is below this share of theirs.
 CLEARLY_FASTER = 0.8
 
-HEADING = ("Work", "Peer", "Ours", "Theirs", "Ratio", "Target")
-# The Markdown table. The benchmarks add their rows, and pytest prints it at the end.
-ROWS = [HEADING, ("---",) * len(HEADING)]
+# The benchmarks add their rows, and pytest prints the table at the end.
+ROWS = [("Work", "Peer", "Ours", "Theirs", "Ratio", "Target")]
 
 
 def add_row(
@@ -150,15 +132,20 @@ def _time_in_turns(
     return our_times, their_times[1:]  # The peer's first time is from the warm-up.
 
 
-def pytest_terminal_summary(terminalreporter):
-    """Print the table, and the versions of what was measured."""
-    columns = zip(*ROWS, strict=True)
-    widths = [max(map(len, column)) for column in columns]
-    for row in ROWS:
-        cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
-        terminalreporter.write_line(f"| {' | '.join(cells)} |")
+def pytest_addoption(parser):
+    parser.addoption(
+        "--table",
+        type=Path,
+        help="save the table as this CSV file, and the machine beside it, if all benchmarks pass",
+    )
 
-    installed = {package.name: package.version for package in distributions()}
-    versions = ", ".join(f"{name} {installed[name]}" for name in PEERS if name in installed)
-    python = platform.python_version()
-    terminalreporter.write_line(f"Python {python}, {instruction_set()}, {versions}")
+
+def pytest_terminal_summary(terminalreporter, exitstatus, config):
+    machine = list(machine_table())
+    for table in ROWS, machine:
+        terminalreporter.write_line(f"\n{markdown(table)}")
+
+    path = config.getoption("table")
+    if path is not None and exitstatus == pytest.ExitCode.OK:
+        write_csv(path, ROWS)
+        write_csv(path.with_stem(f"{path.stem}-machine"), machine)

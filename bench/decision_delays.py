@@ -1,8 +1,8 @@
 """How soon do Trend and two patience rules notice that a generated curve has stopped falling?
 
-It prints a table for docs/evaluation.md. "Raw patience" is torch's ReduceLROnPlateau on every loss.
-"Block patience" is optax's reduce_on_plateau on the means of blocks of losses. Each rule is tuned
-on one set of curves, and scored on another. Everything is seeded.
+"Raw patience" is torch's ReduceLROnPlateau on every loss. "Block patience" is optax's
+reduce_on_plateau on the means of blocks of losses. Each rule is tuned on one set of curves, and
+scored on another. Everything is seeded.
 """
 
 import itertools
@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
-import markdown_tables
 import numpy as np
 import optax
 import torch
 from curves import NOISES, flattening
 from delay_scores import TrendSettings, best_settings, first_firing, score, trend_firings
+from tables import Row
 
 FLAT_FROM = 5000  # The step at which the curves stop falling.
 LENGTH = 10_000
@@ -145,9 +145,9 @@ def score_cell(firings: np.ndarray) -> str:
     return f"{delay:.0f} ({false_alarms:.1%})"
 
 
-def main() -> None:
+def table() -> Iterator[Row]:
     rules = ["Trend", "Default confidence", "Raw patience", "Block patience"]
-    print(markdown_tables.heading("Noise", "Fall", *rules))
+    yield "Noise", "Fall", *rules
     for noise, fall in itertools.product(NOISES, FALLS):
         tuning_curves = flattening(noise, fall, FLAT_FROM, LENGTH, TUNING_CURVES, seed=0)
         test_curves = flattening(noise, fall, FLAT_FROM, LENGTH, TEST_CURVES, seed=1)
@@ -159,8 +159,4 @@ def main() -> None:
             tuned_patience_firings(tuning_curves, test_curves, BLOCK_SIZES, optax_firing),
         ]
         cells = [score_cell(firings) for firings in firings_by_rule]
-        print(markdown_tables.row(noise, fall, *cells), flush=True)
-
-
-if __name__ == "__main__":
-    main()
+        yield noise, fall, *cells

@@ -3,22 +3,21 @@
 The curves are cached in build/decisions. Delete that folder after changing a task.
 """
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from decisions.data import FOLDER, Examples
+from decisions.cache import task_folder
+from decisions.data import Examples
+from decisions.methods import tuned_peak
 from decisions.tasks import TASKS, Task
 from decisions.training import Planned, held_out_loss, train
 from numpy.typing import NDArray
 
 import paceline as pace
 
-# In the order of TASKS, from the table in docs/evaluation.md.
-TUNED_PEAKS = (0.004, 0.08, 0.064, 0.08, 0.0008, 0.016, 0.004, 0.0008, 0.016, 0.032, 0.04, 0.016)
 WARMUP_SHARE = 0.05
 EVALUATION_COUNT = 50
 VALIDATION_ROWS = 1000
@@ -36,15 +35,15 @@ class SmallRun(NamedTuple):
 
 def small_runs() -> Iterator[SmallRun]:
     """Yield each run, and train it first if it is not in the cache."""
-    for task, peak in zip(TASKS, TUNED_PEAKS, strict=True):
+    for task in TASKS:
+        peak = tuned_peak(task)
         warmup = round(WARMUP_SHARE * task.steps)
         schedules = {
             "cosine": pace.cosine(peak, 0, task.steps, warmup=warmup),
             "wsd": pace.wsd(peak, task.steps, warmup=warmup, decay=task.steps // 5),
         }
         for schedule_name, schedule in schedules.items():
-            stem = re.sub(r"\W+", "-", f"{task.name} {schedule_name}")
-            path = FOLDER / "forecasts" / f"{stem}.npz"
+            path = task_folder(task) / f"curves-{schedule_name}-{peak:g}.npz"
             if not path.exists():
                 _train_and_save(task, schedule, path)
             with np.load(path) as arrays:
@@ -73,7 +72,6 @@ def _train_and_save(task: Task, schedule: pace.Schedule, path: Path) -> None:
         evaluate_if_due(update, model)
         return batch
 
-    torch.set_num_threads(1)
     result = train(task, make_pacer, 0, before_update)
     assert trained_model is not None
     evaluate_if_due(task.steps, trained_model)

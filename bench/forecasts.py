@@ -1,10 +1,6 @@
-"""How well `forecast` foretells real runs: its tables in docs/evaluation.md.
+"""How well `forecast` foretells real runs. It reads ../shared/data."""
 
-It reads ../shared/data. The first call trains the small tasks, which takes about three minutes.
-Given a path, it draws the picture of docs/forecast.md there.
-"""
-
-import sys
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,6 +8,7 @@ import forecast_cases as cases
 import numpy as np
 from forecast_cases import Case
 from numpy.typing import NDArray
+from tables import Row
 
 import paceline as pace
 
@@ -54,15 +51,8 @@ def answered(questions: list[Case]) -> list[tuple[Case, pace.Forecast]]:
     return answers
 
 
-def print_heading(title: str) -> None:
-    """Start a Markdown table."""
-    headings = [title, *COLUMNS]
-    print(f"\n| {' | '.join(headings)} |")
-    print("|---" * len(headings) + "|")
-
-
-def print_row(title: str, questions: list[Case], *, relative: bool = False) -> None:
-    """Print medians over the forecasts that are not refused, if `relative` as shares of the end."""
+def _row(title: str, questions: list[Case], *, relative: bool = False) -> Row:
+    """Medians over the forecasts that are not refused, if `relative` as shares of the end."""
     answers = answered(questions)
     ends = np.array([case.asked.end() for case, _ in answers])
     losses = np.array([forecast.loss for _, forecast in answers])
@@ -76,7 +66,7 @@ def print_row(title: str, questions: list[Case], *, relative: bool = False) -> N
             return f"{np.median(np.abs(differences) / ends):.1%}"
         return f"{np.median(np.abs(differences)):.3f}"
 
-    cells = [
+    return [
         title,
         f"{len(answers):,} of {len(questions):,}",
         median_size(losses - ends),
@@ -85,11 +75,10 @@ def print_row(title: str, questions: list[Case], *, relative: bool = False) -> N
         median_size(last_values - ends),
         median_size(power_laws - ends),
     ]
-    print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def print_language_models(title: str, *, is_tuning: bool) -> None:
-    """Print the table of the families on which the narrow prior was chosen, or of the others."""
+def language_models_table(*, is_tuning: bool) -> Iterator[Row]:
+    """The families of runs on which the narrow prior was chosen, or the others."""
     validation = [run for run in cases.language_models("val") if cases.is_tuning(run) == is_tuning]
     training = [run for run in cases.language_models("train") if cases.is_tuning(run) == is_tuning]
     questions_by_title = {
@@ -100,14 +89,14 @@ def print_language_models(title: str, *, is_tuning: bool) -> None:
         "One run, to another schedule or length": cases.from_another_run(validation),
         "A dip of 400 steps, to a cooldown's end": cases.from_a_dip(validation),
     }
-    print_heading(title)
+    yield "Language models", *COLUMNS
     for row_title, questions in questions_by_title.items():
         if questions:
-            print_row(row_title, questions)
+            yield _row(row_title, questions)
 
 
-def print_other_runs() -> None:
-    """Print the table of the small tasks, Pythia and AlgoPerf."""
+def other_runs_table() -> Iterator[Row]:
+    """The small tasks, Pythia and AlgoPerf."""
     from decisions.tasks import KEPT_OUT  # It needs torch, and the other tables do not.
 
     small_runs = list(cases.small_tasks())
@@ -118,10 +107,10 @@ def print_other_runs() -> None:
         "Their four kept-out tasks alone": kept_out_runs,
         "Pythia and AlgoPerf": list(cases.long_runs()),
     }
-    print_heading("Runs")
+    yield "Other runs", *COLUMNS
     for title, runs in runs_by_title.items():
         questions = [case for share in SEEN_SHARES for case in cases.from_a_share(runs, share)]
-        print_row(title, questions, relative=True)
+        yield _row(title, questions, relative=True)
 
 
 def save_picture(path: Path) -> None:
@@ -152,12 +141,3 @@ def save_picture(path: Path) -> None:
         loss_axes.plot(steps[is_later], losses[is_later], "k.", markersize=3, label="what happened")
         loss_axes.set_ylabel("validation loss")
         add_legend(figure, columns=2)
-
-
-if __name__ == "__main__":
-    if len(sys.argv) > 1:
-        save_picture(Path(sys.argv[1]))
-    else:
-        print_language_models("Other families", is_tuning=False)
-        print_language_models("Tuning families", is_tuning=True)
-        print_other_runs()

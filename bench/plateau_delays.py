@@ -1,13 +1,13 @@
 """How soon does Plateau notice that a generated curve has stopped falling?
 
-It prints a table for docs/evaluation.md. Beside Plateau is a Trend that was tuned for each kind of
-curve, and so has the advantage of knowing when that kind flattens. Everything is seeded.
+Beside Plateau is a Trend that was tuned for each kind of curve, and so has the advantage of knowing
+when that kind flattens. Everything is seeded.
 """
 
 import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
-import markdown_tables
 import numpy as np
 from curves import NOISES, flattening
 from delay_scores import (
@@ -18,6 +18,7 @@ from delay_scores import (
     score,
     trend_firings,
 )
+from tables import Row
 
 import paceline as pace
 
@@ -76,24 +77,21 @@ def plateau_firings(curves: np.ndarray) -> np.ndarray:
     return np.array([first_firing(pace.Plateau().scan(losses)) for losses in curves])
 
 
-def score_cell(firings: np.ndarray, flat_from: int) -> str:
+def score_cells(firings: np.ndarray, flat_from: int) -> tuple[str, str]:
     """The median delay as a share of `flat_from`, and the share of false alarms."""
     false_alarms, delay = score(firings, flat_from, np.median)
-    return f"{delay / flat_from:.2f} ({false_alarms:.1%})"
+    return f"{delay / flat_from:.2f}", f"{false_alarms:.1%}"
 
 
-def main() -> None:
-    print(markdown_tables.heading("Noise", "Fall", "N", "Plateau", "Tuned Trend", "Its window"))
+def table() -> Iterator[Row]:
+    plateau_titles = "Plateau's delay", "Plateau's false alarms"
+    trend_titles = "Trend's delay", "Trend's false alarms", "Trend's window"
+    yield "Noise", "Fall", "Falling steps", *plateau_titles, *trend_titles
     for noise, fall, size in itertools.product(NOISES, FALLS, SIZES):
         flat_from = size.flat_from
         tuning_curves = flattening(noise, fall, flat_from, size.length, size.tuning_curves, seed=0)
         test_curves = flattening(noise, fall, flat_from, size.length, size.test_curves, seed=1)
         trend = tune_trend(tuning_curves, flat_from)
-        plateau_cell = score_cell(plateau_firings(test_curves), flat_from)
-        trend_cell = score_cell(trend_firings(test_curves, trend), flat_from)
-        cells = [noise, fall, f"{flat_from:,}", plateau_cell, trend_cell, f"{trend.window:,}"]
-        print(markdown_tables.row(*cells), flush=True)
-
-
-if __name__ == "__main__":
-    main()
+        plateau_cells = score_cells(plateau_firings(test_curves), flat_from)
+        trend_cells = score_cells(trend_firings(test_curves, trend), flat_from)
+        yield noise, fall, flat_from, *plateau_cells, *trend_cells, trend.window

@@ -1,11 +1,14 @@
-"""Prints the docs' table of what snapshots of large models take, by paceline's own sizing.
+"""The table of what snapshots of large models take, by paceline's own sizing.
 
 Nothing is trained or allocated. The models have Llama's shapes and no tied weights, AdamW's two
 moments are in float32 as the weights are, and each host has 8 GPUs.
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
+
+from tables import Row
 
 from paceline._state.memory import FEWEST_SNAPSHOTS, Limit
 from paceline.torch._state.host_memory import HostMemory, Sizes
@@ -53,11 +56,8 @@ def count_kept(nbytes: int) -> int:
     return min(int(limit.bytes_for_snapshots(nbytes) / nbytes), 5)
 
 
-def table() -> str:
-    lines = [
-        "| Model | GPUs | Layout | One, on each rank | Two, on each host | Kept in 512 GiB |",
-        "|---|---|---|---|---|---|",
-    ]
+def table() -> Iterator[Row]:
+    yield "Model", "GPUs", "Layout", "One, on each rank", "Two, on each host", "Kept in 512 GiB"
     for name, (model, ranks) in MODELS.items():
         for layout, values_of in ("DDP", values_under_ddp), ("FSDP2", values_under_fsdp2):
             values = sum(values_of(shape, ranks) for shape in model.shapes())
@@ -66,9 +66,4 @@ def table() -> str:
             )
             on_host = FEWEST_SNAPSHOTS * GPUS_PER_HOST * nbytes
             cells = f"{nbytes / 1e9:.1f} GB", f"{on_host / 1e9:.0f} GB", count_kept(nbytes)
-            lines.append("| " + " | ".join(map(str, [name, ranks, layout, *cells])) + " |")
-    return "\n".join(lines)
-
-
-if __name__ == "__main__":
-    print(table())
+            yield name, ranks, layout, *cells

@@ -5,6 +5,8 @@
     python3 tests/gpu.py           builds it, and runs the GPU tests and the GPU benchmark
     python3 tests/gpu.py cpu       the same with no GPU: the simulated device, and a tiny benchmark
 
+The benchmark's table is saved in build/gpu, as gpu.csv and gpu-machine.csv.
+
 The Python that runs it brings torch for CUDA and NumPy, and the machine a compiler and CMake.
 """
 
@@ -78,6 +80,7 @@ def build_and_run(test_files):
     # tests/conftest.py needs hypothesis, which these tests do not.
     tests = python(*pytest, "--noconftest", *test_files)
     timing = ["-p", "pytest_benchmark.plugin", "--benchmark-quiet", "bench/test_7_gpu.py"]
+    timing.append(f"--table={TARGET / 'gpu.csv'}")
     sys.exit(python(*pytest, *timing) or tests)
 
 

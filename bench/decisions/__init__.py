@@ -1,7 +1,7 @@
-"""Real tasks that train in seconds, to judge `auto`, `tune` and rollbacks beside their peers.
+"""Real tasks that train in seconds, to judge `auto`, `tune` and the guard beside their peers.
 
-The baseline is always a cosine schedule whose peak was tuned on a grid. Three commands print
-tables: `python -m decisions`, `python -m decisions.tuning` and `python -m decisions.rescues`.
+The baseline is a cosine schedule whose peak was tuned on a grid. `results` writes the tables.
 
-Imports run one way: table -> methods -> range_test, cache -> training -> tasks -> models, data.
+Imports run one way: the modules with tables -> scores -> methods -> range_test, cache -> training
+-> tasks -> models, data.
 """

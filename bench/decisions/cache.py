@@ -2,12 +2,22 @@
 
 import re
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
+import torch
+from machine import processor
 
 from decisions.data import FOLDER
 from decisions.tasks import Task
 from decisions.training import Result
+
+
+def task_folder(task: Task) -> Path:
+    """Another processor or another torch rounds differently, so each has runs of its own."""
+    machine = _file_name(f"{processor()} torch {torch.__version__}")
+    name = _file_name(f"{task.name} {task.optimizer.name} {task.steps}x{task.batch}")
+    return FOLDER / machine / name
 
 
 def cached(task: Task, method: str, seed: int, run: Callable[[], Result]) -> Result:
@@ -19,9 +29,8 @@ def cached(task: Task, method: str, seed: int, run: Callable[[], Result]) -> Res
         seed: The seed of the run.
         run: Trains, and returns the result.
     """
-    folder_name = _file_name(f"{task.name} {task.optimizer.name} {task.steps}x{task.batch}")
     run_name = _file_name(f"{method} seed {seed}")
-    path = FOLDER / "runs" / folder_name / f"{run_name}.npz"
+    path = task_folder(task) / f"{run_name}.npz"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         result = run()

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 from functools import partial
-from statistics import mean
 
 import numpy as np
 import torch
-from markdown_tables import heading, row
+from tables import Row
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 import paceline as pace
-from decisions import data, methods
+from decisions import data, methods, scores
 from decisions.cache import cached
 from decisions.models import mlp
 from decisions.optimizers import ADAMW
+from decisions.scores import Score
 from decisions.tasks import Task
 from decisions.training import Result, batches
 from paceline.torch import Scheduler
@@ -94,13 +94,21 @@ def run(task: Task, watched: str | None, seed: int) -> Result:
     return cached(task, name, seed, partial(train, task, watched, seed))
 
 
-def table(seeds: range, *, with_kept_out: bool) -> Iterator[str]:
-    yield heading("GAN", "The guard is fed", "Distance, beside the unguarded run's", "Stopped")
-    for task in [TUNING, KEPT_OUT] if with_kept_out else [TUNING]:
-        plain = mean(run(task, None, seed).test for seed in seeds)
+def table() -> Iterator[Row]:
+    """How far the samples' distance from the data is above the unguarded run's."""
+    yield "GAN", "Kept out", "The guard is fed", "Above the unguarded run", "Seeds", "Stopped"
+    for task in TUNING, KEPT_OUT:
+        unguarded = [run(task, None, seed) for seed in methods.SEEDS]
+        kept_out = scores.kept_out_cell(task is KEPT_OUT)
         for watched in "generator", "discriminator":
-            guarded = [run(task, watched, seed) for seed in seeds]
-            ratio = mean(result.test for result in guarded) / plain
+            guarded = [run(task, watched, seed) for seed in methods.SEEDS]
+            score = Score(task.name, guarded, unguarded)
             stopped = sum(len(result.losses) < task.steps for result in guarded)
-            label = f"{task.name} (kept out)" if task is KEPT_OUT else task.name
-            yield row(label, f"the {watched}'s loss", f"{ratio:.2f} times", str(stopped))
+            yield (
+                task.name,
+                kept_out,
+                f"the {watched}'s loss",
+                score.cell,
+                score.seeds_cell,
+                stopped,
+            )

@@ -1,25 +1,22 @@
-"""Does the guard leave a healthy run alone? From bench/, run `python -m decisions.healthy`.
+"""Does the guard leave a healthy run alone? Each is compared with the same run, unguarded.
 
 In each of these runs the training loss rises by design.
 """
 
-import argparse
-import logging
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from statistics import mean, median
 from typing import NamedTuple
 
 import torch
-from markdown_tables import heading, row
+from tables import Row
 from torch import nn
 
 import paceline as pace
-from decisions import data, designs, gan, methods, models
+from decisions import data, designs, methods, models, scores
 from decisions.cache import cached
 from decisions.data import Examples
 from decisions.optimizers import ADAMW
+from decisions.scores import Score
 from decisions.tasks import TASKS, Task
 from decisions.training import RateSetter, Result, Scheduled, train
 
@@ -32,6 +29,7 @@ def _digit_mlp() -> nn.Module:
 DIGIT_MLP = Task("digit MLP", data.digits, _digit_mlp, ADAMW, 1500, 32, 0.004)
 TASKS_BY_NAME = {task.name: task for task in (*TASKS, DIGIT_MLP)}
 
+NOTABLE_LOSS = 0.02  # The runs that lose over this share of their updates are counted.
 SORTED_EPOCH = 100  # In updates.
 TURN_LENGTHS = (30, 70, 100)
 SINGLE_TURN_SHARES = (0.05, 0.1, 0.2)  # Of the run.
@@ -102,6 +100,13 @@ SINGLE_TURNS = {
 }
 
 
+GROUPS: Mapping[str, Mapping[str, Kind]] = {
+    "The loss rises by design": KINDS,
+    "Sources take turns": TURNS,
+    "Another source has one turn": SINGLE_TURNS,
+}
+
+
 def run(kind: str, base: Task, seed: int, *, is_guarded: bool) -> Result:
     """One run, under the cosine that was tuned for the unchanged task."""
     task, change = (KINDS | TURNS | SINGLE_TURNS)[kind].design(base)
@@ -128,49 +133,45 @@ def run(kind: str, base: Task, seed: int, *, is_guarded: bool) -> Result:
     return cached(base, f"{kind} at {peak:g} {protection}", seed, train_and_count)
 
 
-def rises_table(kinds: dict[str, Kind], seeds: range, *, with_kept_out: bool) -> Iterator[str]:
-    yield heading(
-        "Rise", "Task", "Above the unguarded run", "Its seeds' deviation", "Updates lost", "Stopped"
-    )
-    excesses = []
-    all_lost = []
+def _score(kind: str, task_name: str) -> Score:
+    task = TASKS_BY_NAME[task_name]
+    guarded = [run(kind, task, seed, is_guarded=True) for seed in methods.SEEDS]
+    unguarded = [run(kind, task, seed, is_guarded=False) for seed in methods.SEEDS]
+    return Score(task_name, guarded, unguarded)
+
+
+def _settings(kinds: Mapping[str, Kind]) -> Iterator[tuple[str, str]]:
+    """The name of each kind, with that of each of its tasks."""
     for kind_name, kind in kinds.items():
-        for name in [*kind.tuning_tasks, *(kind.kept_out_tasks if with_kept_out else [])]:
-            task = TASKS_BY_NAME[name]
-            guarded = [run(kind_name, task, seed, is_guarded=True) for seed in seeds]
-            plain = torch.tensor([run(kind_name, task, s, is_guarded=False).test for s in seeds])
-            excesses.append(mean(result.test for result in guarded) / plain.mean().item() - 1)
-            lost = [result.lost_updates / task.steps for result in guarded]
-            all_lost += lost
-            yield row(
-                kind_name,
-                f"{name} (kept out)" if name in kind.kept_out_tasks else name,
-                f"{excesses[-1]:+.1%}",
-                f"{plain.std() / plain.mean():.1%}",
-                "; ".join(f"{share:.1%}" for share in lost),
-                str(sum(len(result.losses) < task.steps for result in guarded)),
-            )
-    excess_cell = f"{median(excesses):+.1%}; {max(excesses):+.1%}"
-    lost_cell = f"{median(all_lost):.1%}; {max(all_lost):.1%}"
-    yield row("Median; worst", "", excess_cell, "", lost_cell, "")
+        for task_name in (*kind.tuning_tasks, *kind.kept_out_tasks):
+            yield kind_name, task_name
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m decisions.healthy", description=__doc__)
-    parser.add_argument("--seeds", type=int, default=len(methods.SEEDS))
-    parser.add_argument("--tuning", action="store_true", help="leave out the kept-out tasks")
-    arguments = parser.parse_args()
-    seeds = range(arguments.seeds)
-
-    torch.set_num_threads(1)
-    warnings.simplefilter("ignore", UserWarning)
-    logging.getLogger("paceline").disabled = True
-    rises = [partial(rises_table, kinds) for kinds in (KINDS, TURNS, SINGLE_TURNS)]
-    for table in *rises, gan.table:
-        for line in table(seeds, with_kept_out=not arguments.tuning):
-            print(line, flush=True)
-        print()
+def _lost_shares(score: Score) -> list[float]:
+    steps = TASKS_BY_NAME[score.task_name].steps
+    return [result.lost_updates / steps for result in score.runs]
 
 
-if __name__ == "__main__":
-    main()
+def _are_stopped(score: Score) -> list[bool]:
+    steps = TASKS_BY_NAME[score.task_name].steps
+    return [len(result.losses) < steps for result in score.runs]
+
+
+def summary_table() -> Iterator[Row]:
+    lost_title = f"Lost over {NOTABLE_LOSS:.0%} of updates"
+    yield "Healthy runs", *scores.SUMMARY_TITLES, lost_title, "Stopped"
+    for title, kinds in GROUPS.items():
+        all_scores = [_score(*setting) for setting in _settings(kinds)]
+        have_lost = [share > NOTABLE_LOSS for score in all_scores for share in _lost_shares(score)]
+        stopped = sum(sum(_are_stopped(score)) for score in all_scores)
+        yield title, *scores.summary_cells(all_scores), scores.count_cell(have_lost), stopped
+
+
+def by_task_table() -> Iterator[Row]:
+    yield "Rise", "Task", "Kept out", "Above the unguarded run", "Seeds", "Updates lost"
+    for kinds in GROUPS.values():
+        for kind_name, task_name in _settings(kinds):
+            score = _score(kind_name, task_name)
+            kept_out = scores.kept_out_cell(task_name in kinds[kind_name].kept_out_tasks)
+            lost = "; ".join(f"{share:.1%}" for share in _lost_shares(score))
+            yield kind_name, task_name, kept_out, score.cell, score.seeds_cell, lost

@@ -199,19 +199,14 @@ def auto(task: Task) -> Runs:
     return _run_seeds(task, f"auto {core_hash()}", make_rate_setter)
 
 
-def auto_with_late_losses(task: Task, period: int = LONGEST_FETCH_PERIOD) -> Runs:
-    """`auto`, with the losses given to it only once in `period` updates."""
+def auto_with_late_losses(task: Task) -> Runs:
+    """`auto`, with its losses as late as a scheduler fetches them from a GPU by default."""
+    period = max(1, min(task.steps // FEWEST_FETCHES, LONGEST_FETCH_PERIOD))
 
     def make_rate_setter(model: nn.Module) -> RateSetter:
         return Scheduled(task.default_optimizer(model), pace.auto(task.steps), sync_every=period)
 
     return _run_seeds(task, f"auto late {period} {core_hash()}", make_rate_setter)
-
-
-def auto_as_on_a_gpu(task: Task) -> Runs:
-    """`auto`, with the period that the scheduler takes by default for losses on a device."""
-    period = min(task.steps // FEWEST_FETCHES, LONGEST_FETCH_PERIOD)
-    return auto_with_late_losses(task, period)
 
 
 def auto_with_no_length(task: Task) -> tuple[Runs, Runs]:

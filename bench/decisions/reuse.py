@@ -1,13 +1,13 @@
-"""Print the table of `rate_for`. From bench/, run `python -m decisions.reuse`."""
+"""The tables of `rate_for`: a rate that was tuned for one run, carried over to another."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from statistics import median
 from typing import NamedTuple
 
-from markdown_tables import heading, row
+from tables import Row
 
-from decisions import methods, table
+from decisions import methods, scores
+from decisions.scores import Score
 from decisions.tasks import TASKS, Task
 from decisions.tuning import search, whole_run
 
@@ -30,7 +30,7 @@ CHANGES: Mapping[str, Change] = {
 }
 
 
-def excess_after(task: Task, change: Change) -> float:
+def score_after(task: Task, change: Change) -> Score:
     """Tune on the task, run the changed one at the scaled rate, and compare with its own grid."""
     changed_task = dataclasses.replace(
         task,
@@ -42,22 +42,21 @@ def excess_after(task: Task, change: Change) -> float:
     for seed in methods.SEEDS:
         tuning = search(task, seed).scaled(changed_task.steps, change.batch)
         results.append(whole_run(changed_task, tuning, seed).result)
-    return table.excess_loss(changed_task, results)
+    return scores.against_the_grid(changed_task, results)
 
 
-def reuse_table() -> Iterator[str]:
-    yield heading("Task", *CHANGES)
-    all_excesses = []
-    for task in TASKS:
-        if task.name in TOO_SLOW:
-            continue
-        excesses = [excess_after(task, change) for change in CHANGES.values()]
-        all_excesses.append(excesses)
-        yield row(task.name, *map(table.excess_cell, excesses))
-    yield row("**Median**", *table.summary_cells(all_excesses, median))
-    yield row("**Worst**", *table.summary_cells(all_excesses, max))
+def _scores_after(change: Change) -> list[Score]:
+    return [score_after(task, change) for task in TASKS if task.name not in TOO_SLOW]
 
 
-if __name__ == "__main__":
-    table.prepare_for_searches()
-    table.print_table(reuse_table())
+def summary_table() -> Iterator[Row]:
+    yield "The other run", *scores.SUMMARY_TITLES
+    for title, change in CHANGES.items():
+        yield title, *scores.summary_cells(_scores_after(change))
+
+
+def by_task_table() -> Iterator[Row]:
+    yield "The other run", "Task", "Above its grid", "Seeds"
+    for title, change in CHANGES.items():
+        for score in _scores_after(change):
+            yield title, score.task_name, score.cell, score.seeds_cell

@@ -45,7 +45,7 @@ class Task:
         return self.optimizer.build(model.parameters(), lr=self.optimizer.default_rate)
 
 
-# The constants of `auto` were chosen on these tasks.
+# The constants of `auto` and `tune` were chosen on these tasks.
 TUNING = (
     Task(
         "code transformer",
@@ -162,9 +162,9 @@ KEPT_OUT = (
     ),
 )
 
-TASKS = TUNING + KEPT_OUT
+TASKS = TUNING + KEPT_OUT  # The guard and the forecast are judged on these twelve.
 
-# Only `tune` is judged on these. They too were set aside before any run.
+# No constant was chosen on these either.
 FINE_TUNINGS = (
     Task(
         "Pythia fine-tuning",
@@ -186,10 +186,6 @@ FINE_TUNINGS = (
         batch=4,
         peak_guess=2e-4,
     ),
-)
-
-# Only `tune` is judged on these too, in a table of their own.
-SHORT_FINE_TUNINGS = (
     Task(
         "MiniLM classifier",
         data=data.comments,
@@ -220,3 +216,5 @@ SHORT_FINE_TUNINGS = (
         peak_guess=8e-4,
     ),
 )
+
+ALL_TASKS = TASKS + FINE_TUNINGS

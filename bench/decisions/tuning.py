@@ -1,26 +1,22 @@
-"""Print `tune`'s tables in docs/evaluation.md. From bench/, run `python -m decisions.tuning`."""
+"""`tune` on a task, and Optuna with the same budget."""
 
-import argparse
 import dataclasses
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from functools import cache, partial
-from statistics import geometric_mean, mean, median
 from typing import NamedTuple
 
-from markdown_tables import heading, row
+from tables import Row
 from torch import nn
 
 import paceline as pace
-from decisions import methods, table
+from decisions import methods
 from decisions.cache import cached
 from decisions.data import Data, Examples
-from decisions.tasks import FINE_TUNINGS, KEPT_OUT, TASKS, TUNING, Task
+from decisions.tasks import TUNING, Task
 from decisions.training import Planned, RateSetter, Result, train
 from paceline.tuning._trials import trial_plan
 
 TRIAL_EXAMPLES = 512  # The validation examples on which a trial is scored.
-TUNE_WARMUP_SHARE = 0.05  # The plan that `tune` returns peaks at this share of the run.
 
 # Optuna runs OPTUNA_TRIALS trials, of which the first few are at random rates. It searches up to
 # OPTUNA_RANGE times above and below the optimizer's default rate.
@@ -124,128 +120,12 @@ def optuna(task: Task, seed: int) -> Tuned:
     return whole_run(task, tuning, seed)
 
 
-def auto(task: Task, seed: int) -> Tuned:
-    """`auto`, which searches within its one run."""
-    return Tuned(methods.auto(task)[seed], cost=1)
-
-
-# The methods that are compared, by the titles of their columns.
-METHODS: Mapping[str, Callable[[Task, int], Tuned]] = {
-    "`tune`": tune,
-    "`tune`, `budget=0.3`": partial(tune, budget=0.3),
-    "Optuna": optuna,
-    "`auto`": auto,
-}
-METHODS_THAT_WARN = ("`tune`", "`tune`, `budget=0.3`")
-
-# A group is summarised only if all of its tasks were run.
-GROUPS = {
-    "tuning tasks": TUNING,
-    "kept-out tasks": KEPT_OUT,
-    "the twelve": TASKS,
-    "all fourteen": TASKS + FINE_TUNINGS,
-}
-
-
-def _grid_cost(task: Task) -> int:
-    return table.grid_cost(task, methods.tuned_peak(task))
-
-
-def comparison_table(tasks: Sequence[Task]) -> Iterator[str]:
-    """How far each method's test loss is above the tuned cosine's, and its cost in runs."""
-    yield heading("Task", *METHODS, "The grid's cost")
-    excesses: dict[Task, list[float]] = {}  # For each task, the excess loss of each method.
-    runs_by_method: dict[str, list[Tuned]] = {title: [] for title in METHODS}
-    for task in tasks:
-        excesses[task] = []
-        cells = []
-        for title, method in METHODS.items():
-            runs = [method(task, seed) for seed in methods.SEEDS]
-            excess = table.excess_loss(task, [run.result for run in runs])
-            cost = mean(run.cost for run in runs)
-            runs_by_method[title] += runs
-            excesses[task].append(excess)
-            cells.append(f"{table.excess_cell(excess)} ({cost:.1f})")
-        yield row(table.task_cell(task), *cells, _grid_cost(task))
-
-    yield from _summary_rows(excesses)
-    yield _cost_row(tasks, runs_by_method)
-    yield _warnings_row(runs_by_method)
-
-
-def _summary_rows(excesses: Mapping[Task, Sequence[float]]) -> Iterator[str]:
-    for statistic_name, statistic in [("Median", median), ("Mean", mean), ("Worst", max)]:
-        for group_name, group in GROUPS.items():
-            if all(task in excesses for task in group):
-                cells = table.summary_cells([excesses[task] for task in group], statistic)
-                yield row(f"**{statistic_name}, {group_name}**", *cells, "")
-
-
-def _cost_row(tasks: Sequence[Task], runs_by_method: Mapping[str, Sequence[Tuned]]) -> str:
-    costs = []
-    for runs in runs_by_method.values():
-        costs.append(mean(run.cost for run in runs))
-    costs.append(mean(_grid_cost(task) for task in tasks))
-    return row("**Mean cost in runs**", *(f"{cost:.2f}" for cost in costs))
-
-
-def _warnings_row(runs_by_method: Mapping[str, Sequence[Tuned]]) -> str:
-    cells = []
-    for title, runs in runs_by_method.items():
-        warned = sum(run.has_doubts for run in runs)
-        cells.append(f"{warned} of {len(runs)}" if title in METHODS_THAT_WARN else "")
-    return row("**Searches that warned**", *cells, "")
-
-
-def peaks_table(tasks: Sequence[Task]) -> Iterator[str]:
-    """For each task, the peak and the loss of the tuned cosine and of `tune`."""
-    yield heading("Task", "Steps", "Tuned peak", "Its loss", "Peak of `tune`", "Its loss")
-    for task in tasks:
-        tune_runs = [tune(task, seed).result for seed in methods.SEEDS]
-        peak_step = math.ceil(TUNE_WARMUP_SHARE * task.steps)
-        tune_peak = geometric_mean(run.rates[peak_step] for run in tune_runs)
-        yield row(
-            table.task_cell(task),
-            f"{task.steps:,}",
-            f"{methods.tuned_peak(task):g}",
-            table.loss_cell(methods.tuned_cosine(task)),
-            f"{tune_peak:.2g}",
-            table.loss_cell(tune_runs),
-        )
-
-
-def far_starts_table(tasks: Sequence[Task]) -> Iterator[str]:
-    """The rate that `tune` finds from a bad start, as a multiple of the tuned peak.
-
-    It uses one seed of each tuning task.
-    """
-    yield heading("Task", "From 1,000 times too low", "From 1,000 times too high")
-    for task in tasks:
-        if task not in TUNING:
-            continue
+def far_starts_table() -> Iterator[Row]:
+    """The rate that `tune` finds from a bad start, as a multiple of the tuned peak, on one seed."""
+    yield "Task", "Start", "Found", "Warned"
+    for task in TUNING:
         peak = methods.tuned_peak(task)
         run_trial = partial(_run_trial, task, 0)
-        cells = []
         for factor in (1e-3, 1e3):
             tuning = pace.tune(run_trial, task.steps, start=peak * factor, progress=False)
-            cells.append(f"{tuning.rate / peak:.2f}")
-        yield row(task.name, *cells)
-
-
-def main() -> None:
-    tasks_by_name = {task.name: task for task in TASKS + FINE_TUNINGS}
-    parser = argparse.ArgumentParser(prog="python -m decisions.tuning", description=__doc__)
-    parser.add_argument(
-        "--task", action="append", choices=tasks_by_name, help="default: all of them"
-    )
-    arguments = parser.parse_args()
-    tasks = [tasks_by_name[name] for name in arguments.task or tasks_by_name]
-
-    table.prepare_for_searches()
-    table.print_table(comparison_table(tasks))
-    table.print_table(peaks_table(tasks))
-    table.print_table(far_starts_table(tasks))
-
-
-if __name__ == "__main__":
-    main()
+            yield task.name, f"{factor:g}", f"{tuning.rate / peak:.2f}", bool(tuning.doubts)

@@ -1,26 +1,26 @@
-"""Print the table of `tune` on Muon and AdamW. From bench/, run `python -m decisions.two_rates`."""
+"""The tables of `tune` on Muon and AdamW. The baseline is a grid of both peaks."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
-from statistics import median
 
-from markdown_tables import heading, row
+from tables import Row
 
 import paceline as pace
-from decisions import methods, muon, table
+from decisions import methods, muon, scores
 from decisions.muon import MuonTask, Rates
-from decisions.training import Result
+from decisions.scores import Score
 from decisions.tuning import TRIAL_EXAMPLES, Tuned, as_trial, score_trial
 
+TASKS = muon.TUNING + muon.KEPT_OUT
 USUAL_RATES = Rates(muon=0.02, adamw=3e-4)  # Those of the docs.
 
-# The arguments of `tune`, by the titles of their columns. Rates are walked in the order given.
+# The arguments of `tune`, by the titles of their rows. Rates are walked in the order given.
 SEARCHES: Mapping[str, Mapping[str, object]] = {
-    "One rate, with the docs' ratio": {"start": USUAL_RATES.muon},
-    "From the docs' rates": {"start": USUAL_RATES._asdict()},
-    "From 1e-3": {"start": {"muon": 1e-3, "adamw": 1e-3}},
-    "From 1e-3, AdamW named first": {"start": {"adamw": 1e-3, "muon": 1e-3}},
-    "From 1e-3, `budget=3`": {"start": {"muon": 1e-3, "adamw": 1e-3}, "budget": 3},
+    "One rate, with the usual ratio": {"start": USUAL_RATES.muon},
+    "Two rates, from the usual ones": {"start": USUAL_RATES._asdict()},
+    "Two rates, from 1e-3": {"start": {"muon": 1e-3, "adamw": 1e-3}},
+    "Two rates, from 1e-3, AdamW named first": {"start": {"adamw": 1e-3, "muon": 1e-3}},
+    "Two rates, from 1e-3, `budget=3`": {"start": {"muon": 1e-3, "adamw": 1e-3}, "budget": 3},
 }
 
 
@@ -41,39 +41,35 @@ def tune(muon_task: MuonTask, arguments: Mapping[str, object], seed: int) -> Tun
     return Tuned(result, cost=1 + tuning.cost, has_doubts=bool(tuning.doubts))
 
 
-def _excess_loss(muon_task: MuonTask, results: list[Result]) -> float:
+def _runs(muon_task: MuonTask, title: str) -> list[Tuned]:
+    return [tune(muon_task, SEARCHES[title], seed) for seed in methods.SEEDS]
+
+
+def _score(muon_task: MuonTask, title: str) -> Score:
+    results = [run.result for run in _runs(muon_task, title)]
     best_of_grid = muon.cosine(muon_task, muon.tuned_peaks(muon_task))
-    return table.mean_loss(results) / table.mean_loss(best_of_grid) - 1
+    return Score(muon_task.task.name.removesuffix(" with Muon"), results, best_of_grid)
 
 
-def two_rates_table() -> Iterator[str]:
-    """How far the test loss is above that of the best cosine on a grid of both peaks."""
-    yield heading("Task", "The grid's Muon and AdamW", *SEARCHES)
-    all_excesses = []
-    runs_by_title: dict[str, list[Tuned]] = {title: [] for title in SEARCHES}
-    for muon_task in muon.TUNING + muon.KEPT_OUT:
-        excesses = []
-        for title, arguments in SEARCHES.items():
-            runs = [tune(muon_task, arguments, seed) for seed in methods.SEEDS]
-            runs_by_title[title] += runs
-            excesses.append(_excess_loss(muon_task, [run.result for run in runs]))
-        all_excesses.append(excesses)
-        name = muon_task.task.name.removesuffix(" with Muon")
-        peaks = muon.tuned_peaks(muon_task)
-        yield row(
-            name if muon_task in muon.TUNING else f"{name} (kept out)",
-            f"{peaks.muon:g}, {peaks.adamw:g}",
-            *map(table.excess_cell, excesses),
-        )
-
-    yield row("**Median**", "", *table.summary_cells(all_excesses, median))
-    yield row("**Worst**", "", *table.summary_cells(all_excesses, max))
+def _warned_cell(title: str) -> str:
     # One rate warns of the ratio only if its trials ran, and did not come from the cache.
-    _, *named_runs = runs_by_title.values()
-    warned = [f"{sum(run.has_doubts for run in runs)} of {len(runs)}" for runs in named_runs]
-    yield row("**Searches that warned**", "", "", *warned)
+    if not isinstance(SEARCHES[title]["start"], Mapping):
+        return ""
+    return scores.count_cell([run.has_doubts for task in TASKS for run in _runs(task, title)])
 
 
-if __name__ == "__main__":
-    table.prepare_for_searches()
-    table.print_table(two_rates_table())
+def summary_table() -> Iterator[Row]:
+    yield "`tune`", *scores.SUMMARY_TITLES, "Warned"
+    for title in SEARCHES:
+        all_scores = [_score(muon_task, title) for muon_task in TASKS]
+        yield title, *scores.summary_cells(all_scores), _warned_cell(title)
+
+
+def by_task_table() -> Iterator[Row]:
+    yield "`tune`", "Task", "Kept out", "Tuned Muon", "Tuned AdamW", "Above the grid", "Seeds"
+    for title in SEARCHES:
+        for muon_task in TASKS:
+            score = _score(muon_task, title)
+            kept_out = scores.kept_out_cell(muon_task in muon.KEPT_OUT)
+            peaks = [f"{peak:g}" for peak in muon.tuned_peaks(muon_task)]
+            yield title, score.task_name, kept_out, *peaks, score.cell, score.seeds_cell
