@@ -25,7 +25,7 @@ def results(tmp_path_factory):
 def test_every_gpu_test_of_torch_and_its_trainers_passes(results):
     outcomes = results["tests"]
     assert {name: error for name, error in outcomes.items() if error != "passed"} == {}
-    assert len(outcomes) >= 33
+    assert len(outcomes) >= 34
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -145,3 +145,33 @@ def test_transformers_waits_no_more_with_the_guard(tmp_path):
     callback = paceline.transformers.Scheduler(PLAN, **options_in(tmp_path))
     assert waits(callback) <= waits()
     assert callback.controller.step == TOTAL
+
+
+@pytest.mark.filterwarnings("ignore:tune")
+def test_lightning_tunes_under_fp16_whose_first_updates_overflow(tmp_path):
+    """A fused optimizer skips those updates on the device."""
+    pl = pytest.importorskip("lightning.pytorch")
+    import paceline.lightning
+
+    batch_counts = []  # One for each trial.
+
+    class Module(pl.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight = nn.Parameter(torch.ones(1))
+
+        def training_step(self, batch, index):
+            if index == 0:
+                batch_counts.append(0)
+            batch_counts[-1] += 1
+            # Its gradient overflows float16 until the scale of 2^16 has been halved three times.
+            return 4 * self.weight.half().float().sum()
+
+        def configure_optimizers(self):
+            return torch.optim.AdamW(self.parameters(), fused=True)
+
+    options = {"accelerator": "cuda", "devices": 1, "precision": "16-mixed", "max_epochs": 1}
+    trainer = pl.Trainer(default_root_dir=tmp_path, **options)
+    loader = torch.utils.data.DataLoader(torch.ones(TOTAL, 1))
+    tuning = paceline.lightning.tune(trainer, Module(), loader, progress=False)
+    assert batch_counts == [trial.steps + 3 for trial in tuning.trials]

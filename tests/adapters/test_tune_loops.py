@@ -307,3 +307,45 @@ def test_a_guarded_jax_loop_serves_both_too():
     tuning = tune(train, start=0.1)
     assert train(tuning.plan) < 0.01
     assert (steps[0], steps[-1]) == (15, TOTAL)
+
+
+def rates_of_trials_under_fp16(*, fused, counts_its_batches=False):
+    """Of each trial's updates that were made. The scaler skips the second and third batch."""
+    all_rates = []
+
+    def train(plan):
+        weight = torch.nn.Parameter(torch.ones(1))
+        optimizer = torch.optim.SGD([weight], fused=fused)
+        scaler = torch.amp.GradScaler("cpu")
+        scheduler = Scheduler(optimizer, plan, scaler=scaler, sync_every=32)
+        all_rates.append([])
+        for batch in range(plan.total if counts_its_batches else 2 * plan.total):
+            optimizer.zero_grad()
+            loss = weight.square().sum()
+            scaler.scale(loss).backward()
+            if batch in (1, 2):
+                weight.grad.fill_(math.inf)
+            else:
+                all_rates[-1].append(optimizer.param_groups[0]["lr"])
+            scaler.step(optimizer)
+            scaler.update()
+            scheduler.step(loss)
+            if scheduler.stopped:
+                break
+        return weight.square().item()
+
+    tuning = tune(train, start=0.1)
+    return tuning, all_rates
+
+
+def test_updates_that_a_fused_optimizer_skips_leave_a_trial_its_whole_schedule():
+    fused, fused_rates = rates_of_trials_under_fp16(fused=True)
+    _, plain_rates = rates_of_trials_under_fp16(fused=False)
+    assert [len(rates) for rates in fused_rates] == [trial.steps for trial in fused.trials]
+    assert fused_rates[0] == plain_rates[0]
+
+
+def test_a_loop_that_counts_its_batches_may_end_a_trial_short_by_the_skipped_updates():
+    tuning, all_rates = rates_of_trials_under_fp16(fused=False, counts_its_batches=True)
+    assert [len(rates) + 2 for rates in all_rates] == [trial.steps for trial in tuning.trials]
+    assert tuning.trials[0].score < 1

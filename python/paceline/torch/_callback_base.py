@@ -145,7 +145,7 @@ class TrainerCallbackBase(Adapter):
         session = groups.start_session(self._driver, host, known)
         groups.check_plan(self._driver, rate_argument)
         writer = GroupWriter(groups, host, session, expects_other_writes=expects_other_writes)
-        skips = Skips.if_scaled(groups.optimizers, host.scaler)
+        skips = Skips.if_scaled(groups.optimizers, host.scaler, is_trial=session.is_trial)
         session.begin()
         return TrainerUpdates(session, host, writer, skips)
 

@@ -143,7 +143,7 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
             groups.check_plan(self._driver)
             warn_if_patience_is_short(self.controller)
         self._writer = self._new_writer(groups)
-        self._skips = Skips.if_scaled(groups.optimizers, scaler)
+        self._skips = self._new_skips(groups)
         self._first_update = self._new_first_update()
         _internals.patch_accelerate()
 
@@ -242,7 +242,7 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
             raise
         self._writer.close()
         self._writer = self._new_writer(groups)
-        self._skips = Skips.if_scaled(groups.optimizers, self._host.scaler)
+        self._skips = self._new_skips(groups)
         self._start_step_was_set = True
         self._await_first_update()
 
@@ -366,6 +366,10 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
     def _new_groups(self, optimizer: Optimizer | Sequence[Optimizer]) -> Groups:
         return Groups(optimizer, self._run, self._schedules, self._extra, self._plan)
 
+    def _new_skips(self, groups: Groups) -> Skips | None:
+        is_trial = self._driver.session.is_trial
+        return Skips.if_scaled(groups.optimizers, self._host.scaler, is_trial=is_trial)
+
     def _new_writer(self, groups: Groups) -> GroupWriter:
         on_load = weakly(self._after_optimizer_load)
         return GroupWriter(groups, self._host, self._session, on_load=on_load)
@@ -476,7 +480,7 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
     def _adopt_scaler(self, scaler: "torch.amp.GradScaler") -> None:
         if self._host.scaler is None:
             self._host.scaler = scaler
-            self._skips = Skips.if_scaled(self._groups.optimizers, scaler)
+            self._skips = self._new_skips(self._groups)
             self._compiled_step = None
 
     def _end_batch(

@@ -13,9 +13,14 @@ from paceline.torch._optimizers import hookable, layers_of
 
 
 class Skips:
-    """A scaler skips by not stepping, or by giving a fused optimizer a flag on the device."""
+    """A scaler skips by not stepping, or by giving a fused optimizer a flag on the device.
 
-    def __init__(self, optimizers: Sequence[Optimizer]) -> None:
+    A plan takes a flagged step back once the flag has reached the host. A trial of `tune` may have
+    ended by then, so it waits for each flag, as a scaler does for an optimizer that is not fused.
+    """
+
+    def __init__(self, optimizers: Sequence[Optimizer], *, is_trial: bool) -> None:
+        self._is_trial = is_trial
         self._deepspeed_optimizers = _deepspeed_fp16_optimizers(optimizers)
         hooked = [] if self._deepspeed_optimizers else hookable(optimizers)
         # What to say of an update for which no hook ran.
@@ -28,10 +33,16 @@ class Skips:
 
     @classmethod
     def if_scaled(
-        cls, optimizers: Sequence[Optimizer], scaler: "torch.amp.GradScaler | None"
+        cls,
+        optimizers: Sequence[Optimizer],
+        scaler: "torch.amp.GradScaler | None",
+        *,
+        is_trial: bool,
     ) -> "Skips | None":
         has_scaler = scaler is not None and scaler.is_enabled()
-        return cls(optimizers) if has_scaler or _deepspeed_fp16_optimizers(optimizers) else None
+        if has_scaler or _deepspeed_fp16_optimizers(optimizers):
+            return cls(optimizers, is_trial=is_trial)
+        return None
 
     def take(self) -> bool | Tensor:
         """Whether the update since the last call was skipped."""
@@ -39,7 +50,7 @@ class Skips:
             return any(optimizer.overflow for optimizer in self._deepspeed_optimizers)
         was_skipped = self._was_skipped
         self._was_skipped = self._if_unseen
-        return was_skipped
+        return bool(was_skipped) if self._is_trial else was_skipped
 
     def _note_step(self, optimizer: Optimizer, *_: object) -> None:
         found_inf = getattr(optimizer, "found_inf", None)

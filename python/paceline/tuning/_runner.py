@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Protocol, SupportsFloat
 
-from paceline._core import Trial
+from paceline._core import ControllerHandle, Trial
 from paceline._driver.tuned import tuned_of
 from paceline._support.arguments import check_one_element, checked_choice, to_optional_float
 from paceline._support.text import add_note
@@ -66,6 +66,9 @@ class FunctionRunner:
         tuned = tuned_of(trial.plan)
         assert tuned is not None
         spent = trial.plan.step
+        # A loop that counts its batches has spent some on updates that a gradient scaler skipped.
+        if spent < trial.steps <= ControllerHandle(trial.plan).ticks:
+            spent = trial.steps
         if spent == 0 and not tuned.has_scheduler:  # `train` used only the plan's schedule.
             spent = trial.steps
         return Outcome(
