@@ -23,7 +23,7 @@ PLAN = f"""Controller({SCHEDULE},
 
 
 class Model:
-    """What docs/reference.md says, with lists and no shortcuts."""
+    """What the docstrings say, with lists and no shortcuts."""
 
     def __init__(self, period):
         self.period, self.step, self.updates, self.ticks = period, 0, 0, 0

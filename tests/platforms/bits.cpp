@@ -1,6 +1,10 @@
 // Prints the exact rates, decisions and states of fixed cases, for comparison between builds.
 // Each line is a case's name, a tab, and its values. The inputs come from integer arithmetic, so
 // that they are the same everywhere.
+//
+// The core is built without fused multiply-add, but glibc's erfc uses it on aarch64. So a few
+// values of probability_that_sequence_is_increasing differ there, by up to 2 units in the last
+// place. A Trend's verdict could differ if its window is within rounding of the threshold.
 #include <cmath>
 #include <cstdio>
 #include <paceline/paceline.hpp>

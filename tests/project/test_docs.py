@@ -8,9 +8,12 @@ import shlex
 import warnings
 
 import pytest
+import snapshot_sizes
 from click.testing import CliRunner
+from results import pages
 from sphinx.cmd.build import build_main
 from support import ROOT, run_python
+from tables import read_csv
 
 import paceline as pace
 from paceline.cli._commands import paceline as command_line
@@ -113,6 +116,20 @@ def test_the_example_of_a_launcher_tunes_and_learns(options):
 
 
 def test_the_table_of_snapshots_sizes_is_what_the_code_works_out():
-    from snapshot_sizes import table
+    worked_out = [list(map(str, cells)) for cells in snapshot_sizes.table()]
+    assert worked_out == read_csv(pages.DATA / "snapshot-sizes.csv")
 
-    assert table() in PAGES["blow-ups.md"].read_text("utf-8")
+
+def test_the_figures_in_the_readme_and_on_the_results_page_are_those_of_the_saved_tables():
+    for path, text in pages.texts().items():
+        assert path.read_text("utf-8") == text
+
+
+def test_each_saved_table_is_on_the_results_page_or_linked_from_it():
+    page = PAGES["results.md"].read_text("utf-8")
+    left_out = [
+        path.name
+        for path in pages.DATA.glob("*.csv")
+        if f"(results/{path.name})" not in page and pages.table(path.stem) not in page
+    ]
+    assert left_out == ["clean-runs.csv"]  # Its one cell is quoted.
