@@ -66,7 +66,9 @@ Args:
         at `steps`. With None, the peak is held until `Plateau` fires. The run then cools down for
         half as many steps as it has taken, and stops.
     *rules: Rules to add, as for any Controller.
-    ceiling: A rate that is never passed. It becomes the peak if the loss still falls there.
+    ceiling: A rate that is never passed. It becomes the peak if the loss still falls there. It
+        replaces the limits above, so the climb may reach it even if the loss never falls and the
+        weights cannot be restored.
 
 Example:
     >>> auto(10_000).rate

@@ -18,8 +18,8 @@ class Deadline:
     time is set aside for the last save.
 
     With several ranks, the first one's clock rules, and all stop at the same step. It is sent to
-    the others rarely at first, and at every step near the end. Between two such messages, the steps
-    may become 16 times slower.
+    the others rarely at first, and at every step near the end. The deadline holds even if the steps
+    become 16 times slower between two such messages.
 
     Args:
         seconds: The time that the job has left.

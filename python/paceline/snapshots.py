@@ -15,7 +15,9 @@ class Snapshots:
 
     By default, the ranks on a host share half of what the job may use, by the machine, its cgroup
     and `RLIMIT_AS`, and at most three quarters of what is free. After the first two, snapshots take
-    only a fifth of what is left. When memory runs short, all but two are given up, with a warning.
+    only a fifth of what is left. When memory runs short they are given up as needed, down to two.
+    The weights that a trial sets aside take the memory of one more snapshot, or the place of one.
+    If the state has outgrown even that, the run goes back with no trial.
 
     A `Rollback` is refused before the first update unless two fit. They are sized for the state
     that the optimizer will make: exactly for most of torch's optimizers and in Keras and JAX, and

@@ -197,6 +197,49 @@ def test_a_frozen_layer_stays_frozen_in_the_trials(tmp_path):
     assert seen == {False} and job[1].network[0].weight.requires_grad
 
 
+def first_score_among(folder, names):
+    """The validation logs 1 under the first name, 2 under the second, and so on."""
+
+    class Logging(Module):
+        def validation_step(self, batch, index):
+            self.log_dict({name: float(number) for number, name in enumerate(names, 1)})
+
+    with pytest.warns(UserWarning, match="tune: "):  # No rate differs from another.
+        return tune(*build(folder, Logging), budget=0.4).trials[0].score
+
+
+@pytest.mark.parametrize(
+    ("names", "score"),
+    [
+        (["kl_loss", "val_loss"], 2),
+        (["val/kl_loss", "val/total_loss", "acc"], 2),
+        (["acc", "val_ce_loss"], 2),
+    ],
+)
+def test_trials_are_judged_by_the_whole_loss_or_else_the_only_one(tmp_path, names, score):
+    assert first_score_among(tmp_path, names) == score
+
+
+def test_of_several_validation_loaders_the_first_is_the_judge(tmp_path):
+    class Two(Module):
+        def validation_step(self, batch, index, dataloader_idx):
+            self.log("ce_loss", 1.0 + dataloader_idx)
+
+    trainer, module, training, held_out = build(tmp_path, Two)
+    with pytest.warns(UserWarning, match="tune: "):
+        tuning = tune(trainer, module, training, [held_out, held_out], budget=0.4)
+    assert tuning.trials[0].score == 1
+
+
+def test_parts_of_a_loss_with_no_total_are_refused(tmp_path):
+    class Parts(Module):
+        def validation_step(self, batch, index):
+            self.log_dict({"val_kl_loss": 1.0, "val_recon_loss": 2.0})
+
+    with pytest.raises(ValueError, match=r"several losses and no total.*val_recon_loss.*metric="):
+        tune(*build(tmp_path, Parts))
+
+
 def test_the_metric_may_be_named(tmp_path):
     job = build(tmp_path)
     by_loss, by_error, by_training = (

@@ -305,6 +305,14 @@ def test_a_log_that_counts_tokens_is_forecast_with_their_number_in_an_update(tmp
     assert logs.forecast(logs.read(path), by=size)[:3] == numbers(answer)
 
 
+def test_a_controller_that_counts_samples_is_refused_as_the_used_schedule_with_no_by(tmp_path):
+    log = logs.read(write(tmp_path / "log.csv", "step,loss", STEPS * 32, LOSSES))
+    used = pace.Controller(3e-4)
+    used.advance(by=32)
+    with pytest.raises(ValueError, match="give by=32"):
+        logs.forecast(log, used=used, total=32 * 20_000)
+
+
 def test_a_log_with_tokens_and_no_steps_is_forecast_on_its_tokens(tmp_path):
     path = write(tmp_path / "log.csv", "tokens,loss,lr", STEPS * 64, LOSSES, COSINE(STEPS))
     assert "counts 'tokens'. Give the number" in cli("forecast", path, status=2).stderr

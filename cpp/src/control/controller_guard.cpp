@@ -7,7 +7,7 @@
 //   It rises again after each rollback          nothing: that is how this run behaves
 //
 // Only a host that has the weights can check them or hold a trial. With any other, a rule acts at
-// once. So does a rule on another metric than the loss, and any rule while `auto` is searching.
+// once. Nor is there a trial for another metric than the loss, or while `auto` is searching.
 //
 // For example, with new data from update 1,000: Divergence fires at 1,060, the snapshot from 960
 // loses its trial in three updates, and there is a "shift" event. Corrupt data would look the same
@@ -19,8 +19,8 @@
 // easier or harder:
 //
 //   After a lost trial, or if the loss keeps collapsing    they must also undo half of the rise
-//   The loss had fallen, and stays at its untrained level  their first 3 losses may decide
-//   The current weights are no better than untrained ones  their first loss may decide
+//   The loss had fallen, and stays at its untrained level  3 losses of the old may decide
+//   The current weights are no better than untrained ones  one loss of the old may decide
 #include <algorithm>
 #include <cmath>
 #include <limits>

@@ -54,8 +54,8 @@ def check(
     Exits with 0 if they match, 1 if they differ, and 2 for bad input.
 
     An offset of -1 means that the rate logged at step t is the schedule's at t - 1. A value matches
-    within 0.6 of its last printed digit, unless the log has only round numbers. The JSON has
-    column, count, match, offset and first_difference.
+    within 0.6 of a unit in its last printed digit, unless the log has only round numbers. The JSON
+    has column, count, match, offset and first_difference.
 
     \b
     Example:

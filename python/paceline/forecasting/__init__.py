@@ -33,7 +33,8 @@ def forecast(
             number. A text may name `total`. A controller is refused once a cut or another event has
             taken its rate off its schedule.
         plan: The schedule to ask about, in the same forms. It counts from step 0, and is `used` by
-            default. Its text may also name `lr`, which is the peak of `used`.
+            default. Its text may also name `lr`, which is the peak of `used`. Its rules are
+            ignored.
         total: The step whose loss is wanted.
         by: The mean number of tokens or samples in one update, if the steps and the schedules
             count those. By default a step is an update, unless `used` is a controller that shows

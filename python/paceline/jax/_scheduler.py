@@ -26,7 +26,8 @@ class Scheduler(LoopAdapter):
     Args:
         plan: A schedule, a number or a `Controller`; the text of one; or a function of the run.
         lr: What the plan's name `lr` stands for.
-        rules, sync_every, control_file, total, epoch, rewarm, deadline, snapshots, on_event: As for
+        sync_every: As for `paceline.torch.Scheduler`, with its default for a GPU on any device.
+        rules, control_file, total, epoch, rewarm, deadline, snapshots, on_event: As for
             `paceline.torch.Scheduler`.
 
     >>> scheduler = Scheduler("linear(lr, 0, total)", lr=0.5, total=4)

@@ -22,6 +22,9 @@ class LearningRateSchedule(keras.optimizers.schedules.LearningRateSchedule):
     With `gradient_accumulation_steps=n`, Keras counts batches and not updates: pass
     `schedule(step // n)`, and `steps` in batches.
 
+    It is saved as the schedule's text, so a model that has one loads only once `paceline.keras` is
+    imported.
+
     Args:
         schedule: A schedule, its text or a number. In the text, `total` is `steps`.
         steps: The last step that the table holds, at most 2^24.

@@ -66,6 +66,8 @@ def tune(
 ) -> Tuning:
     """Find the peak rate for `trainer.fit` by short trials, and leave all as it was.
 
+    Each trial is a `fit`, so `setup` runs again for each.
+
     >>> def train(trainer, model, data):
     ...     trainer.callbacks.append(Scheduler(tune(trainer, model, data).plan))
     ...     trainer.fit(model, data)
@@ -77,7 +79,8 @@ def tune(
         budget: The most that all trials may cost, in whole runs.
         start: The first rate to try. By default it is the optimizer's own.
         metric: What to judge by, such as "val_acc", or "loss" for the training loss. By default it
-            is the loss that the module logs for a part of the validation data, if there is any.
+            is the loss that the module logs for a part of the validation data, if there is any. Of
+            several, it is the total, such as "val_loss".
         mode: "min" or "max". By default the metric's name says.
         progress: False for no bar and no scores. Only the first rank shows them.
         journal: A file that keeps each finished trial, so that an interrupted search can go on.

@@ -77,7 +77,8 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
         schedules: A schedule of its own for a group, by its index across the optimizers.
         rewarm: The steps of a `Rewarm`, if a resume finds that the plan has raised the rate.
         deadline: A `Deadline`, by which the run is to have cooled down and stopped.
-        model: The module that is trained, which a `Rollback` and `branch` need.
+        model: The module that is trained, which a `Rollback` and `branch` need. With it, a dropped
+            update also leaves batch normalisation's statistics as they were.
         snapshots: How many `Snapshots` to keep for a `Rollback`, and how far apart.
         on_event: A function that is called with each `Event`, on the first rank.
         skip_non_finite: Whether to drop each update whose gradient is not finite, and count it in

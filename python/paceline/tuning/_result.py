@@ -81,7 +81,9 @@ class Tuning:
     def plan(self) -> str:
         """The text of the plan for the whole run, which any adapter takes.
 
-        Like a trial's plan it has a `total`, at which a loop's scheduler is `stopped`.
+        Like a trial's plan it has a `total`, at which a loop's scheduler is `stopped`. It also
+        knows the named rates, and checks the optimizers against them. A pickle or a copy keeps all
+        that, but `str` and JSON do not.
         """
         if self.total is None:
             return text_for(self.rate)

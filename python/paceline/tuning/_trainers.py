@@ -12,7 +12,8 @@ and in Keras the public ones of the user's own layers.
 import abc
 import contextlib
 import math
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, NoReturn, SupportsFloat
 
 from paceline._core import Controller, higher_is_better
@@ -36,6 +37,10 @@ _MOST_HELD_OUT_EXAMPLES = 512
 # For a trainer that does not say.
 _USUAL_BATCH_SIZE = 32
 _USUAL_RATE = 1e-3
+# The name of a whole loss has no other words than these. `kl_loss` names only a part of one.
+_WORDS_OF_A_WHOLE_LOSS = re.compile(
+    r"loss|total|val(id(ation)?)?|eval|test|dev|epoch|mean|avg|dataloader_idx|[^a-z]"
+)
 
 
 class Measured(BaseException):
@@ -143,14 +148,27 @@ class TrainerTrials(abc.ABC):
     def _score_in(self, metrics: Mapping[str, SupportsFloat]) -> float | None:
         if self.metric is None and not metrics:
             return None
-        loss_names = [name for name in metrics if LOSS in name.lower()]
-        name = self.metric or min(loss_names, key=len, default=LOSS)
+        name = self.metric or _held_out_loss_among(metrics)
         if name not in metrics:
             raise ValueError(
                 f"tune: the evaluation gave no {name!r}. It gave: {list_names(sorted(metrics))}. "
                 "Name one of those as metric=, or pass metric='loss' to judge by the training loss"
             )
         return float(metrics[name])
+
+
+def _held_out_loss_among(names: Iterable[str]) -> str:
+    """The name of the whole loss, or else of the only loss. Of several loaders, the first's."""
+    losses = sorted((name for name in names if LOSS in name.lower()), key=len)
+    parts = [_WORDS_OF_A_WHOLE_LOSS.sub("", name.lower()) for name in losses]
+    if "" in parts:
+        return losses[parts.index("")]
+    if len(set(parts)) > 1:
+        raise ValueError(
+            f"tune: the evaluation gave several losses and no total: {list_names(losses)}. Name "
+            "the one to judge by as metric=, or log their sum as 'val_loss'"
+        )
+    return losses[0] if losses else LOSS
 
 
 def spread(length: int, count: int) -> range:

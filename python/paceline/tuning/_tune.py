@@ -67,7 +67,8 @@ def tune(
         mode: "max" if a higher score is better.
         executor: Runs each round's trials side by side. The answer is the same without it. A round
             has at most three. Threads share a framework's random state, so their trials start alike
-            only if each has generators of its own.
+            only if each has generators of its own. Another process needs paceline installed. For
+            Dask, pass `client.get_executor(pure=False)`. submitit's executor for Slurm is untested.
         progress: Whether to show a bar, and each score as it comes. By default, unless the
             variable RANK is set and is not 0.
         journal: A file that keeps each finished trial. A search with the same settings goes on

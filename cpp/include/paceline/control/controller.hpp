@@ -262,8 +262,10 @@ class Controller {
   std::vector<Progress> progress_;  // One per rule.
   Diagnostics diagnostics_;
   GuardState guard_;
-  std::vector<Alarm> held_decisions_;       // From while the weights are in doubt. Not stored.
-  std::vector<DoubtfulCut> doubtful_cuts_;  // Not stored.
+  // From while the weights are in doubt. Neither is stored, since a resumed run has no old weights
+  // with which to settle the doubt. A rule whose decision is lost in that way can fire again.
+  std::vector<Alarm> held_decisions_;
+  std::vector<DoubtfulCut> doubtful_cuts_;
   HostAbilities abilities_;
   bool counts_epochs_ = false;
   bool has_new_drops_ = false;

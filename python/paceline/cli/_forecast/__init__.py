@@ -40,7 +40,11 @@ _DEFAULT_COOLDOWN_SHARES = (0.1, 0.2)
     help="The step to forecast, and a plan's `total`. Default: where the plan or the run ends.",
 )
 @click.option(
-    "--plan", "plans", multiple=True, metavar="TEXT", help="A schedule to ask about, from step 0."
+    "--plan",
+    "plans",
+    multiple=True,
+    metavar="TEXT",
+    help="A schedule to ask about, from step 0. Rules are ignored.",
 )
 @click.option(
     "--cooldown",

@@ -92,8 +92,8 @@ def replay(
 
     With no --plan, it suggests the smallest window that fires with under 1% of the run's fall still
     to gain. The JSON then has metric, count, mode, windows (each with window and plateaus),
-    left_to_gain, suggested_window, schedule_explains_plateau and diverged_at. With --plan it has
-    events, each with step, kind, metric, value, old_rate and new_rate.
+    left_to_gain, suggested_window, schedule_explains_plateau and diverged_at. --plan adds events,
+    each with step, kind, metric, value, old_rate and new_rate.
 
     \b
     Examples:

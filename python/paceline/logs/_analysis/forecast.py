@@ -12,7 +12,12 @@ from paceline._diagnosis.curve import Curve, Floats, shares_of_peak
 from paceline._support.arguments import checked_positive
 from paceline._support.text import escape_for_terminal
 from paceline.forecasting import Forecast
-from paceline.forecasting._arguments import checked_total, schedule_that_was_used, to_schedule
+from paceline.forecasting._arguments import (
+    checked_total,
+    schedule_that_was_used,
+    steps_per_update,
+    to_schedule,
+)
 from paceline.forecasting._forecaster import Forecaster
 from paceline.forecasting._rates import RateFunction
 from paceline.forecasting._refusals import NoForecastError
@@ -57,14 +62,14 @@ def forecast(
     metric: str | None = None,
     rate: str | None = None,
     used: PlanLike | None = None,
-    by: float = 1,
+    by: float | None = None,
 ) -> Forecast:
     """Forecast the loss of a logged run at step `total`.
 
     Args:
         log: The log, as from `read`.
         plan: The schedule to ask about, from step 0: a schedule, a controller, their text or a
-            number. By default it is the logged schedule, carried on.
+            number. By default it is the logged schedule, carried on. Its rules are ignored.
         total: The step whose loss is wanted. By default it is the step at which the plan's decay
             ends, or else the run's length if the log shows it.
         cooldown: Ask instead about a linear cooldown to 0 over this many steps, from the log's
@@ -97,7 +102,7 @@ def forecast(
         raise ValueError("forecast: a cooldown has its own plan and total, so give it alone")
     if total is not None:
         total = checked_total(total)
-    by = checked_positive("forecast: by", by)
+    by = steps_per_update(by, used)
     log = with_tokens_as_steps(log, by)
 
     if used is None:

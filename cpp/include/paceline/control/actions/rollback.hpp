@@ -16,7 +16,7 @@ loop of your own, call the controller's `take_rollback()` after each update, and
 when it returns a number.
 
 The other rules then start afresh, though a `Patience` keeps its best value. Their cuts from before
-the trouble stand, and those that they made during it are lifted.
+the trouble stand. Under an adapter that restores weights, those from during it are lifted.
 
 Args:
     factor: What each rollback multiplies the rate by. It must be above 0 and at most 1. By default
