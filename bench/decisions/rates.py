@@ -1,9 +1,10 @@
-"""The tables that compare the ways of choosing a learning rate, on every task."""
+"""The tables that compare the ways of choosing a learning rate."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from statistics import mean
+from typing import NamedTuple
 
 from tables import Row
 
@@ -15,6 +16,9 @@ from decisions.tuning import Tuned
 
 RANGE_TEST_STEPS = 100
 NO_LENGTH_TASKS = ("signal MLP", "code MLP", "cut MLP")
+# The peers' runs on these would take longer than on all the other tasks together.
+TOO_SLOW_FOR_PEERS = ("MiniLM classifier", "distilgpt2 LoRA", "ResNet-18")
+PEER_TASKS = [task for task in ALL_TASKS if task.name not in TOO_SLOW_FOR_PEERS]
 
 Method = Callable[[Task, int], Tuned]  # It takes a task and a seed.
 
@@ -41,17 +45,27 @@ def _reduce_on_plateau(task: Task, seed: int) -> Tuned:
     return Tuned(result, cost=grid_cost(task, best_rate=result.rates[0]))
 
 
+# These are compared with the tuned cosine, on every task.
 METHODS: Mapping[str, Method] = {
     "`tune`": tuning.tune,
-    "`tune`, `budget=0.3`": partial(tuning.tune, budget=0.3),
     "`auto`": partial(_in_one_run, methods.auto),
-    "`auto`, with late losses": partial(_in_one_run, methods.auto_with_late_losses),
     "The default rate": partial(_in_one_run, methods.default_cosine),
-    "Optuna": tuning.optuna,
-    "Lightning's range test": _range_test,
-    "`ReduceLROnPlateau`": _reduce_on_plateau,
-    "Prodigy": partial(_in_one_run, methods.prodigy),
-    "Schedule-Free": partial(_in_one_run, methods.schedule_free),
+}
+
+
+class Peer(NamedTuple):
+    method: Method
+    beside: str  # The key in `METHODS` of ours that it is compared with, which is nearest in cost.
+
+
+PEERS: Mapping[str, Peer] = {
+    "`tune`, `budget=0.3`": Peer(partial(tuning.tune, budget=0.3), "`tune`"),
+    "Optuna": Peer(tuning.optuna, "`tune`"),
+    "`ReduceLROnPlateau`": Peer(_reduce_on_plateau, "`tune`"),
+    "`auto`, with late losses": Peer(partial(_in_one_run, methods.auto_with_late_losses), "`auto`"),
+    "Lightning's range test": Peer(_range_test, "`auto`"),
+    "Prodigy": Peer(partial(_in_one_run, methods.prodigy), "`auto`"),
+    "Schedule-Free": Peer(partial(_in_one_run, methods.schedule_free), "`auto`"),
 }
 
 
@@ -59,8 +73,20 @@ def _runs(method: Method, task: Task) -> list[Tuned]:
     return [method(task, seed) for seed in methods.SEEDS]
 
 
+def _results(method: Method, task: Task) -> Runs:
+    return [run.result for run in _runs(method, task)]
+
+
 def _score(method: Method, task: Task) -> Score:
-    return scores.against_the_grid(task, [run.result for run in _runs(method, task)])
+    return scores.against_the_grid(task, _results(method, task))
+
+
+def _peers_score(peer: Peer, task: Task) -> Score:
+    return Score(task.name, _results(peer.method, task), _results(METHODS[peer.beside], task))
+
+
+def _cost_cell(method: Method, tasks: Sequence[Task]) -> str:
+    return f"{mean(run.cost for task in tasks for run in _runs(method, task)):.1f}"
 
 
 def tasks_table() -> Iterator[Row]:
@@ -86,26 +112,37 @@ def summary_table() -> Iterator[Row]:
     grid_runs = mean(grid_cost(task, methods.tuned_peak(task)) for task in ALL_TASKS)
     yield "The grid (the baseline)", f"{grid_runs:.1f}", "", "", "", "", ""
     for title, method in METHODS.items():
-        cost = mean(run.cost for task in ALL_TASKS for run in _runs(method, task))
+        cost = _cost_cell(method, ALL_TASKS)
         all_scores = [_score(method, task) for task in ALL_TASKS]
         kept_out = [_score(method, task) for task in ALL_TASKS if task not in TUNING]
-        yield title, f"{cost:.1f}", *scores.summary_cells(all_scores), scores.median_cell(kept_out)
+        yield title, cost, *scores.summary_cells(all_scores), scores.median_cell(kept_out)
 
 
 def by_task_table() -> Iterator[Row]:
     yield "Method", "Task", "Above the grid", "Seeds", "Runs", "`tune` warned"
     for title, method in METHODS.items():
         for task in ALL_TASKS:
-            runs = _runs(method, task)
             score = _score(method, task)
-            yield (
-                title,
-                task.name,
-                score.cell,
-                score.seeds_cell,
-                f"{mean(run.cost for run in runs):.1f}",
-                scores.count_cell([run.has_doubts for run in runs]),
-            )
+            cost = _cost_cell(method, [task])
+            warned = sum(run.has_doubts for run in _runs(method, task))
+            yield title, task.name, score.cell, score.seeds_cell, cost, warned
+
+
+def peers_table() -> Iterator[Row]:
+    """For each peer, its cost in whole runs, and how far it ends above `tune` or `auto`."""
+    yield "Method", "Runs", "Beside", *scores.SUMMARY_TITLES
+    for title, peer in PEERS.items():
+        all_scores = [_peers_score(peer, task) for task in PEER_TASKS]
+        cost = _cost_cell(peer.method, PEER_TASKS)
+        yield title, cost, peer.beside, *scores.summary_cells(all_scores)
+
+
+def peers_by_task_table() -> Iterator[Row]:
+    yield "Method", "Beside", "Task", "Above it", "Seeds"
+    for title, peer in PEERS.items():
+        for task in PEER_TASKS:
+            score = _peers_score(peer, task)
+            yield title, peer.beside, task.name, score.cell, score.seeds_cell
 
 
 def no_length_table() -> Iterator[Row]:
