@@ -8,7 +8,7 @@ import decision_delays
 import forecasts
 import plateau_delays
 import snapshot_sizes
-from decisions import gan, healthy, rates, rescues, reuse, short_fine_tunes, tuning, two_rates
+from decisions import gan, healthy, rates, rescues, reuse, tuning, two_rates
 from tables import Table
 
 TABLES: Mapping[str, Callable[[], Table]] = {
@@ -29,7 +29,6 @@ TABLES: Mapping[str, Callable[[], Table]] = {
     "peers-by-task": rates.peers_by_task_table,
     "auto-with-no-length": rates.no_length_table,
     "far-starts": tuning.far_starts_table,
-    "short-fine-tunes": short_fine_tunes.short_fine_tunes_table,
     "two-rates": two_rates.summary_table,
     "two-rates-by-task": two_rates.by_task_table,
     "reuse": reuse.summary_table,

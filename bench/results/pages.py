@@ -33,10 +33,13 @@ def row(name: str, *first_cells: str) -> Record:
     return found[0]
 
 
-def table(name: str, rows: Sequence[str] | None = None) -> str:
-    """A table as Markdown: all of it, or the rows that have these first cells."""
-    chosen = records(name) if rows is None else [row(name, first_cell) for first_cell in rows]
-    return markdown([list(chosen[0]), *(list(record.values()) for record in chosen)])
+def as_markdown(chosen: Sequence[Record]) -> str:
+    titles = list(chosen[0])
+    return markdown([titles, *(list(record.values()) for record in chosen)])
+
+
+def table(name: str) -> str:
+    return as_markdown(records(name))
 
 
 def span(name: str, title: str) -> str:
@@ -52,9 +55,11 @@ def _filled(template_name: str) -> str:
         undefined=jinja2.StrictUndefined,
         keep_trailing_newline=True,
         trim_blocks=True,
+        extensions=["jinja2.ext.do"],
     )
     template = environment.get_template(template_name)
-    return template.render(records=records, row=row, table=table, span=span)
+    functions = (records, row, as_markdown, table, span)
+    return template.render({function.__name__: function for function in functions})
 
 
 def texts() -> dict[Path, str]:
