@@ -26,6 +26,7 @@ from paceline.logs._log import PATTERN_HINT
 from paceline.logs._readers.columns import Columns
 from paceline.logs._readers.lines import Progress
 from paceline.logs._readers.printed.collecting import collect_series
+from paceline.logs._readers.printed.own_messages import without_own_messages
 from paceline.logs._readers.printed.shapes import sort_lines
 from paceline.logs._readers.printed.statements import join_shapes
 from paceline.logs._readers.printed.templates import NUMBERS
@@ -40,7 +41,7 @@ def read_printed(text: str, progress: Progress) -> Columns:
 
 
 def _read_series(text: str, progress: Progress) -> Columns:
-    statements = join_shapes(sort_lines(text, progress))
+    statements = join_shapes(sort_lines(without_own_messages(text), progress))
     training = find_training(statements)
     tracebacks = find_tracebacks(text)
     if training is not None:
