@@ -12,6 +12,7 @@ import paceline as pace
 LIMIT_SECONDS = 0.05
 STEPS_SO_FAR = 10**7
 TOTAL = 2 * STEPS_SO_FAR
+STEPS_IN_AN_UPDATE = 10  # A forecast refuses 10^7 updates, so these steps count samples.
 
 
 def true_loss(step):
@@ -26,7 +27,7 @@ def test_a_forecast_takes_a_bounded_time(note, count):
     used = pace.cosine(1e-3, 9e-4, TOTAL, warmup=1000)
 
     def forecast():
-        return pace.forecast(steps, losses, used, total=TOTAL)
+        return pace.forecast(steps, losses, used, total=TOTAL, by=STEPS_IN_AN_UPDATE)
 
     assert forecast().loss == pytest.approx(true_loss(TOTAL), abs=0.03)
     seconds = statistics.median(timeit.repeat(forecast, number=1, repeat=21))

@@ -41,11 +41,11 @@ def measure_everything() -> None:
         sys.exit(f"The real logs are missing from {forecast_cases.DATA}")
     with TemporaryDirectory() as name:
         folder = Path(name)
+        measure_speed(folder / "speed.csv")
         for table_name, table in tqdm(TABLES.items(), unit="table"):
             write_csv(folder / f"{table_name}.csv", table())
         guard_picture.save(folder / "guard.png")
         forecasts.save_picture(folder / "forecast.png")
-        measure_speed(folder / "speed.csv")
         shutil.copytree(folder, pages.DATA, dirs_exist_ok=True, copy_function=shutil.copyfile)
 
 

@@ -4,24 +4,28 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from decisions import healthy, rescues
 from decisions.training import Result
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 SEED = 0
-CURVES = [("Unguarded", False, "tab:red"), ("Guarded", True, "tab:blue")]
+SMOOTHING = 20  # Each point is the mean of so many losses.
+HIGHEST_LOSS = 3
+# The unguarded curve is wider, so that it still shows where the two are the same.
+CURVES = [("Unguarded", False, "lightsalmon", 3.5), ("Guarded", True, "tab:blue", 1.2)]
 
 
 def _draw(axes: Axes, title: str, run: Callable[..., Result]) -> None:
-    for name, is_guarded, colour in CURVES:
+    for name, is_guarded, colour, width in CURVES:
         result = run(is_guarded=is_guarded)
-        label = f"{name}: held-out loss {result.test:.3g}"
-        axes.plot(result.losses, color=colour, linewidth=0.5, alpha=0.8, label=label)
-    axes.set(title=title, xlabel="update", ylabel="training loss")
-    axes.set_ylim(bottom=0)
-    for line in axes.legend(loc="upper right", frameon=False).get_lines():
-        line.set_linewidth(2)
+        means = result.losses.reshape(-1, SMOOTHING).mean(axis=1)
+        updates = SMOOTHING * np.arange(len(means))
+        label = f"{name}: held-out loss {result.test:.2f}"
+        axes.plot(updates, means, color=colour, linewidth=width, label=label)
+    axes.set(title=title, xlabel="update", ylabel="training loss", ylim=(0, HIGHEST_LOSS))
+    axes.legend(loc="lower left", frameon=False)
 
 
 def save(path: Path) -> None:
