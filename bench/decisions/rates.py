@@ -55,7 +55,7 @@ METHODS: Mapping[str, Method] = {
 
 class Peer(NamedTuple):
     method: Method
-    beside: str  # The key in `METHODS` of ours that it is compared with, which is nearest in cost.
+    beside: str  # The key in `METHODS` of the method that it is compared with.
 
 
 PEERS: Mapping[str, Peer] = {
