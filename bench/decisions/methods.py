@@ -190,23 +190,23 @@ def core_hash() -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 
-def auto(task: Task) -> Runs:
-    """`auto`, with each loss given to it at once."""
+def auto(task: Task, period: int = 1) -> Runs:
+    """`auto` under the torch scheduler, which restores the weights if the search gives up.
 
-    def make_rate_setter(model: nn.Module) -> RateSetter:
-        return Planned(task.default_optimizer(model), pace.auto(task.steps))
-
-    return _run_seeds(task, f"auto {core_hash()}", make_rate_setter)
-
-
-def auto_with_late_losses(task: Task) -> Runs:
-    """`auto`, with its losses as late as a scheduler fetches them from a GPU by default."""
-    period = max(1, min(task.steps // FEWEST_FETCHES, LONGEST_FETCH_PERIOD))
+    Args:
+        task: What to train.
+        period: How many losses are given to it at a time.
+    """
 
     def make_rate_setter(model: nn.Module) -> RateSetter:
         return Scheduled(task.default_optimizer(model), pace.auto(task.steps), sync_every=period)
 
     return _run_seeds(task, f"auto late {period} {core_hash()}", make_rate_setter)
+
+
+def auto_with_late_losses(task: Task) -> Runs:
+    """`auto`, with its losses as late as a scheduler fetches them from a GPU by default."""
+    return auto(task, period=max(1, min(task.steps // FEWEST_FETCHES, LONGEST_FETCH_PERIOD)))
 
 
 def auto_with_no_length(task: Task) -> tuple[Runs, Runs]:
