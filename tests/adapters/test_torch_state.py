@@ -324,6 +324,21 @@ def test_under_accelerate_rules_see_the_mean_of_the_accumulated_batches(kind):
     assert [event.value for event in plan.events] == [1.5, 5.5, 9.5]
 
 
+def test_under_accelerate_by_is_given_once_for_an_update():
+    accelerator = Accelerator(cpu=True, gradient_accumulation_steps=4)
+    model = nn.Linear(1, 1)
+    optimizer = torch.optim.SGD(model.parameters())
+    unwrapped = Scheduler(optimizer)
+    model, optimizer, scheduler = accelerator.prepare(model, optimizer, unwrapped)
+    for _ in range(8):
+        with accelerator.accumulate(model):
+            optimizer.step()
+            scheduler.step(1.0, by=400 if accelerator.sync_gradients else 1)
+    with accelerator.accumulate(model), pytest.raises(ValueError, match="sync_gradients"):
+        scheduler.step(1.0, by=100)
+    assert unwrapped.last_epoch == 800
+
+
 @pytest.mark.parametrize("branch_at", [8, 10])
 def test_under_accelerate_updates_fall_on_the_same_batches_after_a_branch(branch_at):
     def train(branches):

@@ -136,6 +136,17 @@ def test_a_run_that_logs_no_row_warns(options, tmp_path):
         trainer.train()
 
 
+@pytest.mark.filterwarnings("error:.*logging_steps")
+def test_a_guard_that_would_wait_most_of_the_run_for_its_rows_warns(tmp_path):
+    def train(logging_steps):
+        callback = Scheduler(rules="Rule(Divergence(), Rollback(), metric='grad_norm')")
+        build(callback, [1] * 100, tmp_path, logging_steps=logging_steps)[1].train()
+
+    with pytest.warns(UserWarning, match="24 values of 'grad_norm'.* logs 10 .*steps to 2 or less"):
+        train(logging_steps=10)
+    train(logging_steps=2)
+
+
 @pytest.mark.parametrize(
     ("name", "greater_is_better", "mode", "cuts"),
     [

@@ -9,7 +9,7 @@ from paceline._driver.diagnostics import check_plan, warn_of_join
 from paceline._driver.hook import Origin
 from paceline._driver.hooks.manual_changes import ManualChange
 from paceline._driver.host import Host
-from paceline._driver.options import Options
+from paceline._driver.options import Options, unpickled_options
 from paceline._driver.plans import (
     LOSS,
     Plan,
@@ -163,7 +163,7 @@ class Driver:
         self._controller = state.pop("controller")
         self._session = None
         self.names_used = frozenset()
-        self.options = Options(**state)
+        self.options = Options(**unpickled_options(state))
 
     def _plan_for(self, run: RunInfo) -> tuple[Controller, frozenset[str]]:
         """The controller for this run, and the names that it uses. An unchanged plan is kept."""

@@ -1,13 +1,16 @@
 """The arguments that all adapters take beside the plan."""
 
 import dataclasses
+import inspect
 import os
 from collections.abc import Callable
-from typing import TypeAlias
+from multiprocessing.context import get_spawning_popen
+from typing import Any, TypeAlias
 
 from paceline._core import Event
 from paceline._driver.plans import Rules
 from paceline._support.arguments import checked_choice, checked_whole
+from paceline._support.reporting import warn
 from paceline.control_file import ControlFile
 from paceline.deadline import Deadline
 from paceline.snapshots import Snapshots
@@ -16,6 +19,7 @@ ControlPath: TypeAlias = ControlFile | str | os.PathLike[str] | None
 OnEvent: TypeAlias = Callable[[Event], object] | None
 
 MAX_PERIOD = 1_000_000  # The most losses that may come to the host at a time.
+_HAD_ON_EVENT = "had_on_event"  # A key of a pickle.
 
 
 @dataclasses.dataclass
@@ -51,8 +55,38 @@ class Options:
         return self.snapshots or Snapshots()
 
     def to_pickle(self) -> dict[str, object]:
-        """Without `on_event`, since most functions cannot be pickled."""
-        return {name: value for name, value in vars(self).items() if name != "on_event"}
+        """A stored pickle leaves out `on_event`, so that it loads without the program's code.
+
+        One that starts a process, as under Lightning's `ddp_spawn`, keeps it.
+        """
+        options = dict(vars(self))
+        on_event = options.pop("on_event")
+        if on_event is None:
+            return options
+        if get_spawning_popen() is None:
+            return options | {_HAD_ON_EVENT: True}
+        _check_is_importable(on_event)
+        return options | {"on_event": on_event}
+
+
+def unpickled_options(pickled: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments in what `Options.to_pickle` gave, and warn if one was left out."""
+    options = dict(pickled)
+    if options.pop(_HAD_ON_EVENT, False):
+        warn(
+            "This scheduler was copied or pickled, which leaves out its on_event. Build it in the "
+            "process that trains, and load its state_dict() there"
+        )
+    return options
+
+
+def _check_is_importable(on_event: object) -> None:
+    """pickle's own error would name neither the argument nor the cure."""
+    if "<" in getattr(on_event, "__qualname__", "") and not inspect.ismethod(on_event):
+        raise TypeError(
+            "on_event must go to a new process, which a lambda or a nested function cannot. Define "
+            "it at the top level of a module"
+        )
 
 
 def _check_kind(name: str, value: object, kind: type) -> None:

@@ -16,7 +16,7 @@ from paceline._driver.adapter import LoopAdapter
 from paceline._driver.branch import BranchAction
 from paceline._driver.diagnostics import warn_if_patience_is_short
 from paceline._driver.driver import Driver
-from paceline._driver.options import ControlPath, OnEvent, Options
+from paceline._driver.options import ControlPath, OnEvent, Options, unpickled_options
 from paceline._driver.plans import LOSS, Plan, Rules, RunInfo, RunView, to_controller
 from paceline._driver.resume import HostState
 from paceline._driver.session import Session
@@ -351,7 +351,7 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
         if arguments.get("model") is None:  # Format version 2 allowed a Rollback with no model.
             arguments = {**arguments, "model": torch.nn.Module()}
         self._is_unpickling = True
-        Scheduler.__init__(self, optimizers, controller, **arguments)
+        Scheduler.__init__(self, optimizers, controller, **unpickled_options(arguments))
         self.load_state_dict(state)
 
     # The session and the groups.
@@ -487,6 +487,12 @@ class Scheduler(LoopAdapter, _internals.SteppedByAccelerate, LRScheduler):
     def _end_batch(
         self, is_update: bool, was_skipped: bool, /, loss: Loss = None, *, by: int = 1
     ) -> None:
+        if by != 1 and not is_update:  # It may be meant as the batch's share, or as the whole.
+            raise ValueError(
+                "under accelerate's accumulation, give `by` only with the batch that ends an "
+                "update, and count all of its batches: "
+                "step(loss, by=tokens_of_update if accelerator.sync_gradients else 1)"
+            )
         is_only_batch = is_update and not self._accumulated.batches
         if self._session.watches_loss and not is_only_batch:
             scalar = to_scalar(LOSS, loss)

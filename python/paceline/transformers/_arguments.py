@@ -8,9 +8,9 @@ from collections.abc import Collection, Sequence, Sized
 from transformers import Trainer, TrainingArguments
 from transformers.trainer_utils import has_length
 
-from paceline._core import Controller, ControllerHandle
+from paceline._core import Controller, ControllerHandle, Divergence, Rule, Spike
 from paceline._driver.diagnostics import peak_of
-from paceline._driver.plans import RunInfo
+from paceline._driver.plans import LOSS, RunInfo
 from paceline._driver.tuned import tuned_of
 from paceline._support.reporting import warn
 from paceline.transformers._own_schedule import evaluation_name, follows_a_metric, own_schedule
@@ -18,6 +18,7 @@ from paceline.transformers._own_schedule import evaluation_name, follows_a_metri
 _TUNED_RATE = "paceline_tuned_rate"  # An attribute of a trainer that has been tuned.
 _NO_EPOCH = "The data set has no length, so write the plan with total, which is max_steps"
 _SAME_PEAK = 0.05  # Two peaks that differ by a smaller share than this are meant to be the same.
+_VALUES_NEEDED: dict[type, int] = {Divergence: 24, Spike: 16}  # As their docstrings say.
 
 
 def run_of(trainer: Trainer, loader: Sized) -> RunInfo:
@@ -91,7 +92,9 @@ def _warn_if_learning_rate_is_ignored(trainer: Trainer, controller: Controller) 
         )
 
 
-def warn_if_never_logged(trainer: Trainer, watched: Sequence[str]) -> None:
+def warn_if_seldom_logged(trainer: Trainer, rules: Sequence[Rule]) -> None:
+    """Of a rule whose metric the trainer will log never, or too seldom to be judged."""
+    watched = [rule.metric for rule in rules if rule.metric != LOSS]
     args = trainer.args
     state = trainer.state
     of_evaluation = [name for name in watched if name.startswith("eval_")]
@@ -107,3 +110,19 @@ def warn_if_never_logged(trainer: Trainer, watched: Sequence[str]) -> None:
             f"A rule watches {of_training[0]!r}, but this trainer will not log it in its "
             f"{state.max_steps} steps. Set logging_strategy='steps' and a small logging_steps"
         )
+    elif args.logging_strategy == "steps":
+        _warn_if_blind(trainer, [rule for rule in rules if rule.metric in of_training])
+
+
+def _warn_if_blind(trainer: Trainer, rules: Sequence[Rule]) -> None:
+    """Warn of a rule on blow-ups that would spend over half of the run waiting for its values."""
+    state = trainer.state
+    for rule in rules:
+        needed = _VALUES_NEEDED.get(type(rule.detector), 0)
+        most_steps = max(state.max_steps // (2 * needed), 1) if needed else math.inf
+        if state.logging_steps > most_steps:
+            warn(
+                f"{rule.detector!r} needs {needed} values of {rule.metric!r}, and this trainer "
+                f"logs {state.max_steps // state.logging_steps} in its {state.max_steps} steps. "
+                f"Set logging_steps to {most_steps} or less"
+            )

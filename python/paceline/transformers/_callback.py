@@ -115,7 +115,7 @@ class Scheduler(TrainerCallbackBase, TrainerCallback):
         if self._driver.has_plan:
             names_used = groups.names_used(self._driver)
             _arguments.check_plan_against_arguments(trainer, self.controller, names_used)
-        _arguments.warn_if_never_logged(trainer, updates.session.metrics.watched)
+        _arguments.warn_if_seldom_logged(trainer, self.controller.rules)
         epoch = _arguments.updates_per_epoch(trainer, loader)
         return Training(
             trainer,
