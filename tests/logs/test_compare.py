@@ -263,3 +263,12 @@ def test_a_folder_with_no_log_or_with_several_says_so(tmp_path):
     sweep(tmp_path, [1e-3, 3e-3])
     with pytest.raises(ValueError, match=r"several logs\. Give one of them: 0.001.csv, 0.003.csv$"):
         read(tmp_path)
+
+
+def test_run_chooses_among_the_logs_that_hold_several(tmp_path):
+    restarted, other = sweep(tmp_path, [0.001, 0.004])
+    second = write_sweep_run(tmp_path / "second" / "log.csv", 0.002, until=TOTAL - 10)
+    restarted.write_text(restarted.read_text() + second.read_text())
+    assert "Choose another with --run" in cli("compare", restarted, other).stderr
+    assert column(facts("compare", restarted, other), "peak") == [0.001, 0.004]
+    assert column(facts("compare", restarted, other, "--run", 2), "peak") == [0.002, 0.004]

@@ -18,6 +18,7 @@ from paceline.cli._options import (
     json_option,
     mode_option,
     pattern_option,
+    run_option,
 )
 from paceline.cli._reading import paths_by_label
 from paceline.cli._wording import print_json, print_text
@@ -45,6 +46,7 @@ _JSON_KEYS_OF_A_RUN = ("log", "peak", "score", "margin", "state", "step", "note"
 @json_option
 @click.option("-o", "--output", type=OUTPUT_PATH, help="Plot the sweep, as .png or .svg.")
 @pattern_option
+@run_option
 def compare(
     log: tuple[Path, ...],
     total: float | None,
@@ -54,10 +56,11 @@ def compare(
     as_json: bool,
     output: Path | None,
     pattern: str | None,
+    run_number: int | None,
 ) -> None:
     """Rank the runs of a sweep over the learning rate, and say which rate to use or to try next.
 
-    Each LOG is a run's log, or its folder.
+    Each LOG is a run's log, or its folder. --run applies to the logs that hold several runs.
 
     The JSON has metric, mode, rate, advice ("use", "try" or null) and runs, best first. Each run
     has log, peak, score, margin, state, step, note, too_close, and is_evidence if it takes part in
@@ -74,7 +77,7 @@ def compare(
     if len(paths) < 2:
         raise ValueError("give at least two runs, as in: paceline compare runs/*")
 
-    runs, unread = read_runs(paths, metric, column, pattern)
+    runs, unread = read_runs(paths, metric, column, pattern, run_number)
     ranking = rank(runs, unread, metric, mode, total)
     advice = advise(ranking)
     if output is not None:

@@ -12,8 +12,10 @@ from paceline.cli._errors import warnings_about
 from paceline.cli._reading import read_log
 from paceline.logs import Log, Report, report
 from paceline.logs._analysis.curves import last_logged_step
-from paceline.logs._analysis.outlook import FINISHED_SHARE, planned_length
+from paceline.logs._analysis.lengths import known_length
+from paceline.logs._analysis.outlook import FINISHED_SHARE
 from paceline.logs._analysis.recognition import Recognition, continuing_recipe
+from paceline.logs._readers.stages import OnlyOneRunError
 from paceline.parsing import parse
 from paceline.tuning._search import rounded
 
@@ -58,7 +60,11 @@ class Run(NamedTuple):
 
 
 def read_runs(
-    paths: Mapping[str, Path], metric: str | None, column: str | None, pattern: str | None
+    paths: Mapping[str, Path],
+    metric: str | None,
+    column: str | None,
+    pattern: str | None,
+    run_number: int | None,
 ) -> tuple[list[Run], dict[str, str]]:
     """Return the runs, and why each other log could not be read. A run may have only just begun.
 
@@ -70,7 +76,8 @@ def read_runs(
     for label, path in paths.items():
         try:
             with warnings_about(label):
-                runs.append(_read_run(label, path, metric, column, pattern))
+                log = _read_chosen_run(path, pattern, run_number)
+                runs.append(_to_run(label, path, log, metric, column))
         except ValueError as error:
             reasons[label] = str(error).removeprefix(f"{path}: ")
     if not runs:
@@ -79,10 +86,15 @@ def read_runs(
     return runs, reasons
 
 
-def _read_run(
-    label: str, path: Path, metric: str | None, column: str | None, pattern: str | None
-) -> Run:
-    log = read_log(path, pattern, run_number=None)
+def _read_chosen_run(path: Path, pattern: str | None, run_number: int | None) -> Log:
+    """In a sweep, only some of the jobs may have been started again."""
+    try:
+        return read_log(path, pattern, run_number)
+    except OnlyOneRunError:
+        return read_log(path, pattern, run_number=None)
+
+
+def _to_run(label: str, path: Path, log: Log, metric: str | None, column: str | None) -> Run:
     # The training loss shows best whether a run has diverged, whatever it is ranked by.
     result = report(log, metric=log.training_loss or metric, rate=column)
     rate = result._rate
@@ -90,7 +102,7 @@ def _read_run(
     recipe = None
     if rate is not None and rate.unit == result.unit:
         recipe = continuing_recipe(rate, Recognition(result.schedule, result.nearest_schedule))
-        length = planned_length(log, rate, recipe)
+        length = known_length(log, rate, parse(recipe) if recipe else None)
     peak = _peak_in_name(path) if rate is None else _logged_peak(rate, result)
     step = last_logged_step(log, result.unit)
     return Run(label, log, result, peak, int(step) if step.is_integer() else step, length, recipe)

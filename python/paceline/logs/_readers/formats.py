@@ -21,6 +21,7 @@ from paceline.logs._readers.json_logs import read_document, read_json_lines
 from paceline.logs._readers.lines import Progress, line_end, lines_from, tidied, uncoloured
 from paceline.logs._readers.numbers import looks_numeric
 from paceline.logs._readers.pattern import compiled, read_matches
+from paceline.logs._readers.stages import OnlyOneRunError
 from paceline.logs._readers.steps import to_log
 
 MAX_BYTES = 2_000_000_000
@@ -100,7 +101,8 @@ def read(
         columns, hint = _columns_at(Path(path), expression, progress or (lambda done: None))
         log = to_log(columns, run)
     except ValueError as error:
-        raise ValueError(f"{escape_for_terminal(path, 200)}: {error}") from None
+        kind = OnlyOneRunError if isinstance(error, OnlyOneRunError) else ValueError
+        raise kind(f"{escape_for_terminal(path, 200)}: {error}") from None
     except MemoryError:
         raise ValueError(
             f"{escape_for_terminal(path, 200)}: there is not enough memory to read this log. Give "

@@ -12,6 +12,10 @@ from paceline.logs._readers.columns import Floats, Rows, warn
 _MOST_NAMED = 5
 
 
+class OnlyOneRunError(ValueError):
+    """A later run was asked for, and the log holds just one."""
+
+
 class Placed(NamedTuple):
     """The values of one series, each with its row and its step."""
 
@@ -49,7 +53,8 @@ def one_run(
     for stretch in stretches:
         runs.setdefault((stretch.metric, stretch.run), []).append(stretch)
     if run is not None and run > max(len(runs), 1):
-        raise ValueError(f"there is no run {run}: the log holds {max(len(runs), 1)}")
+        kind = ValueError if len(runs) > 1 else OnlyOneRunError
+        raise kind(f"there is no run {run}: the log holds {max(len(runs), 1)}")
     if len(runs) < 2:
         return placed
     if run is None:
