@@ -120,9 +120,8 @@ def test_a_decision_that_waits_for_its_row_survives_a_resume(folder):
 
     assert rows() == [(15, 11)]
     assert rows(f"{folder}/checkpoint-12") == rows(f"{folder}/checkpoint-16") == [(15, 11)]
-    assert reported(folder / "checkpoint-20" / "trainer_state.json") == [
-        (11, "rollback", "loss", 8)
-    ]
+    for checkpoint in "checkpoint-12", "checkpoint-20":
+        assert reported(folder / checkpoint / "trainer_state.json") == [(11, "rollback", "loss", 8)]
 
 
 class Logging(lightning_support.Probe):

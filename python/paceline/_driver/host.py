@@ -21,6 +21,7 @@ class Decision(NamedTuple):
     event: Event
     line: str | None  # To print. It is None if the `paceline` logger has already shown it.
     back_to: int | None  # For a rollback, the updates that the restored weights had made.
+    undone: int | None  # The updates that it undid, unless that is the event's step less `back_to`.
 
     def as_metrics(self) -> dict[str, float]:
         """For a trainer's loggers, which take only numbers. `paceline report` reads these.
@@ -34,6 +35,8 @@ class Decision(NamedTuple):
             metrics[f"{name}_{event.metric}"] = event.value
         if self.back_to is not None:
             metrics[f"{name}_back_to"] = float(self.back_to)
+        if self.undone is not None:
+            metrics[f"{name}_undone"] = float(self.undone)
         return metrics
 
 

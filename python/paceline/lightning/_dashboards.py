@@ -11,7 +11,7 @@ def log_plan(trainer: Trainer, config: dict[str, str]) -> None:
             # TensorBoard shows only a run's first hyperparameters, which are the module's.
             if "TensorBoard" in type(logger).__name__ and hasattr(logger, "experiment"):
                 for name, text in config.items():
-                    logger.experiment.add_text(name, text, trainer.global_step)
+                    logger.experiment.add_text(name, text, _logger_step(trainer))
             else:
                 logger.log_hyperparams(config)
 
@@ -29,4 +29,9 @@ def show_skipped(trainer: Trainer, count: int) -> None:
 def _log_metrics(trainer: Trainer, metrics: dict[str, float]) -> None:
     for logger in trainer.loggers:
         with ignore_tracker_errors(logger):
-            logger.log_metrics(metrics, trainer.global_step)
+            logger.log_metrics(metrics, _logger_step(trainer))
+
+
+def _logger_step(trainer: Trainer) -> int:
+    """Lightning logs by updates, while its `global_step` counts each optimizer's steps."""
+    return trainer.global_step // max(len(trainer.optimizers), 1)

@@ -79,9 +79,10 @@ class Log:
 
     # The members with a leading underscore are hidden from users, but shared within paceline: the
     # readers set them, and the analyses read them. Pickles store their names, and older pickles
-    # lack these two.
+    # lack these three.
     _results: Mapping[str, float] = MappingProxyType({})  # Printed only after training had ended.
     _last_lines: Mapping[str, str] = MappingProxyType({})  # The line of each last printed value.
+    _left_out_to: float = 0  # The step of the last training loss that an analysis has left out.
 
     def __init__(self, series: dict[str, Series], step_name: str | None) -> None:
         self._series = series

@@ -102,7 +102,12 @@ class DecisionKey(NamedTuple):
 
     prefix: str  # "train/" in that example.
     kind: str  # "cut" in that example.
-    detail: str  # "step", "back_to" or a metric's name. It is empty for the new rate.
+    detail: str  # "step", "back_to", "undone" or a metric's name. It is empty for the new rate.
+
+    @property
+    def run_folder(self) -> str:
+        """transformers puts "train/" before its tags. Anything before that is a run's folder."""
+        return self.prefix.removesuffix("train/")
 
 
 def decision_key(name: str) -> DecisionKey | None:

@@ -43,12 +43,15 @@ class Events(Hook):
 
     def _report(self, event: Event) -> None:
         back_to = self._back_to(event)
-        line = _describe(event, back_to)
+        updates = self._controller.updates
+        # The step is not the count of updates if it counts tokens, or if the plan joined a run.
+        undone = None if back_to is None or updates == event.step else updates - back_to
+        line = _describe(event, back_to, undone)
         level = logging.WARNING if event.kind in _KINDS_THAT_WARN else logging.INFO
         logger.log(level, "%s", line, extra={"paceline_event": event})
         if event.kind not in _KINDS_THAT_CHANGE_NOTHING:
             line_to_print = None if logger.isEnabledFor(level) else f"paceline: {line}"
-            self._host.announce(Decision(event, line_to_print, back_to))
+            self._host.announce(Decision(event, line_to_print, back_to, undone))
         on_event = self._context.options.on_event
         if on_event is not None and is_first(self._host.ranks()):
             on_event(event)
@@ -63,7 +66,8 @@ class Events(Hook):
         return restoration.back_to
 
 
-def _describe(event: Event, back_to: int | None) -> str:
+def _describe(event: Event, back_to: int | None, undone: int | None) -> str:
+    """`logs/_readers/printed/own_messages.py` reads this wording back."""
     text = f"step {event.step}: {event.kind}"
     if event.metric is not None and event.value is not None:
         text += f" ({escape_for_terminal(event.metric)} = {event.value:.6g})"
@@ -73,6 +77,8 @@ def _describe(event: Event, back_to: int | None) -> str:
         text += ", going back to older weights does not help now"
     if back_to is not None:
         text += f", back to the weights after {back_to} updates"
+    if undone is not None:
+        text += f", which undoes {undone}"
     if event.new_rate != event.old_rate:
         text += f", rate {event.old_rate:.6g} -> {event.new_rate:.6g}"
     return text

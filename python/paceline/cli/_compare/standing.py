@@ -16,6 +16,7 @@ from paceline.cli._compare.runs import Run
 from paceline.cli._compare.unfinished import forecast_run
 from paceline.cli._wording import format_step
 from paceline.logs._analysis.curves import read_curve
+from paceline.logs._analysis.left_out import without_misleading_values
 from paceline.logs._names import is_held_out
 
 # "so far" is for a run whose length is not known, or that is unfinished and has no forecast.
@@ -70,7 +71,7 @@ def standing_of(
     """Score the run by its series `name`. `sweep` has the runs that are not ruined."""
     standing = Standing(run.label, "unranked", run.peak, run.step)
     try:
-        curve = read_curve(run.log, run.log._full_name(name), mode)
+        curve = read_curve(without_misleading_values(run.log), run.log._full_name(name), mode)
     except ValueError as error:
         curve = None
         standing = standing._replace(note=str(error))

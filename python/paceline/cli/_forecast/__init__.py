@@ -54,7 +54,11 @@ _DEFAULT_COOLDOWN_SHARES = (0.1, 0.2)
     metavar="STEPS",
     help="Ask about a linear cooldown to 0 from the log's last step.",
 )
-@click.option("--used", metavar="TEXT", help="The run's schedule. Default: the logged rate.")
+@click.option(
+    "--used",
+    metavar="TEXT",
+    help="The run's schedule, before any cut that the log shows. Default: the logged rate.",
+)
 @click.option(
     "--metric",
     metavar="NAME",
@@ -109,7 +113,7 @@ def forecast(
     else:
         logged_peak = None if rate is None else float(rate.values.max())
         schedule = read_schedule(used, PlanVariables(total, epoch, logged_peak))
-        run = LoggedRun(log, metric, rate=None, schedule=schedule, text=on_one_line(used), by=by)
+        run = LoggedRun(log, metric, rate, schedule, on_one_line(used), by=by)
 
     if not plans and not cooldowns and run.is_at_constant_rate():
         cooldowns = _default_cooldowns(run)

@@ -39,7 +39,7 @@ def describe_forecasts(log_name: str, run: LoggedRun, answers: list[Answer]) -> 
         f"{format_step(run.last_step, run.curve.unit)}, where the rate is {run.last_rate:.3g}."
     )
     parts = [paragraph(opening), _answers_table(run, answers)]
-    caveat = _caveat_on_first_plan(run, answers[0].question)
+    caveat = _caveat_on_first_plan(run, answers[0].question, is_alone=len(answers) == 1)
     if caveat is not None:
         parts.append(paragraph(caveat))
     forecasts = [answer.forecast for answer in answers]
@@ -75,7 +75,7 @@ def _answers_table(run: LoggedRun, answers: list[Answer]) -> str:
     )
 
 
-def _caveat_on_first_plan(run: LoggedRun, first: Question) -> str | None:
+def _caveat_on_first_plan(run: LoggedRun, first: Question, *, is_alone: bool) -> str | None:
     """Return a note if the run's own schedule has ended already, or reaches a rate of 0 early."""
     if first.rate_at is not run.used:
         return None
@@ -84,10 +84,9 @@ def _caveat_on_first_plan(run: LoggedRun, first: Question) -> str | None:
         return f"The log already reaches {end}, so plan 1 is a fit to it, and not a forecast."
     closing_rates = run.used(np.array([0.95, 1]) * first.total)
     if not closing_rates.any():
-        return (
-            f"Under plan 1 the rate is 0 well before {end}, and the rest gains nothing. To ask "
-            "about a longer decay, give it with --plan."
-        )
+        caveat = f"Under plan 1 the rate is 0 well before {end}, and the rest gains nothing."
+        advice = " To ask about a longer decay, give it with --plan." if is_alone else ""
+        return caveat + advice
     return None
 
 

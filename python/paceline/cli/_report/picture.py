@@ -146,12 +146,14 @@ def _list_events(report: Report) -> list[_Events]:
     """Return the kinds of event that the run has had."""
     setbacks = [episode.onset for episode in report.divergences if episode.recovered]
     nonfinite = _as_list(report.first_nonfinite)
+    rollbacks = report._rollback_steps if report.unit == "steps" else []
     kinds = [
         _Events("spike", report.spikes, "C1", ":"),
         _Events("setback", setbacks, "C4", "-."),
         _Events("divergence", _as_list(report.diverged_at), "C3", "-"),
         # In its run's colour, this could not be told from a spike.
         _Events("first non-finite value", nonfinite, "black", ":", is_shown_in_comparison=False),
+        _Events("rollback", rollbacks, "C9", "-", is_shown_in_comparison=False),
         _Events("plateau", _as_list(report.plateau_at), "C2", "--"),
     ]
     return [events for events in kinds if events.steps]

@@ -1,6 +1,7 @@
 """The report on one log, as text: an opening line, and then a labelled paragraph for each topic."""
 
 import json
+import math
 
 import numpy as np
 
@@ -169,7 +170,12 @@ def _describe_validation(report: Report) -> str:
         is_latest = best.step == validation.step(-1)
         return f"{text}, the latest." if is_latest else f"{text}. The latest equals it."
     text += f". The latest is {best.last:.5g}"
-    return f"{text}, so the run has overfitted since." if report.overfitted else f"{text}."
+    if report.overfitted:
+        return f"{text}, so the run has overfitted since."
+    last_rollback = max(report._rollback_steps, default=-math.inf)
+    if best.unit == "steps" and validation.step(-1) < last_rollback:
+        return f"{text}, from before the rollback at {format_step(last_rollback, best.unit)}."
+    return f"{text}."
 
 
 def _schedule_lines(report: Report) -> list[str]:
@@ -234,4 +240,6 @@ def _describe_decision(report: Report, decision: Decision) -> str:
         text += f" to update {format_number(decision.back_to)}"
     if decision.metric is not None:
         text += f", as {quote(decision.metric)} was {decision.value:.4g}"
+    if math.isnan(decision.new_rate):
+        return f"{text}."
     return f"{text}. The rate became {decision.new_rate:.4g}."

@@ -19,7 +19,7 @@ class Decision(NamedTuple):
     Attributes:
         step: The step at which it was decided.
         kind: What was done, such as "cut" or "rollback".
-        new_rate: The learning rate afterwards.
+        new_rate: The learning rate afterwards. It is NaN if a printed message does not give it.
         metric: The metric that triggered it. It is None for an order or a deadline.
         value: That metric's value.
         back_to: The update that a rollback went back to.
@@ -33,8 +33,35 @@ class Decision(NamedTuple):
     back_to: float | None
 
 
+class LoggedDecision(NamedTuple):
+    """A decision, with its place in the log.
+
+    Attributes:
+        decision: The decision.
+        run_folder: What the names of its run's series begin with.
+        logged_at: The step of its row. transformers logs it with the next loss.
+        undone: The number of updates that it undid.
+    """
+
+    decision: Decision
+    run_folder: str
+    logged_at: float
+    undone: float
+
+    @property
+    def decided_at(self) -> float:
+        """Its step in the log. The plan's own step may count tokens, and so be far higher."""
+        return min(self.decision.step, self.logged_at)
+
+
 def find_decisions(log: Log, metric: str) -> list[Decision]:
     """Return the decisions of the run that `metric` belongs to, in the order of their steps."""
+    own = [each.decision for each in logged_decisions(log) if metric.startswith(each.run_folder)]
+    return sorted(own, key=lambda decision: decision.step)
+
+
+def logged_decisions(log: Log) -> list[LoggedDecision]:
+    """Return the decisions of all the log's runs."""
     keys = {}
     for name in log.names:
         key = decision_key(name)
@@ -43,20 +70,20 @@ def find_decisions(log: Log, metric: str) -> list[Decision]:
 
     decisions = []
     for name, key in keys.items():
-        # transformers puts "train/" before its tags. Anything before that is a run's folder.
-        run_folder = key.prefix.removesuffix("train/")
-        if not key.detail and metric.startswith(run_folder):
+        if not key.detail:
             decisions += _decisions_of_kind(log, name, keys)
-    return sorted(decisions, key=lambda decision: decision.step)
+    return decisions
 
 
-def _decisions_of_kind(log: Log, rate_name: str, keys: dict[str, DecisionKey]) -> list[Decision]:
+def _decisions_of_kind(
+    log: Log, rate_name: str, keys: dict[str, DecisionKey]
+) -> list[LoggedDecision]:
     """Return a decision for each value of the series `rate_name`, which holds the new rates."""
-    prefix, kind, _ = keys[rate_name]
+    rate_key = keys[rate_name]
     details = {
         key.detail: _values_by_step(log, name)
         for name, key in keys.items()
-        if key.detail and key.prefix == prefix and key.kind == kind
+        if key.detail and key.prefix == rate_key.prefix and key.kind == rate_key.kind
     }
     decisions = []
     for step, rates in _values_by_step(log, rate_name).items():
@@ -68,16 +95,24 @@ def _decisions_of_kind(log: Log, rate_name: str, keys: dict[str, DecisionKey]) -
         }
         for row, rate in enumerate(rates):
             row_details = {detail: values[row] for detail, values in complete_details.items()}
-            decisions.append(_make_decision(step, kind, rate, row_details))
+            decisions.append(_make_decision(step, rate_key, rate, row_details))
     return decisions
 
 
-def _make_decision(logged_at: float, kind: str, rate: float, details: dict[str, float]) -> Decision:
+def _make_decision(
+    logged_at: float, key: DecisionKey, rate: float, details: dict[str, float]
+) -> LoggedDecision:
     step = _to_step(details.pop("step", math.nan))
+    if step is None:
+        step = logged_at
     back_to = _to_step(details.pop("back_to", math.nan))
+    undone = _to_step(details.pop("undone", math.nan))
+    if undone is None:
+        undone = 0 if back_to is None else step - back_to
     # Any other detail is named after the metric that triggered the decision.
     metric, value = next(iter(details.items()), (None, None))
-    return Decision(logged_at if step is None else step, kind, rate, metric, value, back_to)
+    decision = Decision(step, key.kind, rate, metric, value, back_to)
+    return LoggedDecision(decision, key.run_folder, logged_at, undone)
 
 
 def _to_step(value: float) -> float | None:

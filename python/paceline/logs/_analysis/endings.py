@@ -107,7 +107,7 @@ def _ending_in_missing_values(log: Log, loss: Curve) -> Ending | None:
     if loss.unit == "positions" or not log._shares_steps:
         return None
     last_step = loss.step(-1)
-    long_after = last_step + _MISSING_GAPS * np.diff(loss.steps).max()
+    long_after = max(last_step, log._left_out_to) + _MISSING_GAPS * np.diff(loss.steps).max()
     later_ends = []
     for name, series in log._series.items():
         if series.unit != loss.unit or is_held_out(name):

@@ -22,6 +22,13 @@ from paceline.forecasting._forecaster import Forecaster
 from paceline.forecasting._rates import RateFunction
 from paceline.forecasting._refusals import NoForecastError
 from paceline.logs._analysis.companions import find_companions
+from paceline.logs._analysis.continuation import (
+    Continuation,
+    continue_given_schedule,
+    continue_logged_rates,
+    logged_rates,
+    planned_length,
+)
 from paceline.logs._analysis.curves import (
     choose_metric,
     choose_rate,
@@ -33,23 +40,20 @@ from paceline.logs._analysis.curves import (
     read_rate_curve,
 )
 from paceline.logs._analysis.diagnosing import RatesAlong
-from paceline.logs._analysis.lengths import known_length, length_of
+from paceline.logs._analysis.left_out import without_misleading_values
+from paceline.logs._analysis.lengths import length_of
 from paceline.logs._analysis.progress import is_falling, is_still_warming_up
-from paceline.logs._analysis.recognition import Recognition, continuing_recipe, recognise
+from paceline.logs._analysis.recognition import Recognition, recognise
 from paceline.logs._analysis.refusals import require_healthy_run
 from paceline.logs._analysis.tokens import with_tokens_as_steps
 from paceline.logs._log import Log
 from paceline.logs._names import is_loss, rates_among
-from paceline.parsing import parse
 
 PlanLike = Schedule | Controller | str | float
 
 # A rate is constant if it is this near its peak at these multiples of the steps so far.
 _CONSTANT_TOLERANCE = 0.02
 _CONSTANT_AT = (1.0, 1.5, 10)
-# A rate is held if it has not moved in this last part of the run. A slow decay that is printed with
-# few digits also repeats a value.
-_HELD_PART = 10
 _NO_LENGTH = "the log does not show the run's length. Give it with --total or total="
 
 
@@ -77,7 +81,8 @@ def forecast(
         metric: The loss to forecast. By default it is the validation loss if that was logged often
             enough, or else the training loss.
         rate: The series of learning rates. By default it is the one that is named like a rate.
-        used: The run's schedule, which stands in for the logged rates.
+        used: The run's schedule, if the log lacks its rates or they do not show how it goes on. A
+            cut or an anneal that the logged rates show still counts.
         by: The mean number of tokens or samples in one update, if the log's steps count those.
 
     Returns:
@@ -105,11 +110,8 @@ def forecast(
     by = steps_per_update(by, used)
     log = with_tokens_as_steps(log, by)
 
-    if used is None:
-        run = LoggedRun(log, metric, read_rate_curve(log, rate), total=total, by=by)
-    else:
-        schedule = schedule_that_was_used(used, total)
-        run = LoggedRun(log, metric, rate=None, schedule=schedule, by=by)
+    schedule = None if used is None else schedule_that_was_used(used, total)
+    run = LoggedRun(log, metric, read_rate_curve(log, rate), schedule, total=total, by=by)
 
     if cooldown is not None:
         question = run.cool_down(checked_positive("cooldown", cooldown))
@@ -136,7 +138,7 @@ class LoggedRun:
     Args:
         log: The log.
         metric: The name of the loss, or None for the default.
-        rate: The logged learning rate, unless `schedule` is given.
+        rate: The logged learning rate, if there is one.
         schedule: The schedule that the run used, if the user gave it.
         text: The text of `schedule`.
         recognition: What the logged rates follow, if the caller has found that already.
@@ -165,29 +167,33 @@ class LoggedRun:
         total: float | None = None,
         by: float = 1,
     ) -> None:
-        loss = _choose_loss(log, metric, rate)
-        self.curve = loss if rate is None else _place_on_rate_steps(log, loss, rate)
+        log = without_misleading_values(log)
+        loss = _choose_loss(log, metric, rate if schedule is None else None)
         self._rate = rate
-        self._schedule = schedule
-        self._text = text
 
-        self.used: RateFunction
+        self._continuation: Continuation | None
         rates: RatesAlong
         if schedule is not None:
-            self.used = schedule
-            rates = functools.partial(_scheduled_rates, schedule, loss)
+            self.curve = loss
+            comparable_rate = rate if rate is not None and rate.unit == loss.unit else None
+            self._continuation = continue_given_schedule(log, comparable_rate, schedule, text)
+            self.used = self._continuation.rate_at
+            rates = functools.partial(_scheduled_rates, self.used, loss)
         elif rate is not None:
+            self.curve = _place_on_rate_steps(log, loss, rate)
             recognition = recognition or recognise(log, rate, total)
-            self._text = continuing_recipe(rate, recognition) or ""
-            self._schedule = parse(self._text) if self._text else None
-            self.used = _rates_in_use(rate, self._schedule, recognition)
+            self._continuation = continue_logged_rates(log, rate, recognition)
+            if self._continuation is None:
+                self.used = functools.partial(logged_rates, rate)
+            else:
+                self.used = self._continuation.rate_at
             rates = functools.partial(rates_along, log, rate)
         else:
             raise _no_rate_error(log)
 
         training_loss = None if log.training_loss is None else read_curve(log, log.training_loss)
         diagnosis = require_healthy_run(log, loss, training_loss, rates, is_default=metric is None)
-        if rate is not None and is_still_warming_up(rate.values):
+        if schedule is None and rate is not None and is_still_warming_up(rate.values):
             raise NoForecastError(
                 "the rate is still warming up, so the log does not yet show what its peak gives"
             )
@@ -200,9 +206,9 @@ class LoggedRun:
             is_known_to_fall=_is_shown_to_fall(log, loss),
         )
         self.peak = self.forecaster.peak
-        self.last_step = _last_step(self.curve, training_loss)
+        self.last_step = _last_step(log, self.curve, training_loss)
         self.last_rate: float = self.used(np.array([self.last_step], float)).item()
-        length = known_length(log, self.curve, self._schedule)
+        length = planned_length(log, self.curve, self._continuation)
         self.length = length if length is not None and length >= self.last_step - 1 else None
 
     def answer(self, question: Question) -> Forecast:
@@ -213,20 +219,16 @@ class LoggedRun:
         """Ask about the run's own schedule, carried on to step `total`."""
         if total is None:
             raise ValueError(_NO_LENGTH)
-        if self._schedule is not None:
-            return Question(self._text, self.used, total)
+        if self._continuation is not None:
+            return Question(self._continuation.text, self.used, total)
         assert self._rate is not None
         if total <= self._rate.step(-1):
             return Question("the logged rates", self.used, total)
-        rates = self._rate.values
-        latest_rates = rates[-max(len(rates) // _HELD_PART, 2) :]
-        is_holding = len(latest_rates) >= 2 and np.ptp(latest_rates) == 0
-        if not is_holding:
-            raise ValueError(
-                "the logged rates follow no known schedule, so they cannot be carried on. Give "
-                "the schedule with --used or used="
-            )
-        return Question(f"the logged rates, and then {rates[-1]:.6g}", self.used, total)
+        raise ValueError(
+            "the logged rates cannot be carried on, since they follow no known schedule or have "
+            "only just left it. Ask again later, give the run's schedule with --used, or ask "
+            "about a --plan or a --cooldown"
+        )
 
     def follow_plan(self, text: str, plan: Schedule, total: float | None) -> Question:
         """Ask about another schedule, by default at the end of its decay or else of the run."""
@@ -299,21 +301,7 @@ def _is_shown_to_fall(log: Log, loss: Curve) -> bool:
         return is_falling(loss, find_companions(log, loss, read_held_out_curve(log, loss)))
 
 
-def _rates_in_use(rate: Curve, recipe: Schedule | None, recognition: Recognition) -> RateFunction:
-    """Return the recipe, but for a warm-up that it does not fit, or else the logged rates."""
-    if recipe is None:
-        return functools.partial(_interpolate, rate)
-    joins_at = None if recognition.nearest is None else recognition.nearest.joins_at
-    if joins_at is None:
-        return recipe
-    return lambda steps: np.where(steps < joins_at, _interpolate(rate, steps), recipe(steps))
-
-
-def _interpolate(rate: Curve, steps: Floats) -> Floats:
-    return np.interp(steps, rate.steps, rate.values)
-
-
-def _scheduled_rates(schedule: Schedule, loss: Curve, curve: Curve) -> Floats | None:
+def _scheduled_rates(schedule: RateFunction, loss: Curve, curve: Curve) -> Floats | None:
     """Return the rates along a curve, as shares of their peak. The schedule has `loss`'s unit."""
     if curve.unit != loss.unit:
         return None
@@ -329,10 +317,10 @@ def _no_rate_error(log: Log) -> ValueError:
     )
 
 
-def _last_step(curve: Curve, training_loss: Curve | None) -> float:
+def _last_step(log: Log, curve: Curve, training_loss: Curve | None) -> float:
     """A validation loss may be logged too rarely to show the step that the run has reached."""
     if training_loss is None or training_loss.unit != curve.unit:
         return curve.step(-1)
     if np.isfinite(training_loss.values).sum() < FEWEST_BINS:
         return curve.step(-1)
-    return max(curve.step(-1), training_loss.step(-1))
+    return max(curve.step(-1), training_loss.step(-1), log._left_out_to)

@@ -4,11 +4,10 @@ import warnings
 from typing import NamedTuple
 
 from paceline._diagnosis.curve import Curve
+from paceline.logs._analysis.continuation import continue_logged_rates, planned_length
 from paceline.logs._analysis.forecast import LoggedRun
-from paceline.logs._analysis.lengths import known_length
-from paceline.logs._analysis.recognition import Recognition, continuing_recipe
+from paceline.logs._analysis.recognition import Recognition
 from paceline.logs._log import Log
-from paceline.parsing import parse
 
 # A run has finished at this share of its length, since its last line may come a little early.
 FINISHED_SHARE = 0.98
@@ -36,19 +35,13 @@ class Outlook(NamedTuple):
     is_guess: bool
 
 
-def planned_length(log: Log, rate: Curve, recipe: str | None) -> float | None:
-    """Return the step at which the run is to end, if the log or the recipe of its rates says."""
-    return known_length(log, rate, parse(recipe) if recipe else None)
-
-
 def forecast_outlook(
     log: Log, metric: str | None, rate: Curve, recognition: Recognition, total: float | None
 ) -> Outlook | None:
     """Return None unless the run is unfinished, its length is known, and the law covers it."""
-    recipe = continuing_recipe(rate, recognition)
     is_stated = total is not None or rate.unit in log._lengths
     finished_share = FINISHED_SHARE if is_stated else _FINISHED_SHARE_OF_RECIPE
-    total = total or planned_length(log, rate, recipe)
+    total = total or planned_length(log, rate, continue_logged_rates(log, rate, recognition))
     if total is None or rate.step(-1) >= finished_share * total:
         return None
     try:

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from paceline._diagnosis.bins import estimate_noise
+from paceline._diagnosis.bins import estimate_noise, window_medians
 from paceline._diagnosis.curve import Curve, Floats, clip_huge
 from paceline._diagnosis.rises import Rise
 from paceline._diagnosis.running_means import is_running_mean, undo_mean_over_run
@@ -156,11 +156,15 @@ def find_lost_best(curve: Curve) -> Rise | None:
     if len(levels) < _BLOCK_COUNT:
         return None
     noise = estimate_noise(levels, np.ones(len(levels)))[0]
-    best = int(levels.argmin())
-    if levels[-1] - levels[best] <= max(_LOST_DEVIATIONS * noise, _LOST_SHARE * abs(levels[best])):
+    # In a short curve, a block may be one value. That alone is no level, and may be a fluke.
+    held_values = window_medians(np.pad(clip_huge(curve.sign * curve.values), 1, "edge"), 3)
+    held_levels = block_medians(held_values)
+    best = int(held_levels.argmin())
+    best_level = held_levels[best]
+    if levels[-1] - best_level <= max(_LOST_DEVIATIONS * noise, _LOST_SHARE * abs(best_level)):
         return None
     index = (2 * best + 1) * len(curve.values) // (2 * len(levels))
-    return Rise(curve.step(index), float(curve.sign * levels[best]), float(curve.sign * levels[-1]))
+    return Rise(curve.step(index), float(curve.sign * best_level), float(curve.sign * levels[-1]))
 
 
 def has_learned(curve: Curve) -> bool:

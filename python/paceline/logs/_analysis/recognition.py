@@ -92,9 +92,8 @@ def recognise(log: Log, rate: Curve, total: float | None = None) -> Recognition:
         return Recognition()
     total = total or log._lengths.get(rate.unit)
     series = log._find(rate.name)
-    finite_series = series._replace(steps=rate.steps, values=rate.values)
-    target = Target(rate.steps, rate.values, rate_tolerances(finite_series, rate.values))
-    rough_target = _loosened(target)
+    target = target_of(log, rate)
+    rough_target = loosened(target)
 
     with _ignore_trial_warnings():
         for text in _exact_candidates(target, total):
@@ -104,7 +103,7 @@ def recognise(log: Log, rate: Curve, total: float | None = None) -> Recognition:
             _fit_after_warmup(target, total)
             or _fit_after_warmup(rough_target, total)
             or _fit_roughly(rough_target, total)
-            or _find_departure(series, target)
+            or _find_departure(series, target, total)
         )
     return Recognition(nearest=nearest)
 
@@ -120,7 +119,7 @@ def continuing_recipe(rate: Curve, recognition: Recognition) -> str | None:
     # The first few rows of a decay also fit a staircase, which would hold the last of them.
     is_decaying = len(rate.values) > 2 and np.all(np.diff(rate.values[-3:]) < 0)
     if is_decaying:
-        target = _loosened(Target(rate.steps, rate.values, np.zeros(len(rate.values))))
+        target = loosened(Target(rate.steps, rate.values, np.zeros(len(rate.values))))
         with _ignore_trial_warnings():
             fits = _fit_families(smooth_families(rate.steps, rate.values), target)
             return next((fit.text for fit in fits), None)
@@ -129,18 +128,31 @@ def continuing_recipe(rate: Curve, recognition: Recognition) -> str | None:
     return text
 
 
+def target_of(log: Log, rate: Curve) -> Target:
+    """Return a log's finite rates, with the precision to which it printed them."""
+    finite_series = log._find(rate.name)._replace(steps=rate.steps, values=rate.values)
+    return Target(rate.steps, rate.values, rate_tolerances(finite_series, rate.values))
+
+
+def loosened(target: Target) -> Target:
+    """Return the target of a rough fit."""
+    tolerances = np.maximum(target.tolerances, ROUGH_TOLERANCE * target.rates.max())
+    return target._replace(tolerances=tolerances)
+
+
+def shows_its_decay(target: Target) -> bool:
+    """Whether the rate has fallen far enough to show where its decay will end."""
+    lowest = target.rates[target.rates.argmax() :].min()
+    has_halved = lowest <= target.rates.max() / 2
+    return bool(has_halved or _fall_in_tolerances(target) >= _LEAST_SHOWN_DECAY)
+
+
 @contextlib.contextmanager
 def _ignore_trial_warnings() -> Iterator[None]:
     """The numbers that a fit tries may overflow, and may make the recipes warn."""
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         yield
-
-
-def _loosened(target: Target) -> Target:
-    """Return the target of a rough fit."""
-    tolerances = np.maximum(target.tolerances, ROUGH_TOLERANCE * target.rates.max())
-    return target._replace(tolerances=tolerances)
 
 
 def _exact_candidates(target: Target, total: float | None) -> Iterator[str]:
@@ -166,7 +178,7 @@ def _fit_after_warmup(target: Target, total: float | None) -> Resemblance | None
     choices = []
     if total is not None:
         choices.append(decays_of_length(target.steps, target.rates, total))
-    if _shows_its_decay(target):
+    if shows_its_decay(target):
         choices.append(decays_of_any_length(target.steps, target.rates))
     for families in choices:
         fits = list(_fit_families(families, target, part=decay))
@@ -199,7 +211,7 @@ def _families_for(target: Target, total: float | None) -> Iterator[Family]:
         yield from staircase_families(steps, rates)
     if fall > 0 and total is not None:
         yield from decays_of_length(steps, rates, total)
-    if fall > 0 and not _shows_its_decay(target):
+    if fall > 0 and not shows_its_decay(target):
         return  # Almost any decay would fit.
 
     # A curve with as many unknowns as there are different rates would pass through any of them.
@@ -213,13 +225,6 @@ def _has_only_clear_cuts(target: Target) -> bool:
     """A slow decay that is printed with few digits also falls in steps, of one last digit each."""
     falls = -np.diff(target.rates) / target.tolerances[1:]
     return not np.any((falls > 0) & (falls <= _LEAST_CUT))
-
-
-def _shows_its_decay(target: Target) -> bool:
-    """Whether the rate has fallen far enough to show where its decay will end."""
-    lowest = target.rates[target.rates.argmax() :].min()
-    has_halved = lowest <= target.rates.max() / 2
-    return bool(has_halved or _fall_in_tolerances(target) >= _LEAST_SHOWN_DECAY)
 
 
 def _fall_in_tolerances(target: Target) -> float:
@@ -252,10 +257,10 @@ def _has_a_credible_peak(text: str, target: Target) -> bool:
     if peak <= target.rates[index] + target.tolerances[index] + _MOVES_TO_PEAK * largest_move:
         return True
     is_round = math.isclose(peak, float(f"{peak:.2g}"), rel_tol=1e-3)
-    return index == 0 and is_round and _shows_its_decay(target)
+    return index == 0 and is_round and shows_its_decay(target)
 
 
-def _find_departure(series: Series, target: Target) -> Resemblance | None:
+def _find_departure(series: Series, target: Target, total: float | None) -> Resemblance | None:
     """Bisect for the longest opening that a recipe fits, and say where the rates leave it."""
     best = None
     fitting_length = 0  # A recipe is known to hold for this many rates.
@@ -265,7 +270,7 @@ def _find_departure(series: Series, target: Target) -> Resemblance | None:
     for _ in range(_MOST_BISECTIONS):
         if not max(fitting_length, too_short) < length < failing_length:
             break
-        resemblance, reach = _fit_opening(series, target, length)
+        resemblance, reach = _fit_opening(series, target, length, total)
         if reach <= fitting_length:
             failing_length = length
             length = (fitting_length + failing_length) // 2
@@ -278,9 +283,11 @@ def _find_departure(series: Series, target: Target) -> Resemblance | None:
     return best
 
 
-def _fit_opening(series: Series, target: Target, length: int) -> tuple[Resemblance | None, int]:
+def _fit_opening(
+    series: Series, target: Target, length: int, total: float | None
+) -> tuple[Resemblance | None, int]:
     """Fit a recipe to the first `length` rates. Return it, and the number that it holds for."""
-    text = next(_fitting_recipes(target.select(slice(length))), None)
+    text = next(_fitting_recipes(target.select(slice(length)), total), None)
     if text is None:
         return None, 0
     difference = compare_rates(series, parse(text)).first_difference

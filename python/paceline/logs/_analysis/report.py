@@ -28,6 +28,7 @@ from paceline.logs._analysis.decisions import Decision, find_decisions
 from paceline.logs._analysis.diagnosing import diagnose_in_log
 from paceline.logs._analysis.endings import Ending, NonFinite, find_ending, find_nonfinite
 from paceline.logs._analysis.firings import find_plateaus, find_spikes
+from paceline.logs._analysis.left_out import without_misleading_values
 from paceline.logs._analysis.outlook import Outlook, forecast_outlook
 from paceline.logs._analysis.progress import (
     Progress,
@@ -156,6 +157,10 @@ class Report:
     _epochs: Curve | None = field(default=None, repr=False, compare=False)
     _names: Sequence[str] = field(default=(), repr=False, compare=False)
 
+    @property
+    def _rollback_steps(self) -> list[float]:
+        return [event.step for event in self.events if event.kind == "rollback"]
+
 
 def report(
     log: Log,
@@ -169,7 +174,8 @@ def report(
     """Say whether a run is falling, flat or diverged, where it was best, and what its schedule was.
 
     Spikes, divergences and plateaus are those that `Spike`, `Divergence` and `Plateau` find, each
-    in a rule that is given the logged rates.
+    in a rule that is given the logged rates. The verdict and the forecast leave out the values
+    that a rollback undid, and the means that transformers lowered by counting a NaN loss as 0.
 
     Args:
         log: The log, as from `read`.
@@ -218,15 +224,21 @@ def _analyse(
     log: Log,
     metric: str | None,
     total: float | None,
-    curve: Curve,
-    held_out: Curve | None,
+    whole_curve: Curve,
+    whole_held_out: Curve | None,
     rate_curve: Curve | None,
 ) -> Report:
-    """Return the report on the chosen curves. `metric` and `total` are as the user gave them."""
+    """Return the report on the chosen curves. `metric` and `total` are as the user gave them.
+
+    What happened is told from the whole curves. How the run stands is judged from the values that
+    still hold.
+    """
+    judged_log = without_misleading_values(log)
+    curve, held_out = _read_again(judged_log, whole_curve, whole_held_out)
     rates_for = functools.partial(rates_along, log, rate_curve)
-    diagnosis = diagnose_in_log(log, curve, rates_for, held_out)
+    diagnosis = diagnose_in_log(judged_log, curve, rates_for, held_out)
     divergence = diagnosis.lasting_divergence
-    ending = find_ending(log, curve) if divergence is None else None
+    ending = find_ending(judged_log, curve) if divergence is None else None
     is_alive = divergence is None and ending is None
 
     rates = rates_for(curve)
@@ -235,7 +247,7 @@ def _analyse(
     if is_alive:
         # A validation metric that is well past its best shows no progress by edging back.
         validation = held_out if diagnosis.held_out_rise is None else None
-        companions = find_companions(log, curve, validation) if metric is None else []
+        companions = find_companions(judged_log, curve, validation) if metric is None else []
         progress = judge_progress(curve, companions, rates, plateaus, is_warming_up)
     else:
         progress = Progress("diverged" if ending is None else "dead")
@@ -249,26 +261,27 @@ def _analyse(
 
     lost_best = find_lost_best(curve.finite()) if is_alive else None
     last_sound_step = find_last_sound_step(curve, divergence, ending)
-    used_curves = [curve, progress.judged_by, held_out, rate_curve]
+    used_curves = [curve, progress.judged_by, whole_held_out, rate_curve]
     used_names = [used.name for used in used_curves if used is not None]
     if outlook is not None:
         used_names.append(outlook.metric)
-    nonfinite_indices = np.flatnonzero(~np.isfinite(curve.values))
+    nonfinite_indices = np.flatnonzero(~np.isfinite(whole_curve.values))
+    first_nonfinite = whole_curve.step(nonfinite_indices[0]) if len(nonfinite_indices) > 0 else None
     return Report(
         metric=curve.name,
         mode=curve.mode,
         unit=curve.unit,
-        count=len(curve.values),
-        last_step=curve.step(-1),
+        count=len(whole_curve.values),
+        last_step=whole_curve.step(-1),
         last_value=_last_value(curve, divergence),
         verdict=progress.verdict,
         pace=progress.pace,
         nonfinite=len(nonfinite_indices),
-        first_nonfinite=curve.step(nonfinite_indices[0]) if len(nonfinite_indices) > 0 else None,
+        first_nonfinite=first_nonfinite,
         nonfinite_elsewhere=find_nonfinite(log, besides=curve.name),
         ending=ending,
         failure=log._failure,
-        spikes=find_spikes(curve, rates),
+        spikes=find_spikes(whole_curve, rates_for(whole_curve)),
         diverged_at=None if divergence is None else divergence.onset,
         divergences=diagnosis.divergences,
         plateau_at=progress.plateau_at,
@@ -276,14 +289,14 @@ def _analyse(
         rate_share=progress.rate_share,
         schedule_explains_plateau=progress.verdict == "flat" and has_rate_decayed,
         is_warming_up=is_warming_up,
-        best=None if held_out is None else find_best(log, held_out),
+        best=None if whole_held_out is None else find_best(log, whole_held_out),
         overfitted=is_alive and diagnosis.overfitted,
         schedule=recognition.exact,
         nearest_schedule=recognition.nearest,
         events=find_decisions(log, curve.name),
         forecast=outlook,
-        _curve=curve,
-        _validation=held_out,
+        _curve=whole_curve,
+        _validation=whole_held_out,
         _rate=rate_curve,
         judged_by=(progress.judged_by or curve).name,
         may_gain_from_lower_rate=is_stuck and not has_rate_decayed and lost_best is None,
@@ -295,6 +308,19 @@ def _analyse(
         _epochs=_read_epochs(log),
         _names=_choosable_names(log),
     )
+
+
+def _read_again(log: Log, curve: Curve, held_out: Curve | None) -> tuple[Curve, Curve | None]:
+    """Return the two curves as another log has them."""
+    with warnings.catch_warnings():  # The first reading has given these warnings.
+        warnings.simplefilter("ignore", UserWarning)
+        curve = read_curve(log, curve.name, curve.mode)
+        held_out = None if held_out is None else read_optional_curve(log, held_out.name)
+    if len(curve.values) == 0:
+        raise ValueError(
+            f"a rollback has undone every value of {escape_for_terminal(curve.name)!r} so far"
+        )
+    return curve, held_out
 
 
 def _read_epochs(log: Log) -> Curve | None:

@@ -67,11 +67,20 @@ def read_document(text: str) -> Columns | None:
     records = document["log_history"] if isinstance(document, dict) else document
     if not isinstance(records, list):
         raise ValueError("the JSON's 'log_history' is not a list of records")
-    columns = _from_records(records)
+    columns = _from_records([*records, *_waiting_decisions(document)])
     length = document.get("max_steps") if isinstance(document, dict) else None
     if isinstance(length, float) and 0 < length <= 2**53:
         columns.lengths["steps"] = int(length)
     return columns
+
+
+def _waiting_decisions(document: Any) -> list[dict[str, Any]]:
+    """Those that a checkpoint of transformers holds for its next row, as records at its step."""
+    try:
+        rows = document["stateful_callbacks"]["_PacelineState"]["paceline"]["decisions"]
+        return [{**row, "step": document["global_step"]} for row in rows]
+    except (KeyError, TypeError):  # It is another document, or the run had no scheduler.
+        return []
 
 
 def read_json_lines(text: str, progress: Progress) -> Columns:
