@@ -4,7 +4,6 @@ import dataclasses
 import inspect
 import os
 from collections.abc import Callable
-from multiprocessing.context import get_spawning_popen
 from typing import Any, TypeAlias
 
 from paceline._core import Event
@@ -59,6 +58,8 @@ class Options:
 
         One that starts a process, as under Lightning's `ddp_spawn`, keeps it.
         """
+        from multiprocessing.context import get_spawning_popen  # It would slow `import paceline`.
+
         options = dict(vars(self))
         on_event = options.pop("on_event")
         if on_event is None:
