@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from paceline.logs import read
+from paceline.logs import read, report
 from paceline.torch import Scheduler
 
 
@@ -33,5 +33,7 @@ def test_pacelines_own_messages_are_no_series(tmp_path, caplog, before):
         assert words in text
     (tmp_path / "train.log").write_text(text)
     log = read(tmp_path / "train.log")
-    assert [name for name in log.names if not name.startswith("paceline/rollback")] == ["loss"]
+    assert [name for name in log.names if not name.startswith("paceline/")] == ["loss"]
+    decisions = [event for event in scheduler.controller.events if event.kind != "nonfinite"]
+    assert [event[:2] for event in report(log).events] == [(e.step, e.kind) for e in decisions]
     assert log.series("loss")[0].tolist() == list(range(1, 301))

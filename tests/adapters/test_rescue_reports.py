@@ -56,35 +56,53 @@ def test_each_checkpoint_of_transformers_reports_a_healthy_run(tmp_path, harm):
             assert_is_healthy(found)
 
 
-@pytest.mark.parametrize("harm", [10.0, float("nan")])
-@pytest.mark.parametrize("joined_at", [0, 5000])
-def test_a_loops_printed_rollback_is_read(tmp_path, caplog, harm, joined_at):
+def print_a_loop(caplog, harms, rules=GUARD, joined_at=0, by=1):
+    """Return its events, and the lines that it prints. `harms` has new weights, by update."""
     model = Regression()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.002)
-    scheduler = paceline.torch.Scheduler(optimizer, rules=GUARD, model=model)
+    scheduler = paceline.torch.Scheduler(optimizer, rules=rules, model=model)
     scheduler.last_epoch = joined_at
     lines = []
     for update in range(1, 221):
-        if update == 148:
-            model.weight.data.fill_(harm)
+        if update in harms:
+            model.weight.data.fill_(harms[update])
         optimizer.zero_grad()
         loss = model()["loss"]
         loss.backward()
         optimizer.step()
-        scheduler.step(loss)
+        scheduler.step(loss, by=by)
         lines += 2 * caplog.messages  # As two ranks would print them.
         caplog.clear()
-        lines.append(f"step {joined_at + update}: loss {loss.item():.4f}")
+        lines.append(f"step {scheduler.last_epoch}: loss {loss.item():.4f}")
+        if scheduler.stopped:
+            break
+    return scheduler.controller.events, lines
 
-    [rollback] = [event.step for event in scheduler.controller.events if event.kind == "rollback"]
-    first_line = next(
-        n for n, line in enumerate(lines) if line.startswith(f"step {rollback}: loss")
-    )
-    for last_line in first_line, first_line + 3, len(lines):
-        (tmp_path / "train.log").write_text("\n".join(lines[: last_line + 1]) + "\n")
-        found = report(read(tmp_path / "train.log"))
+
+def report_on(folder, lines):
+    (folder / "train.log").write_text("\n".join(lines) + "\n")
+    return report(read(folder / "train.log"))
+
+
+@pytest.mark.parametrize("harm", [10.0, float("nan")])
+@pytest.mark.parametrize("options", [{}, {"joined_at": 5000}, {"by": 256}])
+def test_a_loops_printed_rollback_is_read(tmp_path, caplog, harm, options):
+    events, lines = print_a_loop(caplog, {148: harm}, **options)
+    [rollback] = [event.step for event in events if event.kind == "rollback"]
+    first = next(n for n, line in enumerate(lines) if line.startswith(f"step {rollback}: loss"))
+    for last in first, first + 3, len(lines):
+        found = report_on(tmp_path, lines[: last + 1])
         assert [(event.step, event.kind) for event in found.events] == [(rollback, "rollback")]
         assert_is_healthy(found)
+
+
+def test_a_loop_that_the_guard_gave_up_on_has_diverged(tmp_path, caplog):
+    rules = "Rule(Divergence(), Rollback(limit=1))"
+    with pytest.warns(UserWarning, match="is used up"):
+        _, lines = print_a_loop(caplog, dict.fromkeys([100, 150], float("nan")), rules)
+    found = report_on(tmp_path, [line for line in lines if "loss nan" not in line])
+    assert [event.kind for event in found.events] == ["rollback", "stop"]
+    assert (found.verdict, found.guard) == ("diverged", None)
 
 
 def test_lightning_logs_a_decision_at_its_own_step_with_two_optimizers(tmp_path):

@@ -142,7 +142,7 @@ def test_a_guard_that_would_wait_most_of_the_run_for_its_rows_warns(tmp_path):
         callback = Scheduler(rules="Rule(Divergence(), Rollback(), metric='grad_norm')")
         build(callback, [1] * 100, tmp_path, logging_steps=logging_steps)[1].train()
 
-    with pytest.warns(UserWarning, match="24 values of 'grad_norm'.* logs 10 .*steps to 2 or less"):
+    with pytest.warns(UserWarning, match="24 values of 'grad_norm'.* 240 .*steps to 2 or less"):
         train(logging_steps=10)
     train(logging_steps=2)
 

@@ -87,6 +87,31 @@ def test_a_logged_anneal_is_carried_on_after_a_cut(tmp_path):
     assert answer["total"] == approx(6010, abs=2)
 
 
+@pytest.mark.parametrize("step", [4990, 5010], ids=["one row since", "no row since"])
+def test_a_logged_cut_counts_at_once(tmp_path, step):
+    rates = rates_under(COSINE, {step: pace.Cut(0.5)})
+    cut = {"paceline/cut": rates[step], "paceline/cut_step": step, "step": step}
+    path = write_log(tmp_path, rates, 5000, [cut])
+    for options in [], ["--used", COSINE]:
+        [answer] = facts("forecast", path, *options)["forecasts"]
+        assert answer["plan"] == f"the logged rates, and then 0.5 times {COSINE}"
+
+
+@pytest.mark.parametrize("last_step", range(4200, 6001, 150))
+def test_an_anneal_is_carried_on_from_any_point(tmp_path, last_step):
+    path = write_log(tmp_path, rates_under(LINEAR, {4010: pace.Anneal(2000)}), last_step)
+    assert facts("forecast", path)["forecasts"][0]["total"] == approx(6010, abs=3)
+
+
+def test_compare_knows_an_annealed_run_to_have_finished_and_a_cut_one_its_peak(tmp_path):
+    runs = {"annealed": (pace.Anneal(2000), 6000), "cut": (pace.Cut(0.5), TOTAL)}
+    for name, (action, last_step) in runs.items():
+        (tmp_path / name).mkdir()
+        write_log(tmp_path / name, rates_under(LINEAR, {4010: action}), last_step)
+    found = facts("compare", *(tmp_path / name for name in runs))["runs"]
+    assert [(run["state"], run["peak"]) for run in found] == [("finished", 0.000522)] * 2
+
+
 def test_used_gives_a_decay_that_has_not_begun_and_the_log_its_cut(tmp_path):
     plan = "wsd(0.0003, 10000, warmup=300, decay=2000)"
     rates = rates_under(plan, {3010: pace.Cut(0.5)})
@@ -97,7 +122,7 @@ def test_used_gives_a_decay_that_has_not_begun_and_the_log_its_cut(tmp_path):
 def test_used_wins_over_a_logged_rate_that_never_moves(tmp_path):
     plan = "cosine(0.0003, 0, 10000)"
     path = write_log(tmp_path, np.full(TOTAL, 3e-4), 5000)
-    with pytest.warns(UserWarning, match="leave the given schedule at 500, and not by a cut"):
+    with pytest.warns(UserWarning, match="leave the given schedule at 500"):
         found = logs.forecast(logs.read(path), used=plan)
     assert found == pace.forecast(*losses_until(5000), plan, total=TOTAL)
 
@@ -110,13 +135,14 @@ def test_used_wins_over_a_logged_rate_that_never_moves(tmp_path):
         ({4010: pace.Anneal(2000, "cosine")}, []),
         ({4900: pace.Anneal(2000, "cosine")}, [anneal_at(4900)]),
         ({}, [anneal_at(5010)]),
-        ({}, [{"paceline/cut": 7e-5, "paceline/cut_step": 5010, "step": 5010}]),
+        ({}, [{"paceline/rewarm": 0, "paceline/rewarm_step": 5010, "step": 5010}]),
     ],
-    ids=["one row", "rising", "curved", "hardly begun", "anneal to come", "cut to come"],
+    ids=["one row", "rising", "curved", "hardly begun", "anneal to come", "rewarm to come"],
 )
 def test_a_change_that_does_not_show_how_it_goes_on_is_refused(tmp_path, actions, more_rows):
     path = write_log(tmp_path, rates_under(COSINE, actions), 5000, more_rows)
-    assert "cannot be carried on" in cli("forecast", path, status=2).stderr
+    for options in [], ["--used", COSINE]:
+        assert "cannot be carried on" in cli("forecast", path, *options, status=2).stderr
     assert facts("report", path)["forecast"] is None
 
 
@@ -124,7 +150,7 @@ def test_a_decay_that_was_cut_early_is_named_only_if_its_length_is_known(tmp_pat
     steps = np.arange(20, 1230, 20)
     rates = [f"{rate:.2e}" for rate in rates_under(COSINE, {1030: pace.Cut(0.5)})[steps - 1]]
     path = write(tmp_path / "log.csv", "step,loss,lr", steps, 2.5 + 20 / np.sqrt(steps), rates)
-    assert f"times {COSINE}" in said("forecast", path, "--total", TOTAL)
+    assert f"0.5 times {COSINE}" in said("forecast", path, "--total", TOTAL)
     assert "times" not in facts("forecast", path, "--cooldown", 100)["forecasts"][0]["plan"]
 
 

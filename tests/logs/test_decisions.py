@@ -55,8 +55,8 @@ def test_the_report_lists_each_decision_at_its_own_step(tmp_path, write):
     assert found["events"] == [dict(zip(KEYS, each, strict=True)) for each in EXPECTED]
     assert (found["count"], found["best"], found["schedule"]) == (10, None, "constant(0.5)")
     text = said("report", path)
-    assert "At step 23: rollback to update 16, as 'loss' was 9.75. The rate became 0.5." in text
-    assert "At step 71: anneal. The rate became 0.125." in text
+    assert "At step 23: rollback to update 16, as 'loss' was 9.75. The rate was then 0.5." in text
+    assert "At step 71: anneal. The rate was then 0.125." in text
 
 
 @pytest.mark.parametrize("write", [trainer_state, event_file])
@@ -101,3 +101,18 @@ def test_each_run_in_a_folder_has_its_own_decisions(tmp_path):
     log = read(tmp_path)
     assert report(log, metric="a/train/loss", rate="a/train/learning_rate").events == EXPECTED
     assert report(log, metric="b/train/loss", rate="b/train/learning_rate").events == []
+
+
+def test_in_tensorboard_a_resume_replaces_the_decisions_that_it_goes_back_over(tmp_path):
+    event_file(tmp_path, rows() + rows({})[5:])
+    with pytest.warns(UserWarning, match="the steps rewind"):
+        log = read(tmp_path)
+    assert report(log).events == EXPECTED[:2]
+
+
+def test_printed_decisions_are_listed_and_a_programs_own_words_are_not(log):
+    lines = [f"step {step}: loss {3 - step / 100}" for step in range(1, 100)]
+    lines[40:40] = ["INFO paceline: step 40: anneal", "step 40: stop words removed"]
+    lines.append("\x1b[33mstep 99: cut (val_loss = 2.5), rate 0.1 -> 0.05\x1b[0m")
+    anneal, cut = report(log("\n".join(lines) + "\n")).events
+    assert (anneal[:2], cut) == ((40, "anneal"), (99, "cut", 0.05, "val_loss", 2.5, None))

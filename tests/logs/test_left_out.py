@@ -60,7 +60,7 @@ def test_what_happened_is_still_told(tmp_path):
     path = checkpoint(tmp_path, history(1010, 13.0))
     text = said("report", path, "-o", tmp_path / "report.svg")
     assert "Spikes At step 970" in text
-    assert "The latest is 13.1, from before the rollback at step 1,002." in text
+    assert "The latest is 13.1. A rollback has undone the weights of the latest." in text
     assert "rollback at step 1,002" in (tmp_path / "report.svg").read_text()
     assert facts("report", checkpoint(tmp_path, history(1010, math.nan)))["nonfinite"] == 7
 
@@ -95,10 +95,48 @@ def test_a_rescued_run_is_not_ranked_by_its_undone_evaluation(tmp_path):
     assert rescued["score"] == approx(clean["score"], rel=0.02)
 
 
-def test_a_run_that_the_guard_gave_up_on_has_diverged(tmp_path):
-    stop = {name.replace("rollback", "stop"): value for name, value in DECISION.items()}
-    rows = [*history(1010, math.nan), {"step": 1010, **stop}]
-    assert report(read(checkpoint(tmp_path, rows))).verdict == "diverged"
+def stop_row(*, by_the_guard=True):
+    row = {name.replace("rollback", "stop"): value for name, value in DECISION.items()}
+    if not by_the_guard:
+        del row["paceline/stop_loss"]
+    return {**row, "step": 1002}
+
+
+@pytest.mark.parametrize("harm", [None, math.nan], ids=["between rows", "logged"])
+def test_a_run_that_the_guard_gave_up_on_has_diverged(tmp_path, harm):
+    path = checkpoint(tmp_path, [*history(1000, harm), stop_row()])
+    found = report(read(path))
+    assert (found.verdict, found.guard, found.forecast) == ("diverged", None, None)
+    text = said("report", path)
+    assert "could not rescue it, and stopped it at step 1,002" in text
+    assert "The weights went back to update 900" in text
+    assert "The guard stopped it at step 1,002" in cli("forecast", path, status=2).stderr
+
+
+def test_an_ordered_stop_that_restored_the_weights_is_no_divergence(tmp_path):
+    rows = [*history(1000, math.nan), stop_row(by_the_guard=False)]
+    assert report(read(checkpoint(tmp_path, rows))).verdict == "falling"
+
+
+def test_a_run_that_went_on_after_the_guard_gave_up_is_judged_as_it_is_now(tmp_path):
+    later = [row for row in history(1500) if row["step"] > 1002]
+    rows = [*history(1000, math.nan), stop_row(), *later]
+    assert report(read(checkpoint(tmp_path, rows))).verdict == "falling"
+
+
+def test_in_keras_output_the_undone_epochs_are_left_out(tmp_path):
+    lines = []
+    for epoch in range(1, 17):
+        loss = 4.6 if epoch == 15 else 1 + 2 / epoch
+        lines.append(f"Epoch {epoch}/30")
+        if epoch == 16:
+            lines.append("step 795: rollback (loss = 2.16), back to the weights after 704 updates")
+        lines.append(f"50/50 - 0s - 4ms/step - loss: {loss:.4f} - val_loss: {loss + 0.1:.4f}")
+    (tmp_path / "train.log").write_text("\n".join(lines) + "\n")
+    text = said("report", tmp_path / "train.log")
+    assert "Still falling" in text and "far worse" not in text
+    assert "At step 795: rollback to update 704" in text
+    assert report(read(tmp_path / "train.log"))._judged_curve.values.max() < 4
 
 
 def test_a_blow_up_after_the_rollback_counts(tmp_path):

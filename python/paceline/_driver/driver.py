@@ -61,7 +61,10 @@ class Driver:
     @property
     def controller(self) -> Controller:
         if self._controller is None:
-            raise RuntimeError("this plan depends on the run, so it is built when training starts")
+            raise RuntimeError(
+                "this plan depends on the run, so it is built when training starts, and only in "
+                "the process that trains"
+            )
         return self._controller
 
     @property

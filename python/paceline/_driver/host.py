@@ -21,7 +21,7 @@ class Decision(NamedTuple):
     event: Event
     line: str | None  # To print. It is None if the `paceline` logger has already shown it.
     back_to: int | None  # For a rollback, the updates that the restored weights had made.
-    undone: int | None  # The updates that it undid, unless that is the event's step less `back_to`.
+    undone: int | None  # The plan's steps that it undid, unless those count the updates.
 
     def as_metrics(self) -> dict[str, float]:
         """For a trainer's loggers, which take only numbers. `paceline report` reads these.

@@ -44,7 +44,7 @@ def format_percent(share: float) -> str:
     """Return a whole percentage, or one with two digits if it is under 10%."""
     if share >= 0.1 or share == 0:
         return f"{share:.0%}"
-    return f"{100 * share:.2g}%"
+    return "under 0.01%" if 0 < share < 1e-4 else f"{100 * share:.2g}%"
 
 
 def format_forecast(loss: float, low: float, high: float) -> tuple[str, str]:

@@ -122,7 +122,7 @@ def _warn_if_blind(trainer: Trainer, rules: Sequence[Rule]) -> None:
         most_steps = max(state.max_steps // (2 * needed), 1) if needed else math.inf
         if state.logging_steps > most_steps:
             warn(
-                f"{rule.detector!r} needs {needed} values of {rule.metric!r}, and this trainer "
-                f"logs {state.max_steps // state.logging_steps} in its {state.max_steps} steps. "
-                f"Set logging_steps to {most_steps} or less"
+                f"{rule.detector!r} needs {needed} values of {rule.metric!r}, which would take "
+                f"{needed * state.logging_steps} steps, in a run of {state.max_steps}. Set "
+                f"logging_steps to {most_steps} or less"
             )

@@ -21,6 +21,15 @@ class Events(Hook):
     def __init__(self, context: Context, saved: State) -> None:
         super().__init__(context, saved)
         self._rollback_tick: int | None = None  # Of the latest `rollback` event.
+        self._first_step = 0
+        self._first_updates = 0
+
+    def on_begin(self) -> None:
+        self._first_step = self._controller.step
+        self._first_updates = self._controller.updates
+
+    def on_replaced(self) -> None:
+        self.on_begin()
 
     def on_wake(self) -> None:
         if self._handle.has_news and not self._host.is_mid_update:
@@ -43,11 +52,10 @@ class Events(Hook):
 
     def _report(self, event: Event) -> None:
         back_to = self._back_to(event)
-        updates = self._controller.updates
-        # The step is not the count of updates if it counts tokens, or if the plan joined a run.
-        undone = None if back_to is None or updates == event.step else updates - back_to
+        undone = None if back_to is None else self._steps_undone(event, back_to)
         line = _describe(event, back_to, undone)
-        level = logging.WARNING if event.kind in _KINDS_THAT_WARN else logging.INFO
+        is_trouble = event.kind in _KINDS_THAT_WARN or back_to is not None
+        level = logging.WARNING if is_trouble else logging.INFO
         logger.log(level, "%s", line, extra={"paceline_event": event})
         if event.kind not in _KINDS_THAT_CHANGE_NOTHING:
             line_to_print = None if logger.isEnabledFor(level) else f"paceline: {line}"
@@ -65,6 +73,14 @@ class Events(Hook):
             return None
         return restoration.back_to
 
+    def _steps_undone(self, event: Event, back_to: int) -> int | None:
+        """None if the plan's step counts the updates. It may count tokens, or have joined a run."""
+        updates = self._controller.updates
+        if updates == event.step:
+            return None
+        steps_per_update = (event.step - self._first_step) / max(updates - self._first_updates, 1)
+        return max(math.ceil((updates - back_to) * steps_per_update), 0)
+
 
 def _describe(event: Event, back_to: int | None, undone: int | None) -> str:
     """`logs/_readers/printed/own_messages.py` reads this wording back."""
@@ -78,7 +94,7 @@ def _describe(event: Event, back_to: int | None, undone: int | None) -> str:
     if back_to is not None:
         text += f", back to the weights after {back_to} updates"
     if undone is not None:
-        text += f", which undoes {undone}"
+        text += f", which undoes {undone} steps"
     if event.new_rate != event.old_rate:
         text += f", rate {event.old_rate:.6g} -> {event.new_rate:.6g}"
     return text

@@ -11,8 +11,8 @@ from paceline._diagnosis.curve import Curve
 from paceline.cli._errors import warnings_about
 from paceline.cli._reading import read_log
 from paceline.logs import Log, Report, report
+from paceline.logs._analysis.continuation import continue_logged_rates, planned_length
 from paceline.logs._analysis.curves import last_logged_step
-from paceline.logs._analysis.lengths import known_length
 from paceline.logs._analysis.outlook import FINISHED_SHARE
 from paceline.logs._analysis.recognition import Recognition, continuing_recipe
 from paceline.logs._readers.stages import OnlyOneRunError
@@ -101,8 +101,9 @@ def _to_run(label: str, path: Path, log: Log, metric: str | None, column: str | 
     length = log._lengths.get(result.unit)
     recipe = None
     if rate is not None and rate.unit == result.unit:
-        recipe = continuing_recipe(rate, Recognition(result.schedule, result.nearest_schedule))
-        length = known_length(log, rate, parse(recipe) if recipe else None)
+        recognition = Recognition(result.schedule, result.nearest_schedule)
+        recipe = continuing_recipe(rate, recognition)
+        length = planned_length(log, rate, continue_logged_rates(log, rate, recognition))
     peak = _peak_in_name(path) if rate is None else _logged_peak(rate, result)
     step = last_logged_step(log, result.unit)
     return Run(label, log, result, peak, int(step) if step.is_integer() else step, length, recipe)
@@ -113,10 +114,18 @@ def _logged_peak(rate: Curve, result: Report) -> float | None:
         return None
     index = int(np.argmax(rate.values))
     peak = float(rate.values[index])
-    if result.schedule is not None and 0 < index < len(rate.steps) - 1:
+    recipe = result.schedule
+    nearest = result.nearest_schedule
+    if (
+        nearest is not None
+        and nearest.leaves_at is not None
+        and nearest.leaves_at > rate.step(index)
+    ):
+        recipe = nearest.text
+    if recipe is not None and 0 < index < len(rate.steps) - 1:
         # The warm-up may have ended between two logged steps.
         steps = np.linspace(rate.step(index - 1), rate.step(index + 1), _PROBES_OF_A_PEAK)
-        peak = float(np.max(parse(result.schedule)(steps.round())))
+        peak = float(np.max(parse(recipe)(steps.round())))
     return rounded(peak) if peak > 0 else None
 
 

@@ -55,10 +55,11 @@ def _caveats(ranking: Ranking) -> list[str]:
         labels = list_names(standing.log for standing in ranking.too_close)
         caveats.append(f"These are too close to call: {labels}.")
     if "so far" in states:
-        caveats.append(
-            'A run that is "so far" is ranked as it stands, which early on favours low rates. A '
-            "forecast needs the runs' length, from their logs or from --total."
-        )
+        caveat = 'A run that is "so far" is ranked as it stands, which early on favours low rates.'
+        # A run whose length is known has a note on why it has no forecast.
+        if any(each.state == "so far" and not each.note for each in ranking.standings):
+            caveat += " A forecast needs the runs' length, from their logs or from --total."
+        caveats.append(caveat)
     ends = [standing.step or 0 for standing in ranking.standings if standing.state == "finished"]
     if ends and min(ends) < _ALIKE_LENGTHS * max(ends):
         caveats.append(

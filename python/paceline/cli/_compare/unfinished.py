@@ -10,7 +10,7 @@ from paceline._diagnosis.curve import Curve, Floats
 from paceline.cli._compare.runs import Run
 from paceline.forecasting import Forecast
 from paceline.forecasting._rates import RateFunction
-from paceline.logs._analysis.forecast import LoggedRun, Question
+from paceline.logs._analysis.forecast import LoggedRun, Question, UnknownFutureError
 from paceline.parsing import parse
 
 _SAME_SHAPE = 0.02  # Two runs share a schedule if their rates agree within this share of the peak.
@@ -48,7 +48,10 @@ def forecast_run(run: Run, curve: Curve, length: float, sweep: Sequence[Run]) ->
             question = Question(other.label, rate_at, length)
             break
     else:
-        question = logged_run.carry_on(length)
+        try:
+            question = logged_run.carry_on(length)
+        except UnknownFutureError:  # Its advice is for the options of another command.
+            raise ValueError("its logged rates do not show how they go on") from None
 
     is_shown_by_no_run = all(not other.has_reached(length) for other in further_runs)
     last_rate = question.rate_at(np.array([length - 1.0]))[0]

@@ -3,6 +3,7 @@
 Several runs share the panels, each in its own colour.
 """
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -146,7 +147,7 @@ def _list_events(report: Report) -> list[_Events]:
     """Return the kinds of event that the run has had."""
     setbacks = [episode.onset for episode in report.divergences if episode.recovered]
     nonfinite = _as_list(report.first_nonfinite)
-    rollbacks = report._rollback_steps if report.unit == "steps" else []
+    rollbacks: list[float] = [math.ceil(rollback.decided_at) for rollback in report._rollbacks]
     kinds = [
         _Events("spike", report.spikes, "C1", ":"),
         _Events("setback", setbacks, "C4", "-."),

@@ -40,7 +40,7 @@ def describe_report(log_name: str, report: Report, *, is_mode_given: bool) -> st
     topics = {
         "Spikes": _describe_spikes(report),
         "Non-finite": _describe_nonfinite(report),
-        "Validation": _describe_validation(report),
+        "Validation": _describe_validation(report) + _describe_undone_evaluations(report),
     }
     lines += [_labelled(label, text) for label, text in topics.items() if text]
     lines += _schedule_lines(report)
@@ -81,6 +81,12 @@ def _describe_step(report: Report, step: float, unit: Unit) -> str:
 def _recovery_lines(report: Report) -> list[str]:
     if report.verdict not in ("diverged", "dead"):
         return []
+    if report._giving_up is not None:
+        advice = (
+            f"The weights went back to update {format_number(report._giving_up.back_to or 0)}. "
+            "Look for NaN in the data or an overflow, or go on from them with a lower rate."
+        )
+        return [_labelled("Next", advice)]
     if report.last_sound_step is None:
         advice = "No logged step was sound. Check the starting weights, the data and the rate."
         return [_labelled("Next", advice)]
@@ -170,12 +176,23 @@ def _describe_validation(report: Report) -> str:
         is_latest = best.step == validation.step(-1)
         return f"{text}, the latest." if is_latest else f"{text}. The latest equals it."
     text += f". The latest is {best.last:.5g}"
-    if report.overfitted:
-        return f"{text}, so the run has overfitted since."
-    last_rollback = max(report._rollback_steps, default=-math.inf)
-    if best.unit == "steps" and validation.step(-1) < last_rollback:
-        return f"{text}, from before the rollback at {format_step(last_rollback, best.unit)}."
-    return f"{text}."
+    return f"{text}, so the run has overfitted since." if report.overfitted else f"{text}."
+
+
+def _describe_undone_evaluations(report: Report) -> str:
+    best = report.best
+    validation = report._validation
+    if best is None or validation is None or best.unit != report.unit:
+        return ""
+    steps = {"best": best.step, "latest": validation.step(-1)}
+    undone = [
+        name
+        for name, step in steps.items()
+        if any(rollback.has_undone(step) for rollback in report._rollbacks)
+    ]
+    return (
+        f" A rollback has undone the weights of the {' and the '.join(undone)}." if undone else ""
+    )
 
 
 def _schedule_lines(report: Report) -> list[str]:
@@ -228,18 +245,20 @@ def _forecast_lines(report: Report) -> list[str]:
 
 
 def _decision_lines(report: Report) -> list[str]:
-    texts = [_describe_decision(report, event) for event in report.events[:_MOST_DECISIONS]]
+    texts = [_describe_decision(event) for event in report.events[:_MOST_DECISIONS]]
     if len(report.events) > _MOST_DECISIONS:
         texts.append(f"And {len(report.events) - _MOST_DECISIONS:,} more, which --json lists.")
     return [_labelled("Decisions" if index == 0 else "", text) for index, text in enumerate(texts)]
 
 
-def _describe_decision(report: Report, decision: Decision) -> str:
-    text = f"At {format_step(decision.step, report.unit)}: {escape_for_terminal(decision.kind)}"
+def _describe_decision(decision: Decision) -> str:
+    """Its step is the plan's, also in a log that counts epochs."""
+    text = f"At {format_step(decision.step, 'steps')}: {escape_for_terminal(decision.kind)}"
     if decision.back_to is not None:
-        text += f" to update {format_number(decision.back_to)}"
+        way_back = "" if decision.kind == "rollback" else " and go back"
+        text += f"{way_back} to update {format_number(decision.back_to)}"
     if decision.metric is not None:
         text += f", as {quote(decision.metric)} was {decision.value:.4g}"
     if math.isnan(decision.new_rate):
         return f"{text}."
-    return f"{text}. The rate became {decision.new_rate:.4g}."
+    return f"{text}. The rate was then {decision.new_rate:.4g}."

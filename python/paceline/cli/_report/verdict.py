@@ -20,6 +20,9 @@ def describe_verdict(report: Report) -> str:
     """Say how the run stands, and give the evidence."""
     if report.ending is not None:
         return f"Dead: {describe_ending(report._curve, report.ending)}."
+    if report._giving_up is not None:
+        stop = format_step(report._giving_up.step, "steps")
+        return f"Diverged: the guard could not rescue it, and stopped it at {stop}."
     pace = report.pace
     curve = report._judged_curve
     if pace is None or curve is None:  # Only a run that is dead or has diverged has no pace.

@@ -2,12 +2,13 @@
 
 Rates that follow a recipe go on with it. If they have left it, the latest ones show how:
 
-- After a cut, they are a steady multiple of the recipe.
+- After a cut, they are a steady multiple of the recipe. A logged decision gives that at once.
 - In an anneal, they lie on a falling line, and the run ends where that reaches 0.
 - Otherwise, a rate that has not moved for a while is taken to stay.
 """
 
 import functools
+import math
 import warnings
 from typing import NamedTuple
 
@@ -37,6 +38,12 @@ from paceline.recipes import linear
 # few digits also repeats a value.
 _HELD_PART = 10
 _FEWEST_ON_A_LINE = 3
+_CUTS = (
+    "cut",
+    "rollback",
+    "scale",
+    "shift",
+)  # These decisions multiply the rate, if they change it.
 
 
 class Continuation(NamedTuple):
@@ -57,19 +64,28 @@ class Continuation(NamedTuple):
 
 def continue_logged_rates(log: Log, rate: Curve, recognition: Recognition) -> Continuation | None:
     """Return None unless the log shows how its rates go on."""
-    anneal_start = _logged_anneal(log, rate)
-    if anneal_start is not None and recognition.exact is None:
-        return _annealing(log, rate, anneal_start)
-    continuation = _following(log, rate, recognition) or _held(rate)
-    if continuation is None or _has_unlogged_change(log, rate, continuation):
-        return None
-    return continuation
+    nearest = recognition.nearest
+    leaves_at = None if nearest is None else nearest.leaves_at
+    text = nearest.text if nearest and leaves_at else continuing_recipe(rate, recognition)
+    if text is None:
+        anneal_start = _logged_anneal(log, rate)
+        return _held(log, rate) if anneal_start is None else _annealing(log, rate, anneal_start)
+
+    recipe = parse(text)
+    plain = Continuation(text, recipe, recipe)
+    if nearest is not None and nearest.joins_at is not None:  # It does not fit the warm-up.
+        rate_at = functools.partial(_logged_until, nearest.joins_at, rate, recipe)
+        plain = plain._replace(rate_at=rate_at)
+    return _with_changes(log, rate, plain, leaves_at) or _held(log, rate)
 
 
 def continue_given_schedule(
     log: Log, rate: Curve | None, schedule: Schedule, text: str
-) -> Continuation:
-    """Return the schedule that the user gave, with any cut or anneal that the log shows."""
+) -> Continuation | None:
+    """Return the schedule that the user gave, with any cut or anneal that the log shows.
+
+    It is None if the logged rates have fallen below it, and do not show how they go on.
+    """
     as_given = Continuation(text, schedule, schedule)
     if rate is None:
         return as_given
@@ -77,21 +93,20 @@ def continue_given_schedule(
     follows = np.zeros(len(rate.steps), np.bool_)
     for offset in OFFSETS:
         follows |= np.abs(_rates_at(schedule, target, offset) - target.rates) <= target.tolerances
-    # Rates that do not even begin with the schedule are another group's, or are not the run's.
-    if follows.all() or not follows[0]:
+    if follows.all():
+        return _with_changes(log, rate, as_given, leaves_at=None)
+    if not follows[0]:  # These rates are another group's, or are not the run's.
         return as_given
 
     leaves_at = rate.step(int(follows.argmin()))
-    anneal_start = _logged_anneal(log, rate)
-    if anneal_start is None:
-        continuation = _after_leaving(log, rate, schedule, text, leaves_at)
-    else:
-        continuation = _annealing(log, rate, anneal_start)
-    if continuation is not None:
+    continuation = _with_changes(log, rate, as_given, leaves_at)
+    has_fallen = _is_clearly_below(rate, schedule, rate.step(-1))
+    if continuation is not None or has_fallen or _logged_anneal(log, rate) is not None:
         return continuation
+    # Some programs log the rate that they began with, whatever their schedule does.
     warnings.warn(
-        f"the logged rates leave the given schedule at {leaves_at:,}, and not by a cut or an "
-        "anneal. The forecast goes by the schedule",
+        f"the logged rates leave the given schedule at {leaves_at:,}. The forecast goes by the "
+        "schedule",
         stacklevel=2,
     )
     return as_given
@@ -110,31 +125,29 @@ def logged_rates(rate: Curve, steps: Floats) -> Floats:
     return np.interp(steps, rate.steps, rate.values)
 
 
-def _following(log: Log, rate: Curve, recognition: Recognition) -> Continuation | None:
-    """Carry on the recipe that the rates follow, or that they began with."""
-    nearest = recognition.nearest
-    if nearest is not None and nearest.leaves_at is not None:
-        return _after_leaving(log, rate, parse(nearest.text), nearest.text, nearest.leaves_at)
-    text = continuing_recipe(rate, recognition)
-    if text is None:
-        return None
-    recipe = parse(text)
-    if nearest is None or nearest.joins_at is None:
-        return Continuation(text, recipe, recipe)
-    after_warmup = functools.partial(_logged_until, nearest.joins_at, rate, recipe)
-    return Continuation(text, after_warmup, recipe)
-
-
-def _after_leaving(
-    log: Log, rate: Curve, recipe: Schedule, text: str, leaves_at: float
+def _with_changes(
+    log: Log, rate: Curve, plain: Continuation, leaves_at: float | None
 ) -> Continuation | None:
-    # Rates that drift away from a recipe were not cut, but never truly followed it.
-    logged = logged_rates(rate, np.array([leaves_at])).item()
-    was_cut = logged < (1 - CLEAR_CHANGE) * recipe(leaves_at)
-    factor = _steady_factor(target_of(log, rate), recipe) if was_cut else None
+    """Carry on a recipe that the rates follow until `leaves_at`, or else to their end."""
+    recipe = plain.schedule
+    anneal_start = _logged_anneal(log, rate)
+    if anneal_start is not None:
+        fall = logged_rates(rate, np.array([anneal_start])).item() - rate.values[-1]
+        has_the_anneal = leaves_at is None and fall > CLEAR_CHANGE * rate.values.max()
+        return _annealing(log, rate, anneal_start) or (plain if has_the_anneal else None)
+    if leaves_at is not None and not _is_clearly_below(rate, recipe, leaves_at):
+        return _annealing(log, rate, leaves_at)  # Rates that drift away from it were not cut.
+
+    change = _recent_change(log, rate)
+    if change is not None:
+        factor = _factor_after(change, recipe)
+    else:
+        factor = 1 if leaves_at is None else _steady_factor(target_of(log, rate), recipe)
     if factor is None:
-        return _annealing(log, rate, leaves_at)
-    words = text if factor == 1 else f"{factor:.3g} times {text}"
+        return None if leaves_at is None or change else _annealing(log, rate, leaves_at)
+    if factor == 1 and leaves_at is None:
+        return plain
+    words = plain.text if factor == 1 else f"{factor:.3g} times {plain.text}"
     return _after_logged_rates(rate, words, factor * recipe)
 
 
@@ -144,7 +157,8 @@ def _annealing(log: Log, rate: Curve, start: float) -> Continuation | None:
     cooling = target_of(log, rate).select(np.flatnonzero(is_cooling))
     if len(np.unique(cooling.steps)) < _FEWEST_ON_A_LINE or not shows_its_decay(cooling):
         return None
-    slope, intercept = np.polyfit(cooling.steps, cooling.rates, 1).tolist()
+    weights = cooling.tolerances.min() / cooling.tolerances  # Small rates have finer digits.
+    slope, intercept = np.polyfit(cooling.steps, cooling.rates, 1, w=weights).tolist()
     errors = np.abs(intercept + slope * cooling.steps - cooling.rates)
     if not slope < 0 or np.any(errors > 2 * cooling.tolerances):
         return None
@@ -153,12 +167,33 @@ def _annealing(log: Log, rate: Curve, start: float) -> Continuation | None:
     return continuation._replace(stops_at=end)
 
 
-def _held(rate: Curve) -> Continuation | None:
+def _held(log: Log, rate: Curve) -> Continuation | None:
     latest_rates = rate.values[-max(len(rate.values) // _HELD_PART, 2) :]
     if len(latest_rates) < 2 or np.ptp(latest_rates) > 0 or latest_rates[-1] < 0:
         return None
     held_rate = latest_rates[-1].item()
+    change = _recent_change(log, rate)
+    if change is not None and _factor_after(change, constant(held_rate)) != 1:
+        return None
     return _after_logged_rates(rate, f"{held_rate:.6g}", constant(held_rate))
+
+
+def _factor_after(change: LoggedDecision, recipe: Schedule) -> float | None:
+    """Return the factor by which a decision has left the rate below the recipe, if it was a cut."""
+    expected = recipe(change.decided_at)
+    if change.decision.kind not in _CUTS or not (expected > 0 and change.decision.new_rate > 0):
+        return None
+    return _rounded(change.decision.new_rate / expected)
+
+
+def _rounded(factor: float) -> float:
+    """A factor is likely round, and its estimate is off by the last digit of a printed rate."""
+    round_factor = float(f"{factor:.2g}")
+    return round_factor if math.isclose(factor, round_factor, rel_tol=ROUGH_TOLERANCE) else factor
+
+
+def _is_clearly_below(rate: Curve, recipe: Schedule, step: float) -> bool:
+    return bool(logged_rates(rate, np.array([step])).item() < (1 - CLEAR_CHANGE) * recipe(step))
 
 
 def _steady_factor(target: Target, recipe: Schedule) -> float | None:
@@ -173,15 +208,13 @@ def _steady_factor(target: Target, recipe: Schedule) -> float | None:
         if len(decaying) == 0:
             continue
         factor = float(target.rates[decaying[-1]] / expected[decaying[-1]])
-        if abs(factor - 1) <= ROUGH_TOLERANCE:
-            factor = 1
         excesses = np.abs(factor * expected - target.rates) - tolerances
         last_misfit = int(np.flatnonzero(excesses > 0).max(initial=-1))
         steady_count = decaying[-1] - last_misfit
         is_abrupt = excesses[last_misfit] > CLEAR_CHANGE * target.rates[last_misfit]
         is_lasting = steady_count >= len(expected) // _HELD_PART
-        if 0 < factor <= 1 and steady_count >= 2 and (is_abrupt or is_lasting):
-            return factor
+        if 0 < _rounded(factor) <= 1 and steady_count >= 2 and (is_abrupt or is_lasting):
+            return _rounded(factor)
     return None
 
 
@@ -191,21 +224,23 @@ def _logged_anneal(log: Log, rate: Curve) -> float | None:
     return max((anneal.decided_at + 1 for anneal in anneals), default=None)
 
 
-def _has_unlogged_change(log: Log, rate: Curve, continuation: Continuation) -> bool:
-    """Whether a decision has changed the rate since it was last logged."""
-    for each in _decisions_on(log, rate):
-        if each.decided_at >= rate.step(-1):
-            expected = continuation.schedule(each.decided_at)
-            has_jumped = abs(each.decision.new_rate - expected) > CLEAR_CHANGE * expected
-            if has_jumped or each.decision.kind == "anneal":
-                return True
-    return False
+def _recent_change(log: Log, rate: Curve) -> LoggedDecision | None:
+    """Return the latest decision on the rate, if fewer than two rates have been logged since."""
+    changes = [
+        each
+        for each in _decisions_on(log, rate)
+        if np.count_nonzero(rate.steps[-2:] > each.decided_at) < 2
+        and each.decision.kind != "stop"
+        # A printed cut that gives no rate has left it as it was.
+        and not (each.decision.kind in _CUTS and math.isnan(each.decision.new_rate))
+    ]
+    return max(changes, key=lambda change: change.decided_at, default=None)
 
 
 def _decisions_on(log: Log, rate: Curve) -> list[LoggedDecision]:
-    if rate.unit != "steps":
-        return []
-    return [each for each in logged_decisions(log) if rate.name.startswith(each.run_folder)]
+    """In a log that counts epochs, a decision's place is too rough to give a rate."""
+    decisions = logged_decisions(log) if rate.unit == "steps" else []
+    return [each for each in decisions if each.concerns(rate.name, rate.unit)]
 
 
 def _after_logged_rates(rate: Curve, words: str, schedule: Schedule) -> Continuation:

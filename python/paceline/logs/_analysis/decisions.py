@@ -7,6 +7,7 @@ such as `paceline/cut_step` and `paceline/cut_eval_loss` hold its details.
 import math
 from typing import NamedTuple
 
+from paceline._diagnosis.curve import Unit
 from paceline.logs._log import Log
 from paceline.logs._names import DecisionKey, decision_key
 
@@ -34,24 +35,31 @@ class Decision(NamedTuple):
 
 
 class LoggedDecision(NamedTuple):
-    """A decision, with its place in the log.
+    """A decision, with its place among the log's own steps.
 
     Attributes:
         decision: The decision.
         run_folder: What the names of its run's series begin with.
+        unit: What the following steps count.
+        decided_at: The step after which it took effect.
         logged_at: The step of its row. transformers logs it with the next loss.
-        undone: The number of updates that it undid.
+        undone_after: If it restored weights, the last step that it did not undo.
     """
 
     decision: Decision
     run_folder: str
+    unit: Unit
+    decided_at: float
     logged_at: float
-    undone: float
+    undone_after: float | None
 
-    @property
-    def decided_at(self) -> float:
-        """Its step in the log. The plan's own step may count tokens, and so be far higher."""
-        return min(self.decision.step, self.logged_at)
+    def concerns(self, name: str, unit: Unit) -> bool:
+        """Whether it is of the same run as that series, and is placed on the same steps."""
+        return name.startswith(self.run_folder) and unit == self.unit
+
+    def has_undone(self, step: float) -> bool:
+        """Whether it threw away the weights that the run had at that step, for certain."""
+        return self.undone_after is not None and self.undone_after < step < self.decided_at
 
 
 def find_decisions(log: Log, metric: str) -> list[Decision]:
@@ -80,6 +88,7 @@ def _decisions_of_kind(
 ) -> list[LoggedDecision]:
     """Return a decision for each value of the series `rate_name`, which holds the new rates."""
     rate_key = keys[rate_name]
+    unit = log._series[rate_name].unit
     details = {
         key.detail: _values_by_step(log, name)
         for name, key in keys.items()
@@ -95,24 +104,32 @@ def _decisions_of_kind(
         }
         for row, rate in enumerate(rates):
             row_details = {detail: values[row] for detail, values in complete_details.items()}
-            decisions.append(_make_decision(step, rate_key, rate, row_details))
+            decisions.append(_make_decision(step, unit, rate_key, rate, row_details))
     return decisions
 
 
 def _make_decision(
-    logged_at: float, key: DecisionKey, rate: float, details: dict[str, float]
+    logged_at: float, unit: Unit, key: DecisionKey, rate: float, details: dict[str, float]
 ) -> LoggedDecision:
     step = _to_step(details.pop("step", math.nan))
     if step is None:
         step = logged_at
     back_to = _to_step(details.pop("back_to", math.nan))
     undone = _to_step(details.pop("undone", math.nan))
-    if undone is None:
-        undone = 0 if back_to is None else step - back_to
+    if undone is None and back_to is not None:
+        undone = step - back_to
     # Any other detail is named after the metric that triggered the decision.
     metric, value = next(iter(details.items()), (None, None))
     decision = Decision(step, key.kind, rate, metric, value, back_to)
-    return LoggedDecision(decision, key.run_folder, logged_at, undone)
+
+    if unit == "epochs":
+        decided_at = logged_at - 0.5  # It came during its epoch, and before that one's evaluation.
+        # An epoch's length is not known, so the same share of the finished epochs is undone.
+        undone_after = None if undone is None else (logged_at - 1) * (1 - undone / max(step, 1))
+    else:
+        decided_at = min(step, logged_at)  # The plan's step may count tokens, and the log's not.
+        undone_after = None if undone is None else decided_at - undone
+    return LoggedDecision(decision, key.run_folder, unit, decided_at, logged_at, undone_after)
 
 
 def _to_step(value: float) -> float | None:

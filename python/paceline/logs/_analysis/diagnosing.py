@@ -6,6 +6,7 @@ from collections.abc import Callable
 from paceline._diagnosis import Diagnosis, diagnose
 from paceline._diagnosis.curve import Curve, Floats
 from paceline.logs._analysis.curves import convert_steps, read_optional_curve, spread_evenly
+from paceline.logs._analysis.rollbacks import divergence_before, find_giving_up
 from paceline.logs._log import Log
 from paceline.logs._names import is_held_out, rewards_among
 
@@ -20,6 +21,7 @@ def diagnose_in_log(
 
     Whichever curve is asked about, overfitting is judged against what was trained on: the reward,
     or else the training loss. If the log has neither, any rise of `held_out` counts as overfitting.
+    A run that the guard gave up on has diverged, whether or not a row shows it.
 
     Args:
         log: The log.
@@ -27,6 +29,16 @@ def diagnose_in_log(
         rates_along: It gives the rates for any of the log's curves.
         held_out: The validation metric that goes with the curve, on its own steps.
     """
+    diagnosis = _diagnose_curve(log, curve, rates_along, held_out)
+    stop = find_giving_up(log, curve)
+    if stop is None or diagnosis.lasting_divergence is not None:
+        return diagnosis
+    return Diagnosis([*diagnosis.divergences, divergence_before(stop, curve)])
+
+
+def _diagnose_curve(
+    log: Log, curve: Curve, rates_along: RatesAlong, held_out: Curve | None
+) -> Diagnosis:
     if held_out is None:
         return diagnose(curve, rates_along(curve))
     if curve.name == _training_series_name(log):

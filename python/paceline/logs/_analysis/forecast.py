@@ -123,6 +123,10 @@ def forecast(
     return run.answer(question)
 
 
+class UnknownFutureError(ValueError):
+    """The log does not show which rates are to come."""
+
+
 class Question(NamedTuple):
     """A schedule and a step, whose loss is to be forecast."""
 
@@ -170,26 +174,29 @@ class LoggedRun:
         log = without_misleading_values(log)
         loss = _choose_loss(log, metric, rate if schedule is None else None)
         self._rate = rate
+        self._has_given_schedule = schedule is not None
 
         self._continuation: Continuation | None
-        rates: RatesAlong
         if schedule is not None:
             self.curve = loss
             comparable_rate = rate if rate is not None and rate.unit == loss.unit else None
             self._continuation = continue_given_schedule(log, comparable_rate, schedule, text)
-            self.used = self._continuation.rate_at
-            rates = functools.partial(_scheduled_rates, self.used, loss)
         elif rate is not None:
             self.curve = _place_on_rate_steps(log, loss, rate)
             recognition = recognition or recognise(log, rate, total)
             self._continuation = continue_logged_rates(log, rate, recognition)
-            if self._continuation is None:
-                self.used = functools.partial(logged_rates, rate)
-            else:
-                self.used = self._continuation.rate_at
-            rates = functools.partial(rates_along, log, rate)
         else:
             raise _no_rate_error(log)
+
+        self.used: RateFunction
+        if self._continuation is not None:
+            self.used = self._continuation.rate_at
+        else:
+            assert rate is not None
+            self.used = functools.partial(logged_rates, rate)
+        rates: RatesAlong = functools.partial(rates_along, log, rate)
+        if schedule is not None:
+            rates = functools.partial(_scheduled_rates, self.used, loss)
 
         training_loss = None if log.training_loss is None else read_curve(log, log.training_loss)
         diagnosis = require_healthy_run(log, loss, training_loss, rates, is_default=metric is None)
@@ -217,17 +224,17 @@ class LoggedRun:
 
     def carry_on(self, total: float | None) -> Question:
         """Ask about the run's own schedule, carried on to step `total`."""
-        if total is None:
-            raise ValueError(_NO_LENGTH)
         if self._continuation is not None:
+            if total is None:
+                raise ValueError(_NO_LENGTH)
             return Question(self._continuation.text, self.used, total)
         assert self._rate is not None
-        if total <= self._rate.step(-1):
+        if total is not None and total <= self._rate.step(-1):
             return Question("the logged rates", self.used, total)
-        raise ValueError(
+        advice = "" if self._has_given_schedule else " give the run's schedule with --used,"
+        raise UnknownFutureError(
             "the logged rates cannot be carried on, since they follow no known schedule or have "
-            "only just left it. Ask again later, give the run's schedule with --used, or ask "
-            "about a --plan or a --cooldown"
+            f"only just left it. Ask again later,{advice} or ask about a --plan or a --cooldown"
         )
 
     def follow_plan(self, text: str, plan: Schedule, total: float | None) -> Question:

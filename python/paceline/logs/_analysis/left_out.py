@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from paceline._diagnosis.curve import Floats, latest_indices
 from paceline._diagnosis.trend import CLEAR_CHANGE
-from paceline.logs._analysis.decisions import LoggedDecision, logged_decisions
+from paceline.logs._analysis.decisions import LoggedDecision
+from paceline.logs._analysis.rollbacks import find_rollbacks
 from paceline.logs._log import Log, Series
 from paceline.logs._names import (
     counters_among,
@@ -26,17 +27,18 @@ _Flags = NDArray[np.bool_]
 
 def without_misleading_values(log: Log) -> Log:
     """Return the log without them. Its rates, its counters and its decisions stay whole."""
-    rollbacks = _rollbacks_that_held(log)
+    rollbacks = find_rollbacks(log)
     whole_names = {*rates_among(log.names), *counters_among(log._series)} - {log.training_loss}
     shortened = copy.copy(log)
     shortened._series = dict(log._series)
     for name, series in log._series.items():
-        if series.unit != "steps" or series.trouble or name in whole_names or decision_key(name):
+        if series.trouble or name in whole_names or decision_key(name):
             continue
-        own_rollbacks = [each for each in rollbacks if name.startswith(each.run_folder)]
+        own_rollbacks = [each for each in rollbacks if each.concerns(name, series.unit)]
         is_left_out = _find_undone(series, own_rollbacks, is_evaluation=is_held_out(name))
         if name == log.training_loss:
-            is_left_out |= _find_lowered_means(log, series)
+            if series.unit == "steps":
+                is_left_out |= _find_lowered_means(log, series)
             shortened._left_out_to = series.steps[is_left_out].max(initial=0).item()
         if is_left_out.any():
             steps, values = series.steps[~is_left_out], series.values[~is_left_out]
@@ -44,17 +46,11 @@ def without_misleading_values(log: Log) -> Log:
     return shortened
 
 
-def _rollbacks_that_held(log: Log) -> list[LoggedDecision]:
-    """If the guard gave up and stopped a run, its blow-ups are how it ended, and so they count."""
-    restorations = [each for each in logged_decisions(log) if each.undone > 0]
-    failed_runs = {each.run_folder for each in restorations if each.decision.kind == "stop"}
-    return [each for each in restorations if each.run_folder not in failed_runs]
-
-
 def _find_undone(series: Series, rollbacks: list[LoggedDecision], *, is_evaluation: bool) -> _Flags:
     is_undone = np.zeros(len(series.steps), np.bool_)
     for rollback in rollbacks:
-        first = np.searchsorted(series.steps, rollback.decided_at - rollback.undone, "right")
+        assert rollback.undone_after is not None
+        first = np.searchsorted(series.steps, rollback.undone_after, "right")
         if is_evaluation:
             end = np.searchsorted(series.steps, rollback.decided_at, "right")
         else:  # The next row may be a mean that began before the rollback.

@@ -28,8 +28,8 @@ def find_last_sound_step(
     earlier = curve._replace(steps=curve.steps[is_earlier], values=curve.values[is_earlier])
     if len(earlier.values) == 0:
         return None
-    first_later_value = curve.values[np.searchsorted(curve.steps, divergence.onset)]
-    if not np.isfinite(first_later_value):
+    later_values = curve.values[np.searchsorted(curve.steps, divergence.onset) :]
+    if not np.isfinite(later_values[:1]).any():
         return earlier.step(-1)
     return earlier.step(_last_index_near_best(earlier))
 

@@ -1,5 +1,7 @@
 """Refusing to forecast a logged run that the report calls diverged, dead or overfitted."""
 
+import numpy as np
+
 from paceline._diagnosis import Diagnosis
 from paceline._diagnosis.curve import Curve
 from paceline._support.text import escape_for_terminal
@@ -7,6 +9,7 @@ from paceline.forecasting._refusals import NoForecastError, setback_error
 from paceline.logs._analysis.curves import read_held_out_curve
 from paceline.logs._analysis.diagnosing import RatesAlong, diagnose_in_log
 from paceline.logs._analysis.endings import describe_ending, find_ending
+from paceline.logs._analysis.rollbacks import find_giving_up
 from paceline.logs._log import Log
 from paceline.logs._names import is_held_out, is_loss
 
@@ -27,6 +30,11 @@ def require_healthy_run(
     Returns:
         The diagnosis of `loss`.
     """
+    stop = find_giving_up(log, loss)
+    if stop is not None:
+        raise NoForecastError(
+            f"the run has diverged. The guard stopped it at step {stop.decision.step:,}"
+        )
     # This is the curve that the report judges, given the same choice of metric.
     judged = training_loss if is_default and training_loss is not None else loss
     # A training loss that was asked for by name goes on falling while the run overfits.
@@ -59,7 +67,9 @@ def _refuse_if_diverged(curve: Curve, diagnosis: Diagnosis, *, is_training_loss:
     name = repr(escape_for_terminal(curve.name))
     # If another curve diverges, the run itself may still be training well.
     opening = f"the run has diverged. {name}" if is_training_loss else f"{name} has diverged. It"
-    raise NoForecastError(f"{opening} rose at {divergence.onset:,}, and has not come back")
+    has_risen = np.isfinite(curve.values[curve.steps >= divergence.onset][:1]).all()
+    change = "rose" if has_risen else "turned NaN or infinite"
+    raise NoForecastError(f"{opening} {change} at {divergence.onset:,}, and has not come back")
 
 
 def _refuse_if_dead(log: Log, training_loss: Curve) -> None:

@@ -24,7 +24,7 @@ from paceline.logs._analysis.curves import (
     read_rate_curve,
     warn_of_repeated_steps,
 )
-from paceline.logs._analysis.decisions import Decision, find_decisions
+from paceline.logs._analysis.decisions import Decision, LoggedDecision, find_decisions
 from paceline.logs._analysis.diagnosing import diagnose_in_log
 from paceline.logs._analysis.endings import Ending, NonFinite, find_ending, find_nonfinite
 from paceline.logs._analysis.firings import find_plateaus, find_spikes
@@ -41,6 +41,7 @@ from paceline.logs._analysis.progress import (
 from paceline.logs._analysis.quotes import Quote, quote_series
 from paceline.logs._analysis.recognition import Recognition, Resemblance, recognise
 from paceline.logs._analysis.recovery import find_last_sound_step, guard_for
+from paceline.logs._analysis.rollbacks import find_giving_up, find_rollbacks
 from paceline.logs._analysis.validation import Best, find_best
 from paceline.logs._log import Log
 from paceline.logs._names import epochs_among, is_loss, is_metric, metric_candidates, rates_among
@@ -101,7 +102,8 @@ class Report:
             that has not decayed.
         lost_best: The best level of a run that is far worse now, though it has not diverged.
         last_sound_step: For a run that has diverged or is dead, the last step before the trouble.
-        guard: For such a run, the text of the rule that would have rolled it back.
+        guard: For such a run, the text of the rule that would have rolled it back, unless it had
+            one that gave up.
         quotes: For a printed log, a line that each series in the report was read from.
 
     Example:
@@ -156,10 +158,8 @@ class Report:
     _judged_curve: Curve | None = field(default=None, repr=False, compare=False)
     _epochs: Curve | None = field(default=None, repr=False, compare=False)
     _names: Sequence[str] = field(default=(), repr=False, compare=False)
-
-    @property
-    def _rollback_steps(self) -> list[float]:
-        return [event.step for event in self.events if event.kind == "rollback"]
+    _rollbacks: Sequence[LoggedDecision] = field(default=(), repr=False, compare=False)
+    _giving_up: Decision | None = field(default=None, repr=False, compare=False)
 
 
 def report(
@@ -261,6 +261,8 @@ def _analyse(
 
     lost_best = find_lost_best(curve.finite()) if is_alive else None
     last_sound_step = find_last_sound_step(curve, divergence, ending)
+    giving_up = find_giving_up(log, curve)
+    needs_guard = last_sound_step is not None and giving_up is None
     used_curves = [curve, progress.judged_by, whole_held_out, rate_curve]
     used_names = [used.name for used in used_curves if used is not None]
     if outlook is not None:
@@ -302,11 +304,13 @@ def _analyse(
         may_gain_from_lower_rate=is_stuck and not has_rate_decayed and lost_best is None,
         lost_best=lost_best,
         last_sound_step=last_sound_step,
-        guard=None if last_sound_step is None else guard_for(log, curve),
+        guard=guard_for(log, curve) if needs_guard else None,
         quotes=quote_series(log, used_names),
         _judged_curve=progress.judged_by,
         _epochs=_read_epochs(log),
         _names=_choosable_names(log),
+        _rollbacks=[each for each in find_rollbacks(log) if each.concerns(curve.name, curve.unit)],
+        _giving_up=None if giving_up is None else giving_up.decision,
     )
 
 

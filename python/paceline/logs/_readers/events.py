@@ -13,6 +13,7 @@ import numpy as np
 
 from paceline._support.extras import needs_extra
 from paceline._support.text import escape_for_terminal
+from paceline.logs._names import decision_key, is_held_out, is_loss
 from paceline.logs._readers.columns import Column, Columns, warn
 from paceline.logs._readers.lines import Progress
 
@@ -58,6 +59,8 @@ class _Run:
     def __init__(self) -> None:
         self.values, self._steps = Columns(), Columns()
         self._purges: list[tuple[int, int]] = []
+        self._rewinds: list[tuple[int, int]] = []  # Where a training loss's step went back.
+        self._last_steps: dict[str, int] = {}
 
     def take(self, row: int, event: Event) -> None:
         if event.HasField("session_log") and event.session_log.status == SessionLog.START:
@@ -65,10 +68,15 @@ class _Run:
         for tag, value in _scalars_in(event):
             self.values[tag].add(row, value)
             self._steps[tag].add(row, event.step)
+            if event.step < self._last_steps.get(tag, 0) and _is_loss_by_step(tag):
+                self._rewinds.append((row, event.step))
+            self._last_steps[tag] = event.step
 
     def fill(self, column: Column, tag: str) -> None:
         (rows, values), (_, steps) = self.values[tag].arrays(), self._steps[tag].arrays()
-        purge_rows, purge_steps = np.reshape(self._purges, (-1, 2)).T
+        # A decision is too rare to show by its own steps that a resume has replaced it.
+        purges = sorted(self._purges + self._rewinds) if decision_key(tag) else self._purges
+        purge_rows, purge_steps = np.reshape(purges, (-1, 2)).T
         limits = np.minimum.accumulate(np.append(purge_steps, np.inf)[::-1])[::-1]
         kept = steps < limits[np.searchsorted(purge_rows, rows)]
         if len(column):
@@ -76,8 +84,16 @@ class _Run:
                 f"two runs give the tag {escape_for_terminal(tag)!r} one name. Read one of them"
             )
         column.extend(rows[kept], values[kept])
-        # Keras names the tags that it logs against the epoch so.
-        column.steps, column.unit = steps[kept], "epochs" if tag.startswith("epoch_") else "steps"
+        column.steps, column.unit = steps[kept], "epochs" if _is_by_epoch(tag) else "steps"
+
+
+def _is_by_epoch(tag: str) -> bool:
+    """Keras names the tags that it logs against the epoch so."""
+    return tag.startswith("epoch_")
+
+
+def _is_loss_by_step(tag: str) -> bool:
+    return is_loss(tag) and not (is_held_out(tag) or decision_key(tag) or _is_by_epoch(tag))
 
 
 def _events_in(path: Path) -> Iterator[tuple[int, Event]]:

@@ -26,7 +26,7 @@ from paceline.logs._log import PATTERN_HINT
 from paceline.logs._readers.columns import Columns
 from paceline.logs._readers.lines import Progress
 from paceline.logs._readers.printed.collecting import collect_series
-from paceline.logs._readers.printed.own_messages import add_restorations, without_own_messages
+from paceline.logs._readers.printed.own_messages import add_decisions, without_own_messages
 from paceline.logs._readers.printed.shapes import sort_lines
 from paceline.logs._readers.printed.statements import join_shapes
 from paceline.logs._readers.printed.templates import NUMBERS
@@ -46,7 +46,7 @@ def _read_series(text: str, progress: Progress) -> Columns:
     tracebacks = find_tracebacks(text)
     if training is not None:
         columns = collect_series(training, statements)
-        add_restorations(columns, text)
+        add_decisions(columns, text, training.stages[-1].loss_name)
         columns.printed_text = text
         columns.failure = closing_error(tracebacks, training.clock.lines)
         return columns

@@ -1,6 +1,6 @@
 """paceline's own messages in what a run printed. They look like training lines, and are none.
 
-`_driver/hooks/events.py` words them. Those that restored weights are kept as decisions.
+`_driver/hooks/events.py` words them. Those of a decision are kept, as a trainer would log it.
 """
 
 import collections
@@ -9,9 +9,11 @@ import re
 
 import numpy as np
 
+from paceline.logs._names import decision_key
 from paceline.logs._readers.columns import Columns
 
-_EVENT_KINDS = "anneal|cut|deadline|nonfinite|peak|pin|plateau|rewarm|rollback|scale|shift|stop"
+_DECISION_KINDS = "anneal|cut|deadline|peak|pin|rewarm|rollback|scale|shift|stop"
+_EVENT_KINDS = f"{_DECISION_KINDS}|nonfinite|plateau"
 _METRIC = r"[^\r\n]{1,200}?"  # The bound keeps the search linear on a long line.
 _EVENT_DETAILS = (
     rf" \({_METRIC} = | \(found |, rate \S{{1,20}} -> |, back to the weights |, going back "
@@ -22,12 +24,15 @@ _NUMBER = r"-?(?:nan|inf|\d{1,9}(?:\.\d{1,9})?(?:e[-+]\d{1,3})?)"
 # A message need not begin its line, since it may follow a progress bar. Only those that have a
 # number after their step are matched.
 _MESSAGE = re.compile(rf"step \d+: (?:(?:{_EVENT_KINDS})(?:{_EVENT_DETAILS})|{_NOTICES})[^\r\n]*")
-_RESTORATION = re.compile(
-    r"step (?P<step>\d{1,16}): (?P<kind>rollback|stop)"
-    rf"(?: \((?P<metric>{_METRIC}) = (?P<value>{_NUMBER})\))?"
-    r", back to the weights after (?P<back_to>\d{1,16}) updates"
-    r"(?:, which undoes (?P<undone>\d{1,16}))?"
+_DECISION = re.compile(
+    rf"step (?P<step>\d{{1,16}}): (?P<kind>{_DECISION_KINDS})"
+    rf"(?: \((?:found {_NUMBER}|(?P<metric>{_METRIC}) = (?P<value>{_NUMBER}))\))?"
+    r"(?:, going back to older weights does not help now)?"
+    r"(?:, back to the weights after (?P<back_to>\d{1,16}) updates)?"
+    r"(?:, which undoes (?P<undone>\d{1,16}) steps)?"
     rf"(?:, rate {_NUMBER} -> (?P<new_rate>{_NUMBER}))?"
+    r"(?=[ \t]*(?:\x1b|$))",  # The line ends here, but for a code that ends its colour.
+    re.MULTILINE,
 )
 
 
@@ -36,36 +41,46 @@ def without_own_messages(text: str) -> str:
     return _MESSAGE.sub("", text)
 
 
-def add_restorations(columns: Columns, text: str) -> None:
-    """Add the printed rollbacks to the columns, under the names that a trainer's log gives them."""
-    added = collections.defaultdict(list)
-    for line, message in _find_restorations(text):
-        name = f"paceline/{message['kind']}"
-        if not _is_logged_later(columns, name, line):
-            for suffix, value in _details_of(message).items():
-                added[name + suffix].append((line, float(message["step"]), value))
-    for name, entries in added.items():
-        lines, steps, values = np.array(entries).T
+def add_decisions(columns: Columns, text: str, loss_name: str) -> None:
+    """Add the printed decisions to the columns.
+
+    A message gives its own step. In a log that counts epochs, it belongs to that of the next loss.
+    """
+    loss = columns.get(loss_name)
+    if loss is None or loss.steps is None or len(loss) == 0:
+        return
+    loss_lines, _ = loss.arrays()
+    entries = collections.defaultdict(list)
+    for line, message in _find_decisions(text):
+        place = float(message["step"])
+        if loss.unit == "epochs":
+            next_loss = np.searchsorted(loss_lines, line)
+            place = loss.steps[next_loss] if next_loss < len(loss_lines) else loss.steps[-1] + 1
+        for ending, value in _details_of(message).items():
+            entries[f"paceline/{message['kind']}{ending}"].append((line, place, value))
+
+    for name in list(columns):  # transformers prints a decision again, with its next loss.
+        key = decision_key(name)
+        if key is not None and f"paceline/{key.kind}" in entries:
+            del columns[name]
+    for name, rows in entries.items():
+        lines, places, values = np.array(rows).T
         column = columns[name]
         column.extend(lines, values)
-        column.steps = np.append([] if column.steps is None else column.steps, steps)
+        column.steps = places
+        column.unit = "epochs" if loss.unit == "epochs" else "steps"
 
 
-def _find_restorations(text: str) -> list[tuple[int, re.Match[str]]]:
+def _find_decisions(text: str) -> list[tuple[int, re.Match[str]]]:
     """Return each with its line's number. Several ranks may print one, and the last counts."""
     latest = {}
     line = 1
     position = 0
-    for message in _RESTORATION.finditer(text):
+    for message in _DECISION.finditer(text):
         line += text.count("\n", position, message.start())
         position = message.start()
         latest[message["kind"], message["step"]] = line, message
     return sorted(latest.values(), key=lambda found: found[0])
-
-
-def _is_logged_later(columns: Columns, name: str, line: int) -> bool:
-    """transformers prints a decision again, with its next loss."""
-    return name in columns and bool(np.any(columns[name].arrays()[0][-1:] >= line))
 
 
 def _details_of(message: re.Match[str]) -> dict[str, float]:
