@@ -342,3 +342,10 @@ def test_a_journal_and_a_result_of_tune_from_version_4(tmp_path):
     start = {"muon": 0.02, "adamw": 3e-4}
     replayed = pace.tune(lambda plan, **rates: 1 / 0, 4000, start=start, journal=journal)
     assert str(replayed) == str(tuning)
+
+
+def test_a_callback_that_was_pickled_with_on_event_loads_and_says_that_it_is_gone():
+    pickled = FROZEN.with_name("v4") / "callback-with-on-event.pickle"
+    with pytest.warns(UserWarning, match="leaves out its on_event"):
+        callback = pickle.loads(pickled.read_bytes())
+    assert callback.controller.schedule == pace.cosine(0.1, 0, 100)

@@ -82,7 +82,8 @@ def _count_failed_updates(log: Log, loss: Series) -> Floats:
             continue
         key = decision_key(name)
         if key is not None and key.kind == "skipped":
-            totals = np.append(0, series.values)[np.searchsorted(series.steps, loss.steps, "right")]
+            logged_totals = np.append(0, np.nan_to_num(series.values, posinf=0, neginf=0))
+            totals = logged_totals[np.searchsorted(series.steps, loss.steps, "right")]
             counts = np.fmax(counts, np.diff(totals, prepend=0))
         elif simplify_name(name).endswith("gradnorm"):  # It is that of the row's last update.
             counts = np.fmax(counts, np.isin(loss.steps, series.steps[np.isnan(series.values)]))
