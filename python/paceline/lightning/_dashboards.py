@@ -3,6 +3,7 @@
 from paceline._driver.dashboards import ignore_tracker_errors
 from paceline._driver.host import SKIPPED_METRIC, Decision
 from paceline.lightning._packages import LightningModule, Trainer
+from paceline.lightning._progress import updates_made
 
 
 def log_plan(trainer: Trainer, config: dict[str, str]) -> None:
@@ -11,7 +12,7 @@ def log_plan(trainer: Trainer, config: dict[str, str]) -> None:
             # TensorBoard shows only a run's first hyperparameters, which are the module's.
             if "TensorBoard" in type(logger).__name__ and hasattr(logger, "experiment"):
                 for name, text in config.items():
-                    logger.experiment.add_text(name, text, _logger_step(trainer))
+                    logger.experiment.add_text(name, text, updates_made(trainer))
             else:
                 logger.log_hyperparams(config)
 
@@ -29,9 +30,4 @@ def show_skipped(trainer: Trainer, count: int) -> None:
 def _log_metrics(trainer: Trainer, metrics: dict[str, float]) -> None:
     for logger in trainer.loggers:
         with ignore_tracker_errors(logger):
-            logger.log_metrics(metrics, _logger_step(trainer))
-
-
-def _logger_step(trainer: Trainer) -> int:
-    """Lightning logs by updates, while its `global_step` counts each optimizer's steps."""
-    return trainer.global_step // max(len(trainer.optimizers), 1)
+            logger.log_metrics(metrics, updates_made(trainer))

@@ -27,9 +27,8 @@ class Progress:
         """`earlier` is that of the callback's last `fit`, which this one may go on from."""
         saved = saved or {}
         resumes = trainer.ckpt_path is not None
-        # Lightning counts each optimizer's step. Here they make one update together.
-        self._optimizer_count = max(len(trainer.optimizers), 1)
-        self.updates_done = trainer.global_step // self._optimizer_count
+        self._optimizer_count = _count_optimizers(trainer)
+        self.updates_done = updates_made(trainer)
 
         self._lead: int = 0  # How far the plan's step is ahead of the count of updates.
         if self.updates_done and resumes:
@@ -73,6 +72,15 @@ class Progress:
     def _in_steps_of_total(self, done: int, limit: float) -> int:
         """The run ends at whichever limit it reaches first, so each gives a share of `total`."""
         return int(done * self._total // limit) if 0 < limit < math.inf else 0
+
+
+def updates_made(trainer: Trainer) -> int:
+    """The step of Lightning's loggers. Its `global_step` counts each optimizer's steps apart."""
+    return trainer.global_step // _count_optimizers(trainer)
+
+
+def _count_optimizers(trainer: Trainer) -> int:
+    return max(len(trainer.optimizers), 1)
 
 
 def _accumulation_of(trainer: Trainer) -> int | Callable[[int], int]:

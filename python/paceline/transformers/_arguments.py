@@ -118,8 +118,10 @@ def _warn_if_blind(trainer: Trainer, rules: Sequence[Rule]) -> None:
     """Warn of a rule on blow-ups that would spend over half of the run waiting for its values."""
     state = trainer.state
     for rule in rules:
-        needed = _VALUES_NEEDED.get(type(rule.detector), 0)
-        most_steps = max(state.max_steps // (2 * needed), 1) if needed else math.inf
+        needed = _VALUES_NEEDED.get(type(rule.detector))
+        if needed is None:
+            continue
+        most_steps = max(state.max_steps // (2 * needed), 1)
         if state.logging_steps > most_steps:
             warn(
                 f"{rule.detector!r} needs {needed} values of {rule.metric!r}, which would take "

@@ -21,6 +21,7 @@ class Events(Hook):
     def __init__(self, context: Context, saved: State) -> None:
         super().__init__(context, saved)
         self._rollback_tick: int | None = None  # Of the latest `rollback` event.
+        # Where the run began, from which the plan's steps in one update are worked out.
         self._first_step = 0
         self._first_updates = 0
 

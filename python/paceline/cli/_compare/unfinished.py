@@ -10,6 +10,7 @@ from paceline._diagnosis.curve import Curve, Floats
 from paceline.cli._compare.runs import Run
 from paceline.forecasting import Forecast
 from paceline.forecasting._rates import RateFunction
+from paceline.logs._analysis.continuation import logged_rates
 from paceline.logs._analysis.forecast import LoggedRun, Question, UnknownFutureError
 from paceline.parsing import parse
 
@@ -70,7 +71,7 @@ def _borrowed_schedule(rate: Curve, other: Run, length: float) -> RateFunction |
 
     def other_rate_at(steps: Floats) -> Floats:
         if schedule is None:
-            return np.interp(steps, other_rate.steps, other_rate.values)
+            return logged_rates(other_rate, steps)
         return np.asarray(schedule(steps))
 
     peak = rate.values.max()

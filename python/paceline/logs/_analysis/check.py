@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from paceline._core import Schedule
-from paceline._diagnosis.curve import Floats
+from paceline._diagnosis.curve import Floats, Steps
 from paceline.logs._log import Series
 
 # The rate logged at step t is compared with the schedule at t plus each of these, in turn.
@@ -39,7 +39,7 @@ def compare_rates(rates: Series, schedule: Schedule) -> Comparison:
     longest_match = -1
     for offset in OFFSETS:
         try:
-            expected = schedule(np.maximum(rates.steps + offset, 0))
+            expected = rates_at_offset(schedule, rates.steps, offset)
         except ValueError:  # The schedule has no value at some step.
             if offset == OFFSETS[-1] and best is None:
                 raise
@@ -58,6 +58,11 @@ def compare_rates(rates: Series, schedule: Schedule) -> Comparison:
             best = Comparison(offset, difference)
     assert best is not None
     return best
+
+
+def rates_at_offset(schedule: Schedule, steps: Steps, offset: int) -> Floats:
+    """Return what a trainer would log at these steps, if it logs the rate `offset` steps ahead."""
+    return np.asarray(schedule(np.maximum(steps + offset, 0)))
 
 
 def rate_tolerances(rates: Series, expected: Floats) -> Floats:

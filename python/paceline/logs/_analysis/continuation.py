@@ -18,7 +18,7 @@ from paceline._core import Schedule, constant
 from paceline._diagnosis.curve import Curve, Floats
 from paceline._diagnosis.trend import CLEAR_CHANGE
 from paceline.forecasting._rates import RateFunction
-from paceline.logs._analysis.check import OFFSETS
+from paceline.logs._analysis.check import OFFSETS, rates_at_offset
 from paceline.logs._analysis.decisions import LoggedDecision, logged_decisions
 from paceline.logs._analysis.fitting import Target
 from paceline.logs._analysis.lengths import known_length
@@ -38,12 +38,8 @@ from paceline.recipes import linear
 # few digits also repeats a value.
 _HELD_PART = 10
 _FEWEST_ON_A_LINE = 3
-_CUTS = (
-    "cut",
-    "rollback",
-    "scale",
-    "shift",
-)  # These decisions multiply the rate, if they change it.
+# These decisions multiply the rate, if they change it.
+_CUTS = ("cut", "rollback", "scale", "shift")
 
 
 class Continuation(NamedTuple):
@@ -73,7 +69,7 @@ def continue_logged_rates(log: Log, rate: Curve, recognition: Recognition) -> Co
 
     recipe = parse(text)
     plain = Continuation(text, recipe, recipe)
-    if nearest is not None and nearest.joins_at is not None:  # It does not fit the warm-up.
+    if nearest is not None and nearest.joins_at is not None:  # The recipe misses the warm-up.
         rate_at = functools.partial(_logged_until, nearest.joins_at, rate, recipe)
         plain = plain._replace(rate_at=rate_at)
     return _with_changes(log, rate, plain, leaves_at) or _held(log, rate)
@@ -92,7 +88,8 @@ def continue_given_schedule(
     target = loosened(target_of(log, rate))
     follows = np.zeros(len(rate.steps), np.bool_)
     for offset in OFFSETS:
-        follows |= np.abs(_rates_at(schedule, target, offset) - target.rates) <= target.tolerances
+        expected = rates_at_offset(schedule, target.steps, offset)
+        follows |= np.abs(expected - target.rates) <= target.tolerances
     if follows.all():
         return _with_changes(log, rate, as_given, leaves_at=None)
     if not follows[0]:  # These rates are another group's, or are not the run's.
@@ -132,6 +129,7 @@ def _with_changes(
     recipe = plain.schedule
     anneal_start = _logged_anneal(log, rate)
     if anneal_start is not None:
+        # A recipe may have an anneal of another shape in it, as `wsd` does.
         fall = logged_rates(rate, np.array([anneal_start])).item() - rate.values[-1]
         has_the_anneal = leaves_at is None and fall > CLEAR_CHANGE * rate.values.max()
         return _annealing(log, rate, anneal_start) or (plain if has_the_anneal else None)
@@ -141,14 +139,18 @@ def _with_changes(
     change = _recent_change(log, rate)
     if change is not None:
         factor = _factor_after(change, recipe)
-    else:
-        factor = 1 if leaves_at is None else _steady_factor(target_of(log, rate), recipe)
-    if factor is None:
-        return None if leaves_at is None or change else _annealing(log, rate, leaves_at)
-    if factor == 1 and leaves_at is None:
+        if factor == 1 and leaves_at is None:
+            return plain
+        return None if factor is None else _scaled(rate, plain, factor)
+    if leaves_at is None:
         return plain
+    factor = _steady_factor(target_of(log, rate), recipe)
+    return _annealing(log, rate, leaves_at) if factor is None else _scaled(rate, plain, factor)
+
+
+def _scaled(rate: Curve, plain: Continuation, factor: float) -> Continuation:
     words = plain.text if factor == 1 else f"{factor:.3g} times {plain.text}"
-    return _after_logged_rates(rate, words, factor * recipe)
+    return _after_logged_rates(rate, words, factor * plain.schedule)
 
 
 def _annealing(log: Log, rate: Curve, start: float) -> Continuation | None:
@@ -203,7 +205,7 @@ def _steady_factor(target: Target, recipe: Schedule) -> float | None:
     """
     tolerances = np.maximum(2 * target.tolerances, ROUGH_TOLERANCE * target.rates)
     for offset in OFFSETS:
-        expected = _rates_at(recipe, target, offset)
+        expected = rates_at_offset(recipe, target.steps, offset)
         decaying = np.flatnonzero(expected > 0)  # A finished decay fits any factor.
         if len(decaying) == 0:
             continue
@@ -250,7 +252,3 @@ def _after_logged_rates(rate: Curve, words: str, schedule: Schedule) -> Continua
 
 def _logged_until(end: float, rate: Curve, schedule: Schedule, steps: Floats) -> Floats:
     return np.where(steps < end, logged_rates(rate, steps), schedule(steps))
-
-
-def _rates_at(schedule: Schedule, target: Target, offset: int) -> Floats:
-    return np.asarray(schedule(np.maximum(target.steps + offset, 0)))

@@ -40,7 +40,7 @@ class LoggedDecision(NamedTuple):
     Attributes:
         decision: The decision.
         run_folder: What the names of its run's series begin with.
-        unit: What the following steps count.
+        unit: What `decided_at`, `logged_at` and `undone_after` count.
         decided_at: The step after which it took effect.
         logged_at: The step of its row. transformers logs it with the next loss.
         undone_after: If it restored weights, the last step that it did not undo.
@@ -58,7 +58,10 @@ class LoggedDecision(NamedTuple):
         return name.startswith(self.run_folder) and unit == self.unit
 
     def has_undone(self, step: float) -> bool:
-        """Whether it threw away the weights that the run had at that step, for certain."""
+        """Whether it threw away the weights that the run had at that step.
+
+        An evaluation at the decision's own step may have come after it, and so does not count.
+        """
         return self.undone_after is not None and self.undone_after < step < self.decided_at
 
 

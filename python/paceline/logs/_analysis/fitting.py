@@ -7,7 +7,7 @@ import numpy as np
 
 from paceline._diagnosis.curve import Floats, Indices, Steps
 from paceline._support.extras import needs_extra
-from paceline.logs._analysis.check import OFFSETS
+from paceline.logs._analysis.check import OFFSETS, rates_at_offset
 from paceline.logs._analysis.families import Family, Numbers
 
 _SAMPLE_SIZE = 300  # The solver sees about this many rates. Its answer is then checked on all.
@@ -196,7 +196,7 @@ class _Fitter:
         """Return the errors in tolerances. They are infinite if the recipe refuses the numbers."""
         try:
             schedule = self._family.build(**numbers)
-            rates = schedule(np.maximum(target.steps + self._offset, 0))
+            rates = rates_at_offset(schedule, target.steps, self._offset)
         except ValueError:
             return np.full(len(target.rates), np.inf)
         return np.asarray((rates - target.rates) / target.tolerances)
